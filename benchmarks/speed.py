@@ -1,0 +1,106 @@
+"""Gradient updates per CPU-second of the whole training loop, beside each peer.
+
+CartPole, two layers of 64, batch 64, one update per 4 env steps, one thread. The contenders take
+turns, so that a noisy machine slows them alike.
+
+python benchmarks/speed.py
+"""
+
+import logging
+import time
+from statistics import median
+
+import torch
+from common import header, main, row
+
+ROUNDS, WARMUP_STEPS = 5, 1_000
+
+
+def ours():
+    from rayirl.algorithms import FlowDQNConfig
+
+    algo = FlowDQNConfig().environment("CartPole-v1").training(hidden=[64, 64]).build_algo()
+
+    def train():
+        before = algo.status["updates"]
+        for _ in range(8):
+            algo.train()
+        return algo.status["updates"] - before
+
+    return train
+
+
+def sb3_qr_dqn(**loop):
+    from sb3_contrib import QRDQN
+
+    network = {"net_arch": [64, 64], "n_quantiles": 32}
+    model = QRDQN(
+        "MlpPolicy", "CartPole-v1", batch_size=64, learning_starts=WARMUP_STEPS,
+        policy_kwargs=network, device="cpu", **loop,
+    )  # fmt: skip
+
+    def train():
+        before = model._n_updates
+        model.learn(3_072, reset_num_timesteps=False)
+        return model._n_updates - before
+
+    return train
+
+
+def rllib_dqn():
+    from ray.rllib.algorithms.dqn import DQNConfig
+
+    algo = (
+        DQNConfig()
+        .environment("CartPole-v1")
+        .env_runners(num_env_runners=0, rollout_fragment_length=4)
+        .rl_module(model_config={"fcnet_hiddens": [64, 64], "head_fcnet_hiddens": []})
+        .training(
+            train_batch_size_per_learner=64,
+            dueling=False,
+            double_q=False,
+            num_steps_sampled_before_learning_starts=WARMUP_STEPS,
+        )
+        .reporting(min_sample_timesteps_per_iteration=600, min_time_s_per_iteration=0)
+        .build_algo()
+    )
+    updates, update = [], algo.learner_group.update
+    algo.learner_group.update = lambda **batch: updates.append(1) or update(**batch)
+
+    def train():
+        updates.clear()
+        algo.train()
+        return len(updates)
+
+    return train
+
+
+def updates_per_second():
+    import ray.rllib  # noqa: F401
+
+    logging.getLogger("ray.rllib").setLevel(logging.ERROR)
+    contenders = {
+        "`flow_dqn`": ours(),
+        "sb3-contrib QR-DQN, default loop": sb3_qr_dqn(),
+        "sb3-contrib QR-DQN, 32 updates per 128 steps": sb3_qr_dqn(
+            train_freq=128, gradient_steps=32
+        ),
+        "RLlib DQN": rllib_dqn(),
+    }
+    torch.set_num_threads(1)
+    for train in contenders.values():
+        while not train():
+            pass
+    rates = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, train in contenders.items():
+            began = time.process_time()
+            rates[name].append(train() / (time.process_time() - began))
+    header("Loop", "Updates per CPU-second", "`flow_dqn` is faster by")
+    for name, rate in rates.items():
+        ratio = median(a / b for a, b in zip(rates["`flow_dqn`"], rate, strict=True))
+        row(name, f"{median(rate):.0f}", f"{ratio:.1f} x")
+
+
+if __name__ == "__main__":
+    main(updates=updates_per_second)

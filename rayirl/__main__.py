@@ -1,0 +1,3 @@
+from rayirl.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""An EnvRunner that returns columns in place of episode objects."""
+
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
+
+from rayirl.returns.collector import Collector
+from rayirl.returns.network import load_weights
+from rayirl.storage import Arrays
+
+
+class ColumnRunner(SingleAgentEnvRunner):
+    """`collect` feeds training and skips connectors; the inherited `sample` serves evaluation."""
+
+    def make_env(self) -> None:
+        super().make_env()
+        self.config.params.check_spaces(
+            self.env.single_observation_space, self.env.single_action_space
+        )
+        # RLlib's own seed + index would give runner 2 of seed 0 the stream of runner 1 of seed 1.
+        seed = np.random.SeedSequence(self.config.seed, spawn_key=(self.worker_index or 0,))
+        self.collector = Collector(self.env.unwrapped.envs, self.config.gamma, seed)
+
+    def collect(
+        self, weights: Arrays, steps: int, epsilon: float
+    ) -> tuple[Arrays, list[tuple[float, int]]]:
+        load_weights(self.module.network, weights)
+        self._needs_initial_reset = True
+        return self.collector.collect(steps, self.module.network.greedy, epsilon)
+
+    def sample(self, **options: Any) -> Any:
+        self.collector.abandon_episodes()
+        return super().sample(**options)

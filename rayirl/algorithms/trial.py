@@ -1,0 +1,134 @@
+"""What a method is given to run one trial, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
+
+from pydantic import Field, model_validator
+
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+from rayirl.settings import Count, Integer, Real, Settings
+from rayirl.storage import State
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Metrics = dict[str, float]
+Workers = Annotated[Integer, Field(ge=0, le=4096)]
+Cpus = Annotated[Real, Field(ge=0.01)]
+MAX_EPISODES = 100_000
+
+
+class Stop(Settings):
+    """A trial ends at the first of these that it reaches."""
+
+    env_steps: Count | None = None
+    iterations: Count | None = None
+    seconds: Annotated[Real, Field(gt=0)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_limit(self) -> Self:
+        if not (self.env_steps or self.iterations or self.seconds):
+            raise InputError("give env_steps, iterations or seconds, such as {env_steps: 50000}.")
+        return self
+
+    def reached(self, metrics: Metrics) -> bool:
+        return any(limit and metrics.get(name, 0) >= limit for name, limit in self)
+
+
+class Evaluation(Settings):
+    episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 100
+    every: Count | None = None
+    """Env steps between evaluations. By default, ten short ones of 10 episodes."""
+    env_config: dict[str, Any] = {}
+    """Laid over the trial's own."""
+    max_steps: Count | None = None
+    """Where an episode is cut. By default the env's time limit, or 1,000 if it has none."""
+
+
+class Resources(Settings):
+    cpus: Cpus = 1
+    gpus: Annotated[Real, Field(ge=0)] = 0
+    """For the trial's own process, or shared equally among its `learners`."""
+    env_runners: Workers = 0
+    learners: Workers = 0
+    cpus_per_actor: Cpus = 1
+    """For each env runner and learner."""
+
+    @model_validator(mode="after")
+    def _can_be_reserved(self) -> Self:
+        amounts = {"cpus": self.cpus, "cpus_per_actor": self.cpus_per_actor}
+        for key, amount in (amounts | {"gpus": self.gpus_per_learner}).items():
+            if amount > 1 and amount % 1:
+                raise InputError(
+                    f"a process takes a whole number or a share of one, not {amount}.", (key,)
+                )
+        return self
+
+    @property
+    def gpus_per_learner(self) -> float:
+        return self.gpus / max(self.learners, 1)
+
+    def bundles(self) -> list[dict[str, float]]:
+        """What Ray reserves: the trial's own process first, then its actors."""
+        own = {"CPU": self.cpus, "GPU": 0 if self.learners else self.gpus}
+        learner = {"CPU": self.cpus_per_actor, "GPU": self.gpus_per_learner}
+        return [own, *[{"CPU": self.cpus_per_actor}] * self.env_runners, *[learner] * self.learners]
+
+
+class Trial(Settings):
+    """One configuration on one env with one seed. `params` is complete, defaults included."""
+
+    id: str
+    config_id: str
+    algorithm: str
+    env: EnvRecipe
+    params: dict[str, Any]
+    seed: int
+    swept: dict[str, Any]
+    """The settings in which this trial differs from others of its sweep, less the seed."""
+    stop: Stop
+    evaluation: Evaluation
+    resources: Resources
+
+    def describe(self) -> dict[str, Any]:
+        """The keys that name a trial in `--json` output."""
+        named = self.model_dump(include={"id", "config_id", "algorithm", "seed", "params", "swept"})
+        return named | {"env": self.env.id, "env_config": self.env.config}
+
+
+class Model(Protocol):
+    @property
+    def env(self) -> EnvRecipe | None: ...
+
+    def check_spaces(self, observations: Any, actions: Any) -> None: ...
+
+    def act_batch(self, observations: Sequence[Any]) -> Sequence[Any]: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+@dataclass
+class Outcome:
+    model: Model
+    metrics: Metrics
+    figures: dict[str, "Figure"]
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of this result."""
+
+
+class Training(Protocol):
+    """A method at work on a trial. Its class is called with the `Trial`."""
+
+    def step(self, seconds_left: float) -> Metrics:
+        """One iteration. The metrics include `env_steps`, which never passes the trial's stop."""
+
+    def finish(self) -> Outcome: ...
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,176 @@
+"""The commands. Each is a few calls to the service, and a table."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import rayirl
+from rayirl.algorithms.trial import MAX_EPISODES
+from rayirl.cli import tables
+from rayirl.errors import InputError
+from rayirl.service import models, sweep, tracking, ui
+from rayirl.service.plan import make_plan
+from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.results import SweepResult
+from rayirl.service.source import Source
+
+TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
+Sweep = Annotated[str, Argument(help="A sweep's name or folder.", metavar="SWEEP")]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a sweep of the same name.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(rayirl.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Distributional RL experiments on Ray, mirrored to MLflow.
+
+    Sweeps live under RAYIRL_HOME (default ./rayirl-runs). Start with: rayirl run FILE
+    """
+
+
+@app.command()
+def run(
+    file: File, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+) -> None:
+    """Run an experiment's trials on this machine."""
+    with _working():
+        plan = sweep.check(file, overrides or (), overwrite=overwrite)
+        try:
+            result = sweep.execute(plan, overwrite=overwrite)
+        except KeyboardInterrupt:
+            result = SweepResult.read(SweepRecord.find(plan.folder))
+    _show(result.to_dict() if as_json else tables.summary(result))
+    tables.say(tables.closing_words(result))
+    raise typer.Exit({"failed": TRIAL_FAILED, "interrupted": INTERRUPTED}.get(result.status, 0))
+
+
+@app.command()
+def check(file: File, overrides: Overrides = None, as_json: AsJson = False) -> None:
+    """Check an experiment and list its trials, without running them."""
+    with _working():
+        plan = make_plan(Source.of(file, overrides or ()))
+    trials = [trial.describe() for trial in plan.trials]
+    _show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
+    if sweep_folder(plan.folder):
+        plan.notes.append("The name is in use: run it with --set name=... or --overwrite.")
+    tables.say("\n".join([*plan.notes, f"{file} is valid: {tables.count(len(trials), 'trial')}."]))
+
+
+@app.command("list")
+def list_(
+    name: Annotated[
+        str | None, Argument(metavar="[SWEEP]", help="Show this sweep's trials.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the sweeps, or the trials of one."""
+    if name:
+        result = SweepResult.read(SweepRecord.find(name))
+        return _show(result.to_dict() if as_json else tables.trials(result))
+    overviews = []
+    for folder in sweep_folders(home()):
+        try:
+            overviews.append(tables.overview(SweepRecord(folder)))
+        except InputError as error:
+            tables.say(f"Left out: {error}")
+    overviews.sort(key=lambda each: each["created"])
+    if overviews or as_json:
+        _show({"sweeps": overviews} if as_json else tables.sweeps(overviews))
+    else:
+        tables.say(f"There are no sweeps in {home()}. Start one with: rayirl run FILE")
+
+
+@app.command()
+def evaluate(
+    reference: Annotated[
+        str, Argument(metavar="MODEL", help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID.")
+    ],
+    episodes: Annotated[int, Option(min=1, max=MAX_EPISODES)] = 100,
+    seed: Annotated[int, Option(min=0)] = 0,
+    env: Annotated[
+        str | None, Option(help="Play this env, with none of the stored settings.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="env_config.KEY=VALUE", help="Change the env.")
+    ] = None,
+    max_steps: Annotated[int | None, Option(min=1, help="Cut episodes at this length.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a model on fresh episodes. This imports the env that the model names."""
+    with _working():
+        model = models.load(reference)
+        recipe = models.env_for(model, env, overrides or ())
+        metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
+    played = {"model": reference, "env": recipe.id, "episodes": episodes}
+    report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
+    _show(report if as_json else tables.facts(report))
+
+
+@app.command()
+def sync(name: Sweep, as_json: AsJson = False) -> None:
+    """Copy into MLflow whatever it lacks of a sweep."""
+    record = SweepRecord.find(name)
+    with _working():
+        sweep.sync(record)
+    if as_json:
+        _show(SweepResult.read(record).to_dict())
+    tables.say(f"MLflow at {tracking.redact(tracking.tracking_uri())} has all of '{record.name}'.")
+
+
+@app.command("ui")
+def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
+    """Serve the MLflow UI on this machine alone."""
+    try:
+        ui.serve(port, tables.say)
+    except KeyboardInterrupt:
+        return
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    """Stdout is for results, whatever a user's env or a library prints."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def _show(result: Any) -> None:
+    if isinstance(result, dict):
+        print(json.dumps(result, indent=2))
+    else:
+        tables.show(result)
+
+
+def main() -> None:
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        app(prog_name="rayirl")
+    except InputError as error:
+        tables.say(f"Error: {error}")
+        sys.exit(BAD_INPUT)

@@ -1,0 +1,158 @@
+"""Results as tables and sentences. Users' text is never read as markup."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from rayirl.algorithms.trial import Trial
+from rayirl.service.plan import Plan
+from rayirl.service.record import SweepRecord, TrialRecord, reference
+from rayirl.service.results import SweepResult, TrialResult, label
+
+MAX_ROWS, MAX_FAILURES = 40, 5
+ALSO_SHOWN = ("eval/return_mean", "truth/w1", "eval/calibration_error")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def show(table: Table) -> None:
+    width = None if sys.stdout.isatty() else 1_000
+    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def summary(result: SweepResult) -> Table:
+    """A row per configuration and env: the mean ± standard deviation over its finished seeds."""
+    wanted = dict.fromkeys([result.metric, *ALSO_SHOWN])
+    metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
+    rows = [
+        [
+            _configuration(group[0]),
+            group[0].env,
+            f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
+            *(_spread(result.scores(group, metric)) for metric in metrics),
+        ]
+        for group in result.groups()
+    ]
+    return _table(["configuration", "env", "seeds", *metrics], rows, MAX_ROWS)
+
+
+def closing_words(result: SweepResult) -> str:
+    name, folder = shlex.quote(reference(Path(result.folder))), Path(result.folder) / "trials"
+    failed = [trial for trial in result.trials if trial.error]
+    lines = [
+        f"Failed: {trial.id}: {trial.error}\n  Its log: {TrialRecord(folder / trial.id).log}"
+        for trial in failed[:MAX_FAILURES]
+    ]
+    if len(failed) > MAX_FAILURES:
+        lines.append(f"{len(failed) - MAX_FAILURES} more failed: rayirl list {name}")
+    notes = Counter(note for trial in result.trials for note in trial.notes)
+    lines += [f"Note ({count(trials, 'trial')}): {note}" for note, trials in notes.items()]
+    if result.status == "interrupted":
+        lines.append("Interrupted. Finished trials are kept.")
+    if best := result.best:
+        lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
+        lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}"]
+    return "\n".join(lines)
+
+
+def planned(plan: Plan) -> Table:
+    rows = [[t.id, _configuration(t), t.env.id, t.seed] for t in plan.trials]
+    return _table(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
+
+
+def trials(result: SweepResult) -> Table:
+    rows = [
+        [
+            trial.id,
+            _configuration(trial),
+            f"{trial.status}: {trial.error}" if trial.error else trial.status,
+            f"{trial.metrics.get('env_steps', 0):,}",
+            _number(trial.metrics.get(result.metric)),
+        ]
+        for trial in result.trials
+    ]
+    return _table(["trial", "configuration", "status", "env steps", result.metric], rows)
+
+
+def overview(record: SweepRecord) -> dict[str, Any]:
+    result = SweepResult.read(record)
+    best = result.best
+    seeds = [
+        t for t in result.trials if best and (t.config_id, t.env) == (best.config_id, best.env)
+    ]
+    scores = result.scores(seeds)
+    return {
+        "name": record.folder.name,
+        "folder": result.folder,
+        "created": datetime.fromtimestamp(record.created).astimezone().isoformat(),
+        "status": result.status,
+        "trials": len(result.trials),
+        "finished": sum(trial.status == "finished" for trial in result.trials),
+        "metric": result.metric,
+        "best": fmean(scores) if scores else None,
+    }
+
+
+def sweeps(overviews: list[dict[str, Any]]) -> Table:
+    rows = [
+        [
+            each["name"],
+            each["created"][:16].replace("T", " "),
+            each["status"],
+            f"{each['finished']}/{each['trials']}",
+            "" if each["best"] is None else f"{each['metric']} {_number(each['best'])}",
+        ]
+        for each in overviews
+    ]
+    return _table(["sweep", "started", "status", "trials", "best configuration"], rows)
+
+
+def facts(report: dict[str, Any]) -> Table:
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for name, value in report.items():
+        table.add_row(
+            name.replace("_", " "), _number(value) if isinstance(value, float) else str(value)
+        )
+    return table
+
+
+def _table(headers: Iterable[str], rows: Sequence[Sequence[Any]], most: int | None = None) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows[:most]:
+        table.add_row(*map(str, row))
+    if most and len(rows) > most:
+        table.caption = f"and {len(rows) - most:,} more; --json gives them all"
+    return table
+
+
+def _configuration(trial: TrialResult | Trial) -> str:
+    return label(
+        {key: value for key, value in trial.swept.items() if key != "env"}, trial.algorithm
+    )
+
+
+def _spread(scores: list[float]) -> str:
+    if len(scores) < 2:
+        return _number(scores[0] if scores else None)
+    return f"{fmean(scores):.4g} ± {float(f'{stdev(scores):.2g}'):g}"
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.4g}"

@@ -1,0 +1,7 @@
+"""Envs: how to make, encode, play and solve them. Importing this registers rayirl's own."""
+
+import gymnasium
+
+for _name in ("Modes", "TwoEnds", "TwoSteps", "Bimodal", "Trimodal"):
+    gymnasium.register(f"rayirl/{_name}-v0", f"rayirl.envs.small_mdps:{_name}")
+gymnasium.register("rayirl/ShapedLake-v0", "rayirl.envs.lakes:ShapedLake", max_episode_steps=100)

@@ -1,0 +1,112 @@
+"""Observations of any supported space as flat rows of numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from operator import getitem
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from rayirl.errors import InputError
+from rayirl.settings import Count, Settings
+
+MAX_FEATURES = 1_000_000
+
+
+class Part(Settings):
+    """One array inside an observation, found by following `path` through tuples and dicts."""
+
+    path: tuple[int | str, ...]
+    shape: tuple[Count, ...]
+    sizes: tuple[Count, ...] = ()
+    """For categories, how many values each entry can take. Empty for numbers."""
+    starts: tuple[int, ...] = ()
+
+    def read(self, observations: Sequence[Any]) -> np.ndarray:
+        """This part of B observations, as [B, entries]; categories count from 0."""
+        name = "observation" + "".join(f"[{step!r}]" for step in self.path)
+        try:
+            if self.path:
+                observations = [reduce(getitem, self.path, obs) for obs in observations]
+            values = np.asarray(observations, dtype=np.float64)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"{name} is missing or is not an array of numbers.") from None
+        if values.size != len(values) * math.prod(self.shape):
+            raise InputError(f"{name} has shape {values.shape[1:]}, not {self.shape}.")
+        values = values.reshape(len(values), -1)
+        if not np.abs(values).max() < 1e38:
+            raise InputError(f"{name} holds NaN or infinity.")
+        if self.sizes:
+            values = values - self.starts
+            wrong = (values < 0) | (values >= self.sizes) | (values % 1 != 0)
+            if wrong.any():
+                row, entry = np.argwhere(wrong)[0]
+                first, given = self.starts[entry], values[row, entry] + self.starts[entry]
+                last = first + self.sizes[entry] - 1
+                raise InputError(f"{name} is {given:g}, outside its space of {first} to {last}.")
+        return values
+
+
+class Encoding(Settings):
+    """A row holds an observation's numbers, then the index of each of its categories.
+
+    Rows stay compact in a replay buffer; networks expand the categories to one-hot vectors.
+    """
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of(cls, space: spaces.Space[Any]) -> Self:
+        encoding = cls(parts=tuple(sorted(_parts(space, ()), key=lambda part: bool(part.sizes))))
+        if not 0 < encoding.features <= MAX_FEATURES:
+            raise InputError(
+                f"the env's observations have {encoding.features:,} features, and the limit is "
+                f"{MAX_FEATURES:,}. Reduce them with a wrapper."
+            )
+        return encoding
+
+    @cached_property
+    def numbers(self) -> int:
+        return sum(math.prod(part.shape) for part in self.parts if not part.sizes)
+
+    @cached_property
+    def categories(self) -> tuple[int, ...]:
+        return tuple(size for part in self.parts for size in part.sizes)
+
+    @property
+    def width(self) -> int:
+        return self.numbers + len(self.categories)
+
+    @property
+    def features(self) -> int:
+        return self.numbers + sum(self.categories)
+
+    def encode(self, observations: Sequence[Any]) -> np.ndarray:
+        """B observations as float32 [B, width]."""
+        columns = [part.read(observations) for part in self.parts]
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
+def _parts(space: spaces.Space[Any], path: tuple[int | str, ...]) -> Iterator[Part]:
+    match space:
+        case spaces.Box() | spaces.MultiBinary():
+            if math.prod(space.shape):
+                yield Part(path=path, shape=space.shape)
+        case spaces.Discrete():
+            yield Part(path=path, shape=(), sizes=(int(space.n),), starts=(int(space.start),))
+        case spaces.MultiDiscrete():
+            sizes, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+            yield Part(path=path, shape=space.shape, sizes=tuple(sizes), starts=tuple(starts))
+        case spaces.Tuple():
+            for position, inner in enumerate(space.spaces):
+                yield from _parts(inner, (*path, position))
+        case spaces.Dict():
+            for name, inner in space.spaces.items():
+                yield from _parts(inner, (*path, name))
+        case _:
+            raise InputError(
+                f"the env's observations hold a {type(space).__name__} space. Use a wrapper to turn them "
+                "into Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+            )

@@ -1,0 +1,96 @@
+"""How to make an env, as plain data that can be stored and sent to other processes."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, parse_env_id
+
+from rayirl.errors import InputError, Key, describe, suggest
+from rayirl.settings import Settings
+
+
+class EnvRecipe(Settings):
+    id: str
+    """A Gymnasium id, `module:Id` or `module:EnvClass`."""
+    config: dict[str, Any] = {}
+    wrappers: list[dict[str, dict[str, Any]]] = []
+    """Innermost first, each as `{"module:Wrapper": keyword arguments}`."""
+    folder: str | None = None
+    """Where the user's modules are, besides the working directory."""
+
+    def with_config(self, overrides: dict[str, Any]) -> "EnvRecipe":
+        return self.model_copy(update={"config": self.config | overrides})
+
+    def make(self) -> gymnasium.Env[Any, Any]:
+        target = self._find_env()
+        try:
+            env = gymnasium.make(target, **{"disable_env_checker": True, **self.config})
+        except Exception as error:
+            key = ("env_config",) if self.config else ("env",)
+            raise InputError(f"making {self.id} raised {describe(error)}", key) from error
+        for position, wrapper in enumerate(self.wrappers):
+            for name, options in wrapper.items():
+                env = self._wrap(env, name, options, ("wrappers", position))
+        return env
+
+    def _find_env(self) -> EnvSpec:
+        module_name, _, name = self.id.rpartition(":")
+        classes = {}
+        if module_name:
+            classes = {
+                attribute: value
+                for attribute, value in vars(self._import(module_name, ("env",))).items()
+                if isinstance(value, type) and issubclass(value, gymnasium.Env)
+            }
+        if name in gymnasium.registry:
+            return gymnasium.registry[name]
+        if name in classes:
+            return EnvSpec(name, entry_point=classes[name])
+        versions = [spec for key, spec in gymnasium.registry.items() if _unversioned(key) == name]
+        if versions:
+            return max(versions, key=lambda spec: spec.version or 0)
+        hint = suggest(name, [*classes, *gymnasium.registry], most=0)
+        hint = hint or "For an env of your own, write module:Id or module:EnvClass."
+        raise InputError(f"unknown env '{self.id}'. {hint}", ("env",))
+
+    def _wrap(
+        self, env: gymnasium.Env[Any, Any], name: str, options: dict[str, Any], key: Key
+    ) -> gymnasium.Env[Any, Any]:
+        module_name, _, attribute = name.rpartition(":")
+        if not module_name:
+            raise InputError(
+                f"write '{name}' as module:Wrapper, like gymnasium.wrappers:TimeLimit.", key
+            )
+        module = self._import(module_name, key)
+        try:
+            wrapped = getattr(module, attribute)(env, **options)
+        except Exception as error:
+            if not hasattr(module, attribute):
+                hint = suggest(attribute, dir(module), most=0)
+                raise InputError(f"{module_name} has no '{attribute}'. {hint}", key) from None
+            raise InputError(f"{name} raised {describe(error)}", key) from error
+        if not isinstance(wrapped, gymnasium.Env):
+            raise InputError(f"{name} did not return a Gymnasium env.", key)
+        return wrapped
+
+    def _import(self, module_name: str, key: Key) -> Any:
+        if self.folder and self.folder not in sys.path:
+            sys.path.insert(0, self.folder)
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        importlib.invalidate_caches()
+        try:
+            return importlib.import_module(module_name)
+        except Exception as error:
+            message = f"importing '{module_name}' raised {describe(error)}."
+            if isinstance(error, ModuleNotFoundError) and error.name == module_name:
+                message += f" Install it, or put {module_name}.py in {self.folder or os.getcwd()}."
+            raise InputError(message, key) from error
+
+
+def _unversioned(env_id: str) -> str:
+    namespace, name, _ = parse_env_id(env_id)
+    return f"{namespace}/{name}" if namespace else name

@@ -1,0 +1,177 @@
+"""Exact values and return distributions of envs that publish a transition table."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.spaces import Discrete
+
+MAX_STATE_ACTIONS = 20_000
+MAX_SWEEPS = 30_000
+BINS = 4_096
+_LEAVE_THE_TABLE_TRUE = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+)
+
+
+class Diverges(ArithmeticError):
+    """Returns do not settle: the discount is too near 1 for episodes that never end."""
+
+
+class Atoms(NamedTuple):
+    """A discrete distribution: increasing `values` and their `masses`."""
+
+    values: np.ndarray
+    masses: np.ndarray
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found = np.searchsorted(np.cumsum(self.masses), levels)
+        return self.values[np.minimum(found, len(self.values) - 1)]
+
+
+@dataclass(frozen=True)
+class Table:
+    """An MDP as arrays [S, A, O] over states, actions and outcomes, all counted from 0."""
+
+    chance: np.ndarray
+    next_state: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    start: np.ndarray
+    """[S], the chance of starting in each state."""
+
+    @classmethod
+    def of(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
+        """The table `env.unwrapped.P`, as in Gymnasium's toy-text envs, if `env` follows it."""
+        states, actions = env.observation_space, env.action_space
+        if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
+            return None
+        if states.n * actions.n > MAX_STATE_ACTIONS or not _follows_its_table(env):
+            return None
+        listed: Any = env.get_wrapper_attr("P")
+        outcomes = {
+            (s, a): _outcomes(listed, s + int(states.start), a + int(actions.start))
+            for s, a in np.ndindex(int(states.n), int(actions.n))
+        }
+        table = np.zeros((int(states.n), int(actions.n), max(map(len, outcomes.values())), 4))
+        table[..., 1] = states.start
+        for pair, rows in outcomes.items():
+            table[pair][: len(rows)] = np.reshape(rows, (-1, 4))
+        chance, next_state, reward, terminated = np.moveaxis(table, -1, 0)
+        start = getattr(env.unwrapped, "initial_state_distrib", None)
+        if start is None:
+            firsts = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
+            start = np.bincount(firsts, minlength=int(states.n)) / len(firsts)
+        next_state = (next_state - states.start).astype(int)
+        return cls(chance, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
+
+    def reachable(self) -> np.ndarray:
+        """The states in which an agent can be asked to act, nearest to the start first."""
+        found = np.flatnonzero(self.start).tolist()
+        goes_on = (self.chance > 0) & ~self.terminated
+        for state in found:
+            found += sorted(set(self.next_state[state][goes_on[state]].tolist()) - set(found))
+        return np.array(found)
+
+    def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
+        """Q [S, A] of a deterministic `policy` [S], or the optimal Q, by value iteration."""
+        expected_reward = (self.chance * self.reward).sum(-1)
+        onward = gamma * self.chance * ~self.terminated
+        q = expected_reward
+        for _ in range(MAX_SWEEPS):
+            value = q.max(1) if policy is None else q[np.arange(len(q)), policy]
+            before, q = q, expected_reward + (onward * value[self.next_state]).sum(-1)
+            if np.abs(q - before).max() <= 1e-12 * np.abs(q).max():
+                return q
+        raise Diverges
+
+    def start_value(self, gamma: float, policy: np.ndarray) -> float:
+        return float(self.start @ self.q_values(gamma, policy)[np.arange(len(policy)), policy])
+
+    def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[Atoms]]:
+        """Z[s][a], the discounted return of taking a in s and then following `policy` [S].
+
+        Iterates Z(s) = r + gamma Z(s') on atoms. Atoms nearer than 1/BINS of the range of returns
+        merge at their centre of mass, so means are exact and distant atoms stay where they are.
+        """
+        states, actions, _ = self.chance.shape
+        chosen = np.arange(states) * actions + policy
+        atoms = (np.arange(states), np.zeros(states), np.ones(states))
+        onward = (gamma * self.chance * ~self.terminated).reshape(states * actions, -1)[chosen]
+        next_state = self.next_state.reshape(states * actions, -1)[chosen]
+        still_to_come = np.ones(states)
+        for _ in range(MAX_SWEEPS):
+            atoms = self._back_up(atoms, chosen, gamma)
+            still_to_come = (onward * still_to_come[next_state]).sum(-1)
+            if still_to_come.max() < 1e-6:
+                break
+        else:
+            raise Diverges
+        owner, values, masses = self._back_up(atoms, np.arange(states * actions), gamma)
+        cuts = np.searchsorted(owner, np.arange(1, states * actions))
+        flat = list(map(Atoms, np.split(values, cuts), np.split(masses, cuts)))
+        return [flat[state * actions : (state + 1) * actions] for state in range(states)]
+
+    def _back_up(
+        self, atoms: tuple[np.ndarray, ...], pairs: np.ndarray, gamma: float
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From atoms (owner, value, mass) of states, sorted by owner, to those of `pairs`."""
+        owner, values, masses = atoms
+        states, _, width = self.chance.shape
+        row, column = np.nonzero(self.chance.reshape(-1, width)[pairs])
+        chance, next_state, reward, terminated = (
+            array.reshape(-1, width)[pairs[row], column]
+            for array in (self.chance, self.next_state, self.reward, self.terminated)
+        )
+        # The end of an episode is one more state, whose only atom is a return of 0.
+        next_state = np.where(terminated, states, next_state)
+        values, masses = np.append(values, 0.0), np.append(masses, 1.0)
+        first = np.searchsorted(np.append(owner, states), np.arange(states + 2))
+        counts = np.diff(first)[next_state]
+        outcome = np.repeat(np.arange(len(row)), counts)
+        atom = np.arange(len(outcome)) + (first[next_state] - (counts.cumsum() - counts))[outcome]
+        values, masses = reward[outcome] + gamma * values[atom], chance[outcome] * masses[atom]
+
+        bins = ((values - values.min()) / (np.ptp(values) or 1) * (BINS - 1)).round().astype(int)
+        keys, merged = np.unique(row[outcome] * BINS + bins, return_inverse=True)
+        total, moment = np.bincount(merged, masses), np.bincount(merged, masses * values)
+        kept = total > 1e-14
+        return keys[kept] // BINS, moment[kept] / total[kept], total[kept]
+
+
+def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, float, bool]]:
+    try:
+        return [
+            (float(p), int(to), float(r), bool(ends)) for p, to, r, ends in listed[state][action]
+        ]
+    except (LookupError, TypeError, ValueError):
+        return []
+
+
+def _follows_its_table(env: gymnasium.Env[Any, Any], steps: int = 500) -> bool:
+    """Whether no wrapper can change the steps, and a random walk takes only listed ones."""
+    inner = env
+    while isinstance(inner, gymnasium.Wrapper):
+        if type(inner) not in _LEAVE_THE_TABLE_TRUE:
+            return False
+        inner = inner.env
+    listed = getattr(inner, "P", None)
+    if listed is None:
+        return False
+    env.action_space.seed(0)
+    state, _ = env.reset(seed=0)
+    for _ in range(steps):
+        action = env.action_space.sample()
+        after, reward, terminated, truncated, _ = env.step(action)
+        if not any(
+            (to, ends) == (after, terminated) and np.isclose(r, float(reward), atol=0)
+            for _, to, r, ends in _outcomes(listed, state, action)
+        ):
+            return False
+        state = env.reset()[0] if terminated or truncated else after
+    return True

@@ -1,0 +1,37 @@
+"""Errors that carry a message for the user."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+Key = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the way out; `key` is the setting at fault."""
+
+    def __init__(self, message: str, key: Key = ()) -> None:
+        super().__init__(f"{dotted(key)}: {message}" if key else message)
+        self.message, self.key = message, key
+
+    def under(self, *parents: str | int) -> "InputError":
+        return InputError(self.message, (*parents, *self.key))
+
+
+class EnvError(RuntimeError):
+    """An env gave something that nothing can learn from."""
+
+
+def dotted(key: Key) -> str:
+    return ".".join(map(str, key))
+
+
+def suggest(word: object, known: Iterable[str], most: int = 24) -> str:
+    """A sentence with the nearest known word, or else all of them where they are few."""
+    by_lower = {name.lower(): name for name in known}
+    if near := get_close_matches(str(word).lower()[:200], by_lower, n=1):
+        return f"Did you mean '{by_lower[near[0]]}'?"
+    return f"Choose from: {', '.join(by_lower.values())}." if 0 < len(by_lower) <= most else ""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,1 @@
+"""Return distributions, their losses, and the agent that learns them. Free of Ray."""

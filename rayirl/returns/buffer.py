@@ -1,0 +1,53 @@
+"""A replay buffer that keeps each column in one tensor."""
+
+import torch
+from torch import Tensor
+
+from rayirl.storage import State
+
+Batch = dict[str, Tensor]
+
+
+class ReplayBuffer:
+    """A ring of transitions. It grows as it fills, so a large capacity costs nothing until used."""
+
+    def __init__(self, capacity: int, device: torch.device) -> None:
+        self.capacity, self.device = capacity, device
+        self.columns: Batch = {}
+        self.added = 0
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, batch: Batch) -> None:
+        count = len(next(iter(batch.values())))
+        slots = torch.arange(self.added, self.added + count, device=self.device) % self.capacity
+        self.added += count
+        for name, values in batch.items():
+            column = self.columns.get(name, values[:0])
+            if len(column) < len(self):
+                grown = values.new_empty(min(2 * len(self), self.capacity), *values.shape[1:])
+                grown[: len(column)] = column
+                column = self.columns[name] = grown
+            column[slots[-self.capacity :]] = values[-self.capacity :]
+
+    def sample(self, count: int, generator: torch.Generator) -> Batch:
+        """`count` uniform draws, with each one's `index` in the ring and its loss `weight`."""
+        index = torch.randint(len(self), (count,), generator=generator).to(self.device)
+        batch = {name: column.index_select(0, index) for name, column in self.columns.items()}
+        return batch | {"index": index, "weight": torch.ones(count, device=self.device)}
+
+    def state(self) -> State:
+        columns = {
+            name: column[: len(self)].to("cpu", copy=True).numpy()
+            for name, column in self.columns.items()
+        }
+        return {"added": self.added, "columns": columns}
+
+    def restore(self, state: State) -> None:
+        self.columns = {
+            name: torch.tensor(column[-self.capacity :], device=self.device)
+            for name, column in state["columns"].items()
+        }
+        stored = len(next(iter(self.columns.values()), ()))
+        self.added = state["added"] if stored == self.capacity else stored

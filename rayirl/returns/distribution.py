@@ -1,0 +1,55 @@
+"""What every return distribution offers, given its quantile function."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+
+from rayirl.errors import InputError
+
+
+def midpoints(count: int, like: Tensor) -> Tensor:
+    """The levels (i + 1/2) / count, as [count]."""
+    return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / count
+
+
+class ReturnDistribution(Distribution):
+    """A batch of distributions over the real line. Subclasses give `icdf` and `cdf`."""
+
+    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    support = constraints.real
+    has_rsample = True
+    NODES = 2_048
+
+    def __init__(self, like: Tensor) -> None:
+        """`like` has the batch's shape, dtype and device."""
+        super().__init__(like.shape, validate_args=False)
+        self._like = like
+
+    def quantiles(self, levels: Tensor) -> Tensor:
+        """Every member's quantiles at the same `levels` [N], as [N, *batch]."""
+        return self.icdf(levels.reshape(-1, *[1] * len(self.batch_shape)))
+
+    @property
+    def mean(self) -> Tensor:
+        return self.cvar(1.0)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.quantiles(midpoints(self.NODES, self._like)).var(0, correction=0)
+
+    def cvar(self, level: float) -> Tensor:
+        """The mean of the worst `level` of returns: (1 / level) * integral of icdf over (0, level)."""
+        if not 0 < level <= 1:
+            raise InputError(f"a CVaR level lies in (0, 1]: 0.05 is the worst 5%. Got {level}.")
+        return self.quantiles(level * midpoints(self.NODES, self._like)).mean(0)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        levels = self._like.new_empty(self._extended_shape(sample_shape)).uniform_()
+        return self.icdf(levels.clamp_min(1e-9))
+
+    def _tensor(self, value: Any) -> Tensor:
+        if isinstance(value, Tensor) and value.is_floating_point():
+            return value
+        return torch.as_tensor(value, dtype=self._like.dtype, device=self._like.device)

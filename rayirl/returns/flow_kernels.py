@@ -1,0 +1,137 @@
+"""The one-layer flow and its Cramér gradient as compiled loops, for CPUs.
+
+In torch the same work takes about a hundred small operations per update, whose dispatch costs more
+than their arithmetic. `flow.py` and `losses.py` are the reference that these are tested against.
+A row of `outputs` is [K logits, K means, K raw widths, loc, raw scale]; all arrays are float32.
+"""
+
+import math
+
+import numpy as np
+from numba import float32 as f32
+from numba import njit
+
+LEAK = 1e-3
+MIN_SIGMA = 0.01  # At 0.1, a tenth of the mass stays between the modes.
+
+# Every fast-math flag but those that assume away NaN, which must reach the loss to be reported.
+_compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
+
+
+@_compiled
+def _normal(u: float) -> tuple[float, float]:
+    """Phi(u) - 1/2 and phi(u) to about 1e-6, with no library call, so that loops vectorise."""
+    size = min(abs(u), f32(6))
+    s = size * size * f32(-1 / 64)  # exp(-u^2 / 2) = exp(s)^32
+    e = f32(1 / 24) + s * (f32(1 / 120) + s * f32(1 / 720))
+    e = f32(1) + s * (f32(1) + s * (f32(1 / 2) + s * (f32(1 / 6) + s * e)))
+    for _ in range(5):
+        e *= e
+    density = e * f32(0.39894228)
+    t = f32(1) / (f32(1) + f32(0.2316419) * size)  # Abramowitz and Stegun, 26.2.17
+    tail = f32(1.781477937) + t * (f32(-1.821255978) + t * f32(1.330274429))
+    tail = density * t * (f32(0.319381530) + t * (f32(-0.356563782) + t * tail))
+    return math.copysign(f32(0.5) - tail, u), density
+
+
+@_compiled
+def _mixture(row: np.ndarray, w: np.ndarray, sigma: np.ndarray) -> None:
+    """Fill `w` with the softmax of the logits and `sigma` with the softplus of the raw widths."""
+    components, top, total = len(w), row[0], f32(0)
+    for k in range(components):
+        top = max(top, row[k])
+    for k in range(components):
+        w[k] = math.exp(max(row[k] - top, f32(-40)))
+        total += w[k]
+        raw = row[2 * components + k]
+        sigma[k] = max(raw, f32(0)) + math.log(f32(1) + math.exp(-abs(raw))) + f32(MIN_SIGMA)
+    for k in range(components):
+        w[k] /= total
+
+
+@_compiled
+def _push(row: np.ndarray, w: np.ndarray, sigma: np.ndarray, z: np.ndarray, x: np.ndarray) -> None:
+    """Fill `x` with f(z)."""
+    for i in range(len(z)):
+        x[i] = row[-2] + f32(LEAK) * z[i]
+    for k in range(len(w)):
+        mu, sharpness, height = row[len(w) + k], f32(1) / sigma[k], w[k] * abs(row[-1])
+        for i in range(len(z)):
+            x[i] += height * _normal((z[i] - mu) * sharpness)[0]
+
+
+@_compiled
+def push(outputs: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """f(z), from [B, P] and [B, N] to [B, N]."""
+    w, sigma = np.empty((2, outputs.shape[1] // 3), np.float32)
+    x = np.empty_like(z)
+    for b in range(len(outputs)):
+        _mixture(outputs[b], w, sigma)
+        _push(outputs[b], w, sigma, z[b], x[b])
+    return x
+
+
+@_compiled
+def means(outputs: np.ndarray) -> np.ndarray:
+    """From [B, P] to [B]."""
+    w, sigma = np.empty((2, outputs.shape[1] // 3), np.float32)
+    result = np.empty(len(outputs), np.float32)
+    for b, row in enumerate(outputs):
+        _mixture(row, w, sigma)
+        total = f32(0)
+        for k in range(len(w)):
+            total += w[k] * _normal(row[len(w) + k] / math.sqrt(f32(1) + sigma[k] * sigma[k]))[0]
+        result[b] = row[-2] - abs(row[-1]) * total
+    return result
+
+
+@_compiled
+def _cramer(x: np.ndarray, levels: np.ndarray, y: np.ndarray, pull: np.ndarray) -> float:
+    """The distance between sorted `x` and `y`. Fills `pull` with its gradient in `x`."""
+    n, j, across, below = len(x), 0, 0.0, 0.0
+    total, within = 0.0, 0.0
+    for i in range(n):
+        total += y[i]
+        within += (2 * i + 1 - n) * (x[i] + y[i])
+    for i in range(n):
+        while j < n and y[j] < x[i]:
+            below += y[j]
+            j += 1
+        across += (2 * j - n) * x[i] + total - 2 * below
+        pull[i] = (j / n - levels[i]) * (2 / n)
+    return (across - within) / (n * n)
+
+
+@_compiled
+def cramer(outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Losses [B] and their gradients [B, P], from `targets` [B, 3, N]: y, levels and their z."""
+    components = outputs.shape[1] // 3
+    w, sigma = np.empty((2, components), np.float32)
+    x, pull = np.empty((2, targets.shape[2]), np.float32)
+    losses, gradients = np.empty(len(outputs), np.float32), np.empty_like(outputs)
+    for b, row in enumerate(outputs):
+        z, scale, gradient = targets[b, 2], abs(row[-1]), gradients[b]
+        _mixture(row, w, sigma)
+        _push(row, w, sigma, z, x)
+        losses[b] = _cramer(x, targets[b, 1], targets[b, 0], pull)
+
+        by_scale = f32(0)
+        for k in range(components):
+            mu, sharpness = row[components + k], f32(1) / sigma[k]
+            by_step, by_shift, by_stretch = f32(0), f32(0), f32(0)
+            for i in range(len(z)):
+                u = (z[i] - mu) * sharpness
+                step, density = _normal(u)
+                by_step += pull[i] * step
+                by_shift += pull[i] * density
+                by_stretch += pull[i] * density * u
+            by_scale += w[k] * by_step
+            steepness = -scale * w[k] * sharpness
+            softplus_slope = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
+            gradient[k] = by_step
+            gradient[components + k] = steepness * by_shift
+            gradient[2 * components + k] = steepness * by_stretch * softplus_slope
+        for k in range(components):
+            gradient[k] = scale * w[k] * (gradient[k] - by_scale)
+        gradient[-2], gradient[-1] = pull.sum(), np.sign(row[-1]) * by_scale
+    return losses, gradients

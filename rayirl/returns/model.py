@@ -1,0 +1,92 @@
+"""A trained Q-network with all that it needs to stand alone."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete
+
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+from rayirl.returns.distribution import ReturnDistribution
+from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.params import QParams
+from rayirl.storage import Arrays, write_model
+
+
+class ReturnModel:
+    """Acts greedily, and predicts the discounted return of any action."""
+
+    def __init__(
+        self,
+        params: QParams,
+        encoding: Encoding,
+        actions: range,
+        weights: Arrays,
+        env: EnvRecipe | None = None,
+    ) -> None:
+        self.params, self.encoding, self.actions, self.env = params, encoding, actions, env
+        with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
+            self.network = QNetwork(encoding, len(actions), params)
+        load_weights(self.network, weights)
+
+    def act(self, obs: Any) -> int:
+        """The best action for one observation, given as the wrapped env gives it."""
+        return self.act_batch([obs])[0]
+
+    def act_batch(self, observations: Sequence[Any]) -> list[int]:
+        chosen = self.network.greedy(self.encoding.encode(observations))
+        return (chosen + self.actions.start).tolist()
+
+    def returns(self, obs: Any, action: int | None = None) -> ReturnDistribution:
+        """The return of taking `action` and then acting greedily, in the env's reward units.
+
+        Without an action, a batch with one distribution for each.
+        """
+        rows = self.encoding.encode([obs])
+        if action is None:
+            return self.network.returns(rows, 0)
+        if np.ndim(action) or action not in self.actions:
+            raise InputError(
+                f"action {action!r} is not one of {self.actions[0]} to {self.actions[-1]}."
+            )
+        return self.network.returns(rows, (0, int(action) - self.actions.start))
+
+    def greedy_returns(self, observations: Sequence[Any]) -> ReturnDistribution:
+        """[B], the return of acting greedily from each observation."""
+        rows = self.encoding.encode(observations)
+        return self.network.returns(rows, (np.arange(len(rows)), self.network.greedy(rows)))
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        own = Discrete(len(self.actions), start=self.actions.start)
+        if actions != own or Encoding.of(observations) != self.encoding:
+            raise InputError("the env's spaces differ from those that the model was trained on.")
+
+    def save(self, folder: str | Path) -> None:
+        description = {
+            "algorithm": self.params.algorithm,
+            "params": self.params.model_dump(),
+            "observations": self.encoding.model_dump(),
+            "actions": {"start": self.actions.start, "count": len(self.actions)},
+            "env": self.env and self.env.model_dump(),
+        }
+        write_model(Path(folder), description, weights_of(self.network))
+
+    @classmethod
+    def from_stored(cls, params: QParams, description: dict[str, Any], weights: Arrays) -> Self:
+        encoding, actions = Encoding.parse(description["observations"]), description["actions"]
+        # Shapes are compared before anything is allocated, so a damaged file cannot fill memory.
+        with torch.device("meta"):
+            wanted = QNetwork(encoding, actions["count"], params).state_dict()
+        if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
+            raise InputError("its weights do not fit its description")
+        env = description["env"] and EnvRecipe.parse(description["env"])
+        choices = range(actions["start"], actions["start"] + actions["count"])
+        return cls(params, encoding, choices, weights, env)
+
+    def __repr__(self) -> str:
+        where = f" on {self.env.id}" if self.env else ""
+        return f"<{self.params.algorithm} model{where}, gamma {self.params.gamma}>"

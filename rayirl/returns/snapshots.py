@@ -1,0 +1,45 @@
+"""Which weights a trial exports: the final ones, unless earlier ones are clearly better."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rayirl.storage import Arrays
+
+KEPT = 3
+STANDARD_ERRORS = 3
+
+Snapshot = dict[str, Any]
+"""`env_steps`, `score` and `weights`."""
+
+
+def keep_best(snapshots: list[Snapshot]) -> list[Snapshot]:
+    """The best few by score; among equals, the later."""
+    return sorted(snapshots, key=lambda each: (each["score"], each["env_steps"]))[::-1][:KEPT]
+
+
+def clearly_better(returns: np.ndarray, rival: np.ndarray) -> bool:
+    """Whether `returns` beat `rival`, episode for episode, by more than noise explains."""
+    gaps = returns - rival
+    noise = STANDARD_ERRORS * gaps.std(ddof=1) / np.sqrt(len(gaps))
+    return bool(gaps.mean() > noise + 1e-9 * np.abs(rival).mean())
+
+
+def play_off(
+    final: Snapshot, earlier: list[Snapshot], play: Callable[[Arrays], np.ndarray]
+) -> Snapshot:
+    """`play` gives the returns of some weights on one set of fresh episodes.
+
+    A snapshot's own score only earns it a place: the best of many noisy scores flatters.
+    """
+    if not earlier:
+        return final
+    to_beat = play(final["weights"])
+    winner, best = final, to_beat.mean()
+    for snapshot in earlier:
+        if snapshot["score"] > best:
+            returns = play(snapshot["weights"])
+            if returns.mean() > best and clearly_better(returns, to_beat):
+                winner, best = snapshot, returns.mean()
+    return winner

@@ -1,0 +1,109 @@
+"""How far a model's return distributions are from exact ones, or from those that it really earns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rayirl.envs.episodes import Episode
+from rayirl.envs.tabular import Atoms, Table
+from rayirl.returns.model import ReturnModel
+
+LEVELS = (np.arange(1_000) + 0.5) / 1_000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Quantiles [R, A, levels] at LEVELS, for the R reachable `states`."""
+
+    states: np.ndarray
+    actions: range
+    learnt: np.ndarray
+    exact: np.ndarray
+    greedy: np.ndarray
+    policy_value: float
+    optimal_value: float
+
+    @property
+    def w1(self) -> np.ndarray:
+        """[R, A], the 1-Wasserstein distance: the mean gap between quantile functions."""
+        return np.abs(self.learnt - self.exact).mean(-1)
+
+    def metrics(self) -> dict[str, float]:
+        return {
+            "truth/w1": float(self.w1.mean()),
+            "truth/q_error": float(np.abs((self.learnt - self.exact).mean(-1)).mean()),
+            "truth/policy_value": self.policy_value,
+            "truth/optimal_value": self.optimal_value,
+        }
+
+
+class Truth:
+    """The return distributions of an optimal policy. Where actions tie, it takes the model's choice."""
+
+    def __init__(self, table: Table, gamma: float) -> None:
+        self.table, self.gamma, self.states = table, gamma, table.reachable()
+        q = table.q_values(gamma)
+        self.optimal = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
+        self.optimal_value = float(table.start @ q.max(1))
+        self._solved: dict[bytes, list[list[Atoms]]] = {}
+
+    def compare(self, model: ReturnModel) -> Comparison:
+        first = model.encoding.parts[0].starts[0]
+        rows = model.encoding.encode(range(first, first + len(self.optimal)))
+        means = model.network.returns(rows).mean.numpy()
+        greedy, atoms = model.network.greedy(rows), self._solve(means)
+        learnt = [_quantiles(model, rows[state]) for state in self.states]
+        return Comparison(
+            states=self.states + first,
+            actions=model.actions,
+            learnt=np.array(learnt),
+            exact=np.array([[z.quantiles(LEVELS) for z in atoms[state]] for state in self.states]),
+            greedy=greedy[self.states],
+            policy_value=self.table.start_value(self.gamma, greedy),
+            optimal_value=self.optimal_value,
+        )
+
+    def _solve(self, means: np.ndarray) -> list[list[Atoms]]:
+        policy = np.where(self.optimal, means, -np.inf).argmax(1)
+        key = policy[self.states].tobytes()
+        if key not in self._solved:
+            self._solved = {key: self.table.return_distributions(self.gamma, policy)}
+        return self._solved[key]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Discounted returns from the start, as quantiles at LEVELS."""
+
+    predicted: np.ndarray
+    observed: np.ndarray
+    episodes: int
+
+    @classmethod
+    def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> "Calibration":
+        """The model predicts past time limits, so its own mean completes an unfinished episode."""
+        gamma, levels = model.params.gamma, torch.tensor(LEVELS[5::10], dtype=torch.float32)
+        predicted = model.greedy_returns([each.first for each in episodes]).quantiles(levels)
+        rest = model.greedy_returns([each.last for each in episodes]).mean.tolist()
+        observed = [
+            each.worth(gamma) + (0 if each.terminated else gamma ** len(each.rewards) * value)
+            for each, value in zip(episodes, rest, strict=True)
+        ]
+        quantiles = (
+            np.quantile(x, LEVELS, method="inverted_cdf") for x in (predicted.numpy(), observed)
+        )
+        return cls(next(quantiles), next(quantiles), len(episodes))
+
+    @property
+    def w1(self) -> float:
+        return float(np.abs(self.predicted - self.observed).mean())
+
+    def metrics(self) -> dict[str, float]:
+        return {"eval/calibration_error": self.w1}
+
+
+def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:
+    levels = torch.tensor(LEVELS, dtype=torch.float32)
+    return model.network.returns(row[None], 0).quantiles(levels).numpy().T

@@ -1,0 +1,176 @@
+"""Copies a sweep's record into MLflow. Any call can be repeated, and sends only what is missing."""
+
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+
+from rayirl.service import tracking
+from rayirl.service.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, TrialRecord
+from rayirl.service.results import TrialResult, label
+
+SWEEP, TRIAL, STEP, STATUS = "rayirl.sweep", "rayirl.trial", "rayirl.step", "rayirl.status"
+RUN_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+METRICS_PER_BATCH, PARAMS_PER_BATCH, PARAM_LENGTH = 900, 100, 6_000
+_PARENT = ""
+
+
+class Mirror:
+    """Runs are found by their tags, which also say how far each has been copied."""
+
+    def __init__(self, record: SweepRecord) -> None:
+        self.record, self.client = record, tracking.connect()
+        self.experiment_id = self._experiment()
+        self.runs: dict[str, str] = {}
+        self.tags: dict[str, dict[str, str]] = {}
+        self.deleted: set[str] = set()
+        for run in self._runs_of(record.uid):
+            key = run.data.tags.get(TRIAL, _PARENT)
+            self.runs[key], self.tags[key] = run.info.run_id, dict(run.data.tags)
+            if run.info.lifecycle_stage == "deleted":
+                self.deleted.add(key)
+
+    def sync(self, trial_ids: Iterable[str], live: bool) -> None:
+        """Once a sweep is not `live`, pass every id: trials that never started get a run too."""
+        try:
+            if _PARENT not in self.runs:
+                self._create(_PARENT, self.record.name, self.record.created, {})
+            self._describe_parent()
+            for trial_id in trial_ids:
+                if trial_id not in self.deleted:
+                    self._sync_trial(self.record.trials[trial_id], live)
+            if not live:
+                statuses = {self.tags[id].get(STATUS) for id in self.record.trials}
+                worst = next((s for s in ("interrupted", "failed") if s in statuses), "finished")
+                self._close(
+                    _PARENT, worst, max(self._ended(t) for t in self.record.trials.values())
+                )
+        finally:
+            runs = {id: run for id, run in self.runs.items() if id != _PARENT}
+            with suppress(OSError):  # A sweep in someone else's folder can still be mirrored.
+                if runs != self.record.run_ids():
+                    self.record.set_run_ids(runs)
+
+    def retire(self, uid: str) -> None:
+        """Move the runs of an overwritten sweep to MLflow's bin."""
+        for run in self._runs_of(uid):
+            self.client.delete_run(run.info.run_id)
+
+    def _experiment(self) -> str:
+        found = self.client.get_experiment_by_name(self.record.name)
+        if found is None:
+            # Without this tag the UI opens on its pages for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(self.record.name, tracking.artifact_root(), kind)
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def _runs_of(self, uid: str) -> Iterator[Run]:
+        query, token = f"tags.`{SWEEP}` = '{int(uid, 16):032x}'", None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment_id], query, ViewType.ALL, page_token=token
+            )
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _create(self, key: str, name: str, began: float, tags: dict[str, str]) -> None:
+        tags = tags | {SWEEP: self.record.uid}
+        run = self.client.create_run(self.experiment_id, int(began * 1000), tags, name[:250])
+        self.runs[key], self.tags[key] = run.info.run_id, tags
+
+    def _describe_parent(self) -> None:
+        if STATUS in self.tags[_PARENT] or _PARENT in self.deleted:
+            return
+        for name in (EXPERIMENT_FILE, MANIFEST):
+            self.client.log_artifact(self.runs[_PARENT], str(self.record.folder / name))
+        self._tag(_PARENT, self._versions() | {STATUS: "running"})
+
+    def _sync_trial(self, record: TrialRecord, live: bool) -> None:
+        if self.tags.get(record.id, {}).get(STATUS) == record.status()["status"] != "running":
+            return
+        result = TrialResult.read(record, live)
+        if result.status == "pending":
+            return
+        rows = record.rows()  # Read after the status, so that an ended trial has them all.
+        if record.id not in self.runs:
+            name = f"{label(result.swept, result.algorithm)} seed={result.seed}"
+            tags = {TRIAL: record.id, "mlflow.parentRunId": self.runs[_PARENT]}
+            self._create(record.id, name, rows[0]["time"] if rows else time.time(), tags)
+        if STATUS not in self.tags[record.id]:
+            self._describe_trial(record)
+        self._send_rows(record.id, rows)
+        if result.status in RUN_STATUS and self.tags[record.id][STATUS] != result.status:
+            self._send_files(record, result)
+            self._close(record.id, result.status, self._ended(record))
+
+    def _describe_trial(self, record: TrialRecord) -> None:
+        trial = record.trial
+        settings = {
+            **trial.params,
+            **trial.model_dump(include={"algorithm", "seed", "config_id"}),
+            **{f"env_config.{key}": value for key, value in trial.env.config.items()},
+            **({"wrappers": trial.env.wrappers} if trial.env.wrappers else {}),
+            "env": trial.env.id,
+        }
+        params = list({_key(k): Param(_key(k), _text(v)) for k, v in settings.items()}.values())
+        for start in range(0, len(params), PARAMS_PER_BATCH):
+            self.client.log_batch(
+                self.runs[record.id], params=params[start : start + PARAMS_PER_BATCH]
+            )
+        self._tag(record.id, self._versions() | {STATUS: "running"})
+
+    def _send_rows(self, key: str, rows: list[dict[str, Any]]) -> None:
+        """Steps that a retry repeats are skipped. MLflow itself drops a point that is resent."""
+        sent, batch = int(self.tags[key].get(STEP, -1)), []
+        for row in rows:
+            step, stamp = int(row["step"]), int(row["time"] * 1000)
+            if step > sent:
+                batch += [
+                    Metric(name, value, stamp, step) for name, value in row["metrics"].items()
+                ]
+            if batch and (len(batch) >= METRICS_PER_BATCH or row is rows[-1]):
+                self._tag(key, {STEP: str(step)}, batch)
+                batch = []
+
+    def _send_files(self, record: TrialRecord, result: TrialResult) -> None:
+        run = self.runs[record.id]
+        if result.status == "finished":
+            for folder in (record.model, record.figures):
+                if folder.is_dir():
+                    self.client.log_artifacts(run, str(folder), folder.name)
+        if record.log.exists() and record.log.stat().st_size:
+            self.client.log_artifact(run, str(record.log))
+        self.client.log_artifact(run, str(record.folder / "trial.json"))
+        if note := " ".join([result.error] if result.error else result.notes):
+            self._tag(record.id, {"rayirl.error" if result.error else "rayirl.notes": note})
+
+    def _close(self, key: str, status: str, ended: float) -> None:
+        if self.tags[key].get(STATUS) != status and key not in self.deleted:
+            self.client.set_terminated(self.runs[key], RUN_STATUS[status], int(ended * 1000))
+            self._tag(key, {STATUS: status})
+
+    def _ended(self, record: TrialRecord) -> float:
+        return float(record.status().get("time", self.record.created))
+
+    def _tag(self, key: str, tags: dict[str, str], metrics: Iterable[Metric] = ()) -> None:
+        listed = [RunTag(name, value) for name, value in tags.items()]
+        self.client.log_batch(self.runs[key], list(metrics), tags=listed)
+        self.tags[key] |= tags
+
+    def _versions(self) -> dict[str, str]:
+        return {f"version.{name}": value for name, value in self.record.versions.items()}
+
+
+def _key(name: str) -> str:
+    """MLflow refuses a whole batch for one key with other characters, or that looks like a path."""
+    return "".join(c if c.isalnum() or c in "_-. " else "_" for c in name)[:250]
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:PARAM_LENGTH]

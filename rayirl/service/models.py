@@ -1,0 +1,104 @@
+"""Finding, loading and evaluating a stored model, without Ray."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from rayirl import storage
+from rayirl.algorithms.catalogue import find_method
+from rayirl.algorithms.trial import Metrics, Model
+from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError, describe, suggest
+from rayirl.service import tracking
+from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.results import SweepResult
+from rayirl.service.source import Source
+
+
+def load(model: str | Path) -> Any:
+    """Load a model folder, a sweep's best trial, `SWEEP/TRIAL` or `runs:/ID`.
+
+    Reads JSON and safetensors only, and imports nothing that the files name.
+    """
+    if str(model).startswith("runs:/"):
+        with tempfile.TemporaryDirectory() as scratch:
+            return _read(
+                _download(str(model).removeprefix("runs:/").strip("/").split("/")[0], scratch)
+            )
+    return _read(model_folder(model))
+
+
+def model_folder(reference: str | Path) -> Path:
+    path = Path(reference).expanduser()
+    for folder in (path, path / "model"):
+        if os.path.isfile(folder / storage.MODEL_FILE):
+            return folder
+    if sweep := sweep_folder(path):
+        best = SweepResult.read(SweepRecord(sweep)).best
+        if best is None:
+            raise InputError(f"no trial of '{reference}' has finished, so it has no model.")
+        return Path(str(best.model))
+    if sweep := sweep_folder(path.parent):
+        return _trial_model(SweepRecord(sweep), path.name)
+    hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
+    hint = hint or "Give a model folder, a sweep, SWEEP/TRIAL or runs:/ID."
+    raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
+
+
+def env_for(model: Model, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
+    """The model's own env or another, with `env_config.KEY=VALUE` overrides."""
+    recipe = EnvRecipe(id=env_id) if env_id else model.env
+    if recipe is None:
+        raise InputError("this model does not name its env. Give one with --env.")
+    changes = Source.of({"env_config": {}}, overrides).data
+    if set(changes) != {"env_config"} or not isinstance(changes["env_config"], dict):
+        raise InputError("here --set takes env_config.KEY=VALUE.")
+    return recipe.with_config(changes["env_config"])
+
+
+def evaluate(
+    model: Model, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+) -> Metrics:
+    arena = Arena(recipe, min(episodes, 16), max_steps)
+    try:
+        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
+        return episode_metrics(
+            arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+        )
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"playing {recipe.id} raised {describe(error)}") from error
+    finally:
+        arena.close()
+
+
+def _trial_model(sweep: SweepRecord, trial_id: str) -> Path:
+    if trial_id not in sweep.trials:
+        hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
+        raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")
+    if sweep.trials[trial_id].status()["status"] != "finished":
+        raise InputError(f"trial '{trial_id}' has not finished, so it has no model.")
+    return sweep.trials[trial_id].model
+
+
+def _download(run_id: str, folder: str) -> Path:
+    with tracking.mlflow_settings():
+        try:
+            return Path(tracking.connect().download_artifacts(run_id, "model", folder))
+        except Exception as error:
+            raise InputError(f"no model for run '{run_id}': {tracking.outage(error)}.") from None
+
+
+def _read(folder: Path) -> Any:
+    description, weights = storage.read_model(folder)
+    try:
+        method = find_method(description["algorithm"])
+        params = method.params.parse(description["params"])
+        return resolve_name(method.model).from_stored(params, description, weights)
+    except (InputError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

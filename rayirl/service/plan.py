@@ -1,0 +1,208 @@
+"""An experiment, checked and expanded into its trials. Nothing here starts Ray or writes a file."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rayirl.algorithms.catalogue import Method, find_method
+from rayirl.algorithms.trial import Trial
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError, dotted, suggest
+from rayirl.service import search_space
+from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune
+from rayirl.service.machine import check_resources
+from rayirl.service.record import home
+from rayirl.service.search_space import Axis, Point
+from rayirl.service.source import Source
+from rayirl.settings import MethodParams
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    trials: list[Trial]
+    folder: Path
+    notes: list[str]
+
+
+def make_plan(source: Source) -> Plan:
+    with source.locating():
+        experiment = Experiment.parse({"name": source.default_name} | source.data)
+        planner = _Planner(experiment, source.folder)
+        trials = planner.trials()
+        check_resources(experiment.resources)
+        experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
+    storage = (
+        source.folder / Path(experiment.storage).expanduser() if experiment.storage else home()
+    )
+    return Plan(experiment, trials, storage / experiment.name, planner.notes)
+
+
+class _Planner:
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
+        self.experiment, self.folder = experiment, folder
+        self.notes: list[str] = []
+        self._probe = cache(self._probe_env)
+
+    def trials(self) -> list[Trial]:
+        experiment = self.experiment
+        axes = {name: self._axes(name) for name in experiment.algorithm}
+        count = len(experiment.seeds) * sum(map(self._most_points, axes.values()))
+        if count > MAX_TRIALS:
+            raise InputError(
+                f"this makes {count:,} trials, and the limit is {MAX_TRIALS:,}. Use a smaller grid, "
+                "fewer seeds, or random draws with tune.num_samples.",
+                next((axis.key for each in axes.values() for axis in each), ("seeds",)),
+            )
+        found: dict[str, Trial] = {}
+        for name, each in axes.items():
+            for point in search_space.extremes(each):
+                self._params(name, search_space.fill(self._settings(name), point)["params"])
+            for point in search_space.points(each, experiment.tune.num_samples):
+                trial = self._trial(name, point)
+                found.setdefault(trial.id, trial)
+        if len(found) * len(experiment.seeds) < count:
+            self.notes.append(
+                f"Only {len(found)} of the configurations differ; each runs once per seed."
+            )
+        if experiment.tune.num_samples > 1 and all(
+            a.kind == "grid" for e in axes.values() for a in e
+        ):
+            self.notes.append("tune.num_samples has no effect, since nothing is drawn at random.")
+        return [
+            trial.model_copy(update={"id": f"{trial.id}-s{seed}", "seed": seed})
+            for trial in found.values()
+            for seed in experiment.seeds
+        ]
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        """What may hold a search space."""
+        experiment = self.experiment
+        shared = experiment.model_dump(include={"env", "env_config", "wrappers"})
+        return shared | {"params": experiment.params | experiment.algorithm[name]}
+
+    def _axes(self, name: str) -> list[Axis]:
+        with self._blaming(name):
+            return list(search_space.find_axes(self._settings(name)))
+
+    def _most_points(self, axes: list[Axis]) -> int:
+        drawn = any(axis.kind != "grid" for axis in axes)
+        return search_space.grid_size(axes) * (self.experiment.tune.num_samples if drawn else 1)
+
+    def _trial(self, name: str, point: Point) -> Trial:
+        experiment, stop = self.experiment, self.experiment.stop
+        settings = search_space.fill(self._settings(name), point)
+        recipe = self._recipe(settings)
+        env, given = self._probe(json.dumps(recipe.model_dump())), settings["params"]
+        with self._blaming(name):
+            implied = _method(name).params.implied(env, stop.env_steps, stop.iterations)
+        params = self._params(name, implied | given)
+        try:
+            params.check_spaces(env.observation_space, env.action_space)
+        except InputError as error:
+            raise InputError(f"{name} cannot run on {recipe.id}: {error}", ("env",)) from None
+
+        # Of the params, only those given count, so that an id outlives a change of `stop`.
+        identity = [name, params.model_dump(include=set(given)), recipe.config, recipe.wrappers]
+        config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
+        swept |= {dotted(key).removeprefix("params."): value for key, value in point.items()}
+        return Trial(
+            id=f"{config_id}-{re.sub(r'[^A-Za-z0-9_.-]', '.', recipe.id)[-100:]}",
+            config_id=config_id,
+            algorithm=name,
+            env=recipe,
+            params=params.model_dump(mode="json"),
+            seed=0,
+            swept=swept,
+            stop=stop,
+            evaluation=experiment.evaluation,
+            resources=experiment.resources,
+        )
+
+    def _params(self, name: str, given: dict[str, Any]) -> MethodParams:
+        method = _method(name)
+        with self._blaming(name):
+            try:
+                return method.params.parse(given)
+            except InputError as error:
+                raise error.under("params") from None
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        """Point an error at the algorithm's own params, where that is what the user wrote."""
+        try:
+            yield
+        except InputError as error:
+            if error.key[:1] == ("params",) and set(error.key[1:2]) & set(
+                self.experiment.algorithm[name]
+            ):
+                raise InputError(error.message, ("algorithm", name, *error.key[1:])) from None
+            raise
+
+    def _recipe(self, settings: dict[str, Any]) -> EnvRecipe:
+        if not isinstance(settings["env"], str):
+            raise InputError("give one Gymnasium id, or several as {grid: [a, b]}.", ("env",))
+        wrappers = settings["wrappers"] or []
+        if isinstance(wrappers, list):
+            wrappers = [{each: {}} if isinstance(each, str) else each for each in wrappers]
+            wrappers = [
+                {name: options or {} for name, options in each.items()}
+                if isinstance(each, dict)
+                else each
+                for each in wrappers
+            ]
+        own_code = ":" in settings["env"] or bool(wrappers)
+        recipe = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
+        return EnvRecipe.parse(recipe | {"folder": str(self.folder) if own_code else None})
+
+    def _probe_env(self, recipe_json: str) -> Any:
+        """The env, made once and closed again, for its spaces and its spec."""
+        recipe = EnvRecipe.parse(json.loads(recipe_json))
+        env = recipe.make()
+        env.close()
+        if overrides := self.experiment.evaluation.env_config:
+            try:
+                check_same_spaces(recipe.with_config(overrides), env)
+            except InputError as error:
+                raise InputError(error.message, ("evaluation", "env_config")) from None
+        return env
+
+
+def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
+    with recipe.make() as other:
+        same_observations = Encoding.of(other.observation_space) == Encoding.of(
+            env.observation_space
+        )
+        if not same_observations or other.action_space != env.action_space:
+            raise InputError(
+                "this changes the env's spaces, so the trained model would not fit it."
+            )
+
+
+def _method(name: str) -> Method:
+    try:
+        return find_method(name)
+    except InputError as error:
+        raise error.under("algorithm") from None
+
+
+def _with_ranking(experiment: Experiment) -> Tune:
+    """`tune`, with its metric and mode filled in."""
+    scores = [_method(name).scores for name in experiment.algorithm]
+    shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
+    metric = experiment.tune.metric or shared[0]
+    if metric not in shared:
+        raise InputError(
+            f"unknown metric '{metric}'. {suggest(metric, shared)}", ("tune", "metric")
+        )
+    return experiment.tune.model_copy(
+        update={"metric": metric, "mode": experiment.tune.mode or scores[0][metric]}
+    )

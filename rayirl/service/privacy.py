@@ -1,0 +1,32 @@
+"""The switches that keep Ray and MLflow from calling, or listening to, other machines."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+RAY_PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
+    # Despite its name, this binds Ray to 127.0.0.1 everywhere, with no look-up of the node's address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+MLFLOW_PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+
+@contextmanager
+def environment(
+    forced: Mapping[str, str], defaults: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """Set variables for the block, and leave the caller's process as it was."""
+    changes = {name: value for name, value in (defaults or {}).items() if name not in os.environ}
+    changes |= forced
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

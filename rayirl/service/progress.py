@@ -1,0 +1,81 @@
+"""Live progress on stderr: a bar per running trial on a terminal, plain lines elsewhere."""
+
+import time
+from typing import Any, Self
+
+import rich.progress
+from rich.console import Console
+
+from rayirl.algorithms.trial import Metrics
+from rayirl.service.record import SweepRecord
+from rayirl.service.results import label
+
+LINE_SECONDS = 15
+
+
+class Progress:
+    def __init__(self, record: SweepRecord, quiet: bool) -> None:
+        self.record, self.ended = record, 0
+        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self.bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(bar_width=24),
+            rich.progress.TextColumn("{task.fields[detail]}", markup=False),
+            rich.progress.TimeElapsedColumn(),
+            console=self.console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not self.console.is_terminal,
+        )
+        self.overall = self.bars.add_task(
+            record.name, total=len(record.trials), detail="starting Ray"
+        )
+        self.running: dict[str, tuple[rich.progress.TaskID, Metrics]] = {}
+        self.printed: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        count = len(self.record.trials)
+        self.say(f"Running {count} trial{'s' * (count > 1)} in {self.record.folder}")
+        if self.console.is_terminal:
+            self.bars.start()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        if self.console.is_terminal:
+            self.bars.stop()
+
+    def say(self, message: str) -> None:
+        self.console.print(message, soft_wrap=True)
+
+    def update(self, trial_id: str, metrics: Metrics, ended: bool) -> None:
+        record = self.record.trials[trial_id]
+        trial, total = record.trial, len(self.record.trials)
+        name = f"{label(trial.swept, trial.algorithm)} seed={trial.seed}"
+        if trial_id not in self.running:
+            self.running[trial_id] = self.bars.add_task(name, total=1, detail=""), {}
+        bar, latest = self.running[trial_id]
+        latest |= metrics
+        detail = self._detail(latest)
+        if ended:
+            self.ended += 1
+            self.bars.remove_task(self.running.pop(trial_id)[0])
+            state = record.status()
+            self.say(
+                f"[{self.ended}/{total}] {name} {state['status']}: {state.get('error') or detail}"
+            )
+        else:
+            share = max(latest.get(key, 0) / limit for key, limit in trial.stop if limit)
+            self.bars.update(bar, completed=share, detail=detail)
+            due = self.printed.setdefault(trial_id, time.monotonic()) + LINE_SECONDS
+            if not self.console.is_terminal and time.monotonic() > due:
+                self.printed[trial_id] = time.monotonic()
+                self.say(f"{name} {share:.0%}: {detail}")
+        self.bars.update(
+            self.overall, completed=self.ended, detail=f"{self.ended} of {total} trials"
+        )
+
+    def _detail(self, metrics: Metrics) -> str:
+        metric = str(self.record.experiment.tune.metric)
+        score = f", {metric} {metrics[metric]:.4g}" if metric in metrics else ""
+        return f"{metrics.get('env_steps', 0):,} env steps{score}"

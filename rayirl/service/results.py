@@ -1,0 +1,123 @@
+"""What a sweep came to, read from its record."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, Self
+
+from rayirl.service.record import SweepRecord, TrialRecord
+
+ENDED = ("finished", "failed")
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    id: str
+    config_id: str
+    env: str
+    env_config: dict[str, Any]
+    algorithm: str
+    seed: int
+    params: dict[str, Any]
+    swept: dict[str, Any]
+    status: str
+    """`finished`, `failed` or `interrupted`; in a live sweep also `pending` and `running`."""
+    metrics: dict[str, float]
+    """The last value of each."""
+    model: str | None
+    mlflow_run_id: str | None
+    error: str | None
+    notes: list[str]
+
+    @classmethod
+    def read(cls, record: TrialRecord, live: bool, run_id: str | None = None) -> Self:
+        trial, state = record.trial, record.status()
+        status = state["status"] if live or state["status"] in ENDED else "interrupted"
+        return cls(
+            **trial.describe(),
+            status=status,
+            metrics=record.latest_metrics(),
+            model=str(record.model) if status == "finished" else None,
+            mlflow_run_id=run_id,
+            error=state.get("error"),
+            notes=state.get("notes", []),
+        )
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    name: str
+    folder: str
+    metric: str
+    mode: str
+    trials: list[TrialResult]
+
+    @classmethod
+    def read(cls, record: SweepRecord) -> Self:
+        live, runs, tune = record.is_live(), record.run_ids(), record.experiment.tune
+        trials = [
+            TrialResult.read(each, live, runs.get(each.id)) for each in record.trials.values()
+        ]
+        return cls(record.name, str(record.folder), str(tune.metric), str(tune.mode), trials)
+
+    @property
+    def status(self) -> str:
+        statuses = {trial.status for trial in self.trials}
+        if statuses & {"pending", "running"}:
+            return "running"
+        return next((each for each in ("interrupted", "failed") if each in statuses), "finished")
+
+    def groups(self) -> list[list[TrialResult]]:
+        """The seeds of each configuration on each env: env by env, and best first."""
+        by_env: dict[str, dict[str, list[TrialResult]]] = defaultdict(lambda: defaultdict(list))
+        for trial in self.trials:
+            by_env[trial.env][trial.config_id].append(trial)
+        return [
+            group
+            for configs in by_env.values()
+            for group in sorted(configs.values(), key=self._merit, reverse=True)
+        ]
+
+    def scores(self, trials: list[TrialResult], metric: str | None = None) -> list[float]:
+        metric = metric or self.metric
+        return [t.metrics[metric] for t in trials if t.status == "finished" and metric in t.metrics]
+
+    @property
+    def best(self) -> TrialResult | None:
+        """The best trial of the best configuration. Over several envs, ranks decide, and it is on the first."""
+        groups = self.groups()
+        ranks: dict[str, list[int]] = defaultdict(list)
+        seen: dict[str, int] = defaultdict(int)
+        for first, *_ in groups:
+            ranks[first.config_id].append(seen[first.env])
+            seen[first.env] += 1
+        for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
+            if finished := [trial for trial in group if trial.status == "finished"]:
+                return max(finished, key=lambda trial: self._merit([trial]))
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _merit(self, trials: list[TrialResult]) -> float:
+        scores = self.scores(trials)
+        return fmean(scores) * (1 if self.mode == "max" else -1) if scores else -math.inf
+
+
+def label(swept: dict[str, Any], algorithm: str) -> str:
+    """A configuration, named by what sets it apart: `lr=0.001 hidden=[64,64]`."""
+
+    def short(value: Any) -> str:
+        if isinstance(value, float):
+            return f"{value:.4g}"
+        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+    words = [
+        short(value)
+        if key in ("algorithm", "env")
+        else f"{key.removeprefix('env_config.')}={short(value)}"
+        for key, value in swept.items()
+    ]
+    return " ".join(words) or algorithm

@@ -1,0 +1,63 @@
+"""Where the MLflow store is, and how to reach it without waiting long."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rayirl.errors import describe
+from rayirl.service.privacy import MLFLOW_PRIVATE, environment
+from rayirl.service.record import home
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_IMPATIENT = {
+    # By default one call to a server that is down retries for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+}
+
+
+def is_embedded() -> bool:
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def tracking_uri() -> str:
+    return (
+        f"sqlite:///{home() / 'mlflow.db'}" if is_embedded() else os.environ["MLFLOW_TRACKING_URI"]
+    )
+
+
+def artifact_root() -> str | None:
+    return (home() / "mlflow.artifacts").as_uri() if is_embedded() else None
+
+
+def redact(text: str) -> str:
+    """`text` without the user names and passwords of any URI in it."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def outage(error: Exception) -> str:
+    return redact(f"MLflow at {tracking_uri()} could not be used ({describe(error)[:300]})")
+
+
+@contextmanager
+def mlflow_settings() -> Iterator[None]:
+    with environment(MLFLOW_PRIVATE, _IMPATIENT):
+        yield
+
+
+def connect() -> "MlflowClient":
+    """Call this under `mlflow_settings`."""
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    if is_embedded():
+        home().mkdir(parents=True, exist_ok=True)
+    return MlflowClient(tracking_uri())

@@ -1,0 +1,43 @@
+"""The MLflow UI, served from this process so that nothing can outlive it."""
+
+import socket
+from collections.abc import Callable
+
+from rayirl.errors import InputError
+from rayirl.service import tracking
+from rayirl.service.privacy import environment
+from rayirl.service.record import home
+
+LOOPBACK = "127.0.0.1"
+
+
+def serve(port: int, say: Callable[[str], None]) -> None:
+    uri = tracking.tracking_uri()
+    if uri.startswith(("http://", "https://")):
+        return say(f"MLFLOW_TRACKING_URI names a server with its own UI: {tracking.redact(uri)}")
+    if tracking.is_embedded() and not (home() / "mlflow.db").exists():
+        raise InputError(
+            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set RAYIRL_HOME."
+        )
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on port {port} ({error.strerror}). Choose one with --port."
+        ) from None
+    # What `mlflow server` passes to the processes that it starts.
+    server = {
+        "_MLFLOW_SERVER_FILE_STORE": uri,
+        "_MLFLOW_SERVER_REGISTRY_STORE": uri,
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / "mlflow.artifacts").as_uri(),
+        "_MLFLOW_SGI_NAME": "uvicorn",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    }
+    with listener, tracking.mlflow_settings(), environment(server):
+        import uvicorn
+        from mlflow.server.fastapi_app import app
+
+        say(f"The MLflow UI is at http://{LOOPBACK}:{listener.getsockname()[1]} (Ctrl-C stops it)")
+        uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)).run(
+            [listener]
+        )
