@@ -1,10 +1,9 @@
-# Return distributions on the slippery lake, drawn over the exact ones. `make demo` runs this.
-env: FrozenLake-v1
-env_config: {is_slippery: true}
+# Learnt return distributions drawn over the exact ones. `make demo` runs this.
+env: {grid: [rayirl/Modes-v0, FrozenLake-v1]}  # a toy with up to three modes; the slippery lake
 algorithm: flow_dqn
 params:
   gamma: 0.9
-  components: {grid: [1, 8]}  # one Gaussian per flow, or a mixture of eight
+  components: {grid: [1, 8]}  # one Gaussian in each flow, or a mixture of eight
 seeds: [0, 1]
-stop: {env_steps: 50000}
+stop: {env_steps: 40000}
 tune: {metric: truth/w1}

@@ -19,7 +19,7 @@ class Method:
     training: str
     model: str
     scores: Mapping[str, Mode]
-    """The metrics that can rank trials, each with its better direction. The first is the default."""
+    """Metrics that can rank trials, each with its better direction. The first is the default."""
 
 
 _Q_SCORES: dict[str, Mode] = {

@@ -91,7 +91,8 @@ def list_(
     """List the sweeps, or the trials of one."""
     if name:
         result = SweepResult.read(SweepRecord.find(name))
-        return _show(result.to_dict() if as_json else tables.trials(result))
+        _show(result.to_dict() if as_json else tables.trials(result))
+        return
     overviews = []
     for folder in sweep_folders(home()):
         try:

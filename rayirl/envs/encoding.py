@@ -33,7 +33,9 @@ class Part(Settings):
             values = np.asarray(observations, dtype=np.float64)
         except (LookupError, TypeError, ValueError):
             raise InputError(f"{name} is missing or is not an array of numbers.") from None
-        if values.size != len(values) * math.prod(self.shape):
+        flat_or_scalar = min(values.ndim - 1, len(self.shape)) <= 1
+        fits = flat_or_scalar and values.size == len(values) * math.prod(self.shape)
+        if values.shape[1:] != self.shape and not fits:
             raise InputError(f"{name} has shape {values.shape[1:]}, not {self.shape}.")
         values = values.reshape(len(values), -1)
         if not np.abs(values).max() < 1e38:
@@ -107,6 +109,6 @@ def _parts(space: spaces.Space[Any], path: tuple[int | str, ...]) -> Iterator[Pa
                 yield from _parts(inner, (*path, name))
         case _:
             raise InputError(
-                f"the env's observations hold a {type(space).__name__} space. Use a wrapper to turn them "
-                "into Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+                f"the env's observations hold a {type(space).__name__} space. Use a wrapper to turn "
+                "them into Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
             )

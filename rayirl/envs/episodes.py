@@ -58,7 +58,8 @@ class Arena:
     def play(self, policy: Policy, seeds: Sequence[int]) -> list[Episode]:
         """One episode per seed, in the order of the seeds."""
         episodes: list[Episode] = []
-        idle, playing = list(self.envs), []
+        playing: list[tuple[gymnasium.Env[Any, Any], Episode]] = []
+        idle = list(self.envs)
         while playing or len(episodes) < len(seeds):
             while idle and len(episodes) < len(seeds):
                 env = idle.pop()

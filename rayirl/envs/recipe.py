@@ -38,7 +38,7 @@ class EnvRecipe(Settings):
 
     def _find_env(self) -> EnvSpec:
         module_name, _, name = self.id.rpartition(":")
-        classes = {}
+        classes: dict[str, Any] = {}
         if module_name:
             classes = {
                 attribute: value

@@ -51,7 +51,7 @@ class Table:
         states, actions = env.observation_space, env.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             return None
-        if states.n * actions.n > MAX_STATE_ACTIONS or not _follows_its_table(env):
+        if int(states.n) * int(actions.n) > MAX_STATE_ACTIONS or not _follows_its_table(env):
             return None
         listed: Any = env.get_wrapper_attr("P")
         outcomes = {
@@ -67,7 +67,7 @@ class Table:
         if start is None:
             firsts = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
             start = np.bincount(firsts, minlength=int(states.n)) / len(firsts)
-        next_state = (next_state - states.start).astype(int)
+        next_state = (next_state - int(states.start)).astype(int)
         return cls(chance, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
 
     def reachable(self) -> np.ndarray:

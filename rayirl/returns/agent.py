@@ -50,7 +50,7 @@ class Agent:
         return self.params.epsilon(self.env_steps) if self.updates else 1.0
 
     def learn(self, fresh: Arrays) -> float | None:
-        """Take in the columns of a `Collector`, make the updates now due, return their mean loss."""
+        """Take in a `Collector`'s columns, make the updates now due, return their mean loss."""
         batch = {name: torch.tensor(column, device=self.device) for name, column in fresh.items()}
         self._fit_unit(float(batch.pop("running_return").abs().max()))
         self.network.inputs.observe(batch["obs"])

@@ -17,7 +17,7 @@ def midpoints(count: int, like: Tensor) -> Tensor:
 class ReturnDistribution(Distribution):
     """A batch of distributions over the real line. Subclasses give `icdf` and `cdf`."""
 
-    arg_constraints: dict[str, constraints.Constraint] = {}  # noqa: RUF012
+    arg_constraints: dict[str, constraints.Constraint] = {}
     support = constraints.real
     has_rsample = True
     NODES = 2_048
@@ -40,7 +40,7 @@ class ReturnDistribution(Distribution):
         return self.quantiles(midpoints(self.NODES, self._like)).var(0, correction=0)
 
     def cvar(self, level: float) -> Tensor:
-        """The mean of the worst `level` of returns: (1 / level) * integral of icdf over (0, level)."""
+        """The mean of the worst `level` of returns, which is that of icdf over (0, level)."""
         if not 0 < level <= 1:
             raise InputError(f"a CVaR level lies in (0, 1]: 0.05 is the worst 5%. Got {level}.")
         return self.quantiles(level * midpoints(self.NODES, self._like)).mean(0)

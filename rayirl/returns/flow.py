@@ -39,7 +39,7 @@ class MixtureLayer(NamedTuple):
         return (bumps * (self.w / self.sigma)).sum(-self.w.ndim) * self.scale + self.leak
 
     def inverse(self, x: Tensor) -> Tensor:
-        """Bisection, then a Newton step, which carries the gradient and reaches the linear tails."""
+        """Bisection, then a Newton step that carries the gradient and reaches the tails."""
         with torch.no_grad():
             z = torch.zeros_like(x + self.w[0])
             for halvings in range(round(-math.log2(torch.finfo(z.dtype).eps))):
@@ -47,7 +47,7 @@ class MixtureLayer(NamedTuple):
         return z - (self(z) - x) / self.slope(z).detach()
 
     def mean(self) -> Tensor:
-        """E f(z) for a standard normal z, from E Phi((z - mu) / sigma) = Phi(-mu / sqrt(1 + sigma^2))."""
+        """E f(z) for z ~ N(0, 1), from E Phi((z - mu) / sigma) = Phi(-mu / sqrt(1 + sigma^2))."""
         steps = torch.erf(self.mu * torch.rsqrt(2 + 2 * self.sigma.square()))
         return self.loc - (steps * self.w).sum(0) * (self.scale / 2)
 

@@ -21,7 +21,7 @@ INNER_SCALE = math.sqrt(12)  # Gives a layer's output unit variance where it is 
 
 
 class FlowHead(Head):
-    """Outputs, per action: K logits, K means and K raw widths for each layer; then loc and scale."""
+    """Per action: K logits, K means and K raw widths for each layer; then loc and scale."""
 
     def __init__(self, features: int, actions: int, params: FlowParams) -> None:
         super().__init__(features, actions, 3 * params.components * params.layers + 2)
@@ -59,7 +59,7 @@ class FlowHead(Head):
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """[B, 3, N]: the target's quantiles, then the levels at which to take the loss, and their z."""
+        """[B, 3, N]: the target's quantiles, the levels at which to take the loss, and their z."""
         levels = self._levels(2 * len(reward), generator, reward.device)
         (_, levels), (z_later, z) = levels.chunk(2), ndtri(levels).chunk(2)
         y = reward[:, None] + discount[:, None] * self._push(next_outputs, z_later)

@@ -61,7 +61,7 @@ class ReturnModel:
         return self.network.returns(rows, (np.arange(len(rows)), self.network.greedy(rows)))
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
-        own = Discrete(len(self.actions), start=self.actions.start)
+        own: Any = Discrete(len(self.actions), start=self.actions.start)
         if actions != own or Encoding.of(observations) != self.encoding:
             raise InputError("the env's spaces differ from those that the model was trained on.")
 

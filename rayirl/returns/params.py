@@ -65,10 +65,10 @@ class QParams(MethodParams):
         if not isinstance(actions, Discrete):
             kind = "continuous" if actions.dtype and actions.dtype.kind == "f" else "not Discrete"
             raise InputError(
-                f"the env's actions are {kind} ({actions}), and Q-learning needs discrete ones. Add a "
-                "wrapper such as {gymnasium.wrappers:DiscretizeAction: {bins: 5}}."
+                f"the env's actions are {kind} ({actions}), and Q-learning needs discrete ones. "
+                "Add a wrapper such as {gymnasium.wrappers:DiscretizeAction: {bins: 5}}."
             )
-        if actions.n > MAX_ACTIONS:
+        if int(actions.n) > MAX_ACTIONS:
             raise InputError(
                 f"the env has {actions.n:,} actions, and the limit is {MAX_ACTIONS:,}."
             )

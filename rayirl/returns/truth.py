@@ -1,4 +1,4 @@
-"""How far a model's return distributions are from exact ones, or from those that it really earns."""
+"""How far a model's return distributions are from exact ones, or from what it really earns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Comparison:
 
 
 class Truth:
-    """The return distributions of an optimal policy. Where actions tie, it takes the model's choice."""
+    """The return distributions of an optimal policy, which breaks ties as the model does."""
 
     def __init__(self, table: Table, gamma: float) -> None:
         self.table, self.gamma, self.states = table, gamma, table.reachable()

@@ -26,7 +26,7 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once per process.
 
 @contextmanager
 def embedded_ray() -> Iterator[None]:
-    """Loopback only, behind a token. A Ray that the caller has started is used, and left running."""
+    """Loopback only, behind a token. A Ray that the caller started is used and left running."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return

@@ -21,7 +21,8 @@ def check_resources(resources: Resources) -> None:
     cpus = sum(bundle["CPU"] for bundle in resources.bundles())
     if cpus > cpu_count() + 1e-9:
         actors = resources.env_runners + resources.learners
-        detail = f" ({resources.cpus:g} for itself, {resources.cpus_per_actor:g} for each of {actors} actors)"
+        each = f"{resources.cpus_per_actor:g} for each of {actors} actors"
+        detail = f" ({resources.cpus:g} for itself, {each})"
         raise InputError(
             f"a trial needs {cpus:g} CPUs{detail if actors else ''}, and this machine has "
             f"{cpu_count()}. Ask for fewer, or for shares such as 0.5.",
@@ -29,7 +30,7 @@ def check_resources(resources: Resources) -> None:
         )
     if resources.gpus and resources.gpus > gpu_count():
         raise InputError(
-            f"a trial needs {resources.gpus:g} GPUs, and torch finds {gpu_count()} on this machine. "
+            f"a trial needs {resources.gpus:g} GPUs, and torch finds {gpu_count()} here. "
             "Set it to 0, or install a CUDA build of torch.",
             ("resources", "gpus"),
         )

@@ -57,8 +57,8 @@ class _Planner:
         count = len(experiment.seeds) * sum(map(self._most_points, axes.values()))
         if count > MAX_TRIALS:
             raise InputError(
-                f"this makes {count:,} trials, and the limit is {MAX_TRIALS:,}. Use a smaller grid, "
-                "fewer seeds, or random draws with tune.num_samples.",
+                f"this makes {count:,} trials, and the limit is {MAX_TRIALS:,}. Use a smaller "
+                "grid, fewer seeds, or random draws with tune.num_samples.",
                 next((axis.key for each in axes.values() for axis in each), ("seeds",)),
             )
         found: dict[str, Trial] = {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 RAY_PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
-    # Despite its name, this binds Ray to 127.0.0.1 everywhere, with no look-up of the node's address.
+    # Despite its name, this binds Ray to 127.0.0.1 on any system, with no address look-up.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
 MLFLOW_PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}

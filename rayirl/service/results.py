@@ -86,7 +86,7 @@ class SweepResult:
 
     @property
     def best(self) -> TrialResult | None:
-        """The best trial of the best configuration. Over several envs, ranks decide, and it is on the first."""
+        """The best trial of the best configuration: with several envs, by rank, on the first."""
         groups = self.groups()
         ranks: dict[str, list[int]] = defaultdict(list)
         seen: dict[str, int] = defaultdict(int)

@@ -28,13 +28,13 @@ OnResult = Callable[[str, Metrics, bool], None]
 def run_trials(record: SweepRecord, on_result: OnResult) -> None:
     settings = record.experiment.tune
     retries = LOST_WORKER_RETRIES if settings.max_failures is None else settings.max_failures
-    bundles = tune.PlacementGroupFactory(record.experiment.resources.bundles())
     folders = [str(trial.folder) for trial in record.trials.values()]
     with environment(_TUNE), tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
-            tune.with_resources(TrialWorker, bundles),
+            TrialWorker,
             param_space={
                 "folder": tune.grid_search(folders),
+                "bundles": record.experiment.resources.bundles(),
                 "retry_errors": bool(settings.max_failures),
             },
             tune_config=tune.TuneConfig(

@@ -74,11 +74,9 @@ def _is_axis(value: Any, key: Key) -> bool:
             and isinstance(options, list)
             and all(isinstance(o, dict) for o in options)
         )
-    if kind not in LISTS + RANGES and (
-        key == ("env",) or (key[:1] == ("params",) and len(key) == 2)
-    ):
-        if hint := suggest(kind, LISTS + RANGES, most=0):
-            raise InputError(f"unknown kind of search '{kind}'. {hint}", key)
+    must_be_one = key == ("env",) or (key[:1] == ("params",) and len(key) == 2)
+    if must_be_one and kind not in LISTS + RANGES:
+        raise InputError(f"unknown kind of search '{kind}'. {suggest(kind, LISTS + RANGES)}", key)
     return kind in LISTS + RANGES
 
 

@@ -138,7 +138,8 @@ class Source:
                 self._index(item, (*key, position), place, budget)
         elif node and not node.style and {"env_config", "wrappers"} & set(key):
             # YAML 1.2 reads `no` as text, which an env would take for true.
-            if meant := _OLD_BOOLEANS.get(node.value.lower()):
+            meant = _OLD_BOOLEANS.get(node.value.lower())
+            if meant:
                 raise InputError(f'write {meant}, or "{node.value}" in quotes for text.', key)
 
 

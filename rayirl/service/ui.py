@@ -1,6 +1,7 @@
 """The MLflow UI, served from this process so that nothing can outlive it."""
 
 import socket
+import warnings
 from collections.abc import Callable
 
 from rayirl.errors import InputError
@@ -14,10 +15,12 @@ LOOPBACK = "127.0.0.1"
 def serve(port: int, say: Callable[[str], None]) -> None:
     uri = tracking.tracking_uri()
     if uri.startswith(("http://", "https://")):
-        return say(f"MLFLOW_TRACKING_URI names a server with its own UI: {tracking.redact(uri)}")
+        say(f"MLFLOW_TRACKING_URI names a server with its own UI: {tracking.redact(uri)}")
+        return
     if tracking.is_embedded() and not (home() / "mlflow.db").exists():
         raise InputError(
-            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set RAYIRL_HOME."
+            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set "
+            "RAYIRL_HOME."
         )
     try:
         listener = socket.create_server((LOOPBACK, port))
@@ -35,7 +38,9 @@ def serve(port: int, say: Callable[[str], None]) -> None:
     }
     with listener, tracking.mlflow_settings(), environment(server):
         import uvicorn
-        from mlflow.server.fastapi_app import app
+
+        with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecations.
+            from mlflow.server.fastapi_app import app
 
         say(f"The MLflow UI is at http://{LOOPBACK}:{listener.getsockname()[1]} (Ctrl-C stops it)")
         uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)).run(

@@ -25,9 +25,14 @@ CHECKPOINT_SECONDS = 60
 class TrialWorker(tune.Trainable):
     """Restores from the record, never from Tune's own state, so a retry needs nothing from Tune."""
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory(config["bundles"])
+
     def setup(self, config: dict[str, Any]) -> None:
         self.record, self.retry_errors = TrialRecord(Path(config["folder"])), config["retry_errors"]
         self.training: Training | None = None
+        self.saved_at = time.monotonic()
         # Keep the trial's log for what concerns its user: RLlib warns about its own workings.
         for name in ("ray", "ray.rllib"):
             logging.getLogger(name).setLevel(logging.ERROR)
@@ -88,7 +93,7 @@ class TrialWorker(tune.Trainable):
         self.record.set_status("running")
         trial = self.record.trial
         training: Training = resolve_name(find_method(trial.algorithm).training)(trial)
-        self.training, self.saved_at = training, time.monotonic()
+        self.training = training
         for path in self.record.checkpoints():
             state = storage.read_checkpoint(path)
             # A last checkpoint means that the worker died while ending. Take the end again.

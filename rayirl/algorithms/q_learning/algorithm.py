@@ -2,6 +2,7 @@
 
 import math
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -28,6 +29,8 @@ class QLearning(Algorithm):
     """An iteration takes 1,000 env steps, or fewer where `last_step` or `deadline` comes first."""
 
     config: Any
+    status: dict[str, Any]
+    """What the learner last said: `env_steps`, `updates`, `epsilon` and `weights`."""
     learner_group: Any
     env_runner_group: Any
 
@@ -76,7 +79,13 @@ class QLearning(Algorithm):
     def _on_runners(self, call: Callable[[ColumnRunner], Any]) -> list[Any]:
         if not self.config.num_env_runners:
             return [call(self.env_runner)]
-        return self.env_runner_group.foreach_env_runner(call, local_env_runner=False)
+        results = self.env_runner_group.foreach_env_runner(
+            partial(_result_or_error, call), local_env_runner=False
+        )
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
 
     def _read_status(self) -> None:
         self.status = next(iter(self.learner_group.foreach_learner(lambda it: it.status()))).get()
@@ -134,6 +143,15 @@ class QLearning(Algorithm):
     def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
         super().restore_from_path(path, *args, **kwargs)
         self._read_status()
+
+
+def _result_or_error(call: Callable[[ColumnRunner], Any], runner: ColumnRunner) -> Any:
+    """RLlib ends a remote runner that raises, and the cause is lost with it."""
+    try:
+        return call(runner)
+    except Exception as error:
+        error.add_note(f"On env runner {runner.worker_index}:\n{traceback.format_exc()}")
+        return error
 
 
 def _position(runner: ColumnRunner) -> int:

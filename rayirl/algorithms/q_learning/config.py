@@ -14,20 +14,21 @@ from rayirl.returns.params import QParams
 
 
 class QConfig(AlgorithmConfig):
-    """Each param is a plain attribute, checked only when built, so it can hold a Tune search space."""
+    """Params are plain attributes, checked when built, so they can hold Tune search spaces."""
 
     params_class: ClassVar[type[QParams]]
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
-        vars(self).update(self.params_class())
+        for name, default in self.params_class():
+            setattr(self, name, default)
         self.env_runner_cls = ColumnRunner
         # A restarted runner would hide its env's error and change the result of a seed.
         self.restart_failed_env_runners = False
         # Weights travel with each request for samples, and there are no connector states.
         self._dont_auto_sync_env_runner_states = True
 
-    def training(self, **settings: Any) -> Self:  # type: ignore[override]
+    def training(self, **settings: Any) -> Self:
         own = self.params_class.model_fields
         inherited = inspect.signature(AlgorithmConfig.training).parameters
         for name in list(settings):

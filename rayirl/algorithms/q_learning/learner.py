@@ -44,7 +44,7 @@ class QLearner(TorchLearner):
                 distributed.broadcast(tensor.data, src=0)
         self.agent = Agent(network, self.config.params, int(seed), team)
 
-    def update(self, *, training_data: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
+    def update(self, *, training_data: Any, **kwargs: Any) -> dict[str, Any]:
         fresh = training_data.batches[0] if training_data.batches else training_data.batch
         loss = self.agent.learn(dict(fresh[DEFAULT_MODULE_ID]))
         return {"loss": loss} | self.status()

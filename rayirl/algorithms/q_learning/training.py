@@ -3,13 +3,13 @@
 import math
 import time
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import metrics as keys
 
-from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.flow_dqn import FlowDQNConfig
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
@@ -22,13 +22,16 @@ from rayirl.returns.truth import Calibration, Comparison, Truth
 from rayirl.storage import Arrays, State
 
 LOOKS, LOOK_EPISODES, PLAY_OFF_EPISODES = 10, 10, 30
-CONFIGS = {config.params_class: config for config in [FlowDQNConfig]}
+CONFIGS = {config.params_class.algorithm: config for config in [FlowDQNConfig]}
 
 
 class QTraining:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.evaluation = trial, trial.evaluation
-        self.algo = _configure(trial).build_algo()
+        # RLlib calls this for any seed. Our updates are deterministic without it, and it imports
+        # torch's compiler, which costs each trial's process 2 s and 70 MB.
+        with patch("torch.use_deterministic_algorithms"):
+            self.algo = _configure(trial).build_algo()
         self.algo.last_step = trial.stop.env_steps or math.inf
         self.every = self.evaluation.every or -(-self.algo.params.schedule_steps // LOOKS)
         copies = min(self.algo.params.num_envs_per_env_runner * 2, self.evaluation.episodes)
@@ -105,7 +108,7 @@ class QTraining:
         with self.trial.env.make() as env:
             table = Table.of(env)
         try:
-            return table and Truth(table, self.algo.params.gamma)
+            return Truth(table, self.algo.params.gamma) if table else None
         except Diverges:
             return None
 
@@ -151,7 +154,7 @@ class RecipeEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 def _configure(trial: Trial) -> Any:
     resources = trial.resources
     return (
-        CONFIGS[find_method(trial.algorithm).params]()
+        CONFIGS[trial.algorithm]()
         .environment(RecipeEnv, env_config=trial.env.model_dump())
         .training(**trial.params)
         .debugging(seed=trial.seed, log_sys_usage=False)

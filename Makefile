@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint
+install: .venv/installed
+
+# On Linux the usual torch wheel brings gigabytes of CUDA. Without an NVIDIA driver, try the CPU
+# build first; where that cannot be had, the next command installs the usual one.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	@if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+		echo "No GPU found: looking for the CPU build of torch"; \
+		$(PIP) --no-deps --no-index torch 2>/dev/null || \
+		{ $(PIP) uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --torch-backend cpu \
+			--constraint constraints.txt torch; } || true; \
+	fi
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/rayirl run tune_configs/demo.yaml --overwrite
+	@echo "(First: source .venv/bin/activate)"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: lint
+	$(BIN)/pytest

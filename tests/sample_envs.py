@@ -1,0 +1,99 @@
+"""Envs with known answers, and envs that misbehave."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Constant(gymnasium.Env):
+    """One state and a reward of 1, for ever."""
+
+    observation_space = spaces.Discrete(1)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, 1.0, False, False, {}
+
+
+class Counter(gymnasium.Env):
+    """Counts its steps in one array that it reuses."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2, start=5)
+
+    def __init__(self, ends_at=None):
+        self.ends_at, self.count = ends_at, np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.count[0] = 0
+        return self.count, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.count += 1
+        return self.count, 1.0, self.count[0] == self.ends_at, False, {}
+
+
+class Riddle(gymnasium.Env):
+    """Every kind of space at once. The action that equals `cue` earns 1."""
+
+    action_space = spaces.Discrete(3, start=-1)
+    observation_space = spaces.Dict(
+        cue=spaces.Discrete(3, start=-1),
+        noise=spaces.Tuple(
+            [
+                spaces.Box(0, 255, (2, 2), np.uint8),
+                spaces.MultiBinary(2),
+                spaces.MultiDiscrete([2, 3]),
+            ]
+        ),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        draw = self.np_random.integers
+        noise = draw(256, size=(2, 2), dtype=np.uint8), draw(2, size=2, dtype=np.int8), draw([2, 3])
+        self.obs = {"cue": int(draw(-1, 2)), "noise": noise}
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(action == self.obs["cue"]), True, False, {}
+
+
+class Faulty(gymnasium.Env):
+    """A walk with no time limit that misbehaves after `after` steps.
+
+    With a `once` file, only the first process to get that far does so.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fault=None, after=50, once=None):
+        print("an env that talks")
+        self.fault, self.after, self.once, self.steps = fault, after, once, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        fault = self.fault if self.steps == self.after else None
+        if fault and self.once:
+            fault = None if Path(self.once).exists() else fault
+            Path(self.once).touch()
+        if fault == "raise":
+            raise RuntimeError("the valve is stuck")
+        if fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        obs = np.array([np.nan if fault == "nan_obs" else self.np_random.normal()], np.float32)
+        return obs, np.nan if fault == "nan_reward" else float(action), False, False, {}

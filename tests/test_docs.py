@@ -1,0 +1,42 @@
+"""The manual agrees with the code. Run this file as a script to rewrite its tables of params."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from rayirl.algorithms.catalogue import METHODS
+from rayirl.service.sweep import check
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TABLE = re.compile(r"(<!-- params: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def params_table(algorithm):
+    rows = ["| Param | Default | Meaning |", "|---|---|---|"]
+    for name, field in METHODS[algorithm].params.model_fields.items():
+        default = "" if field.default is None else json.dumps(field.default).strip('"')
+        rows.append(f"| `{name}` | {default} | {' '.join(field.description.split())} |")
+    return "\n".join(rows) + "\n"
+
+
+def with_tables(page):
+    return TABLE.sub(lambda found: found[1] + params_table(found[2]) + found[3], page.read_text())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_links_and_experiments(page, tmp_path, home):
+    text = page.read_text()
+    assert text == with_tables(page)
+    for target in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / target).exists()
+    for experiment in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
+        (tmp_path / "example.yaml").write_text(experiment)
+        assert check(tmp_path / "example.yaml").trials
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(with_tables(page))

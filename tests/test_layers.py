@@ -1,0 +1,26 @@
+import re
+
+import pytest
+from conftest import ROOT
+
+LAYERS = [
+    {"errors"},
+    {"settings", "storage"},
+    {"envs"},
+    {"returns"},
+    {"algorithms"},
+    {"service"},
+    {"cli"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+@pytest.mark.parametrize("name", LEVEL)
+def test_imports_point_down(name):
+    files = [*(ROOT / "rayirl").glob(f"{name}.py"), *(ROOT / "rayirl" / name).rglob("*.py")]
+    source = "".join(file.read_text() for file in files)
+    used = set(re.findall(r"^\s*(?:from|import) rayirl(?:\.| import )(\w+)", source, re.MULTILINE))
+    assert files
+    assert not [other for other in used - {name} if LEVEL[other] >= LEVEL[name]]
+    if LEVEL[name] < LEVEL["algorithms"]:
+        assert not re.search(r"^\s*(?:from|import) (?:ray|mlflow)\b", source, re.MULTILINE)

@@ -1,0 +1,98 @@
+"""`flow_dqn` as an RLlib user meets it, under real Ray."""
+
+import gymnasium
+import numpy as np
+import pytest
+from ray import tune
+from sample_envs import Riddle
+
+import rayirl
+from rayirl.algorithms import FlowDQN, FlowDQNConfig
+
+gymnasium.register("Riddle-v0", Riddle)
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+def cartpole(seed=0):
+    config = FlowDQNConfig().environment("CartPole-v1").debugging(seed=seed)
+    return config.training(hidden=[16], warmup_steps=300, steps_per_update=10)
+
+
+def weights_after(algo, iterations):
+    for _ in range(iterations):
+        algo.train()
+    return algo.status["weights"]
+
+
+def test_a_restored_algorithm_continues_exactly(tmp_path):
+    algo = cartpole().build_algo()
+    algo.train()
+    algo.save_to_path(tmp_path)
+    unbroken = weights_after(algo, 2)
+
+    restored = FlowDQN.from_checkpoint(tmp_path)
+    np.testing.assert_equal(weights_after(restored, 2), unbroken)
+    algo.restore_from_path(tmp_path)  # Backwards, as population-based training does.
+    np.testing.assert_equal(weights_after(algo, 2), unbroken)
+    result = restored.train()
+    assert (result["training_iteration"], result["num_env_steps_sampled_lifetime"]) == (4, 4000)
+    assert result["learners"]["default_policy"]["num_updates_lifetime"] == 370
+
+
+def test_one_seed_gives_one_result():
+    first, again, other = (weights_after(cartpole(seed).build_algo(), 1) for seed in (0, 0, 1))
+    np.testing.assert_equal(first, again)
+    assert not np.array_equal(first["head.linear.bias"], other["head.linear.bias"])
+
+
+def test_rllibs_own_evaluation_and_an_exported_model(tmp_path):
+    config = FlowDQNConfig().environment("Riddle-v0").debugging(seed=0)
+    config.training(hidden=[32], lr=3e-3, warmup_steps=200)
+    algo = config.evaluation(evaluation_interval=2, evaluation_duration=20).build_algo()
+    algo.train()
+    assert algo.train()["evaluation"]["env_runners"]["episode_return_mean"] == 1
+    algo.get_model().save(tmp_path)
+    obs, _ = Riddle().reset(seed=0)
+    assert rayirl.load(tmp_path).act(obs) == obs["cue"]
+
+
+def test_remote_runners_and_two_learners(tmp_path):
+    config = cartpole().env_runners(num_env_runners=2, num_cpus_per_env_runner=0.25)
+    algo = config.learners(num_learners=2, num_cpus_per_learner=0.25).build_algo()
+    try:
+        assert algo.train()["num_env_steps_sampled_lifetime"] == 1000
+        first, second = algo.plain_state()["sampling"]["collectors"]
+        assert not np.array_equal(first["rows"], second["rows"])
+        statuses = algo.learner_group.foreach_learner(lambda learner: learner.status())
+        np.testing.assert_equal(*(each.get() for each in statuses))
+        algo.save_to_path(tmp_path)
+        unbroken = weights_after(algo, 1)
+        algo.restore_from_path(tmp_path)
+        np.testing.assert_equal(weights_after(algo, 1), unbroken)
+    finally:
+        algo.stop()
+
+
+def test_in_a_users_own_tuner(tmp_path):
+    results = tune.Tuner(
+        FlowDQN,
+        param_space=cartpole().training(lr=tune.grid_search([1e-3, 1e-2]), lr_final_share=1),
+        run_config=tune.RunConfig(storage_path=tmp_path, stop={"training_iteration": 2}, verbose=0),
+    ).fit()
+    assert not results.errors
+    assert {each.metrics["learners"]["default_policy"]["lr"] for each in results} == {1e-3, 1e-2}
+    assert FlowDQN.from_checkpoint(results[0].checkpoint).status["env_steps"] == 2000
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda config: config.training(gama=0.9), "Did you mean 'gamma'"),
+        (lambda config: config.update_from_dict({"compnents": 4}), "Did you mean 'components'"),
+        (lambda config: config.training(gamma=2), "less than or equal to 1"),
+        (lambda config: config.environment("Pendulum-v1"), "continuous"),
+    ],
+)
+def test_bad_configs_are_refused(change, message):
+    with pytest.raises(rayirl.InputError, match=message):
+        change(cartpole()).build_algo()
