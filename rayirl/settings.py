@@ -77,3 +77,7 @@ class MethodParams(Settings):
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         """Raise an InputError if the method cannot learn in an env with these spaces."""
+
+    def lacks(self, metric: str, env: Any) -> str | None:
+        """Why a trial in `env` would not log one of the method's scores."""
+        return None

@@ -79,6 +79,7 @@ class Faulty(gymnasium.Env):
 
     def __init__(self, fault=None, after=50, once=None):
         print("an env that talks")
+        os.write(1, b"as a compiled simulator does\n")
         self.fault, self.after, self.once, self.steps = fault, after, once, 0
 
     def reset(self, *, seed=None, options=None):
@@ -93,6 +94,8 @@ class Faulty(gymnasium.Env):
             Path(self.once).touch()
         if fault == "raise":
             raise RuntimeError("the valve is stuck")
+        if fault == "exit":
+            raise SystemExit("no licence")
         if fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
         obs = np.array([np.nan if fault == "nan_obs" else self.np_random.normal()], np.float32)

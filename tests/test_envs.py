@@ -6,10 +6,10 @@ from gymnasium.utils.env_checker import check_env
 from sample_envs import Riddle
 
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.episodes import Arena, check_api, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Diverges, Table
-from rayirl.errors import InputError
+from rayirl.envs.tabular import Table
+from rayirl.errors import EnvError, InputError
 
 OURS = [name for name in gymnasium.registry if name.startswith("rayirl/")]
 
@@ -59,10 +59,19 @@ def test_cliff_has_one_return_from_the_start():
     assert z[36][0].values.tolist() == pytest.approx([-(1 - 0.9**13) / 0.1])
 
 
-def test_undiscounted_loops_diverge():
-    table = Table.of(gymnasium.make("rayirl/ShapedLake-v0"))
-    with pytest.raises(Diverges):
-        table.q_values(1.0)
+def test_only_returns_that_settle_are_solved():
+    lake, toy = (
+        Table.of(gymnasium.make(f"rayirl/{name}-v0")) for name in ("ShapedLake", "TwoSteps")
+    )
+    assert (lake.settles(0.999), lake.settles(1), toy.settles(1)) == (True, False, True)
+
+
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_the_old_gym_api_is_named(method):
+    env = Riddle()
+    setattr(env, method, lambda *action, **seed: (0, 0.0, False, {}))
+    with pytest.raises(EnvError, match=f"{method} must return"):
+        check_api(env)
 
 
 def test_a_table_that_the_env_does_not_follow_is_no_truth():

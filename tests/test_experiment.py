@@ -1,7 +1,9 @@
 import time
 
+import gymnasium
 import pytest
 from conftest import ROOT
+from gymnasium.envs.registration import EnvSpec
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -34,6 +36,23 @@ def test_files_as_editors_save_them(plan, encoding):
     (trial,) = plan(text.replace("\n", "\r\n").encode(encoding)).trials
     assert (trial.stop.env_steps, trial.params["lr"]) == (50_000, 0.001)
     assert trial.params["schedule_steps"] == 50_000
+
+
+def test_an_exponent_can_give_a_time_limit(plan):
+    (trial,) = plan(GOOD + "env_config: {max_episode_steps: 5e2}", "name=007").trials
+    assert trial.env.make().spec.max_episode_steps == 500
+
+
+def test_a_module_with_a_taken_name(plan, tmp_path):
+    (tmp_path / "queue.py").write_text("class Line: pass")
+    with pytest.raises(InputError, match="Rename"):
+        plan(GOOD.replace("CartPole-v1", "queue:Line"))
+
+
+def test_an_env_that_only_this_process_registered(plan, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", EnvSpec("Mine-v0", "sample_envs:Constant"))
+    with pytest.raises(InputError, match="only this process knows"):
+        plan(GOOD.replace("CartPole-v1", "Mine-v0"))
 
 
 def test_seeds_share_their_draws(plan):
@@ -102,6 +121,13 @@ REFUSED = [
     (GOOD + "params: {batch_size: true}", "should be a number"),
     (GOOD + "params: {lr: .nan}", "not a number"),
     (GOOD.replace("CartPole", "Pendulum"), "line 1: env: .*continuous"),
+    (GOOD + "tune: {metric: truth/w1}", "line 4: tune.metric: .*transition table"),
+    (GOOD + "env_config: {a: {gird: [1, 2]}}", "line 4: env_config.a: .*Did you mean 'grid'"),
+    (GOOD + "env_config: {a: {grid_search: [1]}}", "Did you mean 'grid'"),
+    (GOOD + "evaluation: {env_config: {a: {grid: [1]}}}", "cannot be swept"),
+    (GOOD.replace("1000", "50,000"), "line 3: stop: .*without commas"),
+    (GOOD.replace("CartPole-v1", "mine.py:Env"), "without .py"),
+    (GOOD + "name: 1.10", "in quotes"),
     (GOOD + "seeds: []", "line 4: seeds: list at least one seed"),
     (GOOD + "seeds: [1, 1]", "twice"),
     (GOOD + "seeds:\n  - 1\n  - -1", "line 6: seeds.1"),

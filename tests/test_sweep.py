@@ -16,7 +16,7 @@ from rayirl.service.record import SweepRecord
 
 EXPERIMENT = """
 env: beside:Faulty
-env_config: {fault: {grid: [null, raise, nan_reward, nan_obs]}}
+env_config: {fault: {grid: [null, raise, exit, nan_reward, nan_obs]}}
 algorithm: flow_dqn
 params: {gamma: 0.5, hidden: [16], lr: 1e-2, warmup_steps: 500}
 seeds: [0, 1]
@@ -51,6 +51,7 @@ def test_a_bad_env_fails_its_own_trials_with_the_cause(ran):
     assert {trial["env_config"]["fault"]: trial["error"] for trial in ran.json["trials"]} == {
         None: None,
         "raise": "RuntimeError: the valve is stuck",
+        "exit": "SystemExit: no licence",
         "nan_reward": "the env gave a reward of NaN.",
         "nan_obs": "the env's observation holds NaN or infinity.",
     }
@@ -72,7 +73,7 @@ def test_the_json_document(ran):
 def test_mlflow_mirrors_the_record(ran):
     client, runs = runs_in(ran.home)
     (parent,) = [run for run in runs if "mlflow.parentRunId" not in run.data.tags]
-    assert len(runs) == 9
+    assert len(runs) == 11
     assert parent.data.tags["version.rayirl"] == rayirl.__version__
     assert "experiment.yaml" in [file.path for file in client.list_artifacts(parent.info.run_id)]
     for trial in ran.json["trials"]:
@@ -99,7 +100,7 @@ def test_sync_rebuilds_a_store_and_adds_nothing_twice(ran, tmp_path, home):
         client.delete_tag(run_id, tag)
     sweep.sync(record)
     assert {run.info.run_id for run in runs_in(home)[1]} == {run.info.run_id for run in runs}
-    assert len(runs) == 9
+    assert len(runs) == 11
     assert len(client.get_metric_history(run_id, "env_steps")) == 3
 
 

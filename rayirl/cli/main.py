@@ -3,8 +3,7 @@
 import json
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +19,7 @@ from rayirl.service.plan import make_plan
 from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
+from rayirl.service.streams import sending
 
 TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -127,7 +127,12 @@ def evaluate(
         model = models.load(reference)
         recipe = models.env_for(model, env, overrides or ())
         metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
-    played = {"model": reference, "env": recipe.id, "episodes": episodes}
+    played = {
+        "model": reference,
+        "env": recipe.id,
+        "env_config": recipe.config,
+        "episodes": episodes,
+    }
     report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
     _show(report if as_json else tables.facts(report))
 
@@ -152,16 +157,15 @@ def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
         return
 
 
-@contextmanager
-def _working() -> Iterator[None]:
+def _working() -> AbstractContextManager[None]:
     """Stdout is for results, whatever a user's env or a library prints."""
-    with redirect_stdout(sys.stderr):
-        yield
+    return sending(stdout=sys.stderr)
 
 
 def _show(result: Any) -> None:
     if isinstance(result, dict):
-        print(json.dumps(result, indent=2))
+        # JSON has no infinity, which an env_config may hold.
+        print(json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=2))
     else:
         tables.show(result)
 

@@ -19,7 +19,7 @@ from rayirl.service.record import SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult, TrialResult, label
 
 MAX_ROWS, MAX_FAILURES = 40, 5
-ALSO_SHOWN = ("eval/return_mean", "truth/w1", "eval/calibration_error")
+ALSO_SHOWN = ("eval/return_mean", "truth/w1")
 
 
 def say(message: str) -> None:
@@ -62,6 +62,8 @@ def closing_words(result: SweepResult) -> str:
         lines.append(f"{len(failed) - MAX_FAILURES} more failed: rayirl list {name}")
     notes = Counter(note for trial in result.trials for note in trial.notes)
     lines += [f"Note ({count(trials, 'trial')}): {note}" for note, trials in notes.items()]
+    if any(t.status == "finished" and result.metric not in t.metrics for t in result.trials):
+        lines.append(f"Note: some trials did not log {result.metric}, so it cannot rank them.")
     if result.status == "interrupted":
         lines.append("Interrupted. Finished trials are kept.")
     if best := result.best:

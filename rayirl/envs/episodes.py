@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import EnvError
-
-STEPS_WITHOUT_LIMIT = 1_000
+from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
+from rayirl.errors import EnvError, InputError
 
 Policy = Callable[[Sequence[Any]], Sequence[Any]]
 """From a list of observations to as many actions."""
@@ -31,16 +31,34 @@ class Episode:
         return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
 
 
+def check_api(env: gymnasium.Env[Any, Any]) -> None:
+    """Envs written for the old Gym fail in obscure ways, so try the bare env's first step."""
+    started: Any = env.unwrapped.reset(seed=0)
+    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
+        raise EnvError("the env's reset must return (observation, info).")
+    env.unwrapped.action_space.seed(0)
+    stepped: Any = env.unwrapped.step(env.unwrapped.action_space.sample())
+    if not (isinstance(stepped, tuple) and len(stepped) == 5):
+        raise EnvError(
+            "the env's step must return (observation, reward, terminated, truncated, info)."
+        )
+
+
 def checked_reward(reward: Any) -> float:
-    value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    try:
+        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise EnvError(f"the env gave a reward of {reward!r}, which is not a number.") from None
     if not math.isfinite(value):
         raise EnvError(f"the env gave a reward of {'NaN' if math.isnan(value) else value}.")
     return value
 
 
-def step_limit(env: gymnasium.Env[Any, Any]) -> int:
-    """The env's own time limit, or ours where it declares none."""
-    return (env.spec and env.spec.max_episode_steps) or STEPS_WITHOUT_LIMIT
+def checked_rows(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
+    try:
+        return encoding.encode(observations)
+    except InputError as error:
+        raise EnvError(f"the env's {error}") from None
 
 
 def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
@@ -53,7 +71,7 @@ class Arena:
 
     def __init__(self, recipe: EnvRecipe, copies: int, max_steps: int | None = None) -> None:
         self.envs = [recipe.make() for _ in range(copies)]
-        self.max_steps = max_steps or step_limit(self.envs[0])
+        self.max_steps = max_steps or time_limit(self.envs[0]) or STEPS_WITHOUT_LIMIT
 
     def play(self, policy: Policy, seeds: Sequence[int]) -> list[Episode]:
         """One episode per seed, in the order of the seeds."""

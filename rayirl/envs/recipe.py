@@ -1,8 +1,9 @@
 """How to make an env, as plain data that can be stored and sent to other processes."""
 
+import filecmp
 import importlib
-import os
 import sys
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -36,6 +37,31 @@ class EnvRecipe(Settings):
                 env = self._wrap(env, name, options, ("wrappers", position))
         return env
 
+    def check_portable(self) -> None:
+        """Trials run in other processes, which know nothing that this one defined or registered."""
+        maker = self._find_env().entry_point
+        package = (
+            (maker if isinstance(maker, str) else maker.__module__).split(".")[0].split(":")[0]
+        )
+        if package == "__main__" or (":" not in self.id and package not in ("gymnasium", "rayirl")):
+            raise InputError(
+                f"trials cannot see '{self.id}', which only this process knows. Put the env in a "
+                "module, and write module:Id or module:EnvClass.",
+                ("env",),
+            )
+
+    def find(self, name: str, key: Key) -> Any:
+        """What `module:attribute` names, looking among the user's modules too."""
+        module_name, _, attribute = name.rpartition(":")
+        if not module_name:
+            example = "gymnasium.wrappers:TimeLimit"
+            raise InputError(f"write '{name}' as module:Name, like {example}.", key)
+        module = self._import(module_name, key)
+        if not hasattr(module, attribute):
+            hint = suggest(attribute, dir(module), most=0)
+            raise InputError(f"{module_name} has no '{attribute}'. {hint}", key)
+        return getattr(module, attribute)
+
     def _find_env(self) -> EnvSpec:
         module_name, _, name = self.id.rpartition(":")
         classes: dict[str, Any] = {}
@@ -59,36 +85,33 @@ class EnvRecipe(Settings):
     def _wrap(
         self, env: gymnasium.Env[Any, Any], name: str, options: dict[str, Any], key: Key
     ) -> gymnasium.Env[Any, Any]:
-        module_name, _, attribute = name.rpartition(":")
-        if not module_name:
-            raise InputError(
-                f"write '{name}' as module:Wrapper, like gymnasium.wrappers:TimeLimit.", key
-            )
-        module = self._import(module_name, key)
+        wrapper = self.find(name, key)
         try:
-            wrapped = getattr(module, attribute)(env, **options)
+            wrapped = wrapper(env, **options)
         except Exception as error:
-            if not hasattr(module, attribute):
-                hint = suggest(attribute, dir(module), most=0)
-                raise InputError(f"{module_name} has no '{attribute}'. {hint}", key) from None
             raise InputError(f"{name} raised {describe(error)}", key) from error
         if not isinstance(wrapped, gymnasium.Env):
             raise InputError(f"{name} did not return a Gymnasium env.", key)
         return wrapped
 
     def _import(self, module_name: str, key: Key) -> Any:
-        if self.folder and self.folder not in sys.path:
-            sys.path.insert(0, self.folder)
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+        # Last on the path, so that a file such as queue.py cannot break other packages.
+        folder = Path(self.folder or Path.cwd())
+        sys.path += [str(each) for each in {folder: 0, Path.cwd(): 0} if str(each) not in sys.path]
         importlib.invalidate_caches()
+        if module_name.endswith(".py"):
+            raise InputError(f"name the module without .py: {module_name[:-3]}.", key)
         try:
-            return importlib.import_module(module_name)
-        except Exception as error:
+            module = importlib.import_module(module_name)
+        except (Exception, SystemExit) as error:
             message = f"importing '{module_name}' raised {describe(error)}."
             if isinstance(error, ModuleNotFoundError) and error.name == module_name:
-                message += f" Install it, or put {module_name}.py in {self.folder or os.getcwd()}."
+                message += f" Install it, or put {module_name}.py in {folder}."
             raise InputError(message, key) from error
+        own, found = folder / f"{module_name}.py", getattr(module, "__file__", None)
+        if own.is_file() and not (found and filecmp.cmp(own, found)):
+            raise InputError(f"Python has another module named '{module_name}'. Rename {own}.", key)
+        return module
 
 
 def _unversioned(env_id: str) -> str:

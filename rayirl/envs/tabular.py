@@ -5,22 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
 from gymnasium.spaces import Discrete
 
+from rayirl.envs.wrapping import altering_layers
+
 MAX_STATE_ACTIONS = 20_000
-MAX_SWEEPS = 30_000
 BINS = 4_096
-_LEAVE_THE_TABLE_TRUE = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-)
-
-
-class Diverges(ArithmeticError):
-    """Returns do not settle: the discount is too near 1 for episodes that never end."""
 
 
 class Atoms(NamedTuple):
@@ -70,6 +60,16 @@ class Table:
         next_state = (next_state - int(states.start)).astype(int)
         return cls(chance, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
 
+    def is_deterministic(self) -> bool:
+        return bool(np.count_nonzero(self.start) == 1 and (self.chance % 1 == 0).all())
+
+    def settles(self, gamma: float) -> bool:
+        """Whether every policy's return converges within a thousand steps or so, as solving needs."""
+        onward, still_to_come = gamma * self.chance * ~self.terminated, np.ones(len(self.start))
+        for _ in range(1_000):
+            still_to_come = (onward * still_to_come[self.next_state]).sum(-1).max(1)
+        return bool(still_to_come.max() < 0.4)
+
     def reachable(self) -> np.ndarray:
         """The states in which an agent can be asked to act, nearest to the start first."""
         found = np.flatnonzero(self.start).tolist()
@@ -83,12 +83,11 @@ class Table:
         expected_reward = (self.chance * self.reward).sum(-1)
         onward = gamma * self.chance * ~self.terminated
         q = expected_reward
-        for _ in range(MAX_SWEEPS):
+        while True:
             value = q.max(1) if policy is None else q[np.arange(len(q)), policy]
             before, q = q, expected_reward + (onward * value[self.next_state]).sum(-1)
-            if np.abs(q - before).max() <= 1e-12 * np.abs(q).max():
+            if np.abs(q - before).max() <= 1e-12 * np.abs(q).max() or not np.isfinite(q).all():
                 return q
-        raise Diverges
 
     def start_value(self, gamma: float, policy: np.ndarray) -> float:
         return float(self.start @ self.q_values(gamma, policy)[np.arange(len(policy)), policy])
@@ -105,13 +104,9 @@ class Table:
         onward = (gamma * self.chance * ~self.terminated).reshape(states * actions, -1)[chosen]
         next_state = self.next_state.reshape(states * actions, -1)[chosen]
         still_to_come = np.ones(states)
-        for _ in range(MAX_SWEEPS):
+        while still_to_come.max() > 1e-6:
             atoms = self._back_up(atoms, chosen, gamma)
             still_to_come = (onward * still_to_come[next_state]).sum(-1)
-            if still_to_come.max() < 1e-6:
-                break
-        else:
-            raise Diverges
         owner, values, masses = self._back_up(atoms, np.arange(states * actions), gamma)
         cuts = np.searchsorted(owner, np.arange(1, states * actions))
         flat = list(map(Atoms, np.split(values, cuts), np.split(masses, cuts)))
@@ -155,13 +150,8 @@ def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, fl
 
 def _follows_its_table(env: gymnasium.Env[Any, Any], steps: int = 500) -> bool:
     """Whether no wrapper can change the steps, and a random walk takes only listed ones."""
-    inner = env
-    while isinstance(inner, gymnasium.Wrapper):
-        if type(inner) not in _LEAVE_THE_TABLE_TRUE:
-            return False
-        inner = inner.env
-    listed = getattr(inner, "P", None)
-    if listed is None:
+    listed = getattr(env.unwrapped, "P", None)
+    if listed is None or altering_layers(env):
         return False
     env.action_space.seed(0)
     state, _ = env.reset(seed=0)

@@ -9,8 +9,7 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import checked_reward
-from rayirl.errors import EnvError, InputError
+from rayirl.envs.episodes import checked_reward, checked_rows
 from rayirl.storage import Arrays, State
 
 
@@ -70,7 +69,7 @@ class Collector:
             if terminated or truncated:
                 over.append(lane)
                 ended.append((episode.total, len(episode.actions)))
-        next_rows = self.rows[: len(actions)] = self._encode(observations)
+        next_rows = self.rows[: len(actions)] = checked_rows(self.encoding, observations)
         for lane in over:
             self.episodes[lane] = self._begin(lane)
         columns = np.array(numbers, np.float32).T
@@ -79,14 +78,8 @@ class Collector:
 
     def _begin(self, lane: int) -> Progress:
         seed = int(self.rng.integers(2**31))
-        self.rows[lane] = self._encode([self.envs[lane].reset(seed=seed)[0]])
+        self.rows[lane] = checked_rows(self.encoding, [self.envs[lane].reset(seed=seed)[0]])
         return Progress(seed)
-
-    def _encode(self, observations: list[Any]) -> np.ndarray:
-        try:
-            return self.encoding.encode(observations)
-        except InputError as error:
-            raise EnvError(f"the env's {error}") from None
 
     def abandon_episodes(self) -> None:
         """Start afresh at the next `collect`, since something else has stepped the envs."""
@@ -121,4 +114,4 @@ class Collector:
             obs, _, terminated, truncated, _ = self.envs[lane].step(action + self.first_action)
             if terminated or truncated:
                 return False
-        return np.array_equal(self._encode([obs])[0], self.rows[lane])
+        return np.array_equal(checked_rows(self.encoding, [obs])[0], self.rows[lane])

@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 from pydantic import Field
 
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import InputError
 from rayirl.settings import Count, Integer, MethodParams, Real, Share
 
@@ -73,6 +74,13 @@ class QParams(MethodParams):
                 f"the env has {actions.n:,} actions, and the limit is {MAX_ACTIONS:,}."
             )
         Encoding.of(observations)
+
+    def lacks(self, metric: str, env: Env[Any, Any]) -> str | None:
+        if metric.startswith("truth/") and (
+            altering_layers(env) or not hasattr(env.unwrapped, "P")
+        ):
+            return "it needs a transition table that no wrapper changes"
+        return None
 
     def epsilon(self, env_steps: int) -> float:
         return _falling(self.epsilon_final, env_steps, self.epsilon_share * self.schedule_steps)

@@ -68,6 +68,10 @@ def _shut_down() -> None:
 def _keeping_sigterm() -> Iterator[None]:
     """`ray.init` installs a handler of its own, and never takes it away."""
     handler = signal.getsignal(signal.SIGTERM)
-    yield
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
+    try:
+        yield
+    except SystemExit:  # What that handler raises.
+        raise KeyboardInterrupt from None
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -23,7 +23,7 @@ class Tune(Settings):
 
 
 class Experiment(Settings):
-    name: Annotated[str, Field(coerce_numbers_to_str=True)]
+    name: str
     env: Any
     env_config: dict[str, Any] = {}
     wrappers: Any = []

@@ -87,6 +87,7 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> Path:
 
 
 def _download(run_id: str, folder: str) -> Path:
+    tracking.require_store()
     with tracking.mlflow_settings():
         try:
             return Path(tracking.connect().download_artifacts(run_id, "model", folder))

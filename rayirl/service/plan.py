@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,12 +36,12 @@ class Plan:
 def make_plan(source: Source) -> Plan:
     with source.locating():
         experiment = Experiment.parse({"name": source.default_name} | source.data)
+        experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
         planner = _Planner(experiment, source.folder)
         trials = planner.trials()
         check_resources(experiment.resources)
-        experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
     storage = (
-        source.folder / Path(experiment.storage).expanduser() if experiment.storage else home()
+        source.folder / os.path.expanduser(experiment.storage) if experiment.storage else home()
     )
     return Plan(experiment, trials, storage / experiment.name, planner.notes)
 
@@ -53,6 +54,10 @@ class _Planner:
 
     def trials(self) -> list[Trial]:
         experiment = self.experiment
+        for axis in search_space.find_axes(
+            experiment.evaluation.env_config, ("evaluation", "env_config")
+        ):
+            raise InputError("evaluation cannot be swept: give one value.", axis.key)
         axes = {name: self._axes(name) for name in experiment.algorithm}
         count = len(experiment.seeds) * sum(map(self._most_points, axes.values()))
         if count > MAX_TRIALS:
@@ -108,6 +113,8 @@ class _Planner:
             params.check_spaces(env.observation_space, env.action_space)
         except InputError as error:
             raise InputError(f"{name} cannot run on {recipe.id}: {error}", ("env",)) from None
+        if reason := params.lacks(str(experiment.tune.metric), env):
+            raise InputError(f"{recipe.id} cannot give it: {reason}.", ("tune", "metric"))
 
         # Of the params, only those given count, so that an id outlives a change of `stop`.
         identity = [name, params.model_dump(include=set(given)), recipe.config, recipe.wrappers]
@@ -166,6 +173,7 @@ class _Planner:
     def _probe_env(self, recipe_json: str) -> Any:
         """The env, made once and closed again, for its spaces and its spec."""
         recipe = EnvRecipe.parse(json.loads(recipe_json))
+        recipe.check_portable()
         env = recipe.make()
         env.close()
         if overrides := self.experiment.evaluation.env_config:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from statistics import fmean
@@ -88,11 +89,13 @@ class SweepResult:
     def best(self) -> TrialResult | None:
         """The best trial of the best configuration: with several envs, by rank, on the first."""
         groups = self.groups()
+        merits: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+        for group in reversed(groups):
+            merits[group[0].env].append(self._merit(group))
         ranks: dict[str, list[int]] = defaultdict(list)
-        seen: dict[str, int] = defaultdict(int)
-        for first, *_ in groups:
-            ranks[first.config_id].append(seen[first.env])
-            seen[first.env] += 1
+        for group in groups:  # A rank counts the configurations that are strictly better.
+            rivals = merits[group[0].env]
+            ranks[group[0].config_id].append(len(rivals) - bisect_right(rivals, self._merit(group)))
         for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
             if finished := [trial for trial in group if trial.status == "finished"]:
                 return max(finished, key=lambda trial: self._merit([trial]))
@@ -101,9 +104,13 @@ class SweepResult:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def _merit(self, trials: list[TrialResult]) -> float:
+    def _merit(self, trials: list[TrialResult]) -> tuple[float, ...]:
+        """Failed seeds count first: leaving them out would flatter what is left."""
         scores = self.scores(trials)
-        return fmean(scores) * (1 if self.mode == "max" else -1) if scores else -math.inf
+        if not scores:
+            return (-math.inf, 0)
+        failed = fmean(trial.status == "failed" for trial in trials)
+        return (-failed, fmean(scores) * (1 if self.mode == "max" else -1))
 
 
 def label(swept: dict[str, Any], algorithm: str) -> str:

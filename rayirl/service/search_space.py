@@ -68,15 +68,20 @@ def _is_axis(value: Any, key: Key) -> bool:
     if not isinstance(value, dict) or len(value) != 1:
         return False
     ((kind, options),) = value.items()
-    if key == ("env_config",):  # An env may well take an argument named `grid`.
+    if key in (
+        ("env_config",),
+        ("evaluation", "env_config"),
+    ):  # An env may well take an argument named `grid`.
         return (
             kind in LISTS
             and isinstance(options, list)
             and all(isinstance(o, dict) for o in options)
         )
-    must_be_one = key == ("env",) or (key[:1] == ("params",) and len(key) == 2)
-    if must_be_one and kind not in LISTS + RANGES:
-        raise InputError(f"unknown kind of search '{kind}'. {suggest(kind, LISTS + RANGES)}", key)
+    if kind not in LISTS + RANGES:
+        hint = suggest(kind.removesuffix("_search"), LISTS + RANGES, most=0)
+        misspelt = hint and isinstance(options, list) and len(key) > 1
+        if misspelt or key == ("env",):
+            raise InputError(f"unknown kind of search '{kind}'. {hint}", key)
     return kind in LISTS + RANGES
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
 
 from rayirl.errors import InputError, Key
 
@@ -78,9 +79,9 @@ class Source:
                 if parent.get(name) is None:
                     parent[name], self.places[key[:depth]] = {}, "--set"
                 parent = parent[name]
-                if not isinstance(parent, dict):
-                    raise InputError(f"{name} is not a mapping, so set it whole.", key)
-            parent[key[-1]] = self._parse(text, key, "--set")
+                if not isinstance(parent, dict) or (list(parent) == ["grid"] != [key[depth]]):
+                    raise InputError(f"{name} is not a plain mapping, so set it whole.", key)
+            parent[key[-1]] = text.strip() if key == ("name",) else self._parse(text, key, "--set")
         if key[0] == "params" and len(key) == 2 and isinstance(self.data.get("algorithm"), dict):
             for own in self.data["algorithm"].values():  # These would win over what was just set.
                 if isinstance(own, dict):
@@ -102,7 +103,9 @@ class Source:
         try:
             node = YAML(typ="safe", pure=True).compose(content)
             self._index(node, root, place, _Budget())
-            return _plain(YAML(typ="safe", pure=True).load(content), root)
+            reader = YAML(typ="safe", pure=True)
+            reader.Constructor = _Constructor
+            return _plain(reader.load(content), root)
         except RecursionError:
             raise InputError(f"nested deeper than {MAX_DEPTH} levels.", root) from None
         except YAMLError as error:
@@ -130,17 +133,31 @@ class Source:
                     raise InputError(
                         f"repeats the key on line {lines[name]}. Keep one.", (*key, name)
                     )
+                if name.isdigit() and node.flow_style and value.value == "":
+                    raise InputError("write numbers without commas, as 50000 or 5e4.", key)
                 lines[name] = line
                 self._index(value, (*key, name), place, budget)
         elif isinstance(node, SequenceNode):
             for position, item in enumerate(node.value):
                 self.places[(*key, position)] = place.format(item.start_mark.line + 1)
                 self._index(item, (*key, position), place, budget)
+        elif node and key == ("name",) and node.tag.endswith((":int", ":float")):
+            raise InputError("put a name that is a number in quotes.", key)
         elif node and not node.style and {"env_config", "wrappers"} & set(key):
             # YAML 1.2 reads `no` as text, which an env would take for true.
             meant = _OLD_BOOLEANS.get(node.value.lower())
             if meant:
                 raise InputError(f'write {meant}, or "{node.value}" in quotes for text.', key)
+
+
+class _Constructor(SafeConstructor):
+    def construct_number(self, node: Any) -> float:
+        """5e4 is a whole number, as envs need of a time limit."""
+        value: float = self.construct_yaml_float(node)
+        return int(value) if "." not in node.value and value.is_integer() else value
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_number)
 
 
 class _Budget:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rayirl.errors import describe
+from rayirl.errors import InputError, describe
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 from rayirl.service.record import home
 
@@ -32,6 +32,14 @@ def tracking_uri() -> str:
     return (
         f"sqlite:///{home() / 'mlflow.db'}" if is_embedded() else os.environ["MLFLOW_TRACKING_URI"]
     )
+
+
+def require_store() -> None:
+    if is_embedded() and not (home() / "mlflow.db").exists():
+        raise InputError(
+            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set "
+            "RAYIRL_HOME."
+        )
 
 
 def artifact_root() -> str | None:

@@ -17,11 +17,7 @@ def serve(port: int, say: Callable[[str], None]) -> None:
     if uri.startswith(("http://", "https://")):
         say(f"MLFLOW_TRACKING_URI names a server with its own UI: {tracking.redact(uri)}")
         return
-    if tracking.is_embedded() and not (home() / "mlflow.db").exists():
-        raise InputError(
-            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set "
-            "RAYIRL_HOME."
-        )
+    tracking.require_store()
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:

@@ -6,7 +6,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -16,8 +16,10 @@ from ray import tune
 from rayirl import storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics, Training
+from rayirl.envs.episodes import check_api
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.service.record import TrialRecord
+from rayirl.service.streams import sending
 
 CHECKPOINT_SECONDS = 60
 
@@ -48,7 +50,7 @@ class TrialWorker(tune.Trainable):
         with self._logging():
             try:
                 return self._advance()
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 if self.retry_errors:
                     raise RuntimeError(cause_of(error)) from None
@@ -92,6 +94,8 @@ class TrialWorker(tune.Trainable):
     def _start(self) -> Training:
         self.record.set_status("running")
         trial = self.record.trial
+        with trial.env.make() as env:
+            check_api(env)
         training: Training = resolve_name(find_method(trial.algorithm).training)(trial)
         self.training = training
         for path in self.record.checkpoints():
@@ -119,11 +123,7 @@ class TrialWorker(tune.Trainable):
     @contextmanager
     def _logging(self) -> Iterator[None]:
         """What the user's env prints goes to the trial's own log."""
-        with (
-            self.record.log.open("a", encoding="utf-8", errors="replace") as log,
-            redirect_stdout(log),
-            redirect_stderr(log),
-        ):
+        with self.record.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
             yield
 
 

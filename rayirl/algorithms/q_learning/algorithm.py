@@ -58,6 +58,8 @@ class QLearning(Algorithm):
     def get_model(self, weights: Arrays | None = None, env: EnvRecipe | None = None) -> ReturnModel:
         """A copy of the current network that needs no Ray; `save` writes it for `rayirl.load`."""
         module = self.get_module()
+        if env is None and isinstance(self.config.env, str) and not self.config.env_config:
+            env = EnvRecipe(id=self.config.env)
         return ReturnModel(
             self.params, module.encoding, module.actions, weights or self.status["weights"], env
         )

@@ -14,7 +14,7 @@ from rayirl.algorithms.flow_dqn import FlowDQNConfig
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Diverges, Table
+from rayirl.envs.tabular import Table
 from rayirl.returns import figures
 from rayirl.returns.model import ReturnModel
 from rayirl.returns.snapshots import Snapshot, keep_best, play_off
@@ -63,7 +63,7 @@ class QTraining:
         chosen = play_off(final, earlier, self._play_off_returns)
         model = self._model(chosen["weights"])
         episodes = self._play(model, "final", self.evaluation.episodes)
-        check = self._check(model, episodes)
+        metrics, check = self._assess(model, episodes)
         title = (
             f"{self.trial.env.id}, gamma {model.params.gamma:g}, {chosen['env_steps']:,} env steps"
         )
@@ -71,7 +71,6 @@ class QTraining:
             drawn = {"return_distributions": figures.densities(check, title)}
         else:
             drawn = {"calibration": figures.calibration(check, title)}
-        metrics = episode_metrics(episodes) | check.metrics()
         metrics["model/env_steps"] = chosen["env_steps"]
         return Outcome(model, metrics, drawn, self._notes(episodes))
 
@@ -81,7 +80,7 @@ class QTraining:
             count = min(count, LOOK_EPISODES)
         model = self._model(self.algo.status["weights"])
         episodes = self._play(model, f"look at {self.algo.status['env_steps']}", count)
-        metrics = episode_metrics(episodes) | self._check(model, episodes).metrics()
+        metrics, _ = self._assess(model, episodes)
         if self.algo.status["updates"]:
             self.snapshots = keep_best(
                 [*self.snapshots, self._snapshot(metrics["eval/return_mean"])]
@@ -107,16 +106,16 @@ class QTraining:
     def _solve(self) -> Truth | None:
         with self.trial.env.make() as env:
             table = Table.of(env)
-        try:
-            return Truth(table, self.algo.params.gamma) if table else None
-        except Diverges:
-            return None
+        gamma = self.algo.params.gamma
+        return Truth(table, gamma) if table and table.settles(gamma) else None
 
-    def _check(self, model: ReturnModel, episodes: list[Episode]) -> Comparison | Calibration:
-        try:
-            return self.truth.compare(model) if self.truth else Calibration.of(model, episodes)
-        except Diverges:
-            return Calibration.of(model, episodes)
+    def _assess(
+        self, model: ReturnModel, episodes: list[Episode]
+    ) -> tuple[Metrics, Comparison | Calibration]:
+        """The metrics, and the most telling check that the env allows."""
+        calibration = Calibration.of(model, episodes)
+        check = self.truth.compare(model) if self.truth else calibration
+        return episode_metrics(episodes) | calibration.metrics() | check.metrics(), check
 
     def _notes(self, episodes: list[Episode]) -> list[str]:
         notes = []

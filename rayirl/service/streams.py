@@ -1,0 +1,24 @@
+"""Redirecting output, including what compiled simulators write past Python."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import IO
+
+
+@contextmanager
+def sending(stdout: IO[str], stderr: IO[str] | None = None) -> Iterator[None]:
+    with ExitStack() as stack:
+        for descriptor, target, redirect in (
+            (1, stdout, redirect_stdout),
+            (2, stderr, redirect_stderr),
+        ):
+            if target:
+                sys.stdout.flush()
+                saved = os.dup(descriptor)
+                stack.callback(os.close, saved)
+                stack.callback(os.dup2, saved, descriptor)
+                os.dup2(target.fileno(), descriptor)
+                stack.enter_context(redirect(target))
+        yield
