@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -38,7 +39,7 @@ def header(*cells):
     row(*["---"] * len(cells))
 
 
-def main(**parts):
+def main(ray=True, **parts):
     """Run the parts named on the command line, or all of them, on one Ray."""
     chosen = sys.argv[1:] or list(parts)
     if unknown := set(chosen) - set(parts):
@@ -46,6 +47,6 @@ def main(**parts):
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("RAYIRL_HOME", scratch)
         os.chdir(HERE)  # Experiments name the envs and wrappers in this folder.
-        with embedded_ray():
+        with embedded_ray() if ray else nullcontext():
             for name in chosen:
                 parts[name]()

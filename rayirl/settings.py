@@ -81,3 +81,11 @@ class MethodParams(Settings):
     def lacks(self, metric: str, env: Any) -> str | None:
         """Why a trial in `env` would not log one of the method's scores."""
         return None
+
+    def check_trial(self, recipe: Any, env: Any, actors: int) -> None:
+        """Raise an InputError if the trial cannot run. One with no key is the env's fault."""
+        self.check_spaces(env.observation_space, env.action_space)
+
+    def names_modules(self) -> bool:
+        """Whether a param names code of the user's own."""
+        return False

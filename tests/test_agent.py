@@ -8,7 +8,7 @@ from rayirl.envs.episodes import Arena
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.errors import InputError
-from rayirl.returns.adam import Adam
+from rayirl.adam import Adam
 from rayirl.returns.agent import Agent
 from rayirl.returns.buffer import ReplayBuffer
 from rayirl.returns.collector import Collector

@@ -174,7 +174,7 @@ class TestOnOneRay:
             (record,) = SweepRecord.create(
                 plan.folder, plan.experiment, plan.trials
             ).trials.values()
-            config = {"folder": str(record.folder), "retry_errors": False}
+            config = {"job": {"folder": str(record.folder), "retry_errors": False}}
             trainable = worker.TrialWorker(dict(config))
             for iteration in range(4):
                 if iteration in breaks:

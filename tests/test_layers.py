@@ -6,8 +6,8 @@ from conftest import ROOT
 LAYERS = [
     {"errors"},
     {"settings", "storage"},
-    {"envs"},
-    {"returns"},
+    {"envs", "adam"},
+    {"returns", "cameo"},
     {"algorithms"},
     {"service"},
     {"cli"},

@@ -1,9 +1,11 @@
 """Every method by name. The service knows methods only through this table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rayirl.algorithms.trial import Reservation, Resources
+from rayirl.cameo.params import CameoParams
 from rayirl.errors import InputError, suggest
 from rayirl.returns.params import FlowParams
 from rayirl.settings import MethodParams
@@ -20,6 +22,11 @@ class Method:
     model: str
     scores: Mapping[str, Mode]
     """Metrics that can rank trials, each with its better direction. The first is the default."""
+    reserve: Callable[[Resources], Reservation]
+    resources: frozenset[str]
+    """Those of `gpus`, `env_runners`, `learners` and `actors` that it can use."""
+    episodes: int
+    """The default of `evaluation.episodes`."""
 
 
 _Q_SCORES: dict[str, Mode] = {
@@ -37,10 +44,24 @@ _Q_SCORES: dict[str, Mode] = {
 
 def _q_learning(params: type[MethodParams]) -> Method:
     training = "rayirl.algorithms.q_learning.training:QTraining"
-    return Method(params, training, "rayirl.returns.model:ReturnModel", _Q_SCORES)
+    model, uses = "rayirl.returns.model:ReturnModel", frozenset({"gpus", "env_runners", "learners"})
+    return Method(params, training, model, _Q_SCORES, Reservation.for_learning, uses, episodes=100)
 
 
-METHODS = {method.params.algorithm: method for method in [_q_learning(FlowParams)]}
+_CAMEO = Method(
+    CameoParams,
+    "rayirl.algorithms.cameo:CameoTraining",
+    "rayirl.cameo.model:PolicySet",
+    dict.fromkeys(
+        ["set/policies", "search/behaviours", "search/best_return", "eval/return_mean"], "max"
+    ),
+    Reservation.for_chains,
+    frozenset({"actors"}),
+    episodes=20,
+)
+
+
+METHODS = {method.params.algorithm: method for method in [_q_learning(FlowParams), _CAMEO]}
 
 
 def find_method(name: str) -> Method:

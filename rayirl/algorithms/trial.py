@@ -54,8 +54,10 @@ class Resources(Settings):
     """For the trial's own process, or shared equally among its `learners`."""
     env_runners: Workers = 0
     learners: Workers = 0
+    actors: Annotated[Workers, Field(ge=1)] = 1
+    """For chains."""
     cpus_per_actor: Cpus = 1
-    """For each env runner and learner."""
+    """For each env runner, learner and chain actor."""
 
     @model_validator(mode="after")
     def _can_be_reserved(self) -> Self:
@@ -71,11 +73,30 @@ class Resources(Settings):
     def gpus_per_learner(self) -> float:
         return self.gpus / max(self.learners, 1)
 
-    def bundles(self) -> list[dict[str, float]]:
-        """What Ray reserves: the trial's own process first, then its actors."""
-        own = {"CPU": self.cpus, "GPU": 0 if self.learners else self.gpus}
-        learner = {"CPU": self.cpus_per_actor, "GPU": self.gpus_per_learner}
-        return [own, *[{"CPU": self.cpus_per_actor}] * self.env_runners, *[learner] * self.learners]
+
+@dataclass(frozen=True)
+class Reservation:
+    """What Ray reserves for a trial: its own process first, then its actors."""
+
+    bundles: list[dict[str, float]]
+    strategy: str
+
+    @classmethod
+    def for_learning(cls, resources: Resources) -> Self:
+        own = {"CPU": resources.cpus, "GPU": 0 if resources.learners else resources.gpus}
+        runner = {"CPU": resources.cpus_per_actor}
+        learner = runner | {"GPU": resources.gpus_per_learner}
+        return cls(
+            [own, *[runner] * resources.env_runners, *[learner] * resources.learners], "PACK"
+        )
+
+    @classmethod
+    def for_chains(cls, resources: Resources) -> Self:
+        """The trial's own process mostly waits for its actors, so it reserves nothing."""
+        return cls([{}, *[{"CPU": resources.cpus_per_actor}] * resources.actors], "SPREAD")
+
+    def total(self, kind: str) -> float:
+        return sum(bundle.get(kind, 0) for bundle in self.bundles)
 
 
 class Trial(Settings):
@@ -123,7 +144,7 @@ class Training(Protocol):
     """A method at work on a trial. Its class is called with the `Trial`."""
 
     def step(self, seconds_left: float) -> Metrics:
-        """One iteration. The metrics include `env_steps`, which never passes the trial's stop."""
+        """One iteration. The metrics include `env_steps`."""
 
     def finish(self) -> Outcome: ...
 

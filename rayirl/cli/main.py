@@ -13,6 +13,7 @@ from typer import Argument, Option
 import rayirl
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
+from rayirl.cli.policies import chosen_rows
 from rayirl.errors import InputError
 from rayirl.service import models, sweep, tracking, ui
 from rayirl.service.plan import make_plan
@@ -27,6 +28,13 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 
 File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
 Sweep = Annotated[str, Argument(help="A sweep's name or folder.", metavar="SWEEP")]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID; MODEL#ID is one policy.",
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
@@ -108,9 +116,7 @@ def list_(
 
 @app.command()
 def evaluate(
-    reference: Annotated[
-        str, Argument(metavar="MODEL", help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID.")
-    ],
+    reference: Model,
     episodes: Annotated[int, Option(min=1, max=MAX_EPISODES)] = 100,
     seed: Annotated[int, Option(min=0)] = 0,
     env: Annotated[
@@ -135,6 +141,40 @@ def evaluate(
     }
     report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
     _show(report if as_json else tables.facts(report))
+
+
+@app.command()
+def policies(
+    reference: Model,
+    where: Annotated[
+        list[str] | None, Option(metavar="TEST", help="Keep rows such as 'cvar>=400'.")
+    ] = None,
+    sort: Annotated[str, Option(metavar="COLUMN", help="Largest first.")] = "return_mean",
+    ascending: Annotated[bool, Option("--ascending", help="Smallest first.")] = False,
+    limit: Annotated[int | None, Option(min=1, help="At most this many; a table shows 20.")] = None,
+    set_policy: Annotated[
+        bool, Option("--set-policy", help="Show the actions taken in each state.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List, sort and filter the policies of a CAMEO set."""
+    model = models.load(reference)
+    if not hasattr(model, "table"):
+        raise InputError(f"'{reference}' is a single model. Sets come from `algorithm: cameo`.")
+    if set_policy:
+        if len(model) and not model.set_policy:
+            raise InputError("a set-policy needs an env with discrete states and actions.")
+        key, rows = "set_policy", [{"state": s, "actions": a} for s, a in model.set_policy.items()]
+    else:
+        key, rows = "policies", chosen_rows(model.table, where or (), sort, ascending)
+    if as_json:
+        _show({key: rows[:limit]})
+    elif rows:
+        _show(tables.records(rows, limit or (None if set_policy else 20)))
+    else:
+        tables.say(
+            f"None of the set's {len(model)} policies match." if len(model) else "The set is empty."
+        )
 
 
 @app.command()

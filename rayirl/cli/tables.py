@@ -69,6 +69,8 @@ def closing_words(result: SweepResult) -> str:
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
         lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}"]
+        if "set/policies" in best.metrics:
+            lines[-1] = f"  rayirl policies {name}"
     return "\n".join(lines)
 
 
@@ -122,6 +124,11 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
         for each in overviews
     ]
     return _table(["sweep", "started", "status", "trials", "best configuration"], rows)
+
+
+def records(rows: list[dict[str, Any]], most: int | None) -> Table:
+    cells = [[_number(v) if isinstance(v, float) else v for v in row.values()] for row in rows]
+    return _table(rows[0], cells, most)
 
 
 def facts(report: dict[str, Any]) -> Table:

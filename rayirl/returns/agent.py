@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from rayirl.returns.adam import Adam
+from rayirl.adam import Adam
 from rayirl.returns.buffer import Batch, ReplayBuffer
 from rayirl.returns.network import QNetwork, load_weights, weights_of
 from rayirl.returns.params import QParams

@@ -76,7 +76,9 @@ class ReturnModel:
         write_model(Path(folder), description, weights_of(self.network))
 
     @classmethod
-    def from_stored(cls, params: QParams, description: dict[str, Any], weights: Arrays) -> Self:
+    def from_stored(
+        cls, params: QParams, description: dict[str, Any], weights: Arrays, folder: Path
+    ) -> Self:
         encoding, actions = Encoding.parse(description["observations"]), description["actions"]
         # Shapes are compared before anything is allocated, so a damaged file cannot fill memory.
         with torch.device("meta"):

@@ -1,6 +1,9 @@
 """What this machine can give a trial."""
 
-from rayirl.algorithms.trial import Resources
+from collections.abc import Sequence
+
+from rayirl.algorithms.catalogue import Method
+from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.errors import InputError
 
 
@@ -17,20 +20,32 @@ def gpu_count() -> int:
     return torch.cuda.device_count()
 
 
-def check_resources(resources: Resources) -> None:
-    cpus = sum(bundle["CPU"] for bundle in resources.bundles())
+def check_resources(resources: Resources, methods: Sequence[Method]) -> None:
+    for key in ("gpus", "env_runners", "learners", "actors"):
+        asked = getattr(resources, key) != getattr(Resources(), key)
+        if asked and not any(key in method.resources for method in methods):
+            name, uses = methods[0].params.algorithm, ", ".join(sorted(methods[0].resources))
+            raise InputError(f"{name} has no use for this. It takes {uses}.", ("resources", key))
+    for method in methods:
+        _check_reservation(method.reserve(resources))
+
+
+def _check_reservation(reservation: Reservation) -> None:
+    cpus, gpus, actors = (
+        reservation.total("CPU"),
+        reservation.total("GPU"),
+        len(reservation.bundles) - 1,
+    )
     if cpus > cpu_count() + 1e-9:
-        actors = resources.env_runners + resources.learners
-        each = f"{resources.cpus_per_actor:g} for each of {actors} actors"
-        detail = f" ({resources.cpus:g} for itself, {each})"
+        way_out = "fewer actors, or a share such as cpus_per_actor: 0.5" if actors else "fewer"
         raise InputError(
-            f"a trial needs {cpus:g} CPUs{detail if actors else ''}, and this machine has "
-            f"{cpu_count()}. Ask for fewer, or for shares such as 0.5.",
+            f"a trial {f'with {actors} actors ' * bool(actors)}needs {cpus:g} CPUs, and this "
+            f"machine has {cpu_count()}. Ask for {way_out}.",
             ("resources",) if actors else ("resources", "cpus"),
         )
-    if resources.gpus and resources.gpus > gpu_count():
+    if gpus and gpus > gpu_count() + 1e-9:
         raise InputError(
-            f"a trial needs {resources.gpus:g} GPUs, and torch finds {gpu_count()} here. "
+            f"a trial needs {gpus:g} GPUs, and torch finds {gpu_count()} here. "
             "Set it to 0, or install a CUDA build of torch.",
             ("resources", "gpus"),
         )

@@ -62,7 +62,6 @@ class Mirror:
     def _experiment(self) -> str:
         found = self.client.get_experiment_by_name(self.record.name)
         if found is None:
-            # Without this tag the UI opens on its pages for language models.
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(self.record.name, tracking.artifact_root(), kind)
         if found.lifecycle_stage == "deleted":

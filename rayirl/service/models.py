@@ -22,8 +22,13 @@ from rayirl.service.source import Source
 def load(model: str | Path) -> Any:
     """Load a model folder, a sweep's best trial, `SWEEP/TRIAL` or `runs:/ID`.
 
-    Reads JSON and safetensors only, and imports nothing that the files name.
+    `MODEL#ID` is one policy of a set.
+
+    Reads JSON, safetensors and Parquet only, and imports nothing that the files name.
     """
+    whole, mark, policy = str(model).rpartition("#")
+    if mark and "/" not in policy and not os.path.exists(model):
+        return _policy_of(load(whole), whole, policy)
     if str(model).startswith("runs:/"):
         with tempfile.TemporaryDirectory() as scratch:
             return _read(
@@ -77,6 +82,16 @@ def evaluate(
         arena.close()
 
 
+def _policy_of(model: Any, reference: str, policy: str) -> Any:
+    if not hasattr(model, "table"):
+        raise InputError(
+            f"'{reference}' is a single model, not a set of policies: leave out #{policy}."
+        )
+    if not policy.isdecimal() or len(policy) > 12:
+        raise InputError(f"'{policy}' is not a policy's id. `rayirl policies` lists them.")
+    return model[int(policy)]
+
+
 def _trial_model(sweep: SweepRecord, trial_id: str) -> Path:
     if trial_id not in sweep.trials:
         hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
@@ -100,6 +115,6 @@ def _read(folder: Path) -> Any:
     try:
         method = find_method(description["algorithm"])
         params = method.params.parse(description["params"])
-        return resolve_name(method.model).from_stored(params, description, weights)
-    except (InputError, LookupError, TypeError, RuntimeError) as error:
+        return resolve_name(method.model).from_stored(params, description, weights, folder)
+    except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rayirl.algorithms.catalogue import Method, find_method
-from rayirl.algorithms.trial import Trial
+from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, dotted, suggest
@@ -39,7 +39,7 @@ def make_plan(source: Source) -> Plan:
         experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
         planner = _Planner(experiment, source.folder)
         trials = planner.trials()
-        check_resources(experiment.resources)
+        check_resources(experiment.resources, [_method(name) for name in experiment.algorithm])
     storage = (
         source.folder / os.path.expanduser(experiment.storage) if experiment.storage else home()
     )
@@ -109,9 +109,14 @@ class _Planner:
         with self._blaming(name):
             implied = _method(name).params.implied(env, stop.env_steps, stop.iterations)
         params = self._params(name, implied | given)
+        if params.names_modules():
+            recipe = recipe.model_copy(update={"folder": str(self.folder)})
         try:
-            params.check_spaces(env.observation_space, env.action_space)
+            with self._blaming(name):
+                params.check_trial(recipe, env, experiment.resources.actors)
         except InputError as error:
+            if error.key:
+                raise
             raise InputError(f"{name} cannot run on {recipe.id}: {error}", ("env",)) from None
         if reason := params.lacks(str(experiment.tune.metric), env):
             raise InputError(f"{recipe.id} cannot give it: {reason}.", ("tune", "metric"))
@@ -130,7 +135,10 @@ class _Planner:
             seed=0,
             swept=swept,
             stop=stop,
-            evaluation=experiment.evaluation,
+            evaluation=Evaluation.parse(
+                {"episodes": _method(name).episodes}
+                | experiment.evaluation.model_dump(exclude_unset=True)
+            ),
             resources=experiment.resources,
         )
 

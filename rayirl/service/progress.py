@@ -6,6 +6,7 @@ from typing import Any, Self
 import rich.progress
 from rich.console import Console
 
+from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics
 from rayirl.service.record import SweepRecord
 from rayirl.service.results import label
@@ -56,7 +57,7 @@ class Progress:
             self.running[trial_id] = self.bars.add_task(name, total=1, detail=""), {}
         bar, latest = self.running[trial_id]
         latest |= metrics
-        detail = self._detail(latest)
+        detail = self._detail(latest, trial.algorithm)
         if ended:
             self.ended += 1
             self.bars.remove_task(self.running.pop(trial_id)[0])
@@ -75,7 +76,9 @@ class Progress:
             self.overall, completed=self.ended, detail=f"{self.ended} of {total} trials"
         )
 
-    def _detail(self, metrics: Metrics) -> str:
-        metric = str(self.record.experiment.tune.metric)
+    def _detail(self, metrics: Metrics, algorithm: str) -> str:
+        # Some scores come only at the end: until then, show the next one that there is.
+        scores = [str(self.record.experiment.tune.metric), *find_method(algorithm).scores]
+        metric = next((name for name in scores if name in metrics), "")
         score = f", {metric} {metrics[metric]:.4g}" if metric in metrics else ""
         return f"{metrics.get('env_steps', 0):,} env steps{score}"

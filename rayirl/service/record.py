@@ -104,7 +104,9 @@ class SweepRecord:
     @classmethod
     def create(cls, folder: Path, experiment: Experiment, trials: Sequence[Trial]) -> Self:
         """The folder appears whole or not at all."""
-        described = experiment.model_dump(mode="python")
+        # The default number of episodes is each method's own, so it is not filled in.
+        described = experiment.model_dump(exclude_none=True, exclude={"evaluation"})
+        described["evaluation"] = experiment.evaluation.model_dump(exclude_unset=True)
         manifest = storage.stamp("sweep") | {
             "uid": uuid.uuid4().hex,
             "created": time.time(),
@@ -117,7 +119,7 @@ class SweepRecord:
             storage.write_json(scratch / MANIFEST, manifest)
             writer = YAML(typ="safe", pure=True)
             writer.representer.sort_base_mapping_type_on_output = False
-            writer.dump(experiment.model_dump(exclude_none=True), scratch / EXPERIMENT_FILE)
+            writer.dump(described, scratch / EXPERIMENT_FILE)
             for trial in trials:
                 storage.write_json(scratch / "trials" / trial.id / "trial.json", trial.model_dump())
             scratch.rename(folder)

@@ -125,6 +125,6 @@ def label(swept: dict[str, Any], algorithm: str) -> str:
         short(value)
         if key in ("algorithm", "env")
         else f"{key.removeprefix('env_config.')}={short(value)}"
-        for key, value in swept.items()
+        for key, value in sorted(swept.items(), key=lambda item: item[0] == "env")
     ]
     return " ".join(words) or algorithm

@@ -2,14 +2,16 @@
 
 import tempfile
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
+from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics
 from rayirl.service.privacy import environment
-from rayirl.service.record import SweepRecord
+from rayirl.service.record import SweepRecord, TrialRecord
 from rayirl.service.worker import TrialWorker, cause_of
 
 LOST_WORKER_RETRIES = 2
@@ -28,15 +30,13 @@ OnResult = Callable[[str, Metrics, bool], None]
 def run_trials(record: SweepRecord, on_result: OnResult) -> None:
     settings = record.experiment.tune
     retries = LOST_WORKER_RETRIES if settings.max_failures is None else settings.max_failures
-    folders = [str(trial.folder) for trial in record.trials.values()]
+    jobs = [
+        _job(trial, retry_errors=bool(settings.max_failures)) for trial in record.trials.values()
+    ]
     with environment(_TUNE), tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
             TrialWorker,
-            param_space={
-                "folder": tune.grid_search(folders),
-                "bundles": record.experiment.resources.bundles(),
-                "retry_errors": bool(settings.max_failures),
-            },
+            param_space={"job": tune.grid_search(jobs)},
             tune_config=tune.TuneConfig(
                 max_concurrent_trials=settings.max_concurrent,
                 reuse_actors=True,
@@ -53,6 +53,11 @@ def run_trials(record: SweepRecord, on_result: OnResult) -> None:
         ).fit()
 
 
+def _job(record: TrialRecord, retry_errors: bool) -> dict[str, Any]:
+    reservation = find_method(record.trial.algorithm).reserve(record.trial.resources)
+    return {"folder": str(record.folder), "retry_errors": retry_errors, **asdict(reservation)}
+
+
 class _Relay(tune.Callback):
     def __init__(self, record: SweepRecord, on_result: OnResult) -> None:
         self.record, self.on_result = record, on_result
@@ -64,10 +69,10 @@ class _Relay(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any
     ) -> None:
-        self.on_result(Path(trial.config["folder"]).name, result["metrics"], result["done"])
+        self.on_result(Path(trial.config["job"]["folder"]).name, result["metrics"], result["done"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        record = self.record.trials[Path(trial.config["folder"]).name]
+        record = self.record.trials[Path(trial.config["job"]["folder"]).name]
         error = trial.get_pickled_error()
         if getattr(error, "cause", None):
             cause = cause_of(error).removeprefix("RuntimeError: ")

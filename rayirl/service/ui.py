@@ -10,6 +10,7 @@ from rayirl.service.privacy import environment
 from rayirl.service.record import home
 
 LOOPBACK = "127.0.0.1"
+TRAINING_PAGES = "#/experiments?workflowType=machine_learning"
 
 
 def serve(port: int, say: Callable[[str], None]) -> None:
@@ -31,6 +32,9 @@ def serve(port: int, say: Callable[[str], None]) -> None:
         "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / "mlflow.artifacts").as_uri(),
         "_MLFLOW_SGI_NAME": "uvicorn",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        # Its pages probe for features that a local store lacks, and each miss logs an error.
+        "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     }
     with listener, tracking.mlflow_settings(), environment(server):
         import uvicorn
@@ -38,7 +42,8 @@ def serve(port: int, say: Callable[[str], None]) -> None:
         with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecations.
             from mlflow.server.fastapi_app import app
 
-        say(f"The MLflow UI is at http://{LOOPBACK}:{listener.getsockname()[1]} (Ctrl-C stops it)")
-        uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)).run(
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/{TRAINING_PAGES}"
+        say(f"The MLflow UI is at {address} (Ctrl-C stops it)")
+        uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=2)).run(
             [listener]
         )

@@ -29,10 +29,11 @@ class TrialWorker(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory(config["bundles"])
+        return tune.PlacementGroupFactory(config["job"]["bundles"], config["job"]["strategy"])
 
     def setup(self, config: dict[str, Any]) -> None:
-        self.record, self.retry_errors = TrialRecord(Path(config["folder"])), config["retry_errors"]
+        job = config["job"]
+        self.record, self.retry_errors = TrialRecord(Path(job["folder"])), job["retry_errors"]
         self.training: Training | None = None
         self.saved_at = time.monotonic()
         # Keep the trial's log for what concerns its user: RLlib warns about its own workings.

@@ -1,0 +1,120 @@
+"""A CAMEO trial: a search whose crews are Ray actors."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+from rayirl.algorithms.trial import Metrics, Outcome, Trial
+from rayirl.cameo import figures
+from rayirl.cameo.crew import Crew, Report
+from rayirl.cameo.model import Policy
+from rayirl.cameo.params import CameoParams
+from rayirl.cameo.search import Search, chain_counts
+from rayirl.cameo.selection import Selection, select
+from rayirl.cameo.survey import Task
+from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.storage import State
+
+ITERATIONS, RESTARTS, MIXED = 50, 5, 1.1
+
+
+@ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS)
+class ChainActor(Crew):
+    """Ray replaces a lost one and repeats its call. The search then sends it the whole archive."""
+
+
+class CameoTraining:
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.task = trial, Task.survey(trial.env, CameoParams.parse(trial.params))
+        group, resources = ray.util.get_current_placement_group(), trial.resources
+        self.actors = [
+            ChainActor.options(  # type: ignore[attr-defined]
+                num_cpus=resources.cpus_per_actor,
+                scheduling_strategy=group and PlacementGroupSchedulingStrategy(group, index),
+            ).remote(self.task, chains)
+            for index, chains in enumerate(chain_counts(self.task, resources.actors))
+        ]
+        self.search = Search(self.task, trial.seed, len(self.actors), self._call)
+        self.history: list[list[float]] = []
+        print(
+            f"Rollouts: {self._call('rollouts_name', dict.fromkeys(range(len(self.actors)), ()))[0]}"
+        )
+
+    def step(self, seconds_left: float) -> Metrics:
+        """A fiftieth of the env steps; without that stop, a second, or one round if iterations count."""
+        search, stop, began = self.search, self.trial.stop, time.monotonic()
+        last = stop.env_steps or math.inf
+        until = min(search.env_steps + last / ITERATIONS, last)
+        seconds = seconds_left if stop.env_steps else 0 if stop.iterations else min(seconds_left, 1)
+        reports: list[Report] = []
+        while not reports or (search.env_steps < until and time.monotonic() - began < seconds):
+            reports += search.round(
+                last - search.env_steps, began + seconds_left - time.monotonic()
+            )
+        self.metrics = search.metrics(reports)
+        self.history.append([self.metrics[name] for name in figures.HISTORY])
+        return dict(self.metrics)
+
+    def finish(self) -> Outcome:
+        evaluation, task = self.trial.evaluation, self.task
+        env = task.env.with_config(evaluation.env_config)
+        max_steps = evaluation.max_steps or task.max_steps
+        selection = select(self.search, env, evaluation.episodes, max_steps)
+        policies = selection.policies
+        best = policies[0] if policies else Policy(task.architecture, self.search.best[1], env)
+        arena = Arena(env, min(evaluation.episodes, 16), max_steps)
+        episodes = arena.play(
+            best.act_batch, episode_seeds(self.trial.seed, "final", evaluation.episodes)
+        )
+        arena.close()
+        metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
+        drawn = figures.draw_all(task, np.array(self.history), selection)
+        return Outcome(policies, metrics, drawn, self._notes(selection))
+
+    def _notes(self, selection: Selection) -> list[str]:
+        task, params, notes = self.task, self.task.params, []
+        if not selection.policies:
+            again = " on fresh episodes" if self.search.archive.succeeding.any() else ""
+            notes.append(
+                f"No policy reached {task.success_return:g}{again}, so the set is empty. The best "
+                f"return seen was {self.search.best[0]:.4g}. Raise the stop, or lower "
+                "params.success_return."
+            )
+        if self.search.archive.full:
+            notes.append(
+                f"The archive is full at {params.archive_size:,} behaviours: raise params.archive_size."
+            )
+        if selection.candidates > params.max_policies:
+            notes.append(
+                f"Only the best {params.max_policies:,} were exported: raise params.max_policies."
+            )
+        if not task.has_time_limit:
+            notes.append(
+                f"The env has no time limit, so episodes end at {task.max_steps:,} steps (params.max_steps)."
+            )
+        if self.metrics.get("posterior/r_hat", 1) > MIXED:
+            notes.append(
+                f"R-hat is above {MIXED}: the chains have not mixed. Raise the stop or the temperature."
+            )
+        return notes
+
+    def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        return ray.get(
+            [getattr(self.actors[i], method).remote(*arguments) for i, arguments in calls.items()]
+        )
+
+    def state(self) -> State:
+        return {"search": self.search.state(), "history": self.history}
+
+    def restore(self, state: State) -> None:
+        self.search.restore(state["search"])
+        self.history = state["history"]
+
+    def close(self) -> None:
+        for actor in self.actors:
+            ray.kill(actor)

@@ -1,0 +1,109 @@
+"""`method: archive`: a Metropolis chain for every behaviour, moved where discoveries come cheapest."""
+
+import numpy as np
+
+from rayirl.cameo import metropolis
+from rayirl.cameo.archive import Archive
+from rayirl.cameo.chains import Step
+from rayirl.cameo.judge import Judge, Scored
+from rayirl.storage import State
+
+# Each move as: the noise's size, the share of weights that get it, the pull along a line to a mate.
+MOVES = np.array(
+    [
+        (0.05, 1, 0),
+        (0.15, 1, 0),
+        (0.3, 1, 0),
+        (0.6, 1, 0),
+        (1.0, 0.03, 0),
+        (2.0, 0.03, 0),
+        (0.05, 1, 0.3),
+    ],
+    np.float32,
+)
+MEMORY = 0.98  # Of each move's finds and costs, from one step to the next.
+EVEN_SHARE = 0.15  # Of the proposals, which try every move alike.
+FAILING_SHARE = 0.1  # Of the parents.
+
+
+class ArchiveChains:
+    """Each step draws parents from the archive, the least visited first, and moves them.
+
+    A proposal is accepted or rejected against the state of the behaviour that it lands on. Failing
+    behaviours have chains too, since they are the stepping stones to new succeeding ones.
+    """
+
+    def __init__(self, judge: Judge, count: int) -> None:
+        self.judge, self.task, self.count = judge, judge.task, count
+
+    def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
+        finds, costs = state.get("moves", np.zeros((2, len(MOVES))))
+        moves = rng.choice(len(MOVES), self.count, p=_chances(finds, costs))
+        thetas = self._propose(archive, moves, rng)
+        scores, keys, spent = self._race(thetas, archive, rng)
+
+        success = self.task.success_return
+        accepted, found = np.zeros((2, self.count), bool)
+        slack = self.task.temperature * rng.exponential(size=self.count)
+        for index, key in enumerate(keys.tolist()):
+            held = archive.scores[archive.rows[key]] if key in archive.rows else -np.inf
+            if scores[index] > held - slack[index]:  # Metropolis: log u < (G' - G) / T
+                accepted[index] = archive.put(key, thetas[index], scores[index])
+                found[index] = accepted[index] and held < success <= scores[index]
+        archive.visit(keys)
+        fresh = [np.bincount(moves, amounts, len(MOVES)) for amounts in (found, spent)]
+        state["moves"] = MEMORY * np.array([finds, costs]) + fresh
+        return Step(accepted, thetas, scores, keys)
+
+    def _propose(self, archive: Archive, moves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        noise = metropolis.normal((self.count, self.task.architecture.size), rng)
+        if not len(archive):
+            return noise
+        parents, mates = archive.thetas[
+            rng.choice(len(archive), (2, self.count), p=_parent_chances(archive))
+        ]
+        size, share, pull = MOVES[moves].T[..., None]
+        noise *= rng.random(noise.shape, np.float32) < np.maximum(share, 2 / noise.shape[1])
+        thetas = (
+            parents
+            + size * noise
+            + pull * metropolis.normal((self.count, 1), rng) * (mates - parents)
+        )
+        # Until something succeeds, some proposals start afresh.
+        afresh = rng.random(self.count) < 0.25 * (archive.failing == len(archive))
+        return np.where(afresh[:, None], metropolis.normal(noise.shape, rng), thetas)
+
+    def _race(self, thetas: np.ndarray, archive: Archive, rng: np.random.Generator) -> Scored:
+        """One episode each; only a success that might add something earns the full count.
+
+        The first episode chose it, so it has no part in the score.
+        """
+        first = self.judge.score(thetas, 1, rng)
+        promising = (first.scores >= self.task.success_return) & (
+            first.scores > archive.scores_of(first.keys)
+        )
+        if self.task.episodes > 1:
+            if promising.any():
+                full = self.judge.score(thetas[promising], self.task.episodes, rng)
+                first.scores[promising], first.keys[promising] = full.scores, full.keys
+                first.costs[promising] += full.costs
+            # A success on one episode is no evidence against a chain's state.
+            first.scores[~promising & (first.scores >= self.task.success_return)] = np.nan
+        return first
+
+
+def _chances(finds: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Favour the moves that have lately found the most per env step."""
+    rates = ((finds + 1) / (costs + (costs.sum() + 1) / (finds.sum() + 1))) ** 2
+    return EVEN_SHARE / len(MOVES) + (1 - EVEN_SHARE) * rates / rates.sum()
+
+
+def _parent_chances(archive: Archive) -> np.ndarray:
+    weights, succeeding = 1 / (1 + archive.visits[: len(archive)]), archive.succeeding
+    if not succeeding.any():  # Climb: favour the best returns as well as the rarest behaviours.
+        scores = archive.scores[: len(archive)]
+        weights /= 1 + np.searchsorted(np.sort(-scores), -scores)
+    elif not succeeding.all():
+        weights[~succeeding] *= FAILING_SHARE / weights[~succeeding].sum()
+        weights[succeeding] *= (1 - FAILING_SHARE) / weights[succeeding].sum()
+    return weights / weights.sum()

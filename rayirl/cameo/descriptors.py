@@ -1,0 +1,56 @@
+"""The names that `params.descriptors` takes."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+
+MAX_DESCRIPTORS = 6
+
+Function = Callable[[np.ndarray, np.ndarray], Any]
+"""From an episode's observations [T, width] and actions [T] or [T, A] to one number."""
+
+
+def summary_column(name: str, width: int, action_columns: int) -> int:
+    """Where a built-in descriptor stands in an episode's summary: means, absolute means, actions."""
+    blocks = {"obs": (0, width), "abs_obs": (width, width), "action": (2 * width, action_columns)}
+    if found := re.fullmatch(r"mean_(obs|abs_obs|action)(?:_(\d{1,9}))?", name):
+        (first, count), entry = blocks[found[1]], int(found[2] or 0)
+        if entry < count:
+            return first + entry
+    raise InputError(
+        f"use mean_obs_I or mean_abs_obs_I with I below {width}, mean_action_I with I below "
+        f"{action_columns}, or module:function."
+    )
+
+
+def find_function(name: str, recipe: EnvRecipe) -> Function:
+    function = recipe.find(name, ())
+    if not callable(function):
+        raise InputError(f"{name} is not a function.")
+    return function
+
+
+def check_descriptors(
+    descriptors: Mapping[str, tuple[float, float] | None],
+    recipe: EnvRecipe,
+    width: int,
+    action_columns: int,
+) -> None:
+    key = ("params", "descriptors")
+    if len(descriptors) > MAX_DESCRIPTORS:
+        raise InputError(f"give at most {MAX_DESCRIPTORS}.", key)
+    for name, bounds in descriptors.items():
+        try:
+            if bounds and bounds[0] >= bounds[1]:
+                raise InputError("give [low, high], with low below high.")
+            if ":" in name:
+                find_function(name, recipe)
+            else:
+                summary_column(name, width, action_columns)
+        except InputError as error:
+            raise error.under(*key, name) from None

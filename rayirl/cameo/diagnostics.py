@@ -1,0 +1,34 @@
+"""Whether chains have mixed, from draws [N, C] of one quantity (Gelman et al., BDA3, chapter 11)."""
+
+import numpy as np
+
+
+def _halves(draws: np.ndarray) -> np.ndarray:
+    """Each chain as two, so that a drift within a chain shows as a gap between chains."""
+    half = len(draws) // 2
+    return np.concatenate([draws[:half], draws[-half:]], axis=1)
+
+
+def _variances(draws: np.ndarray) -> tuple[float, float]:
+    """Within the chains, and of the target as all chains together estimate it."""
+    within = draws.var(0, ddof=1).mean()
+    return within, within * (1 - 1 / len(draws)) + draws.mean(0).var(ddof=1)
+
+
+def r_hat(draws: np.ndarray) -> float:
+    """Split R-hat, which falls to 1 as the chains come to agree."""
+    within, pooled = _variances(_halves(draws))
+    return float(np.sqrt(pooled / within)) if within else np.inf if pooled else 1.0
+
+
+def effective_sample_size(draws: np.ndarray) -> float:
+    """N C / (1 + 2 sum of autocorrelations), summed while pairs of them stay positive."""
+    draws = _halves(draws)
+    (within, pooled), count = _variances(draws), len(draws)
+    if not pooled:
+        return float(draws.size)
+    power = np.abs(np.fft.rfft(draws - draws.mean(0), 2 * count, axis=0)) ** 2
+    covariance = np.fft.irfft(power, axis=0)[:count].mean(1) / count
+    correlation = np.r_[1, 1 - (within - covariance[1:]) / pooled]
+    pairs = correlation[: count // 2 * 2].reshape(-1, 2).sum(1)
+    return float(draws.size / max(2 * pairs[np.cumprod(pairs > 0) > 0].sum() - 1, 1))

@@ -1,0 +1,59 @@
+"""From weights to scores and behaviours."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from rayirl.cameo.behaviours import behaviours_of
+from rayirl.cameo.rollouts.choice import fastest_rollouts
+from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
+from rayirl.cameo.survey import Task
+
+MAX_VALUES_AT_ONCE = 2**24
+
+
+class Scored(NamedTuple):
+    scores: np.ndarray
+    """[P], mean returns."""
+    keys: np.ndarray
+    costs: np.ndarray
+    """[P], env steps."""
+
+
+class Judge:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.rollouts = fastest_rollouts(task.env, task.architecture, task.max_steps)
+        self.behaviours = behaviours_of(task, self.rollouts)
+        self.env_steps = 0
+
+    def score(self, thetas: np.ndarray, episodes: int, rng: np.random.Generator) -> Scored:
+        batches = self.play(thetas, episodes, rng, self.behaviours.needs_traces)
+        return Scored(
+            *map(np.concatenate, zip(*(self.scored(*batch) for batch in batches), strict=True))
+        )
+
+    def scored(self, thetas: np.ndarray, outcomes: Outcomes) -> Scored:
+        keys = self.behaviours.keys(thetas, outcomes)
+        return Scored(outcomes.returns.mean(1), keys, outcomes.lengths.sum(1))
+
+    def play(
+        self,
+        thetas: np.ndarray,
+        episodes: int,
+        rng: np.random.Generator,
+        traced: bool,
+        rollouts: Rollouts | None = None,
+    ) -> Iterator[tuple[np.ndarray, Outcomes]]:
+        """The policies in batches that are small enough to hold, each with its outcomes."""
+        rollouts = rollouts or self.rollouts
+        shape, steps = self.task.architecture, rollouts.max_steps * traced
+        width, actions = shape.encoding.width, shape.actions.columns
+        batch = max(1, MAX_VALUES_AT_ONCE // (episodes * (steps + 2) * (width + actions)))
+        for start in range(0, len(thetas), batch):
+            some = np.array(thetas[start : start + batch], np.float32)
+            outcomes = Outcomes.empty(len(some), episodes, width, actions, steps)
+            rollouts.play(some, rng, outcomes)
+            self.env_steps += int(outcomes.lengths.sum())
+            yield some, outcomes

@@ -1,0 +1,103 @@
+"""The params of `cameo`."""
+
+import math
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+from gymnasium import Env
+from gymnasium.spaces import Box, Discrete
+from pydantic import Field, field_validator
+
+from rayirl.cameo.descriptors import check_descriptors
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+from rayirl.settings import Count, MethodParams, Real, Share
+
+MAX_WEIGHTS, MAX_BYTES = 100_000, 2**30
+Positive = Annotated[Real, Field(gt=0)]
+
+
+class CameoParams(MethodParams):
+    algorithm = "cameo"
+
+    method: Literal["archive", "posterior", "metropolis", "flow", "flow_curiosity"] = "archive"
+    """How the chains move."""
+    success_return: Real | None = None
+    """A policy succeeds if its mean return is at least this. By default, the env's reward threshold."""
+    chains: Annotated[Count, Field(le=65_536)] | None = None
+    """Chains over all actors. By default, 64 for each."""
+    hidden: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], Field(max_length=4)] = (8,)
+    """The widths of a policy's hidden layers. `[]` is linear: on Discrete states, a table of logits."""
+    episodes: Annotated[Count, Field(le=1_000)] = 8
+    """Episodes that score a proposal. A deterministic env takes one."""
+    max_steps: Annotated[Count, Field(le=100_000)] | None = None
+    """Where an episode is cut. By default the env's time limit, or 1,000 if it has none."""
+    temperature: Positive | None = None
+    """T in exp(return / T). By default three times a typical reward, or less where rewards are sparse."""
+    descriptors: dict[str, tuple[Real, Real] | None] = {}
+    """What tells behaviours apart: names, each with its `[low, high]` or `null`."""
+    bins: Annotated[Count, Field(le=10_000)] = 32
+    """Cells across the range of each descriptor."""
+    archive_size: Annotated[Count, Field(ge=4)] = 20_000
+    """The most behaviours that are remembered. Failing ones take at most a quarter."""
+    max_policies: Count = 2_000
+    """The most policies that are scored again and exported, best first."""
+    exchange_every: Count = 10
+    """Steps of the chains between exchanges among actors, on average."""
+    step_size: Positive = 0.5
+    """The random walk's standard deviation, or the largest pCN step of `posterior` (at most 1)."""
+    local_steps: Count = 4
+    """`flow`, `flow_curiosity`: random-walk steps between proposals from the flow."""
+    return_weight: Share = 0.9
+    """`flow_curiosity`: the weight of the return beside the prediction error (mu in eq. 3.9)."""
+
+    @field_validator("descriptors", mode="before")
+    @classmethod
+    def _may_be_names_alone(cls, given: Any) -> Any:
+        names = [given] if isinstance(given, str) else given
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            return dict.fromkeys(names)
+        return given
+
+    @classmethod
+    def implied(
+        cls, env: Env[Any, Any], steps: int | None, iterations: int | None
+    ) -> dict[str, Any]:
+        return {"success_return": env.spec and env.spec.reward_threshold}
+
+    def names_modules(self) -> bool:
+        return any(":" in name for name in self.descriptors)
+
+    def check_trial(self, recipe: EnvRecipe, env: Env[Any, Any], actors: int) -> None:
+        actions, encoding = env.action_space, Encoding.of(env.observation_space)
+        if not isinstance(actions, Discrete | Box):
+            raise InputError(f"the env's actions are {actions}. Wrap them into Discrete or Box.")
+        if self.success_return is None:
+            raise InputError(
+                f"{recipe.id} has no reward threshold, so set this to the mean return that counts "
+                "as success.",
+                ("params", "success_return"),
+            )
+        if self.chains and self.chains < actors:
+            raise InputError(f"{actors} actors need at least one chain each.", ("params", "chains"))
+        if self.method == "posterior" and self.step_size > 1:
+            raise InputError("a pCN step is at most 1.", ("params", "step_size"))
+        columns = math.prod(actions.shape or ())
+        check_descriptors(self.descriptors, recipe, encoding.width, columns)
+        self._check_size([encoding.features, *self.hidden, int(getattr(actions, "n", columns))])
+
+    def _check_size(self, widths: list[int]) -> None:
+        weights = sum((before + 1) * after for before, after in pairwise(widths))
+        if weights > MAX_WEIGHTS:
+            raise InputError(
+                f"a policy would have {weights:,} weights, and the limit is {MAX_WEIGHTS:,}. Use "
+                "smaller layers or observations.",
+                ("params", "hidden"),
+            )
+        for key, rows in {"archive_size": self.archive_size, "chains": self.chains or 0}.items():
+            if rows > (most := MAX_BYTES // (4 * weights + 200)):
+                message = (
+                    f"policies of {weights:,} weights would take over 1 GB. Set at most {most:,}."
+                )
+                raise InputError(message, ("params", key))

@@ -1,0 +1,49 @@
+"""Scoring found policies again, on fresh episodes of the real env."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayirl.cameo.judge import Judge
+from rayirl.cameo.rollouts.outcomes import Rollouts
+
+WALK_POINTS = 200
+
+
+@dataclass(frozen=True)
+class Rescored:
+    returns: np.ndarray
+    length: float
+    key: int
+    descriptors: dict[str, float]
+    walk: np.ndarray
+    """Up to WALK_POINTS observations of its first episode, with at most their first two columns."""
+    choices: np.ndarray
+    """In a tabular env, each (observation, action) that it met, as rows."""
+
+
+def rescore(
+    judge: Judge, real: Rollouts, thetas: np.ndarray, episodes: int, rng: np.random.Generator
+) -> list[Rescored]:
+    behaviours, width, rescored = judge.behaviours, judge.task.architecture.encoding.width, []
+    for some, outcomes in judge.play(thetas, episodes, rng, traced=True, rollouts=real):
+        keys, described = (
+            behaviours.keys(some, outcomes).tolist(),
+            behaviours.describe(outcomes).tolist(),
+        )
+        for index, (traces, lengths) in enumerate(
+            zip(outcomes.traces, outcomes.lengths, strict=True)
+        ):
+            points = np.unique(np.linspace(0, lengths[0], WALK_POINTS).round().astype(int))
+            taken = np.arange(traces.shape[1]) < lengths[:, None]
+            rescored.append(
+                Rescored(
+                    returns=outcomes.returns[index],
+                    length=float(lengths.mean()),
+                    key=keys[index],
+                    descriptors=dict(zip(behaviours.names, described[index], strict=True)),
+                    walk=traces[0, points, : min(width, 2)],
+                    choices=np.unique(traces[taken & judge.task.tabular], axis=0),
+                )
+            )
+    return rescored

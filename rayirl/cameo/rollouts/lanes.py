@@ -1,0 +1,237 @@
+"""One compiled loop that plays many policies in vector lanes, given an env's compiled step.
+
+Arrays are float32 [field, lane] with the lane loop innermost, which the compiler turns into SIMD.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numba import float32 as f32
+from numba import njit, types
+
+from rayirl.cameo.policy import Architecture, squash
+from rayirl.cameo.rollouts.outcomes import Outcomes
+from rayirl.envs.episodes import checked_rows
+
+LANES, STARTS, PROBE_STEPS = 64, 2_048, 300
+_FIELDS = f32[:, ::1]
+_STEP = types.void(_FIELDS, _FIELDS, _FIELDS, f32[::1], f32[::1], types.int64)
+OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy"}
+
+
+@dataclass(frozen=True)
+class CompiledStep:
+    """An env's step as a numba function, for envs whose only chance is in `reset`.
+
+    `step(state, action, obs, reward, terminated, lanes)` reads `state` [S, L] and `action` [A, L],
+    and for each lane below `lanes` writes `state`, `obs` [W, L], `reward` [L] and `terminated` [L].
+    `state_of(env)` gives the S numbers of a bare env's state.
+    """
+
+    step: Callable[..., None]
+    state_of: Callable[[Any], Any]
+
+    def compiled(self) -> Any:
+        return _compile(self.step)
+
+    def mismatch(self, env: gymnasium.Env[Any, Any], architecture: Architecture) -> str | None:
+        """The first difference from `env` along a random walk, taken one step at a time."""
+        env.action_space.seed(0)
+        env.reset(seed=0)
+        for _ in range(PROBE_STEPS):
+            action = env.action_space.sample()
+            state = np.array(self.state_of(env.unwrapped), np.float32).reshape(-1, 1)
+            columns = np.array(action - architecture.actions.start, np.float32).reshape(-1, 1)
+            ours = (
+                np.zeros((architecture.encoding.width, 1), np.float32),
+                *np.zeros((2, 1), np.float32),
+            )
+            self.compiled()(state, columns, *ours, 1)
+            obs, reward, terminated, truncated, _ = env.step(action)
+            theirs = checked_rows(architecture.encoding, [obs]), reward, terminated
+            for name, mine, true in zip(("obs", "reward", "terminated"), ours, theirs, strict=True):
+                if not np.allclose(mine.ravel(), np.ravel(true), rtol=1e-3, atol=1e-3):
+                    return f"{name} {mine.ravel()} where the env gave {np.ravel(true)}"
+            if terminated or truncated:
+                env.reset()
+        return None
+
+
+@cache
+def _compile(step: Any) -> Any:
+    # Only our own steps are cached on disk: numba misses a change in what a function calls.
+    return njit(_STEP, **OPTIONS | {"cache": step.__module__.startswith("rayirl.")})(step)
+
+
+class LaneRollouts:
+    name = "compiled lanes"
+
+    def __init__(
+        self,
+        step: CompiledStep,
+        env: gymnasium.Env[Any, Any],
+        architecture: Architecture,
+        max_steps: int,
+    ) -> None:
+        self.step, self.architecture, self.max_steps = step.compiled(), architecture, max_steps
+        states, rows = [], []
+        for start in range(STARTS):
+            obs, _ = env.reset(seed=None if start else 0)
+            states.append(np.array(step.state_of(env.unwrapped), np.float32))
+            rows.append(checked_rows(architecture.encoding, [obs])[0])
+        self.starts = np.concatenate([rows, states], axis=1)
+
+    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
+        shape = self.architecture
+        starts = self.starts[rng.integers(STARTS, size=into.returns.size)]
+        network = (shape.widths, shape.scaling, shape.actions.limits)
+        _play(
+            self.step,
+            np.require(thetas, np.float32, "CW"),
+            starts,
+            *network,
+            self.max_steps,
+            *into.flat(),
+        )
+
+
+@njit(**OPTIONS)
+def _layer(weights: np.ndarray, at: int, x: np.ndarray, y: np.ndarray, lanes: int) -> None:
+    """y = x W + b in each lane, with that lane's own weights."""
+    inputs, outputs = len(x), len(y)
+    for j in range(outputs):
+        total, bias = y[j], weights[at + inputs * outputs + j]
+        for lane in range(lanes):
+            total[lane] = bias[lane]
+        for i in range(0, inputs - 1, 2):
+            a, b = weights[at + i * outputs + j], weights[at + (i + 1) * outputs + j]
+            first, second = x[i], x[i + 1]
+            for lane in range(lanes):
+                total[lane] += a[lane] * first[lane] + b[lane] * second[lane]
+        if inputs % 2:
+            a, last = weights[at + (inputs - 1) * outputs + j], x[inputs - 1]
+            for lane in range(lanes):
+                total[lane] += a[lane] * last[lane]
+
+
+@njit(**OPTIONS)
+def _choose(out: np.ndarray, action: np.ndarray, lanes: int) -> None:
+    best, chosen = out[0], action[0]
+    for lane in range(lanes):
+        chosen[lane] = 0
+    for j in range(1, len(out)):
+        rival = out[j]
+        for lane in range(lanes):
+            chosen[lane] = f32(j) if rival[lane] > best[lane] else chosen[lane]
+            best[lane] = max(best[lane], rival[lane])
+
+
+@njit(cache=True, error_model="numpy")  # No fast-math, which would assume that bounds are finite.
+def _squash(out: np.ndarray, limits: np.ndarray, action: np.ndarray, lanes: int) -> None:
+    for j in range(len(out)):
+        low, high = limits[0, j], limits[1, j]
+        for lane in range(lanes):
+            action[j, lane] = squash(out[j, lane], low, high)
+
+
+_NETWORK = (types.int64[::1], _FIELDS, _FIELDS)
+_OUTCOMES = (types.float64[::1], types.int64[::1], _FIELDS, f32[:, :, ::1])
+
+
+@njit(
+    types.void(types.FunctionType(_STEP), _FIELDS, _FIELDS, *_NETWORK, types.int64, *_OUTCOMES),
+    **OPTIONS,
+)
+def _play(
+    step: Any,
+    thetas: np.ndarray,
+    starts: np.ndarray,
+    widths: np.ndarray,
+    scaling: np.ndarray,
+    limits: np.ndarray,
+    max_steps: int,
+    returns: np.ndarray,
+    lengths: np.ndarray,
+    sums: np.ndarray,
+    traces: np.ndarray,
+) -> None:
+    """A lane whose episode ends takes the next one, or else the last lane's place."""
+    width, size, summed = widths[0], thetas.shape[1], sums.shape[1]
+    # All that a lane carries, in one array, so that moving a lane is one copy.
+    carried = np.zeros((size + starts.shape[1] + summed + 2, LANES), np.float32)
+    weights, began = carried[:size], carried[size : size + starts.shape[1]]
+    obs, state, totals, earned, taken = (
+        began[:width],
+        began[width:],
+        carried[-summed - 2 :],
+        carried[-2],
+        carried[-1],
+    )
+    x, hidden = np.zeros((width, LANES), np.float32), np.zeros((widths[1], LANES), np.float32)
+    out, action = (
+        np.zeros((widths[2], LANES), np.float32),
+        np.zeros((summed - 2 * width, LANES), np.float32),
+    )
+    reward, over = np.zeros(LANES, np.float32), np.ones(LANES, np.float32)
+    playing, begun = np.full(LANES, -1, np.int64), 0
+    lanes = ended = min(LANES, len(starts))
+    while lanes:
+        for lane in range(lanes - 1, -1 if ended else lanes - 1, -1):
+            if over[lane] == 0:
+                continue
+            episode = playing[lane]
+            if episode >= 0:
+                returns[episode], lengths[episode] = earned[lane], taken[lane]
+                for i in range(summed):
+                    sums[episode, i] = totals[i, lane]
+                for i in range(width if traces.size else 0):
+                    traces[episode, lengths[episode], i] = obs[i, lane]
+            if begun < len(starts):
+                theta = thetas[begun * len(thetas) // len(starts)]
+                for i in range(size):
+                    weights[i, lane] = theta[i]
+                for i in range(len(began)):
+                    began[i, lane] = starts[begun, i]
+                totals[:, lane], playing[lane], begun = 0, begun, begun + 1
+            else:
+                lanes -= 1
+                playing[lane] = playing[lanes]
+                for i in range(len(carried)):
+                    carried[i, lane] = carried[i, lanes]
+
+        for i in range(width):
+            seen, scaled, total, size_total = obs[i], x[i], totals[i], totals[width + i]
+            shift, gain = scaling[0, i], scaling[1, i]
+            for lane in range(lanes):
+                scaled[lane] = (seen[lane] - shift) * gain
+                total[lane] += seen[lane]
+                size_total[lane] += abs(seen[lane])
+        _layer(weights, 0, x, hidden, lanes)
+        units = hidden.reshape(-1)
+        for i in range(len(units)):
+            units[i] = max(units[i], f32(0))
+        _layer(weights, (width + 1) * len(hidden), hidden, out, lanes)
+        if limits.size:
+            _squash(out, limits, action, lanes)
+        else:
+            _choose(out, action, lanes)
+        for lane in range(lanes if traces.size else 0):
+            for i in range(traces.shape[2]):
+                value = obs[i, lane] if i < width else action[i - width, lane]
+                traces[playing[lane], int(taken[lane]), i] = value
+
+        step(state, action, obs, reward, over, lanes)
+        for j in range(len(action)):
+            total, chosen = totals[2 * width + j], action[j]
+            for lane in range(lanes):
+                total[lane] += chosen[lane]
+        ended = 0
+        for lane in range(lanes):
+            earned[lane] += reward[lane]
+            taken[lane] += f32(1)
+            over[lane] += f32(taken[lane] >= f32(max_steps))
+            ended |= over[lane] != 0

@@ -1,0 +1,88 @@
+"""Rollouts in the env itself, for any env. One call of the network serves every copy."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from rayirl.cameo.policy import Architecture
+from rayirl.cameo.rollouts.outcomes import Outcomes
+from rayirl.envs.episodes import checked_reward, checked_rows
+from rayirl.envs.recipe import EnvRecipe
+
+COPIES = 64
+
+
+class RealRollouts:
+    name = "Gymnasium"
+
+    def __init__(self, recipe: EnvRecipe, architecture: Architecture, max_steps: int) -> None:
+        self.recipe, self.architecture, self.max_steps = recipe, architecture, max_steps
+        self.envs: list[Any] = []
+
+    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
+        architecture, (returns, lengths, sums, traces) = self.architecture, into.flat()
+        seeds = rng.integers(2**31, size=len(returns)).tolist()
+        while len(self.envs) < min(COPIES, len(seeds)):
+            self.envs.append(self.recipe.make())
+        envs = self.envs[: len(seeds)]
+        observations = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)]
+        playing, begun = np.arange(len(envs)), len(envs)
+        while envs:
+            rows = checked_rows(architecture.encoding, observations)
+            actions = architecture.act(thetas, playing // into.returns.shape[1], rows)
+            chosen = architecture.actions.for_env(actions)
+            steps = [env.step(action) for env, action in zip(envs, chosen, strict=True)]
+            observed, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+            observations = list(observed)
+            ends = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
+            record = (playing, rows, actions, ends, self.max_steps, returns, lengths, sums, traces)
+            for lane in _record(*record)[::-1].tolist():
+                episode = playing[lane]
+                checked_reward(returns[episode])
+                if traces.size:
+                    last = checked_rows(architecture.encoding, [observations[lane]])[0]
+                    traces[episode, lengths[episode], : len(last)] = last
+                if begun < len(seeds):
+                    observations[lane], playing[lane] = (
+                        envs[lane].reset(seed=seeds[begun])[0],
+                        begun,
+                    )
+                    begun += 1
+                else:
+                    for lanes in (envs, observations, playing):
+                        lanes[lane] = lanes[-1]
+                    envs, observations, playing = envs[:-1], observations[:-1], playing[:-1]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+@njit(cache=True)
+def _record(
+    playing: np.ndarray,
+    rows: np.ndarray,
+    actions: np.ndarray,
+    ends: np.ndarray,
+    max_steps: int,
+    returns: np.ndarray,
+    lengths: np.ndarray,
+    sums: np.ndarray,
+    traces: np.ndarray,
+) -> np.ndarray:
+    """Add one step of each lane to its episode, and return the lanes whose episodes are over."""
+    width, over = rows.shape[1], np.zeros(len(playing), np.bool_)
+    for lane, episode in enumerate(playing):
+        for i in range(width):
+            sums[episode, i] += rows[lane, i]
+            sums[episode, width + i] += abs(rows[lane, i])
+        for j in range(actions.shape[1]):
+            sums[episode, 2 * width + j] += actions[lane, j]
+        if traces.size:
+            traces[episode, lengths[episode], :width] = rows[lane]
+            traces[episode, lengths[episode], width:] = actions[lane]
+        returns[episode] += ends[0, lane]
+        lengths[episode] += 1
+        over[lane] = ends[1, lane] != 0 or ends[2, lane] != 0 or lengths[episode] >= max_steps
+    return np.flatnonzero(over)

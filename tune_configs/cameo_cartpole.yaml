@@ -1,0 +1,7 @@
+# Ways to balance the pole: where the cart stays, and how far the pole leans.
+env: CartPole-v1
+algorithm: cameo
+params:
+  descriptors: {mean_obs_0: [-2, 2], mean_abs_obs_2: [0, 0.1]}
+stop: {env_steps: 3e7}
+resources: {actors: 2}

@@ -1,0 +1,8 @@
+# The thesis's three algorithms and an exact sampler beside the default, on a grid with pits.
+env: rayirl/Gridworld-v0
+env_config: {pits: [[1, 1], [2, 3], [3, 1]]}
+algorithm: cameo
+params:
+  method: {grid: [archive, posterior, metropolis, flow, flow_curiosity]}
+seeds: [0, 1]
+stop: {env_steps: 2e6}
