@@ -100,3 +100,58 @@ class Faulty(gymnasium.Env):
             os.kill(os.getpid(), signal.SIGKILL)
         obs = np.array([np.nan if fault == "nan_obs" else self.np_random.normal()], np.float32)
         return obs, np.nan if fault == "nan_reward" else float(action), False, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """No table. From 1, step by -1, +1 or +2 to reach 4, at a cost of 1 a step."""
+
+    observation_space = spaces.Discrete(4, start=1)
+    action_space = spaces.Discrete(3, start=7)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 1
+        return self.place, {}
+
+    def step(self, action):
+        self.place = min(max(self.place + {7: -1, 8: 1, 9: 2}[action], 1), 4)
+        return self.place, -1.0, self.place == 4, False, {}
+
+
+def slide(state, action, obs, reward, terminated, lanes):
+    for i in range(lanes):
+        state[0, i] += 0.1 * action[0, i]
+        obs[0, i], reward[i], terminated[i] = state[0, i], -abs(state[0, i]), abs(state[0, i]) > 2
+
+
+class Slider(gymnasium.Env):
+    """Continuous actions, and a compiled step that is right for the default `speed` alone."""
+
+    observation_space = spaces.Box(-3, 3, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, speed=0.1):
+        from rayirl.cameo import CompiledStep
+
+        self.speed, self.compiled_step = speed, CompiledStep(slide, lambda env: [env.x])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-1, 1)
+        return np.float32([self.x]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.x += self.speed * float(action[0])
+        return np.float32([self.x]), -abs(self.x), abs(self.x) > 2, False, {}
+
+
+def last_place(observations, actions):
+    return observations[-1, 0]
+
+
+def raises(observations, actions):
+    raise KeyError("height")
+
+
+def gives_nan(observations, actions):
+    return np.nan

@@ -4,11 +4,11 @@ import torch
 
 import rayirl
 from rayirl import storage
+from rayirl.adam import Adam
 from rayirl.envs.episodes import Arena
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.errors import InputError
-from rayirl.adam import Adam
 from rayirl.returns.agent import Agent
 from rayirl.returns.buffer import ReplayBuffer
 from rayirl.returns.collector import Collector

@@ -21,9 +21,9 @@ MOVES = np.array(
     ],
     np.float32,
 )
-MEMORY = 0.98  # Of each move's finds and costs, from one step to the next.
-EVEN_SHARE = 0.15  # Of the proposals, which try every move alike.
-FAILING_SHARE = 0.1  # Of the parents.
+MEMORY = 0.98  # Of each arm's finds and costs, from one step to the next.
+EVEN_SHARE = 0.05  # Of the proposals, which try every arm alike.
+ARMS = 2 * len(MOVES)  # Each move from a succeeding parent, then each from a failing one.
 
 
 class ArchiveChains:
@@ -37,9 +37,9 @@ class ArchiveChains:
         self.judge, self.task, self.count = judge, judge.task, count
 
     def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
-        finds, costs = state.get("moves", np.zeros((2, len(MOVES))))
-        moves = rng.choice(len(MOVES), self.count, p=_chances(finds, costs))
-        thetas = self._propose(archive, moves, rng)
+        finds, costs = state.get("arms", np.zeros((2, ARMS)))
+        arms = rng.choice(ARMS, self.count, p=_chances(finds, costs))
+        thetas = self._propose(archive, arms, rng)
         scores, keys, spent = self._race(thetas, archive, rng)
 
         success = self.task.success_return
@@ -51,17 +51,23 @@ class ArchiveChains:
                 accepted[index] = archive.put(key, thetas[index], scores[index])
                 found[index] = accepted[index] and held < success <= scores[index]
         archive.visit(keys)
-        fresh = [np.bincount(moves, amounts, len(MOVES)) for amounts in (found, spent)]
-        state["moves"] = MEMORY * np.array([finds, costs]) + fresh
+        fresh = [np.bincount(arms, amounts, ARMS) for amounts in (found, spent)]
+        state["arms"] = MEMORY * np.array([finds, costs]) + fresh
         return Step(accepted, thetas, scores, keys)
 
-    def _propose(self, archive: Archive, moves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _propose(self, archive: Archive, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = metropolis.normal((self.count, self.task.architecture.size), rng)
         if not len(archive):
             return noise
-        parents, mates = archive.thetas[
-            rng.choice(len(archive), (2, self.count), p=_parent_chances(archive))
+        from_failing, moves = np.divmod(arms, len(MOVES))
+        rows = [
+            rng.choice(len(archive), self.count, p=_parent_chances(archive, kind))
+            for kind in (True, False, True)
         ]
+        parents, mates = (
+            archive.thetas[np.where(from_failing, rows[1], rows[0])],
+            archive.thetas[rows[2]],
+        )
         size, share, pull = MOVES[moves].T[..., None]
         noise *= rng.random(noise.shape, np.float32) < np.maximum(share, 2 / noise.shape[1])
         thetas = (
@@ -93,17 +99,17 @@ class ArchiveChains:
 
 
 def _chances(finds: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Favour the moves that have lately found the most per env step."""
+    """Favour the arms that have lately found the most per env step."""
     rates = ((finds + 1) / (costs + (costs.sum() + 1) / (finds.sum() + 1))) ** 2
-    return EVEN_SHARE / len(MOVES) + (1 - EVEN_SHARE) * rates / rates.sum()
+    return EVEN_SHARE / ARMS + (1 - EVEN_SHARE) * rates / rates.sum()
 
 
-def _parent_chances(archive: Archive) -> np.ndarray:
-    weights, succeeding = 1 / (1 + archive.visits[: len(archive)]), archive.succeeding
-    if not succeeding.any():  # Climb: favour the best returns as well as the rarest behaviours.
-        scores = archive.scores[: len(archive)]
-        weights /= 1 + np.searchsorted(np.sort(-scores), -scores)
-    elif not succeeding.all():
-        weights[~succeeding] *= FAILING_SHARE / weights[~succeeding].sum()
-        weights[succeeding] *= (1 - FAILING_SHARE) / weights[succeeding].sum()
+def _parent_chances(archive: Archive, succeeding: bool) -> np.ndarray:
+    """Among the succeeding behaviours or the failing ones, where there are any of that kind.
+
+    The least visited come first, and a failing one counts for less the more others score above it.
+    """
+    scores, wanted = archive.scores[: len(archive)], archive.succeeding == succeeding
+    better = np.searchsorted(np.sort(-scores[~archive.succeeding]), -scores)
+    weights = (wanted | ~wanted.any()) / (1.0 + archive.visits[: len(archive)]) ** 2 / (1 + better)
     return weights / weights.sum()

@@ -9,6 +9,7 @@ from rayirl.cameo.behaviours import behaviours_of
 from rayirl.cameo.rollouts.choice import fastest_rollouts
 from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
 from rayirl.cameo.survey import Task
+from rayirl.envs.episodes import checked_reward
 
 MAX_VALUES_AT_ONCE = 2**24
 
@@ -55,5 +56,6 @@ class Judge:
             some = np.array(thetas[start : start + batch], np.float32)
             outcomes = Outcomes.empty(len(some), episodes, width, actions, steps)
             rollouts.play(some, rng, outcomes)
+            checked_reward(outcomes.returns.sum())
             self.env_steps += int(outcomes.lengths.sum())
             yield some, outcomes

@@ -1,5 +1,7 @@
 """Exact values and return distributions of envs that publish a transition table."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -41,7 +43,9 @@ class Table:
         states, actions = env.observation_space, env.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             return None
-        if int(states.n) * int(actions.n) > MAX_STATE_ACTIONS or not _follows_its_table(env):
+        pairs, first = int(states.n) * int(actions.n), int(actions.start)
+        choices = range(first, first + int(actions.n))
+        if pairs > MAX_STATE_ACTIONS or not _follows_its_table(env, choices, pairs):
             return None
         listed: Any = env.get_wrapper_attr("P")
         outcomes = {
@@ -148,18 +152,19 @@ def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, fl
         return []
 
 
-def _follows_its_table(env: gymnasium.Env[Any, Any], steps: int = 500) -> bool:
-    """Whether no wrapper can change the steps, and a random walk takes only listed ones."""
+def _follows_its_table(env: gymnasium.Env[Any, Any], actions: range, pairs: int) -> bool:
+    """Whether no wrapper can change the steps, and a long walk takes only listed ones."""
     listed = getattr(env.unwrapped, "P", None)
     if listed is None or altering_layers(env):
         return False
-    env.action_space.seed(0)
+    tried: Counter[tuple[int, int]] = Counter()
     state, _ = env.reset(seed=0)
-    for _ in range(steps):
-        action = env.action_space.sample()
+    for _ in range(min(max(4 * pairs, 500), 20_000)):
+        action = min((tried[state, action], action) for action in actions)[1]  # To see rare states.
+        tried[state, action] += 1
         after, reward, terminated, truncated, _ = env.step(action)
         if not any(
-            (to, ends) == (after, terminated) and np.isclose(r, float(reward), atol=0)
+            (to, ends) == (after, terminated) and math.isclose(r, reward, rel_tol=1e-6)
             for _, to, r, ends in _outcomes(listed, state, action)
         ):
             return False

@@ -20,13 +20,13 @@ def fastest_rollouts(recipe: EnvRecipe, architecture: Architecture, max_steps: i
             return TableRollouts(*found, architecture, max_steps)
         fits_lanes = len(architecture.hidden) == 1 and not architecture.encoding.categories
         if fits_lanes and not altering_layers(env) and (step := _compiled_step(env)):
-            from rayirl.cameo.rollouts.lanes import LaneRollouts
+            from rayirl.cameo.rollouts.lanes import LaneRollouts, mismatch
 
-            mismatch = step.mismatch(env, architecture)
-            if not mismatch:
+            difference = mismatch(step, env, architecture)
+            if not difference:
                 return LaneRollouts(step, env, architecture, max_steps)
             if hasattr(env.unwrapped, "compiled_step"):
-                raise EnvError(f"the env's compiled_step gave {mismatch}.")
+                raise EnvError(f"the env's compiled_step gave {difference}.")
     return RealRollouts(recipe, architecture, max_steps)
 
 

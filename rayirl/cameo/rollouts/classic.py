@@ -8,7 +8,8 @@ from gymnasium.envs import classic_control
 from numba import float32 as f32
 from numba import njit
 
-from rayirl.cameo.rollouts.lanes import OPTIONS, CompiledStep
+from rayirl.cameo.compiled_step import CompiledStep
+from rayirl.cameo.rollouts.lanes import OPTIONS
 
 Lanes = np.ndarray
 _inlined = njit(inline="always", **OPTIONS)

@@ -3,8 +3,6 @@
 Arrays are float32 [field, lane] with the lane loop innermost, which the compiler turns into SIMD.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -12,10 +10,13 @@ import gymnasium
 import numpy as np
 from numba import float32 as f32
 from numba import njit, types
+from numba.core.errors import NumbaError
 
+from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.envs.episodes import checked_rows
+from rayirl.errors import EnvError
 
 LANES, STARTS, PROBE_STEPS = 64, 2_048, 300
 _FIELDS = f32[:, ::1]
@@ -23,48 +24,38 @@ _STEP = types.void(_FIELDS, _FIELDS, _FIELDS, f32[::1], f32[::1], types.int64)
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy"}
 
 
-@dataclass(frozen=True)
-class CompiledStep:
-    """An env's step as a numba function, for envs whose only chance is in `reset`.
-
-    `step(state, action, obs, reward, terminated, lanes)` reads `state` [S, L] and `action` [A, L],
-    and for each lane below `lanes` writes `state`, `obs` [W, L], `reward` [L] and `terminated` [L].
-    `state_of(env)` gives the S numbers of a bare env's state.
-    """
-
-    step: Callable[..., None]
-    state_of: Callable[[Any], Any]
-
-    def compiled(self) -> Any:
-        return _compile(self.step)
-
-    def mismatch(self, env: gymnasium.Env[Any, Any], architecture: Architecture) -> str | None:
-        """The first difference from `env` along a random walk, taken one step at a time."""
-        env.action_space.seed(0)
-        env.reset(seed=0)
-        for _ in range(PROBE_STEPS):
-            action = env.action_space.sample()
-            state = np.array(self.state_of(env.unwrapped), np.float32).reshape(-1, 1)
-            columns = np.array(action - architecture.actions.start, np.float32).reshape(-1, 1)
-            ours = (
-                np.zeros((architecture.encoding.width, 1), np.float32),
-                *np.zeros((2, 1), np.float32),
-            )
-            self.compiled()(state, columns, *ours, 1)
-            obs, reward, terminated, truncated, _ = env.step(action)
-            theirs = checked_rows(architecture.encoding, [obs]), reward, terminated
-            for name, mine, true in zip(("obs", "reward", "terminated"), ours, theirs, strict=True):
-                if not np.allclose(mine.ravel(), np.ravel(true), rtol=1e-3, atol=1e-3):
-                    return f"{name} {mine.ravel()} where the env gave {np.ravel(true)}"
-            if terminated or truncated:
-                env.reset()
-        return None
+def mismatch(
+    step: CompiledStep, env: gymnasium.Env[Any, Any], architecture: Architecture
+) -> str | None:
+    """The first difference from `env` along a random walk, taken one step at a time."""
+    env.action_space.seed(0)
+    env.reset(seed=0)
+    for _ in range(PROBE_STEPS):
+        action = env.action_space.sample()
+        state = np.array(step.state_of(env.unwrapped), np.float32).reshape(-1, 1)
+        columns = np.array(action - architecture.actions.start, np.float32).reshape(-1, 1)
+        ours = (
+            np.zeros((architecture.encoding.width, 1), np.float32),
+            *np.zeros((2, 1), np.float32),
+        )
+        _compile(step.step)(state, columns, *ours, 1)
+        obs, reward, terminated, truncated, _ = env.step(action)
+        theirs = checked_rows(architecture.encoding, [obs]), reward, terminated
+        for name, mine, true in zip(("obs", "reward", "terminated"), ours, theirs, strict=True):
+            if not np.allclose(mine.ravel(), np.ravel(true), rtol=1e-3, atol=1e-3):
+                return f"{name} {mine.ravel()} where the env gave {np.ravel(true)}"
+        if terminated or truncated:
+            env.reset()
+    return None
 
 
 @cache
 def _compile(step: Any) -> Any:
     # Only our own steps are cached on disk: numba misses a change in what a function calls.
-    return njit(_STEP, **OPTIONS | {"cache": step.__module__.startswith("rayirl.")})(step)
+    try:
+        return njit(_STEP, **OPTIONS | {"cache": step.__module__.startswith("rayirl.")})(step)
+    except NumbaError as error:
+        raise EnvError(f"numba cannot compile the env's compiled_step: {error}") from error
 
 
 class LaneRollouts:
@@ -77,7 +68,7 @@ class LaneRollouts:
         architecture: Architecture,
         max_steps: int,
     ) -> None:
-        self.step, self.architecture, self.max_steps = step.compiled(), architecture, max_steps
+        self.step, self.architecture, self.max_steps = _compile(step.step), architecture, max_steps
         states, rows = [], []
         for start in range(STARTS):
             obs, _ = env.reset(seed=None if start else 0)

@@ -7,7 +7,7 @@ from numba import njit
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.envs.episodes import checked_reward, checked_rows
+from rayirl.envs.episodes import checked_rows
 from rayirl.envs.recipe import EnvRecipe
 
 COPIES = 64
@@ -39,7 +39,6 @@ class RealRollouts:
             record = (playing, rows, actions, ends, self.max_steps, returns, lengths, sums, traces)
             for lane in _record(*record)[::-1].tolist():
                 episode = playing[lane]
-                checked_reward(returns[episode])
                 if traces.size:
                     last = checked_rows(architecture.encoding, [observations[lane]])[0]
                     traces[episode, lengths[episode], : len(last)] = last
