@@ -85,7 +85,10 @@ def test_listing_and_evaluating_policies(ran):
 
 
 def test_a_set_loads_without_ray_or_torch(ran):
-    script = "import sys, rayirl; rayirl.load(sys.argv[1]).act([0] * 4); print({'ray', 'torch'} & set(sys.modules))"
+    script = (
+        "import sys, rayirl; rayirl.load(sys.argv[1]).act([0] * 4); "
+        "print({'ray', 'torch'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script, ran.found["model"]]) == b"set()\n"
 
 

@@ -77,7 +77,8 @@ def test_the_privacy_switches_are_set_for_ray_and_mlflow_and_put_back(monkeypatc
 def test_ctrl_c_leaves_nothing_running_and_nothing_listened_outside(tmp_path, home):
     file = tmp_path / "long.yaml"
     file.write_text(
-        "env: CartPole-v1\nalgorithm: flow_dqn\nstop: {seconds: 600}\nseeds: [0, 1, 2]\ntune: {max_concurrent: 1}"
+        "env: CartPole-v1\nalgorithm: flow_dqn\nstop: {seconds: 600}\n"
+        "seeds: [0, 1, 2]\ntune: {max_concurrent: 1}"
     )
     with started("run", file, home=home) as process:
         wait_for(lambda: (home / "long/mlflow.json").exists())

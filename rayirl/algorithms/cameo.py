@@ -41,12 +41,11 @@ class CameoTraining:
         ]
         self.search = Search(self.task, trial.seed, len(self.actors), self._call)
         self.history: list[list[float]] = []
-        print(
-            f"Rollouts: {self._call('rollouts_name', dict.fromkeys(range(len(self.actors)), ()))[0]}"
-        )
+        everyone = dict.fromkeys(range(len(self.actors)), ())
+        print("Rollouts:", self._call("rollouts_name", everyone)[0])
 
     def step(self, seconds_left: float) -> Metrics:
-        """A fiftieth of the env steps; without that stop, a second, or one round if iterations count."""
+        """A fiftieth of the env steps; else one round if iterations count; else a second."""
         search, stop, began = self.search, self.trial.stop, time.monotonic()
         last = stop.env_steps or math.inf
         until = min(search.env_steps + last / ITERATIONS, last)
@@ -87,7 +86,8 @@ class CameoTraining:
             )
         if self.search.archive.full:
             notes.append(
-                f"The archive is full at {params.archive_size:,} behaviours: raise params.archive_size."
+                f"The archive is full at {params.archive_size:,} behaviours: "
+                "raise params.archive_size."
             )
         if selection.candidates > params.max_policies:
             notes.append(
@@ -95,11 +95,13 @@ class CameoTraining:
             )
         if not task.has_time_limit:
             notes.append(
-                f"The env has no time limit, so episodes end at {task.max_steps:,} steps (params.max_steps)."
+                f"The env has no time limit, so episodes end at {task.max_steps:,} steps "
+                "(params.max_steps)."
             )
         if self.metrics.get("posterior/r_hat", 1) > MIXED:
             notes.append(
-                f"R-hat is above {MIXED}: the chains have not mixed. Raise the stop or the temperature."
+                f"R-hat is above {MIXED}: the chains have not mixed. "
+                "Raise the stop or the temperature."
             )
         return notes
 

@@ -1,4 +1,4 @@
-"""`method: archive`: a Metropolis chain for every behaviour, moved where discoveries come cheapest."""
+"""`method: archive`: a Metropolis chain per behaviour, moved where discoveries come cheapest."""
 
 import numpy as np
 

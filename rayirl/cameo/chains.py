@@ -67,7 +67,7 @@ class Chains:
         )
 
     def propose(self, state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """New weights, and the log of the prior's and the proposal's part of the acceptance ratio."""
+        """New weights, and the prior's and the proposal's part of the log acceptance ratio."""
         thetas = metropolis.random_walk(state["thetas"], self.task.params.step_size, rng)
         return thetas, metropolis.walled_log_prior(thetas) - metropolis.walled_log_prior(
             state["thetas"]

@@ -16,7 +16,7 @@ Function = Callable[[np.ndarray, np.ndarray], Any]
 
 
 def summary_column(name: str, width: int, action_columns: int) -> int:
-    """Where a built-in descriptor stands in an episode's summary: means, absolute means, actions."""
+    """Where a built-in descriptor stands among an episode's `sums`."""
     blocks = {"obs": (0, width), "abs_obs": (width, width), "action": (2 * width, action_columns)}
     if found := re.fullmatch(r"mean_(obs|abs_obs|action)(?:_(\d{1,9}))?", name):
         (first, count), entry = blocks[found[1]], int(found[2] or 0)

@@ -1,4 +1,4 @@
-"""Whether chains have mixed, from draws [N, C] of one quantity (Gelman et al., BDA3, chapter 11)."""
+"""Whether chains have mixed, from draws [N, C] of one quantity such as the return."""
 
 import numpy as np
 

@@ -38,8 +38,8 @@ class Learnt:
 class FlowChains(Chains):
     """Every few steps the chains propose independent draws from a RealNVP flow.
 
-    The flow is fitted to the chains' states by maximum likelihood. The printed reverse KL would need
-    the gradient of the return.
+    The flow is fitted to the chains' states by maximum likelihood. The printed reverse KL would
+    need the gradient of the return.
     """
 
     def __init__(self, judge: Judge, count: int) -> None:
@@ -73,8 +73,9 @@ class FlowChains(Chains):
 
 
 class CuriousChains(FlowChains):
-    """Scores mu * return + (1 - mu) * surprise (eq. 3.9), the summed error in predicting each next state.
+    """Scores mu * return + (1 - mu) * surprise (eq. 3.9).
 
+    Surprise is the summed error in predicting each next state.
     A chain keeps some transitions of its episode, so that its surprise fades as the model learns.
     """
 

@@ -24,17 +24,17 @@ class CameoParams(MethodParams):
     method: Literal["archive", "posterior", "metropolis", "flow", "flow_curiosity"] = "archive"
     """How the chains move."""
     success_return: Real | None = None
-    """A policy succeeds if its mean return is at least this. By default, the env's reward threshold."""
+    """The least mean return that succeeds. By default, the env's reward threshold."""
     chains: Annotated[Count, Field(le=65_536)] | None = None
     """Chains over all actors. By default, 64 for each."""
     hidden: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], Field(max_length=4)] = (8,)
-    """The widths of a policy's hidden layers. `[]` is linear: on Discrete states, a table of logits."""
+    """A policy's hidden widths. `[]` is linear: on Discrete states, a table of logits."""
     episodes: Annotated[Count, Field(le=1_000)] = 8
     """Episodes that score a proposal. A deterministic env takes one."""
     max_steps: Annotated[Count, Field(le=100_000)] | None = None
     """Where an episode is cut. By default the env's time limit, or 1,000 if it has none."""
     temperature: Positive | None = None
-    """T in exp(return / T). By default three times a typical reward, or less where rewards are sparse."""
+    """T in exp(return / T). By default 3 typical rewards, or less where rewards are sparse."""
     descriptors: dict[str, tuple[Real, Real] | None] = {}
     """What tells behaviours apart: names, each with its `[low, high]` or `null`."""
     bins: Annotated[Count, Field(le=10_000)] = 32

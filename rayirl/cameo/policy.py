@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from numba import float32 as f32
 from numba import njit
 
 from rayirl.envs.encoding import Encoding
@@ -38,7 +39,7 @@ class Actions(Settings):
     def limits(self) -> np.ndarray:
         """[2, A] lows and highs, infinite where there is none; [2, 0] for choices."""
         ends = np.array(self.bounds, dtype=np.float32).reshape(-1, 2).T
-        return np.where(np.isnan(ends), np.float32([[-np.inf], [np.inf]]), ends).copy()
+        return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends).astype(np.float32, order="C")
 
     def for_env(self, columns: np.ndarray) -> Any:
         """From [B, columns] to B actions."""
@@ -108,9 +109,7 @@ class Architecture(Settings):
 @njit(cache=True, error_model="numpy", inline="always")
 def squash(out: float, low: float, high: float) -> float:
     if high - low < np.inf:
-        out = low + (high - low) * np.float32(0.5) * (
-            np.float32(1) + out / (np.float32(1) + abs(out))
-        )
+        out = low + (high - low) * f32(0.5) * (f32(1) + out / (f32(1) + abs(out)))
     return min(max(out, low), high)
 
 
@@ -135,14 +134,14 @@ def _act(
         for layer in range(len(widths) - 1):
             inputs, outputs = widths[layer], widths[layer + 1]
             for j in range(outputs):
-                total = theta[at + inputs * outputs + j] if biased else np.float32(0)
+                total = theta[at + inputs * outputs + j] if biased else f32(0)
                 for i in range(inputs if layer else numbers):
                     total += x[i] * theta[at + i * outputs + j]
                 for c in range(0 if layer else len(first_ones)):
                     total += theta[at + (first_ones[c] + int(rows[b, numbers + c])) * outputs + j]
                 y[j] = total
             for j in range(outputs):
-                x[j] = max(y[j], np.float32(0))
+                x[j] = max(y[j], f32(0))
             at += (inputs + biased) * outputs
         actions[b, 0] = y[: widths[-1]].argmax()
         for j in range(limits.shape[1]):

@@ -87,7 +87,7 @@ class Search:
             "search/temperature": self.task.temperature,
         }
         if len(self.draws) >= 8:
-            quantities = np.moveaxis(self.draws[len(self.draws) // 2 :], -1, 0)
+            quantities = np.stack(self.draws[len(self.draws) // 2 :]).transpose(2, 0, 1)
             metrics["posterior/r_hat"] = max(map(diagnostics.r_hat, quantities))
             metrics["posterior/ess"] = min(map(diagnostics.effective_sample_size, quantities))
         return metrics

@@ -51,8 +51,11 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
 
 
 def screened(search: Search) -> np.ndarray:
-    """The archive's succeeding rows, best first. The search's own scores flatter, and its noisy keys
-    double some behaviours, so compiled rollouts, where there are any, weed both out cheaply."""
+    """The archive's succeeding rows, best first.
+
+    The search's own scores flatter, and its noisy keys double some behaviours. Compiled rollouts,
+    where there are any, weed both out cheaply.
+    """
     archive = search.archive
     rows = np.flatnonzero(archive.succeeding)
     scores, keys = archive.scores[rows], archive.keys[rows]

@@ -43,7 +43,7 @@ class Task(Settings):
             encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
             limits = [limit for limit in (params.max_steps, time_limit(env)) if limit]
             max_steps = min(limits, default=STEPS_WITHOUT_LIMIT)
-            # The first few walks try the same actions under other seeds, to tell if chance plays a part.
+            # The first walks repeat their actions under other seeds, to show any chance.
             walks = [_walk(env, encoding, max_steps, seed, 0) for seed in range(REPEATS)]
             while sum(len(rewards) for _, rewards in walks) < STEPS:
                 walks.append(_walk(env, encoding, max_steps, len(walks), len(walks)))
@@ -82,7 +82,7 @@ Walk = tuple[np.ndarray, np.ndarray]
 def _walk(
     env: gymnasium.Env[Any, Any], encoding: Encoding, steps: int, seed: int, actions_seed: int
 ) -> Walk:
-    """Rows and rewards of one episode. Each action is held a while, which goes further than jitter."""
+    """An episode's rows and rewards. Actions are held a while, which goes further than jitter."""
     env.action_space.seed(actions_seed)
     hold = 1 + actions_seed % MOST_SAME_ACTIONS
     observations, rewards = [deepcopy(env.reset(seed=seed)[0])], []

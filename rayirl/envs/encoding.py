@@ -64,8 +64,8 @@ class Encoding(Settings):
         encoding = cls(parts=tuple(sorted(_parts(space, ()), key=lambda part: bool(part.sizes))))
         if not 0 < encoding.features <= MAX_FEATURES:
             raise InputError(
-                f"the env's observations have {encoding.features:,} features, and the limit is "
-                f"{MAX_FEATURES:,}. Reduce them with a wrapper."
+                f"the env's observations have {encoding.features:,} features, and the limit "
+                f"is {MAX_FEATURES:,}. Reduce them with a wrapper."
             )
         return encoding
 

@@ -68,7 +68,7 @@ class Table:
         return bool(np.count_nonzero(self.start) == 1 and (self.chance % 1 == 0).all())
 
     def settles(self, gamma: float) -> bool:
-        """Whether every policy's return converges within a thousand steps or so, as solving needs."""
+        """Whether every policy's return converges fast enough to be solved for."""
         onward, still_to_come = gamma * self.chance * ~self.terminated, np.ones(len(self.start))
         for _ in range(1_000):
             still_to_come = (onward * still_to_come[self.next_state]).sum(-1).max(1)

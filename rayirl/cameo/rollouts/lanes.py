@@ -40,7 +40,7 @@ def mismatch(
         )
         _compile(step.step)(state, columns, *ours, 1)
         obs, reward, terminated, truncated, _ = env.step(action)
-        theirs = checked_rows(architecture.encoding, [obs]), reward, terminated
+        theirs: Any = checked_rows(architecture.encoding, [obs]), reward, terminated
         for name, mine, true in zip(("obs", "reward", "terminated"), ours, theirs, strict=True):
             if not np.allclose(mine.ravel(), np.ravel(true), rtol=1e-3, atol=1e-3):
                 return f"{name} {mine.ravel()} where the env gave {np.ravel(true)}"
@@ -82,7 +82,7 @@ class LaneRollouts:
         network = (shape.widths, shape.scaling, shape.actions.limits)
         _play(
             self.step,
-            np.require(thetas, np.float32, "CW"),
+            np.require(thetas, np.float32, ["C", "W"]),
             starts,
             *network,
             self.max_steps,

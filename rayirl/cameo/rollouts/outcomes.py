@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass
 class Outcomes:
-    """E episodes of each of P policies. A step's record is its encoded observation and its action."""
+    """E episodes of each of P policies. W counts an observation's columns, A an action's."""
 
     returns: np.ndarray
     """[P, E]"""
