@@ -6,13 +6,12 @@ python benchmarks/cameo_search.py [archive] [pyribs] [thesis]
 from statistics import fmean
 
 import numpy as np
-from cameo_tasks import TASKS, budget_of, new_search, task_of
+from cameo_tasks import TASKS, budget_of, new_search, task_of, validated
 from common import SEEDS, header, main, row
 from joblib import Parallel, delayed
 from pyribs_peers import run_peer, settings_of
 
-from rayirl.cameo.model import Policy
-from rayirl.cameo.selection import screened
+from rayirl.cameo.selection import select
 from rayirl.envs.episodes import Arena, episode_metrics
 
 TUNING_SEED, SAMPLE = 0, 222
@@ -25,10 +24,10 @@ def ours(name, seed, method):
         (report,) = search.round(left)
         keys, scores = np.concatenate(report.keys), np.concatenate(report.scores)
         successes += keys[scores >= task.success_return].tolist()
-    rows = screened(search)
-    result = {"behaviours": len(rows)}
+    result = {"behaviours": len(validated(search))}
     if method == "archive":
-        best = Policy(task.architecture, search.archive.thetas[rows[0]], task.env)
+        exported = select(search, task.env, 20, task.max_steps).policies
+        result["exported"], best = len(exported), exported[0]
         played = Arena(task.env, 16).play(best.act_batch, range(100))
         result["best"] = episode_metrics(played)["eval/return_mean"]
         result["sampled"] = len(set(np.random.default_rng(seed).permutation(successes)[:SAMPLE]))
@@ -37,7 +36,7 @@ def ours(name, seed, method):
 
 
 def theirs(name, seed, settings):
-    return len(screened(run_peer(name, seed, **settings)))
+    return len(validated(run_peer(name, seed, **settings)))
 
 
 def each(function, calls):
@@ -52,7 +51,8 @@ def means(method, keys=("behaviours",)):
 def archive():
     labels = {
         "behaviours": "Behaviours",
-        "best": "Return of its best policy, on 100 fresh episodes of the real env",
+        "exported": "Policies in the exported set",
+        "best": "Return of the set's best policy, on 100 fresh episodes of the real env",
         "sampled": f"Behaviours among {SAMPLE} of its succeeding proposals, drawn at random",
         "first": f"Behaviours among its first {SAMPLE}",
     }

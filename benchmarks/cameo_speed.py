@@ -9,12 +9,11 @@ from statistics import median
 
 import gymnasium
 import numpy as np
-from cameo_tasks import new_search, task_of
+from cameo_tasks import new_search, task_of, validated
 from common import header, main, row, sweep
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from rayirl.cameo.judge import Judge
-from rayirl.cameo.selection import screened
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.service.record import TrialRecord
 
@@ -81,7 +80,7 @@ def found_policies(name):
     search = new_search(name, seed=0)
     while search.env_steps < 1e7:
         search.round()
-    return np.resize(search.archive.thetas[screened(search)], (64, search.task.architecture.size))
+    return np.resize(validated(search), (64, search.task.architecture.size))
 
 
 def compare(label, ours, peer):

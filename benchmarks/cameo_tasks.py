@@ -2,6 +2,9 @@
 
 from functools import cache
 
+import numpy as np
+
+from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
 from rayirl.cameo.survey import Task
@@ -41,3 +44,19 @@ def new_search(name, seed, method="archive"):
 
 def budget_of(name):
     return TASKS[name][3]
+
+
+def validated(search):
+    """A policy for each behaviour that succeeds on 100 fresh episodes, best first.
+
+    Cells are measured afresh too, since noisy descriptors put one behaviour in several.
+    """
+    archive, task = search.archive, search.task
+    thetas = archive.thetas[np.flatnonzero(archive.succeeding)]
+    if not len(thetas):
+        return thetas
+    rng = np.random.default_rng([search.seed, 0, *b"screen"])
+    scores, keys, _ = Judge(task).score(thetas, 1 if task.deterministic else 100, rng)
+    order = np.argsort(-scores, kind="stable")
+    order = order[scores[order] >= task.success_return]
+    return thetas[order[np.sort(np.unique(keys[order], return_index=True)[1])]]

@@ -155,3 +155,20 @@ def raises(observations, actions):
 
 def gives_nan(observations, actions):
     return np.nan
+
+
+class FarCoin(gymnasium.Env):
+    """Earns 1 at the end of a long walk to either side, but on the left only half the time."""
+
+    observation_space = spaces.Box(-20, 20, (1,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = 0
+        return [0], {}
+
+    def step(self, action):
+        self.place += 2 * action - 1
+        won = self.place == 20 or (self.place == -20 and self.np_random.random() < 0.5)
+        return [self.place], float(won), abs(self.place) == 20, False, {}

@@ -132,6 +132,19 @@ def test_a_lucky_policy_is_not_exported():
     assert len(policy_set(search)) == 0
 
 
+def test_chance_that_the_survey_missed_exports_no_gambler():
+    task = task_of("sample_envs:FarCoin", {}, success_return=0.9, max_steps=20)
+    model = policy_set(searched(task.model_copy(update={"deterministic": True}), 2))
+    assert [policy.act([0]) for policy in model] == [1]
+    assert model[0].max_steps == 20
+
+
+def test_the_luckiest_of_many_noisy_policies_are_not_exported():
+    search = searched(task_of("Blackjack-v1", {}, success_return=0.1), 4)  # The optimum is -0.05.
+    assert search.archive.succeeding.sum() > 20
+    assert len(policy_set(search)) == 0
+
+
 @pytest.mark.parametrize("method", SAMPLERS)
 def test_every_method_succeeds_and_continues_from_a_checkpoint(method, tmp_path):
     task = task_of(method=method, chains=32, exchange_every=6)

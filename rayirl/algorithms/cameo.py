@@ -65,17 +65,22 @@ class CameoTraining:
         max_steps = evaluation.max_steps or task.max_steps
         selection = select(self.search, env, evaluation.episodes, max_steps)
         policies = selection.policies
-        best = policies[0] if policies else Policy(task.architecture, self.search.best[1], env)
+        best = (
+            policies[0]
+            if policies
+            else Policy(task.architecture, self.search.best[1], env, max_steps)
+        )
         arena = Arena(env, min(evaluation.episodes, 16), max_steps)
         episodes = arena.play(
             best.act_batch, episode_seeds(self.trial.seed, "final", evaluation.episodes)
         )
         arena.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
+        cut = any(episode.cut for episode in episodes)
         drawn = figures.draw_all(task, np.array(self.history), selection)
-        return Outcome(policies, metrics, drawn, self._notes(selection))
+        return Outcome(policies, metrics, drawn, self._notes(selection, cut))
 
-    def _notes(self, selection: Selection) -> list[str]:
+    def _notes(self, selection: Selection, cut: bool) -> list[str]:
         task, params, notes = self.task, self.task.params, []
         if not selection.policies:
             again = " on fresh episodes" if self.search.archive.succeeding.any() else ""
@@ -89,11 +94,19 @@ class CameoTraining:
                 f"The archive is full at {params.archive_size:,} behaviours: "
                 "raise params.archive_size."
             )
-        if selection.candidates > params.max_policies:
+        if self.search.archive.succeeding.sum() > params.max_policies:
             notes.append(
-                f"Only the best {params.max_policies:,} were exported: raise params.max_policies."
+                f"Only the best {params.max_policies:,} behaviours were scored again for export: "
+                "raise params.max_policies."
             )
-        if not task.has_time_limit:
+        if (
+            task.deterministic
+            and (selection.policies.table["return_std"] > 1e-9 * task.temperature).any()
+        ):
+            notes.append(
+                "The search took the env for deterministic. Set params.deterministic: false."
+            )
+        if not task.has_time_limit and cut:
             notes.append(
                 f"The env has no time limit, so episodes end at {task.max_steps:,} steps "
                 "(params.max_steps)."

@@ -129,11 +129,12 @@ class Cells(Behaviours):
     def _call(self, name: str, trace: np.ndarray) -> float:
         actions = np.asarray(self.actions.for_env(trace[:, self.width :]))
         try:
-            value = np.asarray(self.functions[name](trace[:, : self.width].copy(), actions), float)
+            given = self.functions[name](trace[:, : self.width].copy(), actions)
+            value = np.asarray(given, float)
         except Exception as error:
             raise EnvError(f"the descriptor {name} raised {describe(error)}") from error
         if value.size != 1 or not np.isfinite(value).all():
-            given = "NaN" if value.size == 1 and np.isnan(value).all() else value
+            given = repr(np.asarray(given).tolist()).replace("nan", "NaN")[:80]
             raise EnvError(
                 f"the descriptor {name} gave {given}, where one finite number is needed."
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from rayirl.cameo.archive import Archive
 from rayirl.cameo.chains import Sampler
-from rayirl.cameo.judge import Judge, Scored
+from rayirl.cameo.judge import Judge
 from rayirl.cameo.rescoring import Rescored, rescore
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.survey import Task
@@ -97,11 +97,18 @@ class Crew:
                 np.column_stack([state["scores"], state["thetas"][:, :WATCHED_WEIGHTS]])
             )
 
-    def screen(self, thetas: np.ndarray, episodes: int, seed: list[int]) -> Scored | None:
-        """Fresh scores and keys from the compiled rollouts, where there are any."""
-        if isinstance(self.judge.rollouts, RealRollouts):
-            return None
-        return self.judge.score(thetas, episodes, np.random.default_rng(seed))
+    def screen(
+        self, thetas: np.ndarray, episodes: int, seed: list[int]
+    ) -> list[tuple[np.ndarray, int]]:
+        """Each policy's returns and key, on fresh episodes."""
+        judge, rng = self.judge, np.random.default_rng(seed)
+        return [
+            result
+            for some, outcomes in judge.play(thetas, episodes, rng, judge.behaviours.needs_traces)
+            for result in zip(
+                outcomes.returns, judge.scored(some, outcomes).keys.tolist(), strict=True
+            )
+        ]
 
     def rescore(
         self, thetas: np.ndarray, episodes: int, seed: list[int], env: EnvRecipe, max_steps: int

@@ -44,7 +44,7 @@ def progress(history: np.ndarray, success_return: float) -> Figure:
     left.set(xlabel="env steps", ylabel="return")
     left.legend(frameon=False)
     right.plot(steps, behaviours, ".-", color=BLUE)
-    right.set(xlabel="env steps", ylabel="succeeding behaviours, before rescoring", ylim=(0, None))
+    right.set(xlabel="env steps", ylabel="succeeding behaviours", ylim=(0, None))
     return figure
 
 
@@ -107,7 +107,7 @@ def heat_map(table: Any, names: list[str], task: Task) -> Figure:
         for name in names
     ]
     bins = min(task.params.bins, 64)
-    edges = [np.histogram_bin_edges([], bins, ends) for ends in ranges]
+    edges = [np.linspace(*_apart(*ends), bins + 1) for ends in ranges]
     x, y = (np.digitize(table[name], cuts[1:-1]) for name, cuts in zip(names, edges, strict=True))
     best = np.full((bins, bins), np.nan)
     np.fmax.at(best, (y, x), table["return_mean"])
@@ -133,6 +133,12 @@ def risk(table: Any) -> Figure:
         xlabel=f"CVaR: the mean of the worst {CVAR_LEVEL:.0%} of episodes", ylabel="mean return"
     )
     return figure
+
+
+def _apart(low: float, high: float) -> tuple[float, float]:
+    """A constant descriptor still needs a range to be drawn on."""
+    margin = 0 if high - low > 1e-6 * abs(high) else 0.05 * abs(high) or 0.5
+    return low - margin, high + margin
 
 
 def _figure(

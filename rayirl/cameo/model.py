@@ -24,6 +24,7 @@ class Policy:
     architecture: Architecture
     theta: np.ndarray
     env: EnvRecipe | None
+    max_steps: int
 
     def act(self, obs: Any) -> Any:
         """The action for one observation, given as the wrapped env gives it."""
@@ -58,6 +59,7 @@ class PolicySet:
     """A row for each policy, whose `id` is its index."""
     choices: np.ndarray
     env: EnvRecipe | None
+    max_steps: int
 
     def __len__(self) -> int:
         return len(self.thetas)
@@ -66,7 +68,7 @@ class PolicySet:
         if not -len(self) <= operator.index(index) < len(self):
             held = f"its ids are 0 to {len(self) - 1}" if len(self) else "no policy succeeded"
             raise NoSuchPolicy(f"the set has no policy {index}: {held}.")
-        return Policy(self.architecture, self.thetas[index], self.env)
+        return Policy(self.architecture, self.thetas[index], self.env, self.max_steps)
 
     def __iter__(self) -> Iterator[Policy]:
         return (self[index] for index in range(len(self)))
@@ -94,6 +96,7 @@ class PolicySet:
             "algorithm": self.params.algorithm,
             "params": self.params.model_dump(),
             "architecture": self.architecture.model_dump(),
+            "max_steps": self.max_steps,
             "env": self.env and self.env.model_dump(),
         }
         write_model(Path(folder), description, {"thetas": self.thetas, "choices": self.choices})
@@ -114,14 +117,8 @@ class PolicySet:
         ):
             raise InputError("its weights do not fit its description")
         env = description["env"] and EnvRecipe.parse(description["env"])
-        return cls(
-            params,
-            architecture,
-            weights["thetas"].astype(np.float32),
-            table,
-            weights["choices"],
-            env,
-        )
+        thetas, max_steps = weights["thetas"].astype(np.float32), int(description["max_steps"])
+        return cls(params, architecture, thetas, table, weights["choices"], env, max_steps)
 
     def __repr__(self) -> str:
         return f"<{len(self)} cameo policies{f' on {self.env.id}' if self.env else ''}>"

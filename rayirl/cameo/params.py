@@ -31,8 +31,10 @@ class CameoParams(MethodParams):
     """A policy's hidden widths. `[]` is linear: on Discrete states, a table of logits."""
     episodes: Annotated[Count, Field(le=1_000)] = 8
     """Episodes that score a proposal. A deterministic env takes one."""
+    deterministic: Literal[False] | None = None
+    """`false` for an env whose chance lies where random actions do not go."""
     max_steps: Annotated[Count, Field(le=100_000)] | None = None
-    """Where an episode is cut. By default the env's time limit, or 1,000 if it has none."""
+    """Cuts episodes short. By default the env's time limit, or 1,000 if it has none."""
     temperature: Positive | None = None
     """T in exp(return / T). By default 3 typical rewards, or less where rewards are sparse."""
     descriptors: dict[str, tuple[Real, Real] | None] = {}
@@ -42,7 +44,7 @@ class CameoParams(MethodParams):
     archive_size: Annotated[Count, Field(ge=4)] = 20_000
     """The most behaviours that are remembered. Failing ones take at most a quarter."""
     max_policies: Count = 2_000
-    """The most policies that are scored again and exported, best first."""
+    """The most behaviours that are scored again for export, best first."""
     exchange_every: Count = 10
     """Steps of the chains between exchanges among actors, on average."""
     step_size: Positive = 0.5
@@ -58,6 +60,9 @@ class CameoParams(MethodParams):
         names = [given] if isinstance(given, str) else given
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return dict.fromkeys(names)
+        for name, ends in given.items() if isinstance(given, dict) else ():
+            if ends is not None and (not isinstance(ends, list | tuple) or len(ends) != 2):
+                raise InputError("give [low, high], or null.", (name,))
         return given
 
     @classmethod

@@ -14,7 +14,6 @@ WALK_POINTS = 200
 class Rescored:
     returns: np.ndarray
     length: float
-    key: int
     descriptors: dict[str, float]
     walk: np.ndarray
     """Up to WALK_POINTS observations of its first episode, with at most their first two columns."""
@@ -26,11 +25,8 @@ def rescore(
     judge: Judge, real: Rollouts, thetas: np.ndarray, episodes: int, rng: np.random.Generator
 ) -> list[Rescored]:
     behaviours, width, rescored = judge.behaviours, judge.task.architecture.encoding.width, []
-    for some, outcomes in judge.play(thetas, episodes, rng, traced=True, rollouts=real):
-        keys, described = (
-            behaviours.keys(some, outcomes).tolist(),
-            behaviours.describe(outcomes).tolist(),
-        )
+    for _, outcomes in judge.play(thetas, episodes, rng, traced=True, rollouts=real):
+        described = behaviours.describe(outcomes).tolist()
         for index, (traces, lengths) in enumerate(
             zip(outcomes.traces, outcomes.lengths, strict=True)
         ):
@@ -40,7 +36,6 @@ def rescore(
                 Rescored(
                     returns=outcomes.returns[index],
                     length=float(lengths.mean()),
-                    key=keys[index],
                     descriptors=dict(zip(behaviours.names, described[index], strict=True)),
                     walk=traces[0, points, : min(width, 2)],
                     choices=np.unique(traces[taken & judge.task.tabular], axis=0),

@@ -9,31 +9,47 @@ import pandas as pd
 
 from rayirl.cameo.model import PolicySet
 from rayirl.cameo.rescoring import Rescored
+from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.search import Search
 from rayirl.envs.recipe import EnvRecipe
 
-SCREENING_EPISODES, DETERMINISTIC_EPISODES, CVAR_LEVEL = 100, 2, 0.1
+COMPILED_EPISODES, SECOND_CHANCE, CVAR_LEVEL = 100, 8, 0.1
+# Each stage of screening as: its episodes, in first stages; the standard errors to clear.
+STAGES = ((1, 3), (4, 3), (16, 2))
 
 
 @dataclass(frozen=True)
 class Selection:
     policies: PolicySet
     rescored: list[Rescored]
-    candidates: int
-    """Behaviours that were good enough to export, before `max_policies` and the real env."""
 
 
 def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Selection:
+    """Screening chooses the policies, and other episodes, of the real `env`, describe them."""
     task, archive = search.task, search.archive
-    rows = screened(search)
-    candidates, rows = len(rows), rows[: task.params.max_policies]
-    if task.deterministic and env == task.env:
-        episodes = min(episodes, DETERMINISTIC_EPISODES)
-    parts = _spread(search, "rescore", rows, episodes, env, max_steps)
-    rescored: list[Rescored] = [each for part in parts for each in part]
-    means, keys = [each.returns.mean() for each in rescored], [each.key for each in rescored]
-    kept = _best_of_each(np.array(means), np.array(keys), task.success_return)
-    rows, rescored = rows[kept], [rescored[index] for index in kept]
+    certain = task.has_table and task.deterministic
+    rows = np.flatnonzero(archive.succeeding)
+    rows = rows[np.argsort(-archive.scores[rows], kind="stable")][: task.params.max_policies]
+    if not certain:
+        compiled = search.call("rollouts_name", {0: ()}) != [RealRollouts.name]
+        rows = _screen(search, rows, COMPILED_EPISODES if compiled else max(episodes // 2, 2))
+    elif env == task.env:
+        episodes = 1
+
+    def in_the_real_env(some: np.ndarray, count: int) -> dict[int, Rescored]:
+        results = _spread(search, "rescore", some, count, env, max_steps)
+        return dict(zip(some.tolist(), results, strict=True))
+
+    def succeeds(row: int) -> bool:
+        return bool(found[row].returns.mean() >= task.success_return)
+
+    found = in_the_real_env(rows, episodes)
+    # These passed the screening, so bad luck is the likelier cause.
+    found |= in_the_real_env(rows[[not succeeds(row) for row in rows]], SECOND_CHANCE * episodes)
+    rows = np.array(
+        sorted(filter(succeeds, found), key=lambda row: -found[row].returns.mean()), int
+    )
+    rescored = [found[row] for row in rows]
 
     columns = ["id", "return_mean", "return_std", "cvar", "success_rate", "length_mean", "visits"]
     described = [
@@ -45,46 +61,46 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
     )
     choices = np.unique(np.concatenate([none, *(each.choices for each in rescored)]), axis=0)
     policies = PolicySet(
-        task.params, task.architecture, archive.thetas[rows], table, choices, task.env
+        task.params,
+        task.architecture,
+        archive.thetas[rows],
+        table,
+        choices,
+        task.env,
+        task.max_steps,
     )
-    return Selection(policies, rescored, candidates)
+    return Selection(policies, rescored)
 
 
-def screened(search: Search) -> np.ndarray:
-    """The archive's succeeding rows, best first.
+def _screen(search: Search, rows: np.ndarray, episodes: int) -> np.ndarray:
+    """The rows that succeed beyond the noise, one for each behaviour.
 
-    The search's own scores flatter, and its noisy keys double some behaviours. Compiled rollouts,
-    where there are any, weed both out cheaply.
+    The search kept the luckiest of many scores, and its noisy keys double some behaviours. Policies
+    near the threshold go on to stages with more episodes.
     """
-    archive = search.archive
-    rows = np.flatnonzero(archive.succeeding)
-    scores, keys = archive.scores[rows], archive.keys[rows]
-    if not search.task.deterministic:
-        parts = _spread(search, "screen", rows, SCREENING_EPISODES)
-        if parts and None not in parts:
-            scores, keys, _ = map(np.concatenate, zip(*parts, strict=True))
-    return rows[_best_of_each(scores, keys, search.task.success_return)]
+    passed: list[tuple[float, int, int]] = []
+    for times, errors in STAGES:
+        unsure, played = [], _spread(search, "screen", rows, times * episodes)
+        for row, (returns, key) in zip(rows.tolist(), played, strict=True):
+            margin = returns.mean() - search.task.success_return
+            noise = returns.std(ddof=1) / math.sqrt(len(returns))
+            if margin >= errors * noise:
+                passed.append((margin, key, row))
+            elif margin > -noise:
+                unsure.append(row)
+        rows = np.array(unsure, int)
+    return np.array(list({key: row for _, key, row in sorted(passed)}.values()), int)
 
 
 def _spread(search: Search, method: str, rows: np.ndarray, episodes: int, *more: Any) -> list[Any]:
+    """A result for each row, from the crews' `method`, on episodes that no other call plays."""
+    stream = [search.seed, episodes, *method.encode()]
     calls = {
-        index: (
-            search.archive.thetas[share],
-            episodes,
-            [search.seed, index, *method.encode()],
-            *more,
-        )
+        index: (search.archive.thetas[share], episodes, [index, *stream], *more)
         for index, share in enumerate(np.array_split(rows, len(search.states)))
         if len(share)
     }
-    return search.call(method, calls)
-
-
-def _best_of_each(scores: np.ndarray, keys: np.ndarray, success_return: float) -> np.ndarray:
-    """The index of the best success under each key, best first."""
-    order = np.argsort(-scores, kind="stable")
-    order = order[scores[order] >= success_return]
-    return order[np.sort(np.unique(keys[order], return_index=True)[1])]
+    return [result for results in search.call(method, calls) for result in results]
 
 
 def _row(search: Search, index: int, rescored: Rescored, visits: int) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Task(Settings):
     deterministic: bool
     survey_steps: int
     has_time_limit: bool
+    has_table: bool
     tabular: bool
     """Whether states and actions can be listed."""
     grid: tuple[int, int] | None
@@ -64,7 +65,8 @@ class Task(Settings):
             max_steps=max_steps,
             temperature=params.temperature or _temperature(walks, params.success_return),
             success_return=params.success_return,
-            deterministic=deterministic,
+            deterministic=deterministic and params.deterministic is not False,
+            has_table=bool(found),
             has_time_limit=bool(limits),
             tabular=bool(actions.count and (found or not encoding.numbers)),
             grid=grid_shape(env) if found else None,

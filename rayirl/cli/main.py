@@ -160,7 +160,7 @@ def policies(
     """List, sort and filter the policies of a CAMEO set."""
     model = models.load(reference)
     if not hasattr(model, "table"):
-        raise InputError(f"'{reference}' is a single model. Sets come from `algorithm: cameo`.")
+        raise InputError(f"'{reference}' is no set. Name a `cameo` model, with no #ID.")
     if set_policy:
         if len(model) and not model.set_policy:
             raise InputError("a set-policy needs an env with discrete states and actions.")

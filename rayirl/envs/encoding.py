@@ -64,8 +64,8 @@ class Encoding(Settings):
         encoding = cls(parts=tuple(sorted(_parts(space, ()), key=lambda part: bool(part.sizes))))
         if not 0 < encoding.features <= MAX_FEATURES:
             raise InputError(
-                f"the env's observations have {encoding.features:,} features, and the limit "
-                f"is {MAX_FEATURES:,}. Reduce them with a wrapper."
+                f"the env's observations have {encoding.features:,} features, and the "
+                f"limit is {MAX_FEATURES:,}. Reduce them with a wrapper."
             )
         return encoding
 
@@ -109,6 +109,6 @@ def _parts(space: spaces.Space[Any], path: tuple[int | str, ...]) -> Iterator[Pa
                 yield from _parts(inner, (*path, name))
         case _:
             raise InputError(
-                f"the env's observations hold a {type(space).__name__} space. Use a wrapper to turn "
-                "them into Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+                f"the env's observations hold a {type(space).__name__} space. Use a wrapper to "
+                "turn them into Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
             )

@@ -84,7 +84,7 @@ class Calibration:
     @classmethod
     def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> "Calibration":
         """The model predicts past time limits, so its own mean completes an unfinished episode."""
-        gamma, levels = model.params.gamma, torch.tensor(LEVELS[5::10], dtype=torch.float32)
+        gamma, levels = model.params.gamma, torch.tensor(LEVELS[2::5], dtype=torch.float32)
         predicted = model.greedy_returns([each.first for each in episodes]).quantiles(levels)
         rest = model.greedy_returns([each.last for each in episodes]).mean.tolist()
         observed = [

@@ -68,7 +68,7 @@ def env_for(model: Model, env_id: str | None, overrides: Sequence[str]) -> EnvRe
 def evaluate(
     model: Model, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
 ) -> Metrics:
-    arena = Arena(recipe, min(episodes, 16), max_steps)
+    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
     try:
         model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
         return episode_metrics(
