@@ -46,6 +46,7 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
     found = in_the_real_env(rows, episodes)
     # These passed the screening, so bad luck is the likelier cause.
     found |= in_the_real_env(rows[[not succeeds(row) for row in rows]], SECOND_CHANCE * episodes)
+    # The sort is stable, so the screening's many episodes break ties among these few.
     rows = np.array(
         sorted(filter(succeeds, found), key=lambda row: -found[row].returns.mean()), int
     )
@@ -73,7 +74,7 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
 
 
 def _screen(search: Search, rows: np.ndarray, episodes: int) -> np.ndarray:
-    """The rows that succeed beyond the noise, one for each behaviour.
+    """The rows that succeed beyond the noise, one for each behaviour, best first.
 
     The search kept the luckiest of many scores, and its noisy keys double some behaviours. Policies
     near the threshold go on to stages with more episodes.
@@ -89,7 +90,10 @@ def _screen(search: Search, rows: np.ndarray, episodes: int) -> np.ndarray:
             elif margin > -noise:
                 unsure.append(row)
         rows = np.array(unsure, int)
-    return np.array(list({key: row for _, key, row in sorted(passed)}.values()), int)
+    best_of: dict[int, int] = {}
+    for _, key, row in sorted(passed, reverse=True):
+        best_of.setdefault(key, row)
+    return np.array(list(best_of.values()), int)
 
 
 def _spread(search: Search, method: str, rows: np.ndarray, episodes: int, *more: Any) -> list[Any]:
