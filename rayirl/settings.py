@@ -17,6 +17,7 @@ def _not_boolean(value: Any) -> Any:
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=1, le=10**15)]
+Positive = Annotated[Real, Field(gt=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 
 
@@ -69,6 +70,8 @@ class MethodParams(Settings):
     """What the service needs to know of any method's `params`, before it starts a trial."""
 
     algorithm: ClassVar[str]
+    takes_demos: ClassVar[bool] = False
+    needs_env: ClassVar[bool] = True
 
     @classmethod
     def implied(cls, env: Any, steps: int | None, iterations: int | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from rayirl.errors import InputError
 
-VERSIONS = {"sweep": 1, "checkpoint": 1, "model": 1}
+VERSIONS = {"sweep": 1, "checkpoint": 1, "model": 1, "demos": 1}
 MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 
 Arrays = dict[str, np.ndarray]

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from rayirl.cameo.params import CameoParams
-from rayirl.cameo.policy import Actions, Architecture
+from rayirl.cameo.policy import Architecture
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
@@ -37,11 +38,7 @@ class Policy:
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         own = self.architecture
-        takes = hasattr(actions, "n") or hasattr(actions, "low")
-        if not takes or (Encoding.of(observations), Actions.of(actions)) != (
-            own.encoding,
-            own.actions,
-        ):
+        if (Encoding.of(observations), Actions.of(actions)) != (own.encoding, own.actions):
             raise InputError("the env's spaces differ from those that the model was trained on.")
 
     def __repr__(self) -> str:

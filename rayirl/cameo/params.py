@@ -12,10 +12,9 @@ from rayirl.cameo.descriptors import check_descriptors
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
-from rayirl.settings import Count, MethodParams, Real, Share
+from rayirl.settings import Count, MethodParams, Positive, Real, Share
 
 MAX_WEIGHTS, MAX_BYTES = 100_000, 2**30
-Positive = Annotated[Real, Field(gt=0)]
 
 
 class CameoParams(MethodParams):

@@ -10,43 +10,9 @@ from gymnasium import spaces
 from numba import float32 as f32
 from numba import njit
 
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.settings import Count, Settings
-
-
-class Actions(Settings):
-    """`count` choices from `start`, or else a Box of `shape` whose entries have bounds or None."""
-
-    count: Count | None = None
-    start: int = 0
-    shape: tuple[Count, ...] = ()
-    bounds: tuple[tuple[float | None, float | None], ...] = ()
-    dtype: str = "int64"
-
-    @classmethod
-    def of(cls, space: Any) -> Self:
-        if isinstance(space, spaces.Discrete):
-            return cls(count=int(space.n), start=int(space.start))
-        ends = np.stack([space.low.ravel(), space.high.ravel()], 1).tolist()
-        bounds = [[end if abs(end) < 1e30 else None for end in pair] for pair in ends]
-        return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": space.dtype.name})
-
-    @property
-    def columns(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def limits(self) -> np.ndarray:
-        """[2, A] lows and highs, infinite where there is none; [2, 0] for choices."""
-        ends = np.array(self.bounds, dtype=np.float32).reshape(-1, 2).T
-        return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends).astype(np.float32, order="C")
-
-    def for_env(self, columns: np.ndarray) -> Any:
-        """From [B, columns] to B actions."""
-        if self.count:
-            return (columns[:, 0].astype(int) + self.start).tolist()
-        values = columns if np.dtype(self.dtype).kind == "f" else columns.round()
-        return values.astype(self.dtype).reshape(len(columns), *self.shape)
 
 
 class Architecture(Settings):

@@ -7,12 +7,13 @@ import gymnasium
 import numpy as np
 
 from rayirl.cameo.params import CameoParams
-from rayirl.cameo.policy import Actions, Architecture
-from rayirl.cameo.rollouts.table import find_table
+from rayirl.cameo.policy import Architecture
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import checked_reward, checked_rows
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.solvable import find_table
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.settings import Settings
 

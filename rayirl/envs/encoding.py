@@ -15,6 +15,14 @@ from rayirl.settings import Count, Settings
 MAX_FEATURES = 1_000_000
 
 
+class BadRow(InputError):
+    """One observation of a batch is at fault."""
+
+    def __init__(self, message: str, row: int = 0) -> None:
+        super().__init__(message)
+        self.row = row
+
+
 class Part(Settings):
     """One array inside an observation, found by following `path` through tuples and dicts."""
 
@@ -24,22 +32,33 @@ class Part(Settings):
     """For categories, how many values each entry can take. Empty for numbers."""
     starts: tuple[int, ...] = ()
 
+    @cached_property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{step!r}]" for step in self.path)
+
+    def pick(self, obs: Any) -> Any:
+        return reduce(getitem, self.path, obs)
+
     def read(self, observations: Sequence[Any]) -> np.ndarray:
         """This part of B observations, as [B, entries]; categories count from 0."""
-        name = "observation" + "".join(f"[{step!r}]" for step in self.path)
         try:
             if self.path:
-                observations = [reduce(getitem, self.path, obs) for obs in observations]
+                observations = [self.pick(obs) for obs in observations]
             values = np.asarray(observations, dtype=np.float64)
         except (LookupError, TypeError, ValueError):
-            raise InputError(f"{name} is missing or is not an array of numbers.") from None
+            raise InputError(f"{self.name} is missing or is not an array of numbers.") from None
+        return self.checked(values, self.name)
+
+    def checked(self, values: np.ndarray, name: str) -> np.ndarray:
+        """As `read`, from an array [B, ...] that holds this part alone."""
         flat_or_scalar = min(values.ndim - 1, len(self.shape)) <= 1
         fits = flat_or_scalar and values.size == len(values) * math.prod(self.shape)
         if values.shape[1:] != self.shape and not fits:
-            raise InputError(f"{name} has shape {values.shape[1:]}, not {self.shape}.")
+            raise BadRow(f"{name} has shape {values.shape[1:]}, not {self.shape}.")
         values = values.reshape(len(values), -1)
         if not np.abs(values).max() < 1e38:
-            raise InputError(f"{name} holds NaN or infinity.")
+            row = (np.abs(values) < 1e38).all(1).argmin()
+            raise BadRow(f"{name} holds NaN or infinity.", int(row))
         if self.sizes:
             values = values - self.starts
             wrong = (values < 0) | (values >= self.sizes) | (values % 1 != 0)
@@ -47,7 +66,8 @@ class Part(Settings):
                 row, entry = np.argwhere(wrong)[0]
                 first, given = self.starts[entry], values[row, entry] + self.starts[entry]
                 last = first + self.sizes[entry] - 1
-                raise InputError(f"{name} is {given:g}, outside its space of {first} to {last}.")
+                message = f"{name} is {given:g}, outside its space of {first} to {last}."
+                raise BadRow(message, int(row))
         return values
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import ENV_REWARD
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.errors import EnvError, InputError
@@ -26,6 +27,10 @@ class Episode:
     terminated: bool = False
     cut: bool = False
     """Stopped by us, since the env had not ended it."""
+    env_return: float = 0.0
+    """The sum of the env's own rewards, even where learnt ones replace them in `rewards`."""
+    trace: list[tuple[Any, Any]] | None = None
+    """Each step's (observation, action), where they are kept."""
 
     def worth(self, gamma: float = 1.0) -> float:
         return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
@@ -73,7 +78,7 @@ class Arena:
         self.envs = [recipe.make() for _ in range(copies)]
         self.max_steps = max_steps or time_limit(self.envs[0]) or STEPS_WITHOUT_LIMIT
 
-    def play(self, policy: Policy, seeds: Sequence[int]) -> list[Episode]:
+    def play(self, policy: Policy, seeds: Sequence[int], traced: bool = False) -> list[Episode]:
         """One episode per seed, in the order of the seeds."""
         episodes: list[Episode] = []
         playing: list[tuple[gymnasium.Env[Any, Any], Episode]] = []
@@ -82,7 +87,7 @@ class Arena:
             while idle and len(episodes) < len(seeds):
                 env = idle.pop()
                 obs, _ = env.reset(seed=seeds[len(episodes)])
-                episodes.append(Episode(first=deepcopy(obs), last=obs))
+                episodes.append(Episode(deepcopy(obs), last=obs, trace=[] if traced else None))
                 playing.append((env, episodes[-1]))
             actions = policy([episode.last for _, episode in playing])
             stepped, playing = playing, []
@@ -94,8 +99,11 @@ class Arena:
         return episodes
 
     def _step(self, env: gymnasium.Env[Any, Any], episode: Episode, action: Any) -> bool:
-        episode.last, reward, terminated, truncated, _ = env.step(action)
+        if episode.trace is not None:
+            episode.trace.append((deepcopy(episode.last), copy(action)))
+        episode.last, reward, terminated, truncated, info = env.step(action)
         episode.rewards.append(checked_reward(reward))
+        episode.env_return += checked_reward(info.get(ENV_REWARD, reward))
         if not (terminated or truncated or len(episode.rewards) >= self.max_steps):
             return False
         episode.last = deepcopy(episode.last)  # Some envs write every observation into one array.
@@ -108,7 +116,7 @@ class Arena:
 
 
 def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
-    returns = np.array([episode.worth() for episode in episodes])
+    returns = np.array([episode.env_return for episode in episodes])
     metrics = {
         "eval/return_mean": float(returns.mean()),
         "eval/return_std": float(returns.std()),

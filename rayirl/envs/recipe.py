@@ -9,8 +9,10 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
 
+from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.errors import InputError, Key, describe, suggest
 from rayirl.settings import Settings
+from rayirl.storage import read_model
 
 
 class EnvRecipe(Settings):
@@ -21,6 +23,11 @@ class EnvRecipe(Settings):
     """Innermost first, each as `{"module:Wrapper": keyword arguments}`."""
     folder: str | None = None
     """Where the user's modules are, besides the working directory."""
+    reward: tuple[str, float] | None = None
+    """The folder of a model whose reward replaces the env's, and the discount to use it with."""
+
+    def with_own_reward(self) -> "EnvRecipe":
+        return self.model_copy(update={"reward": None})
 
     def with_config(self, overrides: dict[str, Any]) -> "EnvRecipe":
         return self.model_copy(update={"config": self.config | overrides})
@@ -35,6 +42,9 @@ class EnvRecipe(Settings):
         for position, wrapper in enumerate(self.wrappers):
             for name, options in wrapper.items():
                 env = self._wrap(env, name, options, ("wrappers", position))
+        if self.reward:
+            folder, gamma = self.reward
+            env = Relabelled(env, Reward.from_stored(*read_model(Path(folder))), gamma)
         return env
 
     def check_portable(self) -> None:

@@ -83,18 +83,18 @@ class Table:
         return np.array(found)
 
     def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
-        """Q [S, A] of a deterministic `policy` [S], or the optimal Q, by value iteration."""
+        """Q [S, A] by value iteration: optimal, or of a `policy` of actions [S] or chances [S, A]."""
         expected_reward = (self.chance * self.reward).sum(-1)
         onward = gamma * self.chance * ~self.terminated
         q = expected_reward
         while True:
-            value = q.max(1) if policy is None else q[np.arange(len(q)), policy]
-            before, q = q, expected_reward + (onward * value[self.next_state]).sum(-1)
+            later = _values(q, policy)[self.next_state]
+            before, q = q, expected_reward + (onward * later).sum(-1)
             if np.abs(q - before).max() <= 1e-12 * np.abs(q).max() or not np.isfinite(q).all():
                 return q
 
-    def start_value(self, gamma: float, policy: np.ndarray) -> float:
-        return float(self.start @ self.q_values(gamma, policy)[np.arange(len(policy)), policy])
+    def start_value(self, gamma: float, policy: np.ndarray | None = None) -> float:
+        return float(self.start @ _values(self.q_values(gamma, policy), policy))
 
     def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[Atoms]]:
         """Z[s][a], the discounted return of taking a in s and then following `policy` [S].
@@ -141,6 +141,12 @@ class Table:
         total, moment = np.bincount(merged, masses), np.bincount(merged, masses * values)
         kept = total > 1e-14
         return keys[kept] // BINS, moment[kept] / total[kept], total[kept]
+
+
+def _values(q: np.ndarray, policy: np.ndarray | None) -> np.ndarray:
+    if policy is None:
+        return q.max(1)
+    return q[np.arange(len(q)), policy] if policy.ndim == 1 else (q * policy).sum(1)
 
 
 def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, float, bool]]:

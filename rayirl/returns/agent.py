@@ -52,14 +52,7 @@ class Agent:
     def learn(self, fresh: Arrays) -> float | None:
         """Take in a `Collector`'s columns, make the updates now due, return their mean loss."""
         batch = {name: torch.tensor(column, device=self.device) for name, column in fresh.items()}
-        self._fit_unit(float(batch.pop("running_return").abs().max()))
-        self.network.inputs.observe(batch["obs"])
-        self.buffer.add(batch)
-        self.env_steps += len(batch["obs"])
-        if self.ready:
-            steps = min(len(batch["obs"]), self.env_steps - self.params.warmup_steps)
-            self.updates_owed += steps / self.params.steps_per_update
-
+        self._take_in(batch)
         losses = []
         while count := self._updates_at_once():
             losses.append(self.update(self._sample(count), count))
@@ -75,6 +68,18 @@ class Agent:
                 f"the loss is not finite after {self.updates:,} updates. Lower lr."
             )
         return float(loss)
+
+    def _take_in(self, batch: Batch) -> None:
+        self._fit_unit(float(batch.pop("running_return").abs().max()))
+        self._remember(batch)
+
+    def _remember(self, batch: Batch) -> None:
+        self.network.inputs.observe(batch["obs"])
+        self.buffer.add(batch)
+        self.env_steps += len(batch["obs"])
+        if self.ready:
+            steps = min(len(batch["obs"]), self.env_steps - self.params.warmup_steps)
+            self.updates_owed += steps / self.params.steps_per_update
 
     def update(self, batch: Batch, count: int) -> Tensor:
         """One gradient step on each of `count` equal parts of `batch`. Returns per-sample losses.
@@ -94,7 +99,7 @@ class Agent:
         return self._losses(*self._prepare(batch))
 
     @torch.no_grad()
-    def _prepare(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """All that does not depend on the weights being trained: features, actions and targets."""
         network, head = self.network, self.network.head
         later = self.target(network.inputs(batch["next_obs"]))

@@ -31,9 +31,12 @@ class ReplayBuffer:
                 column = self.columns[name] = grown
             column[slots[-self.capacity :]] = values[-self.capacity :]
 
-    def sample(self, count: int, generator: torch.Generator) -> Batch:
+    def sample(self, count: int, generator: torch.Generator, newest: int | None = None) -> Batch:
         """`count` uniform draws, with each one's `index` in the ring and its loss `weight`."""
-        index = torch.randint(len(self), (count,), generator=generator).to(self.device)
+        among = min(len(self), newest or self.capacity)
+        index = torch.randint(among, (count,), generator=generator).to(self.device)
+        if among < len(self):
+            index = (self.added - 1 - index) % self.capacity
         batch = {name: column.index_select(0, index) for name, column in self.columns.items()}
         return batch | {"index": index, "weight": torch.ones(count, device=self.device)}
 

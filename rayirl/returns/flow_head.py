@@ -49,7 +49,7 @@ class FlowHead(Head):
             ]
         )
 
-    def values(self, outputs: Tensor) -> Tensor:
+    def means(self, outputs: Tensor) -> Tensor:
         flow = self.distribution(outputs)
         if len(flow.layers) == 1:
             return flow.mean

@@ -27,9 +27,13 @@ class Head(nn.Module, ABC):
     def distribution(self, outputs: Tensor, unit: float = 1.0) -> ReturnDistribution:
         """The distributions of `unit` * Z, from [*batch, P]."""
 
+    def means(self, outputs: Tensor) -> Tensor:
+        """From [*batch, P], with their gradient."""
+        return self.distribution(outputs).mean
+
     def values(self, outputs: Tensor) -> Tensor:
         """What actions are ranked by, from [*batch, P]."""
-        return self.distribution(outputs).mean
+        return self.means(outputs)
 
     @abstractmethod
     def targets(

@@ -96,6 +96,16 @@ class QNetwork(nn.Module):
         """The index of the best action for each row."""
         return self.head.values(self._outputs(rows)).argmax(-1).cpu().numpy()
 
+    @torch.inference_mode()
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """[B, A], what actions are ranked by, in reward units."""
+        return self.head.values(self._outputs(rows)).cpu().numpy() * float(self.unit)
+
+    def draw(self, rows: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
+        """An action for each row, with chances softmax(values / temperature)."""
+        values = self.values(rows)
+        return (values + temperature * rng.gumbel(size=values.shape)).argmax(-1)
+
     @torch.no_grad()
     def returns(self, rows: np.ndarray, index: Any = ...) -> ReturnDistribution:
         """Distributions [B, A] in reward units, or the part of that batch at `index`."""

@@ -13,26 +13,44 @@ from rayirl.settings import Count, Integer, MethodParams, Real, Share
 
 STEPS_PER_ITERATION = 1_000
 MAX_ACTIONS = 10_000
+Widths = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_length=16)]
+Rate = Annotated[Real, Field(gt=0, le=1)]
+BatchSize = Annotated[Count, Field(le=65_536)]
+Pace = Annotated[Real, Field(ge=0.01)]
 
 
-class QParams(MethodParams):
+class ScheduledParams(MethodParams):
+    lr: Rate = 5e-4
+    """Adam's first learning rate."""
+    lr_final_share: Share = 0.02
+    """The learning rate falls linearly to this share of `lr` over `schedule_steps`."""
+    schedule_steps: Count = 100_000
+    """The length of the schedules in env steps. In a sweep it defaults to the `stop`."""
+
+    @classmethod
+    def implied(
+        cls, env: Env[Any, Any], steps: int | None, iterations: int | None
+    ) -> dict[str, Any]:
+        limits = [
+            limit for limit in (steps, iterations and iterations * STEPS_PER_ITERATION) if limit
+        ]
+        return {"schedule_steps": min(limits)} if limits else {}
+
+    def learning_rate(self, env_steps: int) -> float:
+        return self.lr * _falling(self.lr_final_share, env_steps, self.schedule_steps)
+
+
+class QParams(ScheduledParams):
     head: ClassVar[str]
     """Where the return head is, as `module:function`."""
 
     gamma: Share = 0.99
     """The discount."""
-    lr: Annotated[Real, Field(gt=0, le=1)] = 5e-4
-    """Adam's first learning rate."""
-    lr_final_share: Share = 0.02
-    """The learning rate falls linearly to this share of `lr` over `schedule_steps`."""
-    hidden: Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_length=16)] = (
-        128,
-        128,
-    )
+    hidden: Widths = (128, 128)
     """The widths of the hidden layers."""
-    batch_size: Annotated[Count, Field(le=65_536)] = 64
+    batch_size: BatchSize = 64
     """Transitions per gradient update, over all learners."""
-    steps_per_update: Annotated[Real, Field(ge=0.01)] = 4
+    steps_per_update: Pace = 4
     """Env steps per gradient update."""
     steps_per_round: Annotated[Count, Field(le=STEPS_PER_ITERATION)] = 128
     """Env steps collected with the same weights, before their updates are made together."""
@@ -46,21 +64,10 @@ class QParams(MethodParams):
     """The chance of a random action falls linearly from 1 to this."""
     epsilon_share: Share = 0.3
     """The share of `schedule_steps` over which it falls."""
-    schedule_steps: Count = 100_000
-    """The length of both schedules in env steps. In a sweep it defaults to the `stop`."""
     grad_clip: Annotated[Real, Field(gt=0)] | None = None
     """The largest norm of a gradient."""
     num_envs_per_env_runner: Annotated[Count, Field(le=1024)] = 8
     """Copies of the env that are stepped side by side."""
-
-    @classmethod
-    def implied(
-        cls, env: Env[Any, Any], steps: int | None, iterations: int | None
-    ) -> dict[str, Any]:
-        limits = [
-            limit for limit in (steps, iterations and iterations * STEPS_PER_ITERATION) if limit
-        ]
-        return {"schedule_steps": min(limits)} if limits else {}
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         if not isinstance(actions, Discrete):
@@ -84,9 +91,6 @@ class QParams(MethodParams):
 
     def epsilon(self, env_steps: int) -> float:
         return _falling(self.epsilon_final, env_steps, self.epsilon_share * self.schedule_steps)
-
-    def learning_rate(self, env_steps: int) -> float:
-        return self.lr * _falling(self.lr_final_share, env_steps, self.schedule_steps)
 
 
 class FlowParams(QParams):

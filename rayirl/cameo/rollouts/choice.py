@@ -8,8 +8,9 @@ import gymnasium
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Rollouts
 from rayirl.cameo.rollouts.real import RealRollouts
-from rayirl.cameo.rollouts.table import TableRollouts, find_table
+from rayirl.cameo.rollouts.table import TableRollouts
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.solvable import find_table
 from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import EnvError
 

@@ -14,19 +14,6 @@ from rayirl.envs.tabular import Table
 from rayirl.envs.wrapping import altering_layers
 
 
-def find_table(env: gymnasium.Env[Any, Any]) -> tuple[Table, np.ndarray] | None:
-    """The table that `env` follows, and the encoded observation [S, width] of each state."""
-    altering = altering_layers(env)
-    if [type(layer) for layer in altering] not in ([], [RowCol]):
-        return None
-    table = Table.of(altering[0].env if altering else env)
-    if table is None:
-        return None
-    states = np.arange(len(table.start)) + getattr(env.unwrapped.observation_space, "start", 0)
-    seen = [altering[0].observation(state) for state in states] if altering else list(states)
-    return table, Encoding.of(env.observation_space).encode(seen)
-
-
 class TableRollouts:
     name = "compiled table"
 

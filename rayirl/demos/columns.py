@@ -1,0 +1,176 @@
+"""Which columns of a table play which part, and their values."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BeforeValidator, Field
+
+from rayirl.demos.demonstrations import Leaves
+from rayirl.demos.sheet import Sheet, is_text
+from rayirl.envs.encoding import BadRow
+from rayirl.errors import InputError, suggest
+from rayirl.settings import Settings
+
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    Field(min_length=1),
+]
+FLAGS = ("terminated", "truncated", "done")
+RERECORD = (
+    "Record again with output_write_episodes=False, output_compress_columns=[] and "
+    "output_max_rows_per_file set."
+)
+
+
+class Columns(Settings):
+    """A log's own names. A part that is left out goes by its name here, if the log has that."""
+
+    obs: Names = ("obs",)
+    action: Names = ("action",)
+    next_obs: Names = ("next_obs",)
+    episode: Names = ("episode",)
+    reward: Names = ("reward",)
+    terminated: Names = ("terminated",)
+    truncated: Names = ("truncated",)
+    done: Names = ("done",)
+    """One flag for both kinds of end."""
+
+    def mention(self, column: str) -> bool:
+        return any(_split(column, name) for _, names in self for name in names)
+
+
+RLLIB = Columns.model_construct(
+    _fields_set=set(),
+    action=("actions",),
+    next_obs=("new_obs",),
+    episode=("eps_id",),
+    reward=("rewards",),
+    terminated=("terminateds",),
+    truncated=("truncateds",),
+    done=("dones",),
+)
+
+
+def is_rllib(sheet: Sheet) -> bool:
+    """Raises where RLlib wrote it in a form that cannot be read safely."""
+    table = sheet.table
+    if table.column_names == ["item"]:
+        raise InputError(f"{sheet.path} holds RLlib's packed episodes. {RERECORD}")
+    if not {"eps_id", "obs", "actions"} <= {name.split(".")[0] for name in table.column_names}:
+        return False
+    if "obs" in table.column_names and (is_text(table["obs"]) or "binary" in str(table["obs"].type)):
+        raise InputError(f"{sheet.path} holds pickled observations, which are not read. {RERECORD}")
+    return True
+
+
+class Picker:
+    """Reads the parts of one sheet, whatever the letter case of its names."""
+
+    def __init__(self, sheet: Sheet, columns: Columns) -> None:
+        self.sheet, self.columns = sheet, columns
+        self.labels = self._labels()
+
+    def part(self, role: str, required: bool = False) -> Leaves | None:
+        """Several names make one vector. One name may stand for `name_0`, `name.goal` and so on."""
+        names = getattr(self.columns, role)
+        found = [dict(self._leaves(name)) for name in names]
+        if not all(found):
+            if required or role in self.columns.model_fields_set:
+                raise self.missing(names[[bool(each) for each in found].index(False)], role)
+            return None
+        if len(names) == 1:
+            return found[0]
+        flat = [values.reshape(len(values), -1) for each in found for values in each.values()]
+        return {"": np.concatenate(flat, 1)}
+
+    def array(self, role: str, required: bool = False) -> np.ndarray | None:
+        leaves = self.part(role, required)
+        if leaves is None:
+            return None
+        values = leaves[""] if list(leaves) == [""] else np.column_stack(list(leaves.values()))
+        if role == "action":
+            return values
+        if values.size != len(values):
+            raise InputError(f"{self.sheet.path}: {role} should be one number in each row.")
+        values = values.ravel()
+        if role not in FLAGS:
+            return values.astype(float)
+        if (wrong := ~np.isin(np.nan_to_num(values), (0, 1))).any():
+            row = int(wrong.argmax())
+            raise InputError(f"{self._where(row)}: {role} is {values[row]}, not true or false.")
+        return values == 1
+
+    def missing(self, name: str, role: str) -> InputError:
+        have = [each[:40] for each in self.sheet.table.column_names]
+        return InputError(
+            f"{self.sheet.path} has no column '{name}'. {suggest(name, have)} "
+            f"Say which to read as {role}: `columns: {{{role}: NAME}}`, or --column {role}=NAME."
+        )
+
+    def _labels(self) -> np.ndarray | None:
+        """Each row's episode. An empty cell goes on with the episode above it."""
+        parts = []
+        for name in self.columns.episode:
+            found = [each for each in self.sheet.table.column_names if _same(each, name)]
+            if not found and "episode" in self.columns.model_fields_set:
+                raise self.missing(name, "episode")
+            for column in map(self.sheet.table.column, found):
+                if not pa.types.is_integer(column.type) or column.null_count:
+                    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+                    column = pc.fill_null_forward(pc.if_else(pc.equal(text, ""), None, text))
+                    column = column.fill_null("")
+                parts.append(column)
+        if len(parts) > 1:
+            parts = [pc.binary_join_element_wise(*(p.cast(pa.string()) for p in parts), "/")]
+        return parts[0].to_numpy() if parts else None
+
+    def _leaves(self, name: str) -> Iterator[tuple[str, np.ndarray]]:
+        groups: dict[str, dict[int | None, str]] = {}
+        for column in self.sheet.table.column_names:
+            if parts := _split(column, name):
+                if parts[1] in groups.setdefault(parts[0], {}):
+                    raise InputError(f"{self.sheet.path} has two columns '{column}'. Keep one.")
+                groups[parts[0]][parts[1]] = column
+        if None in groups.get("", {}):
+            groups = {"": groups[""]}
+        for path, entries in groups.items():
+            if None in entries:
+                yield path, self._numbers(entries[None])
+                continue
+            order: list[Any] = sorted(entries)  # type: ignore[type-var]
+            if gaps := sorted(set(range(order[0], order[0] + len(order))) - set(order)):
+                raise InputError(f"{self.sheet.path} has no column '{name}{path}_{gaps[0]}'.")
+            yield path, np.stack([self._numbers(entries[index]) for index in order], 1)
+
+    def _numbers(self, column: str) -> np.ndarray:
+        try:
+            return self.sheet.numbers(column)
+        except BadRow as error:
+            raise InputError(f"{self._where(error.row)}, column {column}: {error}") from None
+
+    def _where(self, row: int) -> str:
+        episode = "" if self.labels is None else f", episode {self.labels[row]}"
+        return f"{self.sheet.path}{episode}, row {self.sheet.rows[row]}"
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]", "_", name.strip())
+
+
+def _same(column: str, name: str) -> bool:
+    return _plain(column).lower() == _plain(name).lower()
+
+
+def _split(column: str, name: str) -> tuple[str, int | None] | None:
+    """The path and the entry that `column` holds of `name`: obs.goal_2 is (".goal", 2) of obs."""
+    pattern = rf"{re.escape(_plain(name))}(\..+?)??(?:_(\d{{1,9}}))?"
+    found = re.fullmatch(pattern, _plain(column), re.IGNORECASE)
+    if not found:
+        return None
+    path = column.strip()[found.start(1) : found.end(1)]
+    return path, None if found[2] is None else int(found[2])

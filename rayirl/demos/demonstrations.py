@@ -1,0 +1,169 @@
+"""The one form that demonstrations of every format are read into."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from rayirl.errors import InputError
+
+MAX_STEPS, MAX_BYTES, MAX_NESTING = 20_000_000, 4 * 2**30, 16
+ROUND_LIMIT, SHARED_BY = 50, 3
+
+Leaves = dict[str, np.ndarray]
+"""The arrays of N observations by their path: "" for a plain one, ".goal" or ".0" inside one."""
+
+
+class Origin(NamedTuple):
+    """Where each of N steps was read, for messages."""
+
+    files: Sequence[str]
+    file: np.ndarray
+    episode: np.ndarray
+    row: np.ndarray
+
+    def __str__(self) -> str:
+        more = f" and {len(self.files) - 1:,} more files" if len(self.files) > 1 else ""
+        return f"{self.files[0]}{more}"
+
+    def of(self, step: int) -> str:
+        return f"{self.files[self.file[step]]}, episode {self.episode[step]}, row {self.row[step]}"
+
+    def take(self, steps: Any) -> "Origin":
+        return Origin(self.files, self.file[steps], self.episode[steps], self.row[steps])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Demonstrations:
+    """N steps, episode after episode. An episode's last step is terminated or else truncated."""
+
+    obs: Leaves
+    action: np.ndarray
+    next_obs: Leaves
+    terminated: np.ndarray
+    truncated: np.ndarray
+    reward: np.ndarray | None
+    origin: Origin
+    ends_known: bool = True
+    """False where the format has one flag for both ends, so that `terminated` holds time-outs."""
+    dropped_reward: float = 0.0
+    """What the logged steps earned that could not be kept."""
+    obs_names: tuple[str, ...] = ()
+    """The columns of a log that make up its observation."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not len(self):
+            raise InputError(f"{self.origin} holds no episodes.")
+        shapes = [{k: v.shape for k, v in each.items()} for each in (self.obs, self.next_obs)]
+        if shapes[0] != shapes[1]:
+            raise InputError(f"{self.origin}: obs and next_obs differ in shape: {shapes}.")
+        for name, values in self.columns().items():
+            if values.dtype.kind not in "biuf":
+                raise InputError(f"{self.origin}: {name} holds {values.dtype}, not numbers.")
+            if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+                step = int(finite.reshape(len(self), -1).all(1).argmin())
+                raise InputError(
+                    f"{self.origin.of(step)}: {name} is empty, NaN or infinite. "
+                    "Mend the value, or remove the episode."
+                )
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        """RLlib copies a config many times over."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{len(self.lengths):,} demonstrations of {len(self):,} steps from {self.origin}>"
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The flat table."""
+        return {
+            "episode": self.episode,
+            **{f"obs{path}": values for path, values in self.obs.items()},
+            "action": self.action,
+            **{f"next_obs{path}": values for path, values in self.next_obs.items()},
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            **({} if self.reward is None else {"reward": self.reward}),
+        }
+
+    @cached_property
+    def lasts(self) -> np.ndarray:
+        """[E], the last step of each episode."""
+        return np.flatnonzero(self.terminated | self.truncated)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.lasts, prepend=-1)
+
+    @property
+    def episode(self) -> np.ndarray:
+        """[N], counted from 0."""
+        return np.repeat(np.arange(len(self.lasts)), self.lengths)
+
+    @property
+    def returns(self) -> np.ndarray | None:
+        return None if self.reward is None else np.bincount(self.episode, self.reward)
+
+    def first(self, episodes: int) -> Self:
+        if episodes > len(self.lasts):
+            raise InputError(f"{self.origin} has only {len(self.lasts):,} episodes.", ("episodes",))
+        kept = slice(self.lasts[episodes - 1] + 1)
+        return replace(
+            self,
+            obs=take(self.obs, kept),
+            next_obs=take(self.next_obs, kept),
+            reward=None if self.reward is None else self.reward[kept],
+            origin=self.origin.take(kept),
+            **{name: getattr(self, name)[kept] for name in ("action", "terminated", "truncated")},
+        )
+
+    def with_time_limit(self, limit: int | None, stated: bool = True) -> Self:
+        """Tell time-outs from terminal states, where the format did not.
+
+        A limit that is the env's, and not `stated` by the user, may not be the recording's.
+        """
+        if self.ends_known:
+            return self
+        lengths, notes = self.lengths, self.notes
+        longest = int(lengths.max())
+        shared = int(np.sum(lengths == longest))
+        shorter = limit is None or longest < limit
+        if not stated and shorter and shared >= SHARED_BY and longest % ROUND_LIMIT == 0:
+            limit = longest
+            notes += (
+                f"{shared:,} episodes end after exactly {longest:,} steps, so they are read as "
+                "time-outs. If they are not, give the recording's time limit.",
+            )
+        timed_out = np.zeros(len(self), bool)
+        timed_out[self.lasts] = lengths >= (limit or np.inf)
+        terminated, truncated = self.terminated & ~timed_out, self.truncated | timed_out
+        return replace(
+            self, terminated=terminated, truncated=truncated, ends_known=True, notes=notes
+        )
+
+
+def take(leaves: Leaves, steps: Any) -> Leaves:
+    return {path: values[steps] for path, values in leaves.items()}
+
+
+def leaves_of(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The arrays inside nested dicts and tuples, each with its path."""
+    if not isinstance(value, Mapping | tuple):
+        yield path, value
+        return
+    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+        yield from leaves_of(inner, f"{path}.{key}")
+
+
+def check_size(source: object, steps: int = 0, size: int = 0) -> None:
+    if steps > MAX_STEPS or size > MAX_BYTES:
+        raise InputError(
+            f"{source} is past the limit of {MAX_STEPS:,} steps or {MAX_BYTES // 2**30} GB of "
+            "demonstrations. Use a part of it."
+        )

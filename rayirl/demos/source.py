@@ -1,0 +1,123 @@
+"""The `demos` of an experiment: where they are, and which reader they need."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rayirl.demos import other_tools
+from rayirl.demos.columns import Columns
+from rayirl.demos.demonstrations import Demonstrations, check_size
+from rayirl.demos.logs import read_logs
+from rayirl.demos.sheet import Sheet
+from rayirl.demos.table_files import read_csv, read_parquet, reading
+from rayirl.demos.columns import Names
+from rayirl.errors import InputError
+from rayirl.settings import Count, Settings
+
+PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
+PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+
+
+class DemoSource(Settings):
+    path: Names
+    """Files, folders or patterns such as logs/*.csv."""
+    columns: Columns = Columns()
+    episodes: Count | None = None
+    """Take only so many, from the start."""
+    time_limit: Count | None = None
+    """The recording's, where it is not the env's."""
+
+    @classmethod
+    def of(cls, given: Any) -> Self:
+        if isinstance(given, os.PathLike):
+            given = os.fspath(given)
+        return cls.parse(given if isinstance(given, Mapping) else {"path": given})
+
+    def read(self, folder: Path = Path()) -> Demonstrations:
+        paths = [path for pattern in self.path for path in _matches(pattern, folder)]
+        with reading(paths[0]):
+            demos = self._read(list(dict.fromkeys(paths)))
+        if self.time_limit:
+            demos = demos.with_time_limit(self.time_limit)
+        return demos.first(self.episodes) if self.episodes else demos
+
+    def _read(self, paths: list[Path]) -> Demonstrations:
+        for path in paths:
+            if reader := _reader_of_other_tool(path):
+                if len(paths) > 1 or self.columns.model_fields_set:
+                    raise InputError(
+                        f"{path} is a whole data set, so give it alone and without columns. To "
+                        "join several, first turn each into a table with `rayirl demos convert`."
+                    )
+                return reader(path)
+        files = [file for path in paths for file in _tables_in(path)]
+        source = ", ".join(self.path) if len(paths) > 1 else paths[0]
+        check_size(source, size=sum(file.stat().st_size for file in files))
+        return read_logs(self._sheets(files), self.columns, source)
+
+    def _sheets(self, files: list[Path]) -> Iterator[Sheet]:
+        for file in files:
+            with reading(file):
+                start = _start_of(file)
+                if start[:1] == b"\x80" or file.suffix.lower() in PICKLES:
+                    raise InputError(f"{file} {other_tools.PICKLED}")
+                if start == b"PAR1" or file.suffix.lower() in PARQUET:
+                    sheet = read_parquet(file)
+                elif file.suffix.lower() in TEXT:
+                    sheet = read_csv(file, self.columns.mention)
+                else:
+                    raise InputError(
+                        f"{file} is not a format of demonstrations. Save it as .csv or .parquet, "
+                        "or give the folder of a Minari, imitation or RLlib data set."
+                    )
+            yield sheet
+
+
+def read_demos(demos: Any) -> Demonstrations:
+    """Read a path, or a mapping as under `demos:` in an experiment file."""
+    return demos if isinstance(demos, Demonstrations) else DemoSource.of(demos).read()
+
+
+def _reader_of_other_tool(path: Path) -> Any:
+    if (path / "data" / "metadata.json").is_file():
+        return lambda folder: other_tools.read_minari(folder / "data")
+    if (path / "metadata.json").is_file() and path.name == "data":
+        return other_tools.read_minari
+    if (path / "state.json").is_file():
+        return other_tools.read_imitation_folder
+    if path.is_file() and path.suffix.lower() in (".npz", ".pt", ".pth"):
+        return None if _start_of(path)[:1] == b"\x80" else other_tools.read_imitation_npz
+    return None
+
+
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        return opened.read(4)
+
+
+def _matches(pattern: str, folder: Path) -> list[Path]:
+    pattern = os.path.expanduser(pattern)
+    if os.path.exists(folder / pattern):
+        return [folder / pattern]
+    found = glob.glob(pattern, root_dir=folder, recursive=True)
+    if not found:
+        raise InputError(f"there is no {folder / pattern}.")
+    return [folder / name for name in sorted(found, key=_counting)]
+
+
+def _tables_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = sorted(path.rglob("[!._]*"), key=_counting)
+    for suffixes in (PARQUET, TEXT[:2], PICKLES):
+        if files := [each for each in inside if each.suffix.lower() in suffixes and each.is_file()]:
+            return files
+    raise InputError(f"{path} holds no episodes: it has no Parquet or CSV files.")
+
+
+def _counting(path: object) -> list[Any]:
+    """Sorts file2 before file10."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", str(path)))]

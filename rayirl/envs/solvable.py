@@ -1,0 +1,48 @@
+"""An env's transition table, seen through the wrappers that keep it solvable."""
+
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.grids import RowCol
+from rayirl.envs.learnt import Relabelled, Reward
+from rayirl.envs.steps import Steps
+from rayirl.envs.tabular import Table
+from rayirl.envs.wrapping import altering_layers
+
+
+def find_table(env: gymnasium.Env[Any, Any]) -> tuple[Table, np.ndarray] | None:
+    """The table that `env` follows, and the encoded observation [S, width] of each state."""
+    if isinstance(env, Relabelled):
+        found = find_table(env.env)
+        return found and (relabel(*found, env.learnt, env.gamma), found[1])
+    altering = altering_layers(env)
+    if [type(layer) for layer in altering] not in ([], [RowCol]):
+        return None
+    table = Table.of(altering[0].env if altering else env)
+    if table is None:
+        return None
+    states = np.arange(len(table.start)) + getattr(env.unwrapped.observation_space, "start", 0)
+    seen = [altering[0].observation(state) for state in states] if altering else list(states)
+    return table, Encoding.of(env.observation_space).encode(seen)
+
+
+def table_steps(table: Table, rows: np.ndarray) -> Steps:
+    """Every entry of the table as a step, in the order of `table.chance.ravel()`."""
+    state, action, _ = np.indices(table.chance.shape).reshape(3, -1)
+    return Steps(rows[state], action, rows[table.next_state.ravel()], table.terminated.ravel())
+
+
+def relabel(table: Table, rows: np.ndarray, reward: Reward, gamma: float) -> Table:
+    worth = reward.worth(table_steps(table, rows), gamma)
+    return replace(table, reward=worth.reshape(table.chance.shape))
+
+
+def states_of(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The state [N] of each encoded observation in `seen`, or -1 where the table has none."""
+    known = {row.tobytes(): state for state, row in enumerate(rows)}
+    distinct, inverse = np.unique(seen, axis=0, return_inverse=True)
+    return np.array([known.get(row.tobytes(), -1) for row in distinct])[inverse]

@@ -1,0 +1,1 @@
+"""Inverse RL: rewards and policies from demonstrations, and evidence of what they are worth."""

@@ -1,0 +1,158 @@
+"""Whether a policy and a reward mean anything, judged by all that the env and the demos allow."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from rayirl.demos.demonstrations import Demonstrations
+from rayirl.demos.fitting import encode, spaces_of
+from rayirl.demos.whole_episodes import of_played
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Arena, Episode, episode_seeds
+from rayirl.envs.learnt import Reward
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.solvable import find_table
+from rayirl.envs.steps import Steps
+from rayirl.rewards import holdout
+from rayirl.rewards.distances import Coverage, state_distance
+from rayirl.rewards.params import DemoParams
+from rayirl.rewards.planning import Yardstick
+
+RANDOM_EPISODES, MOST_STEPS, MOST_NOISY_ENTRIES = 30, 4_000, 2_000_000
+NEAR = 0.1  # Of the way from a demonstrator's return down to that of random play.
+
+
+class Evidence:
+    """`env` is the one trained in, and `other` has the dynamics that a reward is transferred to."""
+
+    def __init__(
+        self,
+        demos: Demonstrations,
+        params: DemoParams,
+        env: EnvRecipe | None,
+        other: dict[str, Any],
+        max_steps: int | None,
+    ) -> None:
+        self.demos, self.gamma, self.env, self.max_steps = demos, params.gamma, env, max_steps
+        self.yardstick = self.elsewhere = None
+        if env is None:
+            self.encoding, self.actions = spaces_of(demos)
+        else:
+            with env.make() as made:
+                self.encoding = Encoding.of(made.observation_space)
+                self.actions = Actions.of(made.action_space)
+            self.yardstick = _yardstick(env, self.gamma)
+            if env.with_config(other) != env:
+                self.elsewhere = _yardstick(env.with_config(other), self.gamma)
+            elif (y := self.yardstick) and y.table.chance.size * len(y.table.chance[0]) < MOST_NOISY_ENTRIES:
+                self.elsewhere = y.with_noisy_actions()
+        self.expert = encode(demos, self.encoding, self.actions)
+        held = holdout.held_out(demos.episode, params.holdout)
+        self.trained_on, self.held = self.expert[~held], self.expert[held]
+
+    def of_policy(self, network: Any, episodes: Sequence[Episode]) -> dict[str, float]:
+        """`network` has `values` and `greedy`, and `episodes` are traced ones that it played."""
+        metrics = {"irl/log_likelihood": self._log_likelihood(network)}
+        if not episodes:
+            return metrics
+        visited, rng = self.steps_of(episodes).next_obs, np.random.default_rng(0)
+        metrics["irl/state_distance"] = state_distance(
+            self.expert.next_obs, visited, self.encoding, rng
+        )
+        if self.yardstick:
+            policy = network.greedy(self.yardstick.rows)
+            metrics["irl/normalised_return"] = self.yardstick.score(policy)
+            metrics["irl/agreement"] = self.yardstick.agreement(policy, self.expert)
+        elif self.demos.returns is not None:
+            agent, random = (np.mean([e.env_return for e in each]) for each in (episodes, self.random))
+            if span := self.demos.returns.mean() - random:
+                metrics["irl/normalised_return"] = float((agent - random) / span)
+        return metrics
+
+    def of_reward(self, reward: Reward) -> dict[str, float]:
+        metrics = {}
+        for name, yardstick in {"replanned": self.yardstick, "transferred": self.elsewhere}.items():
+            if yardstick:
+                metrics[f"irl/{name}_return"] = yardstick.replanned(yardstick.labelled(reward))
+        return metrics | ({"irl/rank": self.yardstick.rank(reward)} if self.yardstick else {})
+
+    def distances(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, float]:
+        """EPIC and STARC to the env's reward, unless it gave nothing but 0."""
+        if yardstick := self.yardstick:
+            return yardstick.distances(yardstick.labelled(reward)) if yardstick.table.reward.any() else {}
+        halves = []
+        for played in (self.random, episodes):
+            steps, true = self.steps_of(played), np.concatenate([e.rewards for e in played])
+            rows = _some(len(steps), MOST_STEPS // 2)
+            halves.append((steps[rows], true[rows]))
+        steps, true = halves[0][0] + halves[1][0], np.r_[halves[0][1], halves[1][1]]
+        if not true.any():
+            return {}
+        coverage, learnt = Coverage.of_steps(steps, self.encoding, self.gamma), reward.worth(steps)
+        return {"irl/epic": coverage.epic(true, learnt), "irl/starc": coverage.starc(true, learnt)}
+
+    def learnt_returns(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
+        """Each episode's discounted return under `reward`, by who played it."""
+        played = {"agent": episodes, "random": self.random}
+        groups = {"expert": (self.expert, self.demos.lengths)} | {
+            name: (self.steps_of(each), np.array([len(e.rewards) for e in each]))
+            for name, each in played.items()
+        }
+        returns = {}
+        for name, (steps, lengths) in groups.items():
+            firsts = lengths.cumsum() - lengths
+            age = np.arange(len(steps)) - firsts.repeat(lengths)
+            parts = [reward.worth(steps[i : i + 65_536]) for i in range(0, len(steps), 65_536)]
+            returns[name] = np.add.reduceat(np.concatenate(parts) * self.gamma**age, firsts)
+        return returns
+
+    @cached_property
+    def random(self) -> list[Episode]:
+        assert self.env
+        arena = Arena(self.env, 1, self.max_steps)
+        space = arena.envs[0].action_space
+        space.seed(0)
+        seeds = episode_seeds(0, "random", RANDOM_EPISODES)
+        episodes = arena.play(lambda _: [space.sample()], seeds, traced=True)
+        arena.close()
+        return episodes
+
+    def steps_of(self, episodes: Sequence[Episode]) -> Steps:
+        return encode(of_played("the env", episodes, self.encoding), self.encoding, self.actions)
+
+    def notes(self) -> list[str]:
+        if len(self.held):
+            return []
+        return ["No steps were held out, so irl/log_likelihood is that of those trained on."]
+
+    def _log_likelihood(self, network: Any) -> float:
+        fit, test = (
+            steps[_some(len(steps), MOST_STEPS)]
+            for steps in (self.trained_on, self.held if len(self.held) else self.trained_on)
+        )
+        if not self.actions.count:
+            with torch.no_grad():
+                return float(network.log_prob(*map(torch.tensor, (test.obs, test.action))).mean())
+        sharpness = holdout.sharpness(network.values(fit.obs), fit.action)
+        return holdout.log_likelihood(network.values(test.obs), test.action, sharpness)
+
+
+def with_success_return(reward: Reward, returns: dict[str, np.ndarray]) -> Reward:
+    """A reward flatters the episodes that it was trained on, so the agent must reach it too."""
+    reached = min(returns["expert"].mean(), returns["agent"].mean())
+    return replace(reward, success_return=float(reached - NEAR * abs(reached - returns["random"].mean())))
+
+
+def _some(count: int, most: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)[:most]
+
+
+def _yardstick(recipe: EnvRecipe, gamma: float) -> Yardstick | None:
+    with recipe.make() as env:
+        found = find_table(env)
+    return found and Yardstick(*found, gamma)

@@ -1,0 +1,119 @@
+"""What inverse RL exports: a policy, and the reward that it was trained for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import PREFIX, Reward
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+from rayirl.returns.model import ReturnModel
+from rayirl.returns.network import restored, weights_of
+from rayirl.rewards.cloning import PolicyNetwork
+from rayirl.rewards.params import OfflineParams
+from rayirl.storage import Arrays, write_model
+
+
+class ImitatorModel(ReturnModel):
+    """A `ReturnModel` whose returns are those of its learnt `reward`."""
+
+    reward: Reward
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        return _with_reward(*super().stored(), self.reward)
+
+    @classmethod
+    def from_stored(
+        cls, params: Any, description: dict[str, Any], weights: Arrays, folder: Path
+    ) -> Self:
+        model = super().from_stored(params, description, _less_reward(weights), folder)
+        model.reward = Reward.from_stored(description, weights)
+        return model
+
+
+@dataclass(eq=False, repr=False)
+class PolicyModel:
+    """A policy with no values: a clone, or the soft-optimal one of `maxent_irl`."""
+
+    params: OfflineParams
+    network: PolicyNetwork
+    env: EnvRecipe | None
+    learnt: Reward | None = None
+
+    @property
+    def reward(self) -> Reward:
+        if self.learnt is None:
+            raise NoReward("bc learns no reward. Train dist_irl on the same demonstrations.")
+        return self.learnt
+
+    @property
+    def encoding(self) -> Encoding:
+        return self.network.encoding
+
+    def act(self, obs: Any) -> Any:
+        """The likeliest action for one observation, given as the wrapped env gives it."""
+        return self.act_batch([obs])[0]
+
+    def act_batch(self, observations: Sequence[Any]) -> list[Any]:
+        chosen = self.network.greedy(self.encoding.encode(observations))
+        return list(self.network.actions.for_env(chosen.reshape(len(chosen), -1)))
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        """Trained with no env, it knows only the sizes, and the actions that it was shown."""
+        own, theirs = (self.encoding, self.network.actions), (Encoding.of(observations), Actions.of(actions))
+        if self.env is None:
+            shown = own[1].for_env(np.arange(own[1].count)[:, None]) if own[1].count else []
+            sizes = [(encoding.width, each.columns) for encoding, each in (own, theirs)]
+            if sizes[0] == sizes[1] and (not theirs[1].count or (shown and all(map(actions.contains, shown)))):
+                return
+        if own != theirs:
+            raise InputError("the env's spaces differ from those that the model was trained on.")
+
+    def save(self, folder: str | Path) -> None:
+        description = {
+            "algorithm": self.params.algorithm,
+            "params": self.params.model_dump(),
+            "observations": self.encoding.model_dump(),
+            "actions": self.network.actions.model_dump(),
+            "hidden": self.network.hidden,
+            "env": self.env and self.env.model_dump(),
+        }
+        stored = description, weights_of(self.network)
+        write_model(Path(folder), *(_with_reward(*stored, self.learnt) if self.learnt else stored))
+
+    @classmethod
+    def from_stored(
+        cls, params: OfflineParams, description: dict[str, Any], weights: Arrays, folder: Path
+    ) -> Self:
+        shape = (
+            Encoding.parse(description["observations"]),
+            Actions.parse(description["actions"]),
+            tuple(description["hidden"]),
+        )
+        network = restored(lambda: PolicyNetwork(*shape), _less_reward(weights))
+        env = description["env"] and EnvRecipe.parse(description["env"])
+        learnt = Reward.from_stored(description, weights) if "reward" in description else None
+        return cls(params, network, env, learnt)
+
+    def __repr__(self) -> str:
+        return f"<{self.params.algorithm} model{f' on {self.env.id}' if self.env else ''}>"
+
+
+class NoReward(InputError, AttributeError):
+    pass
+
+
+def _with_reward(
+    description: dict[str, Any], weights: Arrays, reward: Reward
+) -> tuple[dict[str, Any], Arrays]:
+    described, own = reward.stored()
+    return description | described, weights | own
+
+
+def _less_reward(weights: Arrays) -> Arrays:
+    return {name: each for name, each in weights.items() if not name.startswith(PREFIX)}

@@ -1,0 +1,131 @@
+"""The params of the methods that learn from demonstrations."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.solvable import find_table
+from rayirl.errors import InputError
+from rayirl.returns.params import BatchSize, FlowParams, Pace, Rate, ScheduledParams, Widths
+from rayirl.settings import Count, Integer, MethodParams, Positive, Real, Share
+
+OF_TABLES = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
+
+
+class DemoParams(MethodParams):
+    takes_demos = True
+
+    gamma: Annotated[Real, Field(gt=0, le=0.999)] = 0.99
+    """The discount, also of the exact returns among the evidence."""
+    holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.1
+    """The share of the demonstrations that is kept from training, to test on."""
+
+    def lacks(self, metric: str, env: Any) -> str | None:
+        if env is None:
+            return None if metric in ("irl/log_likelihood", "train/loss") else "it needs an env"
+        if metric in OF_TABLES and not hasattr(env.unwrapped, "P"):
+            return "it needs a transition table"
+        return None
+
+
+class ImitatorParams(DemoParams, FlowParams):
+    """A flow agent that plays for a reward which is learnt alongside it."""
+
+    lr: Rate = 1e-3
+    """Adam's first learning rate for the agent."""
+    warmup_steps: Annotated[Integer, Field(ge=0)] = 500
+    """Env steps taken at random before the first update."""
+    reward_lr: Rate = 1e-3
+    """Adam's first learning rate for the reward. It falls as `lr` does."""
+    reward_hidden: Widths = (64,)
+    """The widths of the reward's hidden layers."""
+    updates_per_reward: Count = 4
+    """Updates of the agent for each update of the reward."""
+    reward_batch_size: BatchSize = 256
+    """Steps of the agent in an update of the reward, beside as many demonstrated ones."""
+    recent_steps: Count = 2_000
+    """How many of the agent's latest steps the reward is trained against."""
+
+    @property
+    def reward_loss(self) -> str:
+        """Its row in `objectives.OBJECTIVES`."""
+        return self.algorithm
+
+
+class DistIRLParams(ImitatorParams):
+    algorithm = "dist_irl"
+
+    objective: Literal["signed", "printed"] = "signed"
+    """The signed loss with the set-policy margin, or the thesis's loss as printed, with none."""
+    margin: Annotated[Real, Field(ge=0)] = 0.01
+    """How far demonstrated actions should lead, as a share of the largest return, 1 / (1 - gamma)."""
+    margin_weight: Annotated[Real, Field(ge=0)] = 0.1
+    """The weight of the margin's loss beside the flow's."""
+
+    @property
+    def reward_loss(self) -> str:
+        return self.objective
+
+
+class GAILParams(ImitatorParams):
+    algorithm = "gail"
+
+
+class WAILParams(ImitatorParams):
+    algorithm = "wail"
+
+
+class SoftParams(ImitatorParams):
+    temperature: Positive = 0.2
+    """The policy is softmax(Q / temperature), for rewards within [-1, 1]."""
+
+
+class GCLParams(SoftParams):
+    algorithm = "gcl"
+
+
+class AIRLParams(SoftParams):
+    algorithm = "airl"
+
+
+class OfflineParams(DemoParams, ScheduledParams):
+    """A method that never steps its env to learn."""
+
+    lr: Rate = 1e-3
+    """Adam's first learning rate."""
+    steps_per_update: Pace = 4
+    """The env steps that an update counts for, so that one `stop` serves every method."""
+
+
+class CloningParams(OfflineParams):
+    algorithm = "bc"
+    needs_env = False
+
+    hidden: Widths = (128, 128)
+    """The widths of the hidden layers."""
+    batch_size: BatchSize = 64
+    """Demonstrated steps per update."""
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        Encoding.of(observations)
+        Actions.of(actions)
+
+
+class MaxEntParams(OfflineParams):
+    algorithm = "maxent_irl"
+
+    lr: Rate = 0.03
+    """Adam's first learning rate."""
+    steps_per_update: Pace = 20
+    """The env steps that an update counts for, so that one `stop` serves every method."""
+    hidden: Widths = ()
+    """The widths of the reward's hidden layers. With none, each state has a reward of its own."""
+    temperature: Positive = 0.2
+    """The demonstrator is taken to act by softmax(Q / temperature), for rewards within [-1, 1]."""
+
+    def check_trial(self, recipe: Any, env: Any, actors: int) -> None:
+        with recipe.make() as fresh:
+            if not find_table(fresh):
+                raise InputError("it needs a transition table, as FrozenLake has. Use dist_irl.")
