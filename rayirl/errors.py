@@ -1,6 +1,7 @@
 """Errors that carry a message for the user."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 Key = tuple[str | int, ...]
@@ -19,6 +20,15 @@ class InputError(ValueError):
 
 class EnvError(RuntimeError):
     """An env gave something that nothing can learn from."""
+
+
+@contextmanager
+def under(*parents: str | int) -> Iterator[None]:
+    """Put any InputError down to a setting."""
+    try:
+        yield
+    except InputError as error:
+        raise error.under(*parents) from None
 
 
 def dotted(key: Key) -> str:

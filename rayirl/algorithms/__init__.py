@@ -5,9 +5,36 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rayirl.algorithms.flow_dqn import FlowDQN, FlowDQNConfig
+    from rayirl.algorithms.inverse.methods import (
+        AIRL,
+        GAIL,
+        GCL,
+        WAIL,
+        AIRLConfig,
+        DistIRL,
+        DistIRLConfig,
+        GAILConfig,
+        GCLConfig,
+        WAILConfig,
+    )
 
-__all__ = ["FlowDQN", "FlowDQNConfig"]
-_MODULES = {"FlowDQN": "flow_dqn"}
+__all__ = [
+    "AIRL",
+    "GAIL",
+    "GCL",
+    "WAIL",
+    "AIRLConfig",
+    "DistIRL",
+    "DistIRLConfig",
+    "FlowDQN",
+    "FlowDQNConfig",
+    "GAILConfig",
+    "GCLConfig",
+    "WAILConfig",
+]
+_MODULES = {"FlowDQN": "flow_dqn"} | dict.fromkeys(
+    ["DistIRL", "GCL", "GAIL", "AIRL", "WAIL"], "inverse.methods"
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -30,7 +30,7 @@ class ChainActor(Crew):
 
 class CameoTraining:
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.task = trial, Task.survey(trial.env, CameoParams.parse(trial.params))
+        self.trial, self.task = trial, Task.survey(trial.recipe, CameoParams.parse(trial.params))
         group, resources = ray.util.get_current_placement_group(), trial.resources
         self.actors = [
             ChainActor.options(  # type: ignore[attr-defined]

@@ -1,13 +1,14 @@
 """Every method by name. The service knows methods only through this table."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.cameo.params import CameoParams
 from rayirl.errors import InputError, suggest
 from rayirl.returns.params import FlowParams
+from rayirl.rewards import params as irl
 from rayirl.settings import MethodParams
 
 Mode = Literal["max", "min"]
@@ -33,6 +34,7 @@ _Q_SCORES: dict[str, Mode] = {
     "eval/return_mean": "max",
     "eval/return_std": "min",
     "eval/length_mean": "max",
+    "eval/learnt_return": "max",
     "eval/calibration_error": "min",
     "train/return_mean": "max",
     "train/loss": "min",
@@ -61,7 +63,54 @@ _CAMEO = Method(
 )
 
 
-METHODS = {method.params.algorithm: method for method in [_q_learning(FlowParams), _CAMEO]}
+_CLONE_SCORES: dict[str, Mode] = {
+    "eval/return_mean": "max",
+    "eval/return_std": "min",
+    "eval/length_mean": "max",
+    "irl/log_likelihood": "max",
+    "irl/state_distance": "min",
+    "irl/normalised_return": "max",
+    "irl/agreement": "max",
+    "train/loss": "min",
+}
+_REWARD_SCORES: dict[str, Mode] = _CLONE_SCORES | {
+    "irl/replanned_return": "max",
+    "irl/transferred_return": "max",
+    "irl/rank": "max",
+    "irl/epic": "min",
+    "irl/starc": "min",
+}
+
+
+def _imitating(params: type[MethodParams]) -> Method:
+    return replace(
+        _q_learning(params),
+        training="rayirl.algorithms.inverse.training:ImitatorTraining",
+        model="rayirl.rewards.model:ImitatorModel",
+        scores=_REWARD_SCORES,
+    )
+
+
+def _offline(params: type[MethodParams], scores: Mapping[str, Mode]) -> Method:
+    training = "rayirl.algorithms.inverse.offline:OfflineTraining"
+    model = "rayirl.rewards.model:PolicyModel"
+    return Method(params, training, model, scores, Reservation.alone, frozenset(), episodes=100)
+
+
+METHODS = {
+    method.params.algorithm: method
+    for method in [
+        _q_learning(FlowParams),
+        _CAMEO,
+        _imitating(irl.DistIRLParams),
+        _imitating(irl.GCLParams),
+        _imitating(irl.GAILParams),
+        _imitating(irl.AIRLParams),
+        _imitating(irl.WAILParams),
+        _offline(irl.CloningParams, _CLONE_SCORES),
+        _offline(irl.MaxEntParams, _REWARD_SCORES),
+    ]
+}
 
 
 def find_method(name: str) -> Method:

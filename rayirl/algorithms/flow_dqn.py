@@ -10,11 +10,6 @@ class FlowDQNConfig(QConfig):
 
     params_class = FlowParams
 
-    def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class or FlowDQN)
-
 
 class FlowDQN(QLearning):
-    @classmethod
-    def get_default_config(cls) -> FlowDQNConfig:
-        return FlowDQNConfig()
+    config_class = FlowDQNConfig

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Metrics = dict[str, float]
 Workers = Annotated[Integer, Field(ge=0, le=4096)]
 Cpus = Annotated[Real, Field(ge=0.01)]
-MAX_EPISODES = 100_000
+MAX_EPISODES, LOOKS, LOOK_EPISODES = 100_000, 10, 10
 
 
 class Stop(Settings):
@@ -46,6 +46,13 @@ class Evaluation(Settings):
     """Laid over the trial's own."""
     max_steps: Count | None = None
     """Where an episode is cut. By default the env's time limit, or 1,000 if it has none."""
+
+    def steps_per_look(self, schedule_steps: int) -> int:
+        return self.every or -(-schedule_steps // LOOKS)
+
+    @property
+    def episodes_per_look(self) -> int:
+        return self.episodes if self.every else min(self.episodes, LOOK_EPISODES)
 
 
 class Resources(Settings):
@@ -91,6 +98,10 @@ class Reservation:
         )
 
     @classmethod
+    def alone(cls, resources: Resources) -> Self:
+        return cls([{"CPU": resources.cpus}], "PACK")
+
+    @classmethod
     def for_chains(cls, resources: Resources) -> Self:
         """The trial's own process mostly waits for its actors, so it reserves nothing."""
         return cls([{}, *[{"CPU": resources.cpus_per_actor}] * resources.actors], "SPREAD")
@@ -105,7 +116,11 @@ class Trial(Settings):
     id: str
     config_id: str
     algorithm: str
-    env: EnvRecipe
+    env: EnvRecipe | None
+    demos: str | None = None
+    """The flat table that the sweep keeps of them."""
+    inputs: dict[str, Any] = {}
+    """`demos` and `reward_from`, as the experiment gave them."""
     params: dict[str, Any]
     seed: int
     swept: dict[str, Any]
@@ -114,10 +129,28 @@ class Trial(Settings):
     evaluation: Evaluation
     resources: Resources
 
+    @property
+    def recipe(self) -> EnvRecipe:
+        """`env`, for the methods that need one."""
+        assert self.env
+        return self.env
+
+    def located(self, sweep: Path) -> Self:
+        """As stored, its paths start at the sweep's folder, so that the folder can be moved."""
+        env = self.env
+        if env and env.reward:
+            env = env.model_copy(update={"reward": (str(sweep / env.reward[0]), env.reward[1])})
+        return self.model_copy(update={"env": env, "demos": self.demos and str(sweep / self.demos)})
+
+    def title(self, env_steps: int) -> str:
+        """For the figures of a model that has trained so long."""
+        return f"{self.recipe.id}, gamma {self.params['gamma']:g}, {env_steps:,} env steps"
+
     def describe(self) -> dict[str, Any]:
         """The keys that name a trial in `--json` output."""
         named = self.model_dump(include={"id", "config_id", "algorithm", "seed", "params", "swept"})
-        return named | {"env": self.env.id, "env_config": self.env.config}
+        env = self.env
+        return named | {"env": env and env.id, "env_config": env.config if env else {}}
 
 
 class Model(Protocol):

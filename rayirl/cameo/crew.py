@@ -111,9 +111,15 @@ class Crew:
         ]
 
     def rescore(
-        self, thetas: np.ndarray, episodes: int, seed: list[int], env: EnvRecipe, max_steps: int
+        self,
+        thetas: np.ndarray,
+        episodes: int,
+        seed: list[int],
+        env: EnvRecipe,
+        max_steps: int,
+        gamma: float,
     ) -> list[Rescored]:
-        real = RealRollouts(env, self.task.architecture, max_steps)
+        real = RealRollouts(env, self.task.architecture, max_steps, gamma)
         try:
             return rescore(self.judge, real, thetas, episodes, np.random.default_rng(seed))
         finally:

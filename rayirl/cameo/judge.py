@@ -25,7 +25,9 @@ class Scored(NamedTuple):
 class Judge:
     def __init__(self, task: Task) -> None:
         self.task = task
-        self.rollouts = fastest_rollouts(task.env, task.architecture, task.max_steps)
+        self.rollouts = fastest_rollouts(
+            task.env, task.architecture, task.max_steps, task.params.gamma
+        )
         self.behaviours = behaviours_of(task, self.rollouts)
         self.env_steps = 0
 

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 
 from rayirl.cameo.descriptors import check_descriptors
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.settings import Count, MethodParams, Positive, Real, Share
@@ -24,6 +25,8 @@ class CameoParams(MethodParams):
     """How the chains move."""
     success_return: Real | None = None
     """The least mean return that succeeds. By default, the env's reward threshold."""
+    gamma: Share = 1
+    """The discount of returns. With `reward_from`, it defaults to that of the reward."""
     chains: Annotated[Count, Field(le=65_536)] | None = None
     """Chains over all actors. By default, 64 for each."""
     hidden: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], Field(max_length=4)] = (8,)
@@ -68,6 +71,12 @@ class CameoParams(MethodParams):
     def implied(
         cls, env: Env[Any, Any], steps: int | None, iterations: int | None
     ) -> dict[str, Any]:
+        if isinstance(env, Relabelled):
+            return {
+                "success_return": env.learnt.success_return
+                if env.gamma == env.learnt.gamma
+                else None
+            }
         return {"success_return": env.spec and env.spec.reward_threshold}
 
     def names_modules(self) -> bool:
@@ -78,8 +87,9 @@ class CameoParams(MethodParams):
         if not isinstance(actions, Discrete | Box):
             raise InputError(f"the env's actions are {actions}. Wrap them into Discrete or Box.")
         if self.success_return is None:
+            lacking = "the reward, under this gamma," if isinstance(env, Relabelled) else recipe.id
             raise InputError(
-                f"{recipe.id} has no reward threshold, so set this to the mean return that counts "
+                f"{lacking} has no reward threshold, so set this to the mean return that counts "
                 "as success.",
                 ("params", "success_return"),
             )

@@ -1,12 +1,10 @@
 """A small deterministic network whose weights are one vector, theta."""
 
-import math
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from numba import float32 as f32
 from numba import njit
 

@@ -37,7 +37,7 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
         episodes = 1
 
     def in_the_real_env(some: np.ndarray, count: int) -> dict[int, Rescored]:
-        results = _spread(search, "rescore", some, count, env, max_steps)
+        results = _spread(search, "rescore", some, count, env, max_steps, task.params.gamma)
         return dict(zip(some.tolist(), results, strict=True))
 
     def succeeds(row: int) -> bool:
@@ -45,18 +45,21 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
 
     found = in_the_real_env(rows, episodes)
     # These passed the screening, so bad luck is the likelier cause.
-    found |= in_the_real_env(rows[[not succeeds(row) for row in rows]], SECOND_CHANCE * episodes)
+    found |= in_the_real_env(rows[[not succeeds(row) for row in found]], SECOND_CHANCE * episodes)
     # The sort is stable, so the screening's many episodes break ties among these few.
     rows = np.array(
         sorted(filter(succeeds, found), key=lambda row: -found[row].returns.mean()), int
     )
-    rescored = [found[row] for row in rows]
+    rescored = [found[row] for row in rows.tolist()]
 
     columns = ["id", "return_mean", "return_std", "cvar", "success_rate", "length_mean", "visits"]
     described = [
         _row(search, i, rescored[i], int(archive.visits[row])) for i, row in enumerate(rows)
     ]
     table = pd.DataFrame(described) if described else pd.DataFrame(columns=columns, dtype=float)
+    if env.reward:  # What the env itself pays shows where a learnt reward has a loophole.
+        paid = _spread(search, "rescore", rows, episodes, env.with_own_reward(), max_steps, 1)
+        table.insert(2, "env_return", [each.returns.mean() for each in paid])
     none = np.zeros(
         (0, task.architecture.encoding.width + task.architecture.actions.columns), np.float32
     )
@@ -67,7 +70,7 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
         archive.thetas[rows],
         table,
         choices,
-        task.env,
+        task.env.with_own_reward(),
         task.max_steps,
     )
     return Selection(policies, rescored)

@@ -1,18 +1,29 @@
 """The commands. Each is a few calls to the service, and a table."""
 
-import json
 import signal
 import sys
-from contextlib import AbstractContextManager
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl.algorithms.trial import MAX_EPISODES
-from rayirl.cli import tables
+from rayirl.cli import demos, tables
+from rayirl.cli.common import (
+    AsJson,
+    EnvOverrides,
+    Episodes,
+    File,
+    MaxSteps,
+    Model,
+    OtherEnv,
+    Overrides,
+    Overwrite,
+    Seed,
+    Sweep,
+    show,
+    working,
+)
 from rayirl.cli.policies import chosen_rows
 from rayirl.errors import InputError
 from rayirl.service import models, sweep, tracking, ui
@@ -20,27 +31,11 @@ from rayirl.service.plan import make_plan
 from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
-from rayirl.service.streams import sending
 
 TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
-Sweep = Annotated[str, Argument(help="A sweep's name or folder.", metavar="SWEEP")]
-Model = Annotated[
-    str,
-    Argument(
-        metavar="MODEL",
-        help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID; MODEL#ID is one policy.",
-    ),
-]
-Overrides = Annotated[
-    list[str] | None,
-    Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
-]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a sweep of the same name.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+app.add_typer(demos.app, name="demos")
 
 
 def _show_version(asked: bool) -> None:
@@ -66,13 +61,13 @@ def run(
     file: File, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
 ) -> None:
     """Run an experiment's trials on this machine."""
-    with _working():
+    with working():
         plan = sweep.check(file, overrides or (), overwrite=overwrite)
         try:
             result = sweep.execute(plan, overwrite=overwrite)
         except KeyboardInterrupt:
             result = SweepResult.read(SweepRecord.find(plan.folder))
-    _show(result.to_dict() if as_json else tables.summary(result))
+    show(result.to_dict() if as_json else tables.summary(result))
     tables.say(tables.closing_words(result))
     raise typer.Exit({"failed": TRIAL_FAILED, "interrupted": INTERRUPTED}.get(result.status, 0))
 
@@ -80,10 +75,10 @@ def run(
 @app.command()
 def check(file: File, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Check an experiment and list its trials, without running them."""
-    with _working():
+    with working():
         plan = make_plan(Source.of(file, overrides or ()))
     trials = [trial.describe() for trial in plan.trials]
-    _show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
+    show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
     if sweep_folder(plan.folder):
         plan.notes.append("The name is in use: run it with --set name=... or --overwrite.")
     tables.say("\n".join([*plan.notes, f"{file} is valid: {tables.count(len(trials), 'trial')}."]))
@@ -99,7 +94,7 @@ def list_(
     """List the sweeps, or the trials of one."""
     if name:
         result = SweepResult.read(SweepRecord.find(name))
-        _show(result.to_dict() if as_json else tables.trials(result))
+        show(result.to_dict() if as_json else tables.trials(result))
         return
     overviews = []
     for folder in sweep_folders(home()):
@@ -109,7 +104,7 @@ def list_(
             tables.say(f"Left out: {error}")
     overviews.sort(key=lambda each: each["created"])
     if overviews or as_json:
-        _show({"sweeps": overviews} if as_json else tables.sweeps(overviews))
+        show({"sweeps": overviews} if as_json else tables.sweeps(overviews))
     else:
         tables.say(f"There are no sweeps in {home()}. Start one with: rayirl run FILE")
 
@@ -117,21 +112,17 @@ def list_(
 @app.command()
 def evaluate(
     reference: Model,
-    episodes: Annotated[int, Option(min=1, max=MAX_EPISODES)] = 100,
-    seed: Annotated[int, Option(min=0)] = 0,
-    env: Annotated[
-        str | None, Option(help="Play this env, with none of the stored settings.")
-    ] = None,
-    overrides: Annotated[
-        list[str] | None, Option("--set", metavar="env_config.KEY=VALUE", help="Change the env.")
-    ] = None,
-    max_steps: Annotated[int | None, Option(min=1, help="Cut episodes at this length.")] = None,
+    episodes: Episodes = 100,
+    seed: Seed = 0,
+    env: OtherEnv = None,
+    overrides: EnvOverrides = None,
+    max_steps: MaxSteps = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a model on fresh episodes. This imports the env that the model names."""
-    with _working():
+    with working():
         model = models.load(reference)
-        recipe = models.env_for(model, env, overrides or ())
+        recipe = models.env_for(model.env, env, overrides or ())
         metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
     played = {
         "model": reference,
@@ -140,7 +131,7 @@ def evaluate(
         "episodes": episodes,
     }
     report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
-    _show(report if as_json else tables.facts(report))
+    show(report if as_json else tables.facts(report))
 
 
 @app.command()
@@ -168,9 +159,9 @@ def policies(
     else:
         key, rows = "policies", chosen_rows(model.table, where or (), sort, ascending)
     if as_json:
-        _show({key: rows[:limit]})
+        show({key: rows[:limit]})
     elif rows:
-        _show(tables.records(rows, limit or (None if set_policy else 20)))
+        show(tables.records(rows, limit or (None if set_policy else 20)))
     else:
         tables.say(
             f"None of the set's {len(model)} policies match." if len(model) else "The set is empty."
@@ -181,10 +172,10 @@ def policies(
 def sync(name: Sweep, as_json: AsJson = False) -> None:
     """Copy into MLflow whatever it lacks of a sweep."""
     record = SweepRecord.find(name)
-    with _working():
+    with working():
         sweep.sync(record)
     if as_json:
-        _show(SweepResult.read(record).to_dict())
+        show(SweepResult.read(record).to_dict())
     tables.say(f"MLflow at {tracking.redact(tracking.tracking_uri())} has all of '{record.name}'.")
 
 
@@ -195,19 +186,6 @@ def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
         ui.serve(port, tables.say)
     except KeyboardInterrupt:
         return
-
-
-def _working() -> AbstractContextManager[None]:
-    """Stdout is for results, whatever a user's env or a library prints."""
-    return sending(stdout=sys.stderr)
-
-
-def _show(result: Any) -> None:
-    if isinstance(result, dict):
-        # JSON has no infinity, which an env_config may hold.
-        print(json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=2))
-    else:
-        tables.show(result)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from rayirl.service.record import SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult, TrialResult, label
 
 MAX_ROWS, MAX_FAILURES = 40, 5
-ALSO_SHOWN = ("eval/return_mean", "truth/w1")
+ALSO_SHOWN = ("eval/return_mean", "truth/w1", "irl/log_likelihood", "irl/replanned_return")
 
 
 def say(message: str) -> None:
@@ -42,7 +42,7 @@ def summary(result: SweepResult) -> Table:
     rows = [
         [
             _configuration(group[0]),
-            group[0].env,
+            group[0].env or "",
             f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
             *(_spread(result.scores(group, metric)) for metric in metrics),
         ]
@@ -68,14 +68,14 @@ def closing_words(result: SweepResult) -> str:
         lines.append("Interrupted. Finished trials are kept.")
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
-        lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}"]
+        lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
         if "set/policies" in best.metrics:
             lines[-1] = f"  rayirl policies {name}"
     return "\n".join(lines)
 
 
 def planned(plan: Plan) -> Table:
-    rows = [[t.id, _configuration(t), t.env.id, t.seed] for t in plan.trials]
+    rows = [[t.id, _configuration(t), t.env.id if t.env else "", t.seed] for t in plan.trials]
     return _table(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
 
 

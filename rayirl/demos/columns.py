@@ -63,7 +63,9 @@ def is_rllib(sheet: Sheet) -> bool:
         raise InputError(f"{sheet.path} holds RLlib's packed episodes. {RERECORD}")
     if not {"eps_id", "obs", "actions"} <= {name.split(".")[0] for name in table.column_names}:
         return False
-    if "obs" in table.column_names and (is_text(table["obs"]) or "binary" in str(table["obs"].type)):
+    if "obs" in table.column_names and (
+        is_text(table["obs"]) or "binary" in str(table["obs"].type)
+    ):
         raise InputError(f"{sheet.path} holds pickled observations, which are not read. {RERECORD}")
     return True
 
@@ -142,7 +144,7 @@ class Picker:
             if None in entries:
                 yield path, self._numbers(entries[None])
                 continue
-            order: list[Any] = sorted(entries)  # type: ignore[type-var]
+            order: list[Any] = sorted(entries)
             if gaps := sorted(set(range(order[0], order[0] + len(order))) - set(order)):
                 raise InputError(f"{self.sheet.path} has no column '{name}{path}_{gaps[0]}'.")
             yield path, np.stack([self._numbers(entries[index]) for index in order], 1)

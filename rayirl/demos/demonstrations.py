@@ -110,6 +110,25 @@ class Demonstrations:
     def returns(self) -> np.ndarray | None:
         return None if self.reward is None else np.bincount(self.episode, self.reward)
 
+    def summary(self) -> dict[str, Any]:
+        """The counts of each kind of end are None where the format does not tell them apart."""
+        episodes, ends = len(self.lasts), int(self.terminated.sum())
+        total = None if self.reward is None else float(self.reward.sum() + self.dropped_reward)
+        return {
+            "episodes": episodes,
+            "steps": len(self),
+            "return_mean": total and total / episodes,
+            "length_min": int(self.lengths.min()),
+            "length_max": int(self.lengths.max()),
+            "terminated": ends if self.ends_known else None,
+            "truncated": episodes - ends if self.ends_known else None,
+            "shapes": {
+                name: list(values.shape[1:])
+                for name, values in self.columns().items()
+                if name.startswith(("obs", "action"))
+            },
+        }
+
     def first(self, episodes: int) -> Self:
         if episodes > len(self.lasts):
             raise InputError(f"{self.origin} has only {len(self.lasts):,} episodes.", ("episodes",))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -23,12 +23,24 @@ SLACK = 0.1  # Of a Box's span. Many envs overshoot their own bounds a little.
 MOST_CHOICES = 1_000
 
 
-def fit_to_env(demos: Demonstrations, env: Any) -> Demonstrations:
+class EnvFacts(NamedTuple):
+    observation_space: Any
+    action_space: Any
+    time_limit: int | None
+
+    @classmethod
+    def of(cls, env: Any) -> Self:
+        return cls(env.observation_space, env.action_space, time_limit(env))
+
+
+def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
     """`demos` in the env's own layout with their time-outs marked, or an InputError."""
-    demos = demos.with_time_limit(time_limit(env), stated=False)
+    demos = demos.with_time_limit(env.time_limit, stated=False)
     encoding = Encoding.of(env.observation_space)
     with _locating(demos):
-        obs, next_obs = (_by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs))
+        obs, next_obs = (
+            _by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs)
+        )
         demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=())
         steps = encode(demos, encoding, Actions.of(env.action_space))
         _check_bounds("action", steps.action, env.action_space)
@@ -53,7 +65,10 @@ def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Steps
 def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
     """With no env to say more: observations are numbers, and whole actions are choices."""
     parts = [
-        Part(path=tuple(int(s) if s.isdecimal() else s for s in path.split(".")[1:]), shape=v.shape[1:])
+        Part(
+            path=tuple(int(s) if s.isdecimal() else s for s in path.split(".")[1:]),
+            shape=v.shape[1:],
+        )
         for path, v in demos.obs.items()
     ]
     action = demos.action

@@ -120,7 +120,7 @@ def _refuse_repeats(log: Log, same: np.ndarray) -> None:
     """An episode that starts over in a later file. Equal steps as such are ordinary."""
     origin, starts = log.origin, np.flatnonzero(np.r_[True, ~same])
     breaks = same & (np.diff(origin.file) != 0) & (log.flag(*FLAGS)[:-1] | log.jumps())
-    for row in np.flatnonzero(breaks) + 1:
+    for row in (np.flatnonzero(breaks) + 1).tolist():
         earlier = slice(starts[np.searchsorted(starts, row) - 1], row)
         equal = [(v[earlier] == v[row]).all(tuple(range(1, v.ndim))) for v in log.obs.values()]
         if (found := np.all(equal, axis=0)).any():
@@ -163,7 +163,7 @@ def _episodes(log: Log, same: np.ndarray, obs_names: tuple[str, ...]) -> Demonst
 
 
 def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, np.ndarray, float]:
-    """Each row leads to the next. A row with no action holds the observation that an episode ends on.
+    """Each row leads to the next. A row with no action holds an episode's last observation.
 
     Returns the steps that have a next observation, which of them are last, and the others' rewards.
     """

@@ -15,7 +15,7 @@ from rayirl.storage import read_json
 
 PICKLED = (
     "is pickled, and reading it could run any code. Where you trust it, load it with the tool that "
-    "wrote it and export it again: with imitation.data.serialize.save, or as a CSV or Parquet table."
+    "wrote it and export it again: with imitation.data.serialize.save, or as CSV or Parquet."
 )
 
 
@@ -33,7 +33,9 @@ def read_minari(data: Path) -> Demonstrations:
         storage = MinariStorage.read(data)
         episodes = storage.get_episodes(range(storage.total_episodes))
     except ImportError as error:
-        raise InputError(f"{data} needs Minari ({error}): pip install 'minari[hdf5,arrow]'") from None
+        raise InputError(
+            f"{data} needs Minari ({error}): pip install 'minari[hdf5,arrow]'"
+        ) from None
     trajectories = (
         Trajectory(
             as_leaves(each["observations"]),
@@ -47,7 +49,9 @@ def read_minari(data: Path) -> Demonstrations:
 
 
 def read_imitation_folder(folder: Path) -> Demonstrations:
-    names = [Path(each["filename"]).name for each in read_json(folder / "state.json")["_data_files"]]
+    names = [
+        Path(each["filename"]).name for each in read_json(folder / "state.json")["_data_files"]
+    ]
     check_size(folder, size=sum((folder / name).stat().st_size for name in names))
 
     def trajectories() -> Iterator[Trajectory]:
@@ -55,7 +59,7 @@ def read_imitation_folder(folder: Path) -> Demonstrations:
             with pa.OSFile(str(folder / name)) as file:
                 table = pa.ipc.open_stream(file).read_all()
             _require(folder, table.column_names, "obs", "acts", "terminal")
-            for index, terminal in enumerate(table["terminal"].to_pylist()):
+            for index, terminal in enumerate(to_numpy(table["terminal"].combine_chunks())):
                 obs, acts, rews = (
                     to_numpy(table[key][index].values) if key in table.column_names else None
                     for key in ("obs", "acts", "rews")

@@ -84,8 +84,7 @@ def is_text(column: pa.Array) -> bool:
 def to_numpy(column: pa.Array) -> np.ndarray:
     """Numbers, or nested lists of them, as [N, ...]. A missing one is NaN. Raises a BadRow."""
     shape, present = [len(column)], np.asarray(column.is_valid())
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
+    column = _bare(column)
     while isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         if len(shape) > MAX_NESTING:
             raise BadRow(f"its lists are nested deeper than {MAX_NESTING}.")
@@ -93,7 +92,7 @@ def to_numpy(column: pa.Array) -> np.ndarray:
             shape.append(_width(column))
         except BadRow as error:
             raise BadRow(error.message, error.row * shape[0] // len(column)) from None
-        column = column.flatten()
+        column = _bare(column.flatten())
     if pa.types.is_null(column.type) or pa.types.is_decimal(column.type) or column.null_count:
         column = column.cast(pa.float64())
     values = column.to_numpy(zero_copy_only=False)
@@ -104,6 +103,10 @@ def to_numpy(column: pa.Array) -> np.ndarray:
     filled = np.full(shape, np.nan)
     filled[present] = values.reshape(-1, *shape[1:])
     return filled
+
+
+def _bare(column: pa.Array) -> pa.Array:
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
 def _width(lists: pa.Array) -> int:

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from rayirl.demos import other_tools
-from rayirl.demos.columns import Columns
+from rayirl.demos.columns import Columns, Names
 from rayirl.demos.demonstrations import Demonstrations, check_size
 from rayirl.demos.logs import read_logs
 from rayirl.demos.sheet import Sheet
 from rayirl.demos.table_files import read_csv, read_parquet, reading
-from rayirl.demos.columns import Names
 from rayirl.errors import InputError
 from rayirl.settings import Count, Settings
 

@@ -29,7 +29,7 @@ class Actions(Settings):
             raise InputError(f"the env's actions are {space}. Wrap them into Discrete or Box.")
         ends = np.stack([space.low.ravel(), space.high.ravel()], 1).tolist()
         bounds = [[end if abs(end) < 1e30 else None for end in pair] for pair in ends]
-        return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": space.dtype.name})
+        return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": space.low.dtype.name})
 
     @property
     def columns(self) -> int:

@@ -110,6 +110,14 @@ class Arena:
         episode.terminated, episode.cut = bool(terminated), not (terminated or truncated)
         return True
 
+    def notes(self, episodes: Sequence[Episode]) -> list[str]:
+        if not any(episode.cut for episode in episodes):
+            return []
+        return [
+            f"Evaluation cut episodes at {self.max_steps:,} steps. "
+            "Set evaluation.max_steps to play longer ones."
+        ]
+
     def close(self) -> None:
         for env in self.envs:
             env.close()

@@ -78,3 +78,12 @@ class Trimodal(SmallMDP):
     """Figure 4.12: one action with three equally likely ends."""
 
     moves = [[_one_of(1, 5, 9)]]
+
+
+class TwinActions(SmallMDP):
+    """Figure 5.1: both actions lead to the same states, so no occupancy of states tells them apart.
+
+    Only the reward does: action 1 earns 1 at each of two steps, and action 0 nothing.
+    """
+
+    moves = [[[(1, 1, 0)], [(1, 1, 1)]], [_one_of(0), _one_of(1)]]

@@ -83,7 +83,7 @@ class Table:
         return np.array(found)
 
     def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
-        """Q [S, A] by value iteration: optimal, or of a `policy` of actions [S] or chances [S, A]."""
+        """Q [S, A]: optimal, or that of a `policy` of actions [S] or chances [S, A]."""
         expected_reward = (self.chance * self.reward).sum(-1)
         onward = gamma * self.chance * ~self.terminated
         q = expected_reward

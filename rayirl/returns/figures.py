@@ -12,6 +12,12 @@ MAX_STATES, MAX_ACTIONS = 16, 8
 TRUE, LEARNT, GREEDY = "#c3c8cf", "#d9730d", "#1565c0"
 
 
+def of_check(check: Comparison | Calibration, title: str) -> dict[str, Figure]:
+    if isinstance(check, Comparison):
+        return {"return_distributions": densities(check, title)}
+    return {"calibration": calibration(check, title)}
+
+
 def densities(comparison: Comparison, title: str) -> Figure:
     """A panel per state and action, as in figures 4.14 to 4.16 of the thesis."""
     shown = np.argsort(comparison.states[:MAX_STATES])

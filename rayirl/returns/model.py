@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from gymnasium.spaces import Discrete
 
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.network import QNetwork, restored, weights_of
 from rayirl.returns.params import QParams
 from rayirl.storage import Arrays, write_model
 
@@ -29,9 +28,7 @@ class ReturnModel:
         env: EnvRecipe | None = None,
     ) -> None:
         self.params, self.encoding, self.actions, self.env = params, encoding, actions, env
-        with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
-            self.network = QNetwork(encoding, len(actions), params)
-        load_weights(self.network, weights)
+        self.network = restored(lambda: QNetwork(encoding, len(actions), params), weights)
 
     def act(self, obs: Any) -> int:
         """The best action for one observation, given as the wrapped env gives it."""
@@ -66,6 +63,9 @@ class ReturnModel:
             raise InputError("the env's spaces differ from those that the model was trained on.")
 
     def save(self, folder: str | Path) -> None:
+        write_model(Path(folder), *self.stored())
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
             "algorithm": self.params.algorithm,
             "params": self.params.model_dump(),
@@ -73,18 +73,13 @@ class ReturnModel:
             "actions": {"start": self.actions.start, "count": len(self.actions)},
             "env": self.env and self.env.model_dump(),
         }
-        write_model(Path(folder), description, weights_of(self.network))
+        return description, weights_of(self.network)
 
     @classmethod
     def from_stored(
         cls, params: QParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
         encoding, actions = Encoding.parse(description["observations"]), description["actions"]
-        # Shapes are compared before anything is allocated, so a damaged file cannot fill memory.
-        with torch.device("meta"):
-            wanted = QNetwork(encoding, actions["count"], params).state_dict()
-        if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
-            raise InputError("its weights do not fit its description")
         env = description["env"] and EnvRecipe.parse(description["env"])
         choices = range(actions["start"], actions["start"] + actions["count"])
         return cls(params, encoding, choices, weights, env)

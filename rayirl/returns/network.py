@@ -1,18 +1,22 @@
 """From encoded observations to a distribution of returns for each action."""
 
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rayirl.envs.encoding import Encoding
+from rayirl.errors import InputError
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.head import Head
 from rayirl.returns.params import QParams
 from rayirl.storage import Arrays
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Inputs(nn.Module):
@@ -122,3 +126,15 @@ def weights_of(module: nn.Module) -> Arrays:
 def load_weights(module: nn.Module, weights: Arrays) -> None:
     # torch.tensor copies: arrays that came through Ray are read-only.
     module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+def restored(build: Callable[[], Network], weights: Arrays) -> Network:
+    """Shapes are compared before anything is allocated, so a damaged file cannot fill memory."""
+    with torch.device("meta"):
+        wanted = build().state_dict()
+    if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
+        raise InputError("its weights do not fit its description")
+    with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
+        network = build()
+    load_weights(network, weights)
+    return network

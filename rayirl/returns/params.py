@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete
 from pydantic import Field
 
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import Relabelled
 from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import InputError
 from rayirl.settings import Count, Integer, MethodParams, Real, Share
@@ -83,6 +84,9 @@ class QParams(ScheduledParams):
         Encoding.of(observations)
 
     def lacks(self, metric: str, env: Env[Any, Any]) -> str | None:
+        if metric == "eval/learnt_return" and not isinstance(env, Relabelled):
+            return "it needs reward_from"
+        env = env.env if isinstance(env, Relabelled) else env
         if metric.startswith("truth/") and (
             altering_layers(env) or not hasattr(env.unwrapped, "P")
         ):

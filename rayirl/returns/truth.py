@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from gymnasium.spaces import Discrete
 
 from rayirl.envs.episodes import Episode
+from rayirl.envs.learnt import Reward
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.solvable import find_table, relabel
 from rayirl.envs.tabular import Atoms, Table
 from rayirl.returns.model import ReturnModel
 
@@ -48,6 +52,15 @@ class Truth:
         self.optimal = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
         self.optimal_value = float(table.start @ q.max(1))
         self._solved: dict[bytes, list[list[Atoms]]] = {}
+
+    @classmethod
+    def of(cls, recipe: EnvRecipe, gamma: float, reward: Reward | None = None) -> "Truth | None":
+        """Where the env can be solved: under the reward that it pays, or else under `reward`."""
+        with recipe.make() as env:
+            found = isinstance(env.observation_space, Discrete) and find_table(env)
+        if not (found and found[0].settles(gamma)):
+            return None
+        return cls(relabel(*found, reward, gamma) if reward else found[0], gamma)
 
     def compare(self, model: ReturnModel) -> Comparison:
         first = model.encoding.parts[0].starts[0]

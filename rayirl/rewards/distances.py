@@ -48,20 +48,22 @@ class Coverage:
         waves = points @ rng.normal(0, size**-0.5, (size, RANDOM_FEATURES))
         features = np.c_[np.cos(waves + rng.uniform(0, 7, RANDOM_FEATURES)), np.ones(len(points))]
         each_alone, ones = sparse.eye_array(len(steps)), np.ones(len(steps))
-        return cls(*np.split(features, 2), steps.terminated, ones, each_alone, gamma)
+        before, after = np.split(features, 2)
+        return cls(before, after, steps.terminated, ones, each_alone, gamma)
 
     def starc(self, first: np.ndarray, second: np.ndarray) -> float:
-        """Skalse et al. (2024): half the L2 distance of unit rewards, less all the shaping in them."""
+        """Skalse et al. (2024): half the L2 distance of unit rewards, less all their shaping."""
         onward = sparse.diags_array(self.gamma * ~self.terminated) @ self.after
         shaping = self.outcomes_of @ (onward - self.before)
         expected = [self.outcomes_of @ reward for reward in (first, second)]
         return _half_distance(*((r - shaping @ _fit(shaping, r), r) for r in expected))
 
     def epic(self, first: np.ndarray, second: np.ndarray) -> float:
-        """Gleave et al. (2021): the Pearson distance of R + gamma m(s') - m(s), m(s) = E R(s, A, S').
+        """Gleave et al. (2021): the Pearson distance of R + gamma m(s') - m(s).
 
-        The mean is over transitions that cannot happen, on which an env gives no reward. So R is
-        extended to them as u(s) + g(s'), fitted on those that can. A terminal state loops at 0.
+        m(s) = E R(s, A, S') is a mean over transitions that cannot happen, on which an env gives no
+        reward. So R is extended to them as u(s) + g(s'), fitted on those that can. A terminal state
+        loops at 0.
         """
         stack = sparse.block_array if sparse.issparse(self.after) else np.block
         ends = sparse.diags_array(1.0 * self.terminated) @ self.after

@@ -23,12 +23,12 @@ from rayirl.rewards.distances import Coverage, state_distance
 from rayirl.rewards.params import DemoParams
 from rayirl.rewards.planning import Yardstick
 
-RANDOM_EPISODES, MOST_STEPS, MOST_NOISY_ENTRIES = 30, 4_000, 2_000_000
+RANDOM_EPISODES, MOST_STEPS = 30, 4_000
 NEAR = 0.1  # Of the way from a demonstrator's return down to that of random play.
 
 
 class Evidence:
-    """`env` is the one trained in, and `other` has the dynamics that a reward is transferred to."""
+    """`env` is the one trained in. `other`, laid over its config, gives other dynamics."""
 
     def __init__(
         self,
@@ -39,7 +39,8 @@ class Evidence:
         max_steps: int | None,
     ) -> None:
         self.demos, self.gamma, self.env, self.max_steps = demos, params.gamma, env, max_steps
-        self.yardstick = self.elsewhere = None
+        self.yardstick: Yardstick | None = None
+        self.elsewhere: Yardstick | None = None
         if env is None:
             self.encoding, self.actions = spaces_of(demos)
         else:
@@ -49,8 +50,8 @@ class Evidence:
             self.yardstick = _yardstick(env, self.gamma)
             if env.with_config(other) != env:
                 self.elsewhere = _yardstick(env.with_config(other), self.gamma)
-            elif (y := self.yardstick) and y.table.chance.size * len(y.table.chance[0]) < MOST_NOISY_ENTRIES:
-                self.elsewhere = y.with_noisy_actions()
+            elif self.yardstick:
+                self.elsewhere = self.yardstick.with_noisy_actions()
         self.expert = encode(demos, self.encoding, self.actions)
         held = holdout.held_out(demos.episode, params.holdout)
         self.trained_on, self.held = self.expert[~held], self.expert[held]
@@ -69,7 +70,9 @@ class Evidence:
             metrics["irl/normalised_return"] = self.yardstick.score(policy)
             metrics["irl/agreement"] = self.yardstick.agreement(policy, self.expert)
         elif self.demos.returns is not None:
-            agent, random = (np.mean([e.env_return for e in each]) for each in (episodes, self.random))
+            agent, random = (
+                np.mean([e.env_return for e in each]) for each in (episodes, self.random)
+            )
             if span := self.demos.returns.mean() - random:
                 metrics["irl/normalised_return"] = float((agent - random) / span)
         return metrics
@@ -84,7 +87,11 @@ class Evidence:
     def distances(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, float]:
         """EPIC and STARC to the env's reward, unless it gave nothing but 0."""
         if yardstick := self.yardstick:
-            return yardstick.distances(yardstick.labelled(reward)) if yardstick.table.reward.any() else {}
+            return (
+                yardstick.distances(yardstick.labelled(reward))
+                if yardstick.table.reward.any()
+                else {}
+            )
         halves = []
         for played in (self.random, episodes):
             steps, true = self.steps_of(played), np.concatenate([e.rewards for e in played])
@@ -145,7 +152,9 @@ class Evidence:
 def with_success_return(reward: Reward, returns: dict[str, np.ndarray]) -> Reward:
     """A reward flatters the episodes that it was trained on, so the agent must reach it too."""
     reached = min(returns["expert"].mean(), returns["agent"].mean())
-    return replace(reward, success_return=float(reached - NEAR * abs(reached - returns["random"].mean())))
+    return replace(
+        reward, success_return=float(reached - NEAR * abs(reached - returns["random"].mean()))
+    )
 
 
 def _some(count: int, most: int) -> np.ndarray:
@@ -155,4 +164,4 @@ def _some(count: int, most: int) -> np.ndarray:
 def _yardstick(recipe: EnvRecipe, gamma: float) -> Yardstick | None:
     with recipe.make() as env:
         found = find_table(env)
-    return found and Yardstick(*found, gamma)
+    return Yardstick(*found, gamma) if found else None

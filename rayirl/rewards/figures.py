@@ -81,7 +81,9 @@ def _strips(axes: Axes, returns: Mapping[str, Sequence[float] | np.ndarray]) -> 
     rng = np.random.default_rng(0)
     for row, (who, values) in enumerate(returns.items()):
         some = rng.permutation(values)[:MAX_POINTS]
-        axes.scatter(some, row + rng.uniform(-0.25, 0.25, len(some)), s=14, c=COLOURS[who], alpha=0.5, lw=0)
+        axes.scatter(
+            some, row + rng.uniform(-0.25, 0.25, len(some)), s=14, c=COLOURS[who], alpha=0.5, lw=0
+        )
         axes.vlines(float(np.mean(values)), row - 0.38, row + 0.38, color="black")
     axes.set_yticks(range(len(returns)), list(returns))
     axes.invert_yaxis()

@@ -9,8 +9,8 @@ MIN_EPISODES, MIN_STEPS = 10, 50
 def held_out(episode: np.ndarray, share: float) -> np.ndarray:
     """A mask [N], the same for every seed and method, so that their likelihoods compare.
 
-    Whole episodes where there are enough. Otherwise single steps, but never an episode's last, which
-    may be all that shows the goal. Of a handful of steps, none.
+    Whole episodes where there are enough. Otherwise single steps, but never an episode's last,
+    which may be all that shows the goal. Of a handful of steps, none.
     """
     rng, episodes = np.random.default_rng(0), int(episode[-1]) + 1
     if episodes >= MIN_EPISODES:

@@ -1,7 +1,5 @@
 """The Q-learning agent, playing for a reward that it learns from an expert's steps."""
 
-from copy import deepcopy
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,8 +17,6 @@ from rayirl.rewards.params import DistIRLParams, ImitatorParams
 from rayirl.storage import State
 
 COLUMNS = ("obs", "action", "next_obs", "discount")
-import os
-X = eval(os.environ.get("X", "{}"))
 
 
 class Imitator(Agent):
@@ -34,8 +30,9 @@ class Imitator(Agent):
         super().__init__(network, params, seed, team)
         self._fit_unit(1 / (1 - params.gamma))
         self.seed = seed
-        signed = isinstance(params, DistIRLParams) and params.objective == "signed"
-        self.margin = (params.margin * PEAK_IN_UNITS, params.margin_weight) if signed else None
+        self.margin = None
+        if isinstance(params, DistIRLParams) and params.objective == "signed":
+            self.margin = (params.margin * PEAK_IN_UNITS, params.margin_weight)
 
     def watch(self, expert: Steps, encoding: Encoding, actions: Actions) -> None:
         with torch.random.fork_rng(devices=[]):
@@ -43,7 +40,6 @@ class Imitator(Agent):
             self.objective = OBJECTIVES[self.params.reward_loss](encoding, actions, self.params)
         self.reward = self.objective.to(self.device).reward
         self.reward_optimizer = Adam(self.objective.parameters())
-        self.average = deepcopy(self.reward).requires_grad_(False)
         batch = as_batch(expert, self.params.gamma, self.device)
         batch["demonstrated"] = torch.tensor(set_policy(expert, actions), device=self.device)
         self.expert = ReplayBuffer(len(expert), self.device)
@@ -53,9 +49,8 @@ class Imitator(Agent):
 
     def _take_in(self, batch: Batch) -> None:
         """The env's reward stops here."""
-        if not self.updates:  # The reward's scaling is fixed from then on, or its meaning would drift.
+        if not self.updates:  # Its scaling is fixed from then on, or its meaning would drift.
             self.reward.inputs.observe(batch["next_obs"])
-            self.average.inputs.load_state_dict(self.reward.inputs.state_dict())
         self._remember({name: batch[name] for name in COLUMNS})
 
     def update(self, batch: Batch, count: int) -> Tensor:
@@ -65,29 +60,25 @@ class Imitator(Agent):
         return super().update(batch, count)
 
     def _update_reward(self) -> None:
-        params, size = self.params, self.params.reward_batch_size
-        own = self.buffer.sample(size, self.generator, params.recent_steps)
-        if X.get("old"):
-            k = int(size*X["old"]); old = self.buffer.sample(k, self.generator)
-            own = {n: torch.cat([own[n][k:], old[n]]) for n in COLUMNS}
-        expert = self.expert.sample(size, self.generator)
-        batch = {name: torch.cat([own[name], expert[name]]) for name in COLUMNS}
+        """Old steps keep in mind the mistakes that the agent has stopped making."""
+        params, half = self.params, -(-self.params.reward_batch_size // 2)
+        parts = (
+            self.buffer.sample(half, self.generator, params.recent_steps),
+            self.buffer.sample(half, self.generator),
+            self.expert.sample(2 * half, self.generator),
+        )
+        batch = {name: torch.cat([part[name] for part in parts]) for name in COLUMNS}
         loss, optimizer = self.objective(batch, self.network), self.reward_optimizer
         lr = params.reward_lr * params.learning_rate(self.env_steps) / params.lr
         optimizer.step(torch.autograd.grad(loss, optimizer.parameters), lr)
-        for a, b in zip(self.average.parameters(), self.reward.parameters()):
-            a.lerp_(b.detach(), X.get("ema", 1.0))
 
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """Rewards are computed as steps are drawn, so old steps get the newest reward."""
-        expert = self.expert.sample(len(batch["obs"]) // 2, self.generator) if self.margin else None
-        if X.get("td"):
-            k = X["td"]; e = self.expert.sample(len(batch["obs"][::k]), self.generator)
-            for n in COLUMNS: batch[n][::k] = e[n]
-        prepared = super()._prepare(batch | {"reward": self.average.worth(batch)})
+        prepared = super()._prepare(batch | {"reward": self.reward.worth(batch)})
         if not self.margin:
             return prepared
+        expert = self.expert.sample(len(batch["obs"]), self.generator)
         features = self.network.inputs(expert["obs"])
         return *prepared, features, expert["action"], expert["demonstrated"]
 
@@ -96,7 +87,9 @@ class Imitator(Agent):
             return super()._losses(features, taken, targets)
         (margin, weight), head = self.margin, self.network.head
         expert_features, action, demonstrated = shown
-        own, expert = self.network(torch.cat([features, expert_features])).split([len(taken), len(action)])
+        own, expert = self.network(torch.cat([features, expert_features])).split(
+            [len(taken), len(action)]
+        )
         lag = margin_loss(head.means(expert), action, demonstrated, margin)
         return head.loss(own.gather(1, taken).squeeze(1), targets) + weight * lag.mean()
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import PREFIX, Reward
@@ -24,6 +22,12 @@ class ImitatorModel(ReturnModel):
 
     reward: Reward
 
+    @classmethod
+    def of(cls, agent: ReturnModel, reward: Reward) -> Self:
+        model = cls.__new__(cls)
+        vars(model).update(vars(agent), reward=reward)
+        return model
+
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         return _with_reward(*super().stored(), self.reward)
 
@@ -31,9 +35,8 @@ class ImitatorModel(ReturnModel):
     def from_stored(
         cls, params: Any, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        model = super().from_stored(params, description, _less_reward(weights), folder)
-        model.reward = Reward.from_stored(description, weights)
-        return model
+        agent = ReturnModel.from_stored(params, description, _less_reward(weights), folder)
+        return cls.of(agent, Reward.from_stored(description, weights))
 
 
 @dataclass(eq=False, repr=False)
@@ -65,13 +68,14 @@ class PolicyModel:
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         """Trained with no env, it knows only the sizes, and the actions that it was shown."""
-        own, theirs = (self.encoding, self.network.actions), (Encoding.of(observations), Actions.of(actions))
-        if self.env is None:
-            shown = own[1].for_env(np.arange(own[1].count)[:, None]) if own[1].count else []
-            sizes = [(encoding.width, each.columns) for encoding, each in (own, theirs)]
-            if sizes[0] == sizes[1] and (not theirs[1].count or (shown and all(map(actions.contains, shown)))):
-                return
-        if own != theirs:
+        own, encoding, theirs = self.network.actions, Encoding.of(observations), Actions.of(actions)
+        if self.env:
+            fits = (encoding, theirs) == (self.encoding, own)
+        else:
+            shown = range(own.start, own.start + (own.count or 0))
+            fits = (encoding.width, theirs.columns) == (self.encoding.width, own.columns)
+            fits &= not theirs.count or (bool(shown) and all(map(actions.contains, shown)))
+        if not fits:
             raise InputError("the env's spaces differ from those that the model was trained on.")
 
     def save(self, folder: str | Path) -> None:

@@ -41,7 +41,12 @@ class RewardNetwork(nn.Module):
     """The torch twin of `Reward`."""
 
     def __init__(
-        self, encoding: Encoding, actions: Actions, sees: Sees, hidden: tuple[int, ...], gamma: float
+        self,
+        encoding: Encoding,
+        actions: Actions,
+        sees: Sees,
+        hidden: tuple[int, ...],
+        gamma: float,
     ) -> None:
         super().__init__()
         self.encoding, self.actions, self.sees, self.gamma = encoding, actions, sees, gamma

@@ -69,7 +69,7 @@ class GAIL(Objective):
 
 
 class AIRL(Objective):
-    """GAIL with the logit (c r(s') + gamma h(s') - h(s)) / T - log pi(a | s); h takes up shaping."""
+    """GAIL with the logit (c r(s') + gamma h(s') - h(s)) / T - log pi(a | s); h is shaping."""
 
     def __init__(self, encoding: Encoding, actions: Actions, params: Any) -> None:
         super().__init__(encoding, actions, params)
@@ -93,7 +93,7 @@ class GCL(Objective):
 
 
 class WAIL(Objective):
-    """E_A[c r] - E_E[c r] + mean (r(e) - r(a) - |e - a|)+^2 / (4 eps): the regularised dual of W1."""
+    """E_A[c r] - E_E[c r] + mean (r(e) - r(a) - |e - a|)+^2 / (4 eps): a regularised W1 dual."""
 
     sees = "obs_action"
     EPSILON = 0.05
@@ -102,7 +102,9 @@ class WAIL(Objective):
         features = self.reward.features(batch)
         r = self.reward.layers(features).tanh()
         own, expert = r.chunk(2)
-        excess = (expert - own[:, None] - torch.cdist(*features.chunk(2))).relu()
+        excess = (
+            expert - own[:, None] - torch.cdist(features[: len(own)], features[len(own) :])
+        ).relu()
         return _gap(self.reward.repeats(batch) * r) + excess.square().mean() / (4 * self.EPSILON)
 
 

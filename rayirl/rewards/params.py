@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from gymnasium.spaces import Discrete
 from pydantic import Field
 
 from rayirl.envs.actions import Actions
@@ -9,7 +10,7 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.solvable import find_table
 from rayirl.errors import InputError
 from rayirl.returns.params import BatchSize, FlowParams, Pace, Rate, ScheduledParams, Widths
-from rayirl.settings import Count, Integer, MethodParams, Positive, Real, Share
+from rayirl.settings import Count, Integer, MethodParams, Positive, Real
 
 OF_TABLES = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
 
@@ -46,7 +47,7 @@ class ImitatorParams(DemoParams, FlowParams):
     reward_batch_size: BatchSize = 256
     """Steps of the agent in an update of the reward, beside as many demonstrated ones."""
     recent_steps: Count = 2_000
-    """How many of the agent's latest steps the reward is trained against."""
+    """Half of those steps are drawn from so many of the latest, and half from all."""
 
     @property
     def reward_loss(self) -> str:
@@ -60,7 +61,7 @@ class DistIRLParams(ImitatorParams):
     objective: Literal["signed", "printed"] = "signed"
     """The signed loss with the set-policy margin, or the thesis's loss as printed, with none."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
-    """How far demonstrated actions should lead, as a share of the largest return, 1 / (1 - gamma)."""
+    """The lead that demonstrated actions should have, as a share of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
     """The weight of the margin's loss beside the flow's."""
 
@@ -127,5 +128,5 @@ class MaxEntParams(OfflineParams):
 
     def check_trial(self, recipe: Any, env: Any, actors: int) -> None:
         with recipe.make() as fresh:
-            if not find_table(fresh):
+            if not (isinstance(fresh.observation_space, Discrete) and find_table(fresh)):
                 raise InputError("it needs a transition table, as FrozenLake has. Use dist_irl.")

@@ -11,7 +11,7 @@ from rayirl.envs.steps import Steps
 from rayirl.envs.tabular import Table
 from rayirl.rewards.distances import Coverage
 
-ACTION_NOISE = 0.2
+ACTION_NOISE, MOST_NOISY_ENTRIES = 0.2, 2_000_000
 
 
 class Yardstick:
@@ -37,16 +37,20 @@ class Yardstick:
     def labelled(self, reward: Reward) -> Table:
         return relabel(self.table, self.rows, reward, self.gamma)
 
-    def with_noisy_actions(self) -> "Yardstick":
+    def with_noisy_actions(self) -> "Yardstick | None":
         """Other dynamics for any table: at times a random action is taken for the chosen one."""
         table, (states, actions, _) = self.table, self.table.chance.shape
+        if table.chance.size * actions > MOST_NOISY_ENTRIES:
+            return None
 
         def for_all(array: np.ndarray) -> np.ndarray:
             return np.repeat(array.reshape(states, 1, -1), actions, axis=1)
 
         taken = (1 - ACTION_NOISE) * np.eye(actions) + ACTION_NOISE / actions
         chance = (taken[:, :, None] * table.chance[:, None]).reshape(states, actions, -1)
-        rest = {name: for_all(getattr(table, name)) for name in ("next_state", "reward", "terminated")}
+        rest = {
+            name: for_all(getattr(table, name)) for name in ("next_state", "reward", "terminated")
+        }
         return Yardstick(replace(table, chance=chance, **rest), self.rows, self.gamma)
 
     def agreement(self, policy: np.ndarray, expert: Steps) -> float:
@@ -79,5 +83,7 @@ class Yardstick:
 
     def _by_arrival(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         arrivals, chance = self.table.next_state[used], self.table.chance[used]
-        total, mass = (np.bincount(arrivals, w, len(self.rows)) for w in (chance * values[used], chance))
+        total, mass = (
+            np.bincount(arrivals, w, len(self.rows)) for w in (chance * values[used], chance)
+        )
         return total / np.where(mass > 0, mass, np.nan)

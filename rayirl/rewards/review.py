@@ -24,7 +24,7 @@ class Review(NamedTuple):
 def review(
     evidence: Evidence, network: Any, reward: Reward | None, episodes: Sequence[Episode], title: str
 ) -> Review:
-    metrics, drawn = evidence.of_policy(network, episodes), {}
+    metrics, drawn = evidence.of_policy(network, episodes), dict[str, Figure]()
     if not episodes:
         return Review(metrics, drawn, reward)
     played, shown = {"agent": episodes, "random": evidence.random}, evidence.demos.returns
@@ -55,5 +55,5 @@ def _on_a_grid(evidence: Evidence, reward: Reward, title: str) -> Figure | None:
     arrivals = states_of(yardstick.rows, evidence.expert.next_obs)
     visits = np.bincount(arrivals[arrivals >= 0], minlength=states)
     ends = np.isin(np.arange(states), table.next_state[table.terminated & (table.chance > 0)])
-    cells = (each.reshape(shape) for each in (yardstick.state_rewards(reward), visits, ends))
-    return figures.reward_map(*cells, title)  # type: ignore[call-arg]
+    rewards = yardstick.state_rewards(reward).reshape(shape)
+    return figures.reward_map(rewards, visits.reshape(shape), ends.reshape(shape), title)

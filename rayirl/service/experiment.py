@@ -24,7 +24,7 @@ class Tune(Settings):
 
 class Experiment(Settings):
     name: str
-    env: Any
+    env: Any = None
     env_config: dict[str, Any] = {}
     wrappers: Any = []
     algorithm: dict[str, dict[str, Any]]
@@ -36,6 +36,8 @@ class Experiment(Settings):
     tune: Tune = Tune()
     resources: Resources = Resources()
     storage: str | None = None
+    demos: Any = None
+    reward_from: Any = None
 
     @field_validator("name")
     @classmethod

@@ -25,7 +25,9 @@ def check_resources(resources: Resources, methods: Sequence[Method]) -> None:
         asked = getattr(resources, key) != getattr(Resources(), key)
         if asked and not any(key in method.resources for method in methods):
             name, uses = methods[0].params.algorithm, ", ".join(sorted(methods[0].resources))
-            raise InputError(f"{name} has no use for this. It takes {uses}.", ("resources", key))
+            raise InputError(
+                f"{name} has no use for this. It takes {uses or 'cpus'}.", ("resources", key)
+            )
     for method in methods:
         _check_reservation(method.reserve(resources))
 

@@ -110,13 +110,11 @@ class Mirror:
 
     def _describe_trial(self, record: TrialRecord) -> None:
         trial = record.trial
-        settings = {
-            **trial.params,
-            **trial.model_dump(include={"algorithm", "seed", "config_id"}),
-            **{f"env_config.{key}": value for key, value in trial.env.config.items()},
-            **({"wrappers": trial.env.wrappers} if trial.env.wrappers else {}),
-            "env": trial.env.id,
-        }
+        settings = trial.params | trial.model_dump(include={"algorithm", "seed", "config_id"})
+        if env := trial.env:
+            settings |= {f"env_config.{key}": value for key, value in env.config.items()}
+            settings |= {"env": env.id} | ({"wrappers": env.wrappers} if env.wrappers else {})
+        settings |= trial.inputs
         params = list({_key(k): Param(_key(k), _text(v)) for k, v in settings.items()}.values())
         for start in range(0, len(params), PARAMS_PER_BATCH):
             self.client.log_batch(

@@ -2,21 +2,29 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rayirl import storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics, Model
+from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, describe, suggest
 from rayirl.service import tracking
 from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
+
+if TYPE_CHECKING:
+    from rayirl.demos.demonstrations import Demonstrations
+
+Stored = tuple[dict[str, Any], storage.Arrays]
 
 
 def load(model: str | Path) -> Any:
@@ -29,12 +37,42 @@ def load(model: str | Path) -> Any:
     whole, mark, policy = str(model).rpartition("#")
     if mark and "/" not in policy and not os.path.exists(model):
         return _policy_of(load(whole), whole, policy)
-    if str(model).startswith("runs:/"):
-        with tempfile.TemporaryDirectory() as scratch:
-            return _read(
-                _download(str(model).removeprefix("runs:/").strip("/").split("/")[0], scratch)
-            )
-    return _read(model_folder(model))
+    with _opened(model) as folder:
+        return _read(folder)
+
+
+def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored]:
+    """A model's learnt reward and all that the model stores, with no need of torch."""
+    with _opened(start / model if os.path.exists(start / model) else model) as folder:
+        stored = storage.read_model(folder)
+    if "reward" not in stored[0]:
+        raise InputError(
+            f"'{model}' is a {stored[0].get('algorithm')} model, which has no learnt reward. "
+            "Name one of dist_irl, or of another method that learns a reward."
+        )
+    with _blaming(folder):
+        return Reward.from_stored(*stored), stored
+
+
+class LearntReward(Relabelled):
+    """A Gymnasium wrapper that pays a model's learnt reward. `model` is loaded, or as for `load`.
+
+    Pass the discount that you train with: the step into a terminal state is worth r / (1 - gamma).
+    The env's own reward stays in `info["env_reward"]`.
+    """
+
+    def __init__(self, env: Any, model: Any, gamma: float | None = None) -> None:
+        reward = load_reward(model)[0] if isinstance(model, str | Path) else model.reward
+        super().__init__(env, reward, gamma)
+
+
+@contextmanager
+def _opened(model: str | Path) -> Iterator[Path]:
+    if not str(model).startswith("runs:/"):
+        yield model_folder(model)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield _download(str(model).removeprefix("runs:/").strip("/").split("/")[0], scratch)
 
 
 def model_folder(reference: str | Path) -> Path:
@@ -54,9 +92,9 @@ def model_folder(reference: str | Path) -> Path:
     raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
 
 
-def env_for(model: Model, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
-    """The model's own env or another, with `env_config.KEY=VALUE` overrides."""
-    recipe = EnvRecipe(id=env_id) if env_id else model.env
+def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
+    """A model's `own` env or another, with `env_config.KEY=VALUE` overrides."""
+    recipe = EnvRecipe(id=env_id) if env_id else own
     if recipe is None:
         raise InputError("this model does not name its env. Give one with --env.")
     changes = Source.of({"env_config": {}}, overrides).data
@@ -68,12 +106,39 @@ def env_for(model: Model, env_id: str | None, overrides: Sequence[str]) -> EnvRe
 def evaluate(
     model: Model, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
 ) -> Metrics:
-    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
-    try:
-        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
+    with _arena(model, recipe, episodes, max_steps) as arena:
         return episode_metrics(
             arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
         )
+
+
+def record(
+    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+) -> "Demonstrations":
+    """The policies of a set take turns, spread evenly over it where they outnumber the episodes."""
+    from rayirl.demos.whole_episodes import of_played
+
+    seeds, players = episode_seeds(seed, "record", episodes), [model]
+    with _arena(model, recipe, episodes, max_steps) as arena:
+        if hasattr(model, "table"):
+            count = min(len(model), episodes)
+            players = [model[turn * len(model) // count] for turn in range(count)]
+        played = [
+            episode
+            for turn, player in enumerate(players)
+            for episode in arena.play(player.act_batch, seeds[turn :: len(players)], traced=True)
+        ]
+        return of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
+
+
+@contextmanager
+def _arena(
+    model: Model, recipe: EnvRecipe, episodes: int, max_steps: int | None
+) -> Iterator[Arena]:
+    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
+    try:
+        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
+        yield arena
     except InputError:
         raise
     except Exception as error:
@@ -112,9 +177,15 @@ def _download(run_id: str, folder: str) -> Path:
 
 def _read(folder: Path) -> Any:
     description, weights = storage.read_model(folder)
-    try:
+    with _blaming(folder):
         method = find_method(description["algorithm"])
         params = method.params.parse(description["params"])
         return resolve_name(method.model).from_stored(params, description, weights, folder)
+
+
+@contextmanager
+def _blaming(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

@@ -14,12 +14,14 @@ from typing import Any
 from rayirl.algorithms.catalogue import Method, find_method
 from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError, dotted, suggest
+from rayirl.errors import InputError, dotted, suggest, under
 from rayirl.service import search_space
 from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune
+from rayirl.service.inputs import Inputs
 from rayirl.service.machine import check_resources
-from rayirl.service.record import home
+from rayirl.service.record import Writers, home
 from rayirl.service.search_space import Axis, Point
 from rayirl.service.source import Source
 from rayirl.settings import MethodParams
@@ -31,11 +33,13 @@ class Plan:
     trials: list[Trial]
     folder: Path
     notes: list[str]
+    inputs: Writers
 
 
 def make_plan(source: Source) -> Plan:
     with source.locating():
         experiment = Experiment.parse({"name": source.default_name} | source.data)
+        _check_needs(experiment)
         experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
         planner = _Planner(experiment, source.folder)
         trials = planner.trials()
@@ -43,13 +47,15 @@ def make_plan(source: Source) -> Plan:
     storage = (
         source.folder / os.path.expanduser(experiment.storage) if experiment.storage else home()
     )
-    return Plan(experiment, trials, storage / experiment.name, planner.notes)
+    notes = planner.inputs.notes + planner.notes
+    return Plan(experiment, trials, storage / experiment.name, notes, planner.inputs.writers)
 
 
 class _Planner:
     def __init__(self, experiment: Experiment, folder: Path) -> None:
         self.experiment, self.folder = experiment, folder
         self.notes: list[str] = []
+        self.inputs = Inputs(folder)
         self._probe = cache(self._probe_env)
 
     def trials(self) -> list[Trial]:
@@ -90,7 +96,8 @@ class _Planner:
     def _settings(self, name: str) -> dict[str, Any]:
         """What may hold a search space."""
         experiment = self.experiment
-        shared = experiment.model_dump(include={"env", "env_config", "wrappers"})
+        shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
+        shared["demos"] = experiment.demos if _method(name).params.takes_demos else None
         return shared | {"params": experiment.params | experiment.algorithm[name]}
 
     def _axes(self, name: str) -> list[Axis]:
@@ -104,33 +111,40 @@ class _Planner:
     def _trial(self, name: str, point: Point) -> Trial:
         experiment, stop = self.experiment, self.experiment.stop
         settings = search_space.fill(self._settings(name), point)
-        recipe = self._recipe(settings)
-        env, given = self._probe(json.dumps(recipe.model_dump())), settings["params"]
+        given = settings["params"]
+        recipe = None if experiment.env is None else self._recipe(settings)
+        env: Any = recipe and self._probe(json.dumps(recipe.model_dump()))
+        implied, reward = {}, None
+        if settings["reward_from"] is not None:
+            reward, learnt = self.inputs.reward(settings["reward_from"], env)
+            implied["gamma"] = self._params(name, {"gamma": learnt.gamma} | given).gamma
+            with self._blaming(name), under("params", "gamma"):
+                env = Relabelled(env, learnt, implied["gamma"])
         with self._blaming(name):
-            implied = _method(name).params.implied(env, stop.env_steps, stop.iterations)
+            implied |= _method(name).params.implied(env, stop.env_steps, stop.iterations)
         params = self._params(name, implied | given)
-        if params.names_modules():
+        if recipe and params.names_modules():
             recipe = recipe.model_copy(update={"folder": str(self.folder)})
-        try:
-            with self._blaming(name):
-                params.check_trial(recipe, env, experiment.resources.actors)
-        except InputError as error:
-            if error.key:
-                raise
-            raise InputError(f"{name} cannot run on {recipe.id}: {error}", ("env",)) from None
-        if reason := params.lacks(str(experiment.tune.metric), env):
-            raise InputError(f"{recipe.id} cannot give it: {reason}.", ("tune", "metric"))
+        self._check(params, recipe, env)
+        if recipe and reward:
+            recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
+        demos = self.inputs.demos(settings["demos"], env) if params.takes_demos else None
 
         # Of the params, only those given count, so that an id outlives a change of `stop`.
-        identity = [name, params.model_dump(include=set(given)), recipe.config, recipe.wrappers]
+        identity = [name, params.model_dump(include=set(given))]
+        identity += [recipe.config, recipe.wrappers] if recipe else []
+        identity += filter(None, [demos, reward])  # Their names are digests of their contents.
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
         swept |= {dotted(key).removeprefix("params."): value for key, value in point.items()}
+        place = re.sub(r"[^A-Za-z0-9_.-]", ".", recipe.id if recipe else name)
         return Trial(
-            id=f"{config_id}-{re.sub(r'[^A-Za-z0-9_.-]', '.', recipe.id)[-100:]}",
+            id=f"{config_id}-{place[-100:]}",
             config_id=config_id,
             algorithm=name,
             env=recipe,
+            demos=demos,
+            inputs={key: settings[key] for key in ("demos", "reward_from") if settings[key]},
             params=params.model_dump(mode="json"),
             seed=0,
             swept=swept,
@@ -142,13 +156,23 @@ class _Planner:
             resources=experiment.resources,
         )
 
-    def _params(self, name: str, given: dict[str, Any]) -> MethodParams:
+    def _check(self, params: MethodParams, recipe: EnvRecipe | None, env: Any) -> None:
+        name, where = params.algorithm, recipe.id if recipe else "a trial with no env"
+        try:
+            with self._blaming(name):
+                if recipe:
+                    params.check_trial(recipe, env, self.experiment.resources.actors)
+        except InputError as error:
+            if error.key:
+                raise
+            raise InputError(f"{name} cannot run on {where}: {error}", ("env",)) from None
+        if reason := params.lacks(str(self.experiment.tune.metric), env):
+            raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
+
+    def _params(self, name: str, given: dict[str, Any]) -> Any:
         method = _method(name)
-        with self._blaming(name):
-            try:
-                return method.params.parse(given)
-            except InputError as error:
-                raise error.under("params") from None
+        with self._blaming(name), under("params"):
+            return method.params.parse(given)
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:
@@ -204,17 +228,31 @@ def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
 
 
 def _method(name: str) -> Method:
-    try:
+    with under("algorithm"):
         return find_method(name)
-    except InputError as error:
-        raise error.under("algorithm") from None
+
+
+def _check_needs(experiment: Experiment) -> None:
+    kinds = [_method(name).params for name in experiment.algorithm]
+    if experiment.env is None:
+        uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
+        if uses_env or any(kind.needs_env for kind in kinds):
+            raise InputError("this key is required.", ("env",))
+    learners = [kind.algorithm for kind in kinds if kind.takes_demos]
+    if learners and experiment.demos is None:
+        message = f"{learners[0]} learns from demonstrations. Add `demos: PATH`."
+        raise InputError(message, ("algorithm",))
+    if experiment.demos is not None and not learners:
+        message = f"{kinds[0].algorithm} takes none. Use dist_irl or bc, or remove this key."
+        raise InputError(message, ("demos",))
 
 
 def _with_ranking(experiment: Experiment) -> Tune:
     """`tune`, with its metric and mode filled in."""
     scores = [_method(name).scores for name in experiment.algorithm]
     shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
-    metric = experiment.tune.metric or shared[0]
+    default = next(each for each in shared if experiment.env or not each.startswith("eval/"))
+    metric = experiment.tune.metric or default
     if metric not in shared:
         raise InputError(
             f"unknown metric '{metric}'. {suggest(metric, shared)}", ("tune", "metric")

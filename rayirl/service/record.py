@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.metadata import version
@@ -25,6 +25,9 @@ MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
 KEPT_CHECKPOINTS = 2
 PACKAGES = ("rayirl", "ray", "torch", "gymnasium", "numpy", "mlflow")
 
+Writers = dict[str, Callable[[Path], None]]
+"""What writes each input of a sweep, by its path within the sweep's folder."""
+
 
 def home() -> Path:
     return Path(os.environ.get("RAYIRL_HOME") or "rayirl-runs").expanduser().absolute()
@@ -40,7 +43,8 @@ class TrialRecord:
 
     @cached_property
     def trial(self) -> Trial:
-        return Trial.parse(storage.read_json(self.folder / "trial.json"))
+        stored = Trial.parse(storage.read_json(self.folder / "trial.json"))
+        return stored.located(self.folder.parent.parent)
 
     def status(self) -> dict[str, Any]:
         """`status`, and for an ended trial its `error` or `notes`."""
@@ -102,7 +106,9 @@ class SweepRecord:
         self.name = self.experiment.name
 
     @classmethod
-    def create(cls, folder: Path, experiment: Experiment, trials: Sequence[Trial]) -> Self:
+    def create(
+        cls, folder: Path, experiment: Experiment, trials: Sequence[Trial], inputs: Writers
+    ) -> Self:
         """The folder appears whole or not at all."""
         # The default number of episodes is each method's own, so it is not filled in.
         described = experiment.model_dump(exclude_none=True, exclude={"evaluation"})
@@ -122,6 +128,8 @@ class SweepRecord:
             writer.dump(described, scratch / EXPERIMENT_FILE)
             for trial in trials:
                 storage.write_json(scratch / "trials" / trial.id / "trial.json", trial.model_dump())
+            for name, write in inputs.items():
+                write(scratch / name)
             scratch.rename(folder)
         except OSError as error:
             raise InputError(

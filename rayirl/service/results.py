@@ -17,7 +17,7 @@ ENDED = ("finished", "failed")
 class TrialResult:
     id: str
     config_id: str
-    env: str
+    env: str | None
     env_config: dict[str, Any]
     algorithm: str
     seed: int
@@ -72,7 +72,9 @@ class SweepResult:
 
     def groups(self) -> list[list[TrialResult]]:
         """The seeds of each configuration on each env: env by env, and best first."""
-        by_env: dict[str, dict[str, list[TrialResult]]] = defaultdict(lambda: defaultdict(list))
+        by_env: dict[str | None, dict[str, list[TrialResult]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for trial in self.trials:
             by_env[trial.env][trial.config_id].append(trial)
         return [
@@ -89,7 +91,7 @@ class SweepResult:
     def best(self) -> TrialResult | None:
         """The best trial of the best configuration: with several envs, by rank, on the first."""
         groups = self.groups()
-        merits: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+        merits: dict[str | None, list[tuple[float, ...]]] = defaultdict(list)
         for group in reversed(groups):
             merits[group[0].env].append(self._merit(group))
         ranks: dict[str, list[int]] = defaultdict(list)

@@ -49,7 +49,7 @@ def check(
 
 def execute(plan: Plan, *, overwrite: bool = False, quiet: bool = False) -> SweepResult:
     replaced = _clear(plan.folder) if overwrite else None
-    record = SweepRecord.create(plan.folder, plan.experiment, plan.trials)
+    record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
     with tracking.mlflow_settings(), Progress(record, quiet) as progress:
         for note in plan.notes:
             progress.say(note)

@@ -95,8 +95,9 @@ class TrialWorker(tune.Trainable):
     def _start(self) -> Training:
         self.record.set_status("running")
         trial = self.record.trial
-        with trial.env.make() as env:
-            check_api(env)
+        if trial.env:
+            with trial.env.make() as env:
+                check_api(env)
         training: Training = resolve_name(find_method(trial.algorithm).training)(trial)
         self.training = training
         for path in self.record.checkpoints():

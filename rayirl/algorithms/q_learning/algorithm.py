@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from ray.rllib.core import COMPONENT_LEARNER, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as keys
 
+from rayirl.algorithms.q_learning.config import QConfig
 from rayirl.algorithms.q_learning.learner import AGENT
 from rayirl.algorithms.q_learning.runner import ColumnRunner
 from rayirl.envs.recipe import EnvRecipe
@@ -28,11 +29,21 @@ SAMPLING = "sampling"
 class QLearning(Algorithm):
     """An iteration takes 1,000 env steps, or fewer where `last_step` or `deadline` comes first."""
 
+    config_class: ClassVar[type[QConfig]]
     config: Any
     status: dict[str, Any]
     """What the learner last said: `env_steps`, `updates`, `epsilon` and `weights`."""
     learner_group: Any
     env_runner_group: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "config_class" in vars(cls):
+            cls.config_class.algorithm_class = cls
+
+    @classmethod
+    def get_default_config(cls) -> QConfig:
+        return cls.config_class()
 
     def setup(self, config: Any) -> None:
         torch.set_num_threads(max(1, int(self.config.num_cpus_for_main_process)))
@@ -89,8 +100,11 @@ class QLearning(Algorithm):
                 raise result
         return results
 
+    def _on_learners(self, call: Callable[[Any], Any]) -> list[Any]:
+        return [result.get() for result in self.learner_group.foreach_learner(call)]
+
     def _read_status(self) -> None:
-        self.status = next(iter(self.learner_group.foreach_learner(lambda it: it.status()))).get()
+        self.status = self._on_learners(lambda learner: learner.status())[0]
 
     def _log(self, steps: int, losses: list[float]) -> None:
         self.metrics.log_value(

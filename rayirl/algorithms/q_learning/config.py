@@ -17,9 +17,10 @@ class QConfig(AlgorithmConfig):
     """Params are plain attributes, checked when built, so they can hold Tune search spaces."""
 
     params_class: ClassVar[type[QParams]]
+    algorithm_class: ClassVar[type]
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class)
+        super().__init__(algo_class=algo_class or self.algorithm_class)
         for name, default in self.params_class():
             setattr(self, name, default)
         self.env_runner_cls = ColumnRunner

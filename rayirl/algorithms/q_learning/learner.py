@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -33,6 +33,8 @@ class ProcessGroupTeam:
 class QLearner(TorchLearner):
     """Receives fresh transitions only. The replay buffer lives here, on the learner's device."""
 
+    agent_class: ClassVar[Any] = Agent
+
     def build(self) -> None:
         super().build()
         network = self.module[DEFAULT_MODULE_ID].network.to(self._device)
@@ -42,7 +44,7 @@ class QLearner(TorchLearner):
         if team:
             for tensor in (seed, *network.parameters()):
                 distributed.broadcast(tensor.data, src=0)
-        self.agent = Agent(network, self.config.params, int(seed), team)
+        self.agent = self.agent_class(network, self.config.params, int(seed), team)
 
     def update(self, *, training_data: Any, **kwargs: Any) -> dict[str, Any]:
         fresh = training_data.batches[0] if training_data.batches else training_data.batch

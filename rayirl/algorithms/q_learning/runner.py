@@ -21,13 +21,19 @@ class ColumnRunner(SingleAgentEnvRunner):
         # RLlib's own seed + index would give runner 2 of seed 0 the stream of runner 1 of seed 1.
         seed = np.random.SeedSequence(self.config.seed, spawn_key=(self.worker_index or 0,))
         self.collector = Collector(self.env.unwrapped.envs, self.config.gamma, seed)
+        self.temperature = getattr(self.config.params, "temperature", None)
 
     def collect(
         self, weights: Arrays, steps: int, epsilon: float
     ) -> tuple[Arrays, list[tuple[float, int]]]:
         load_weights(self.module.network, weights)
         self._needs_initial_reset = True
-        return self.collector.collect(steps, self.module.network.greedy, epsilon)
+        return self.collector.collect(steps, self._choose, epsilon)
+
+    def _choose(self, rows: np.ndarray) -> np.ndarray:
+        if self.temperature:
+            return self.module.network.draw(rows, self.temperature, self.collector.rng)
+        return self.module.network.greedy(rows)
 
     def sample(self, **options: Any) -> Any:
         self.collector.abandon_episodes()

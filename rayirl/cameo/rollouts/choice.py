@@ -15,12 +15,14 @@ from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import EnvError
 
 
-def fastest_rollouts(recipe: EnvRecipe, architecture: Architecture, max_steps: int) -> Rollouts:
+def fastest_rollouts(
+    recipe: EnvRecipe, architecture: Architecture, max_steps: int, gamma: float
+) -> Rollouts:
     with recipe.make() as env:
         if found := find_table(env):
-            return TableRollouts(*found, architecture, max_steps)
+            return TableRollouts(*found, architecture, max_steps, gamma)
         fits_lanes = len(architecture.hidden) == 1 and not architecture.encoding.categories
-        if fits_lanes and not altering_layers(env) and (step := _compiled_step(env)):
+        if fits_lanes and gamma == 1 and not altering_layers(env) and (step := _compiled_step(env)):
             from rayirl.cameo.rollouts.lanes import LaneRollouts, mismatch
 
             difference = mismatch(step, env, architecture)
@@ -28,7 +30,7 @@ def fastest_rollouts(recipe: EnvRecipe, architecture: Architecture, max_steps: i
                 return LaneRollouts(step, env, architecture, max_steps)
             if hasattr(env.unwrapped, "compiled_step"):
                 raise EnvError(f"the env's compiled_step gave {difference}.")
-    return RealRollouts(recipe, architecture, max_steps)
+    return RealRollouts(recipe, architecture, max_steps, gamma)
 
 
 def _compiled_step(env: gymnasium.Env[Any, Any]) -> Any:

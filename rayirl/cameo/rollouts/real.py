@@ -16,8 +16,11 @@ COPIES = 64
 class RealRollouts:
     name = "Gymnasium"
 
-    def __init__(self, recipe: EnvRecipe, architecture: Architecture, max_steps: int) -> None:
+    def __init__(
+        self, recipe: EnvRecipe, architecture: Architecture, max_steps: int, gamma: float = 1
+    ) -> None:
         self.recipe, self.architecture, self.max_steps = recipe, architecture, max_steps
+        self.gamma = float(gamma)
         self.envs: list[Any] = []
 
     def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
@@ -36,8 +39,8 @@ class RealRollouts:
             observed, rewards, terminated, truncated, _ = zip(*steps, strict=True)
             observations = list(observed)
             ends = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
-            record = (playing, rows, actions, ends, self.max_steps, returns, lengths, sums, traces)
-            for lane in _record(*record)[::-1].tolist():
+            step, into_arrays = (playing, rows, actions, ends), (returns, lengths, sums, traces)
+            for lane in _record(*step, self.max_steps, self.gamma, *into_arrays)[::-1].tolist():
                 episode = playing[lane]
                 if traces.size:
                     last = checked_rows(architecture.encoding, [observations[lane]])[0]
@@ -65,6 +68,7 @@ def _record(
     actions: np.ndarray,
     ends: np.ndarray,
     max_steps: int,
+    gamma: float,
     returns: np.ndarray,
     lengths: np.ndarray,
     sums: np.ndarray,
@@ -81,7 +85,7 @@ def _record(
         if traces.size:
             traces[episode, lengths[episode], :width] = rows[lane]
             traces[episode, lengths[episode], width:] = actions[lane]
-        returns[episode] += ends[0, lane]
+        returns[episode] += ends[0, lane] * gamma ** lengths[episode]
         lengths[episode] += 1
         over[lane] = ends[1, lane] != 0 or ends[2, lane] != 0 or lengths[episode] >= max_steps
     return np.flatnonzero(over)

@@ -2,30 +2,27 @@
 
 from typing import Any
 
-import gymnasium
 import numpy as np
 from numba import njit
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.envs.encoding import Encoding
-from rayirl.envs.grids import RowCol
 from rayirl.envs.tabular import Table
-from rayirl.envs.wrapping import altering_layers
 
 
 class TableRollouts:
     name = "compiled table"
 
     def __init__(
-        self, table: Table, rows: np.ndarray, architecture: Architecture, max_steps: int
+        self,
+        table: Table,
+        rows: np.ndarray,
+        architecture: Architecture,
+        max_steps: int,
+        gamma: float,
     ) -> None:
-        self.table, self.rows, self.architecture, self.max_steps = (
-            table,
-            rows,
-            architecture,
-            max_steps,
-        )
+        self.table, self.rows, self.architecture = table, rows, architecture
+        self.max_steps, self.gamma = max_steps, float(gamma)
         self.arrays = (
             table.start.cumsum(),
             table.chance.cumsum(-1),
@@ -41,7 +38,15 @@ class TableRollouts:
         return actions.reshape(len(thetas), -1).astype(int)
 
     def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
-        _play(self.choices(thetas), self.rows, self.max_steps, rng, self.arrays, into.flat())
+        _play(
+            self.choices(thetas),
+            self.rows,
+            self.max_steps,
+            self.gamma,
+            rng,
+            self.arrays,
+            into.flat(),
+        )
 
 
 @njit(cache=True)
@@ -54,6 +59,7 @@ def _play(
     choices: np.ndarray,
     rows: np.ndarray,
     max_steps: int,
+    gamma: float,
     rng: np.random.Generator,
     table: Any,
     into: Any,
@@ -63,6 +69,7 @@ def _play(
     width = rows.shape[1]
     for episode in range(len(returns)):
         policy, state = choices[episode * len(choices) // len(returns)], _draw(start, rng)
+        discount = 1.0
         for step in range(max_steps):
             action = policy[state]
             for i in range(width):
@@ -76,7 +83,8 @@ def _play(
                 action,
                 _draw(chance[state, action], rng) if chance.shape[2] > 1 else 0,
             )
-            returns[episode] += reward[outcome]
+            returns[episode] += discount * reward[outcome]
+            discount *= gamma
             lengths[episode] += 1
             state = next_state[outcome]
             if terminated[outcome]:

@@ -1,0 +1,49 @@
+"""The evaluations of a trial that learns from demonstrations."""
+
+from typing import Any
+
+from rayirl.algorithms.trial import Metrics, Outcome, Trial
+from rayirl.demos.source import read_demos
+from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
+from rayirl.envs.learnt import Reward
+from rayirl.rewards.evidence import Evidence
+from rayirl.rewards.params import DemoParams
+from rayirl.rewards.review import review
+
+COPIES = 16
+
+
+class Examiner:
+    """`eval/` metrics follow `evaluation.env_config`. Evidence comes from the env trained in."""
+
+    def __init__(self, trial: Trial, params: DemoParams) -> None:
+        self.trial, evaluation = trial, trial.evaluation
+        other, max_steps = evaluation.env_config, evaluation.max_steps
+        self.evidence = Evidence(read_demos(trial.demos), params, trial.env, other, max_steps)
+        recipes = [trial.env] + [trial.env.with_config(other)] * bool(other) if trial.env else []
+        self.arenas = [Arena(each, min(COPIES, evaluation.episodes), max_steps) for each in recipes]
+
+    def look(self, model: Any, reward: Reward | None, env_steps: int) -> Metrics:
+        count = self.trial.evaluation.episodes_per_look
+        episodes, metrics = self._play(model, f"look at {env_steps}", count)
+        metrics |= self.evidence.of_policy(model.network, episodes)
+        return metrics | (self.evidence.of_reward(reward) if reward else {})
+
+    def finish(
+        self, model: Any, reward: Reward | None, env_steps: int
+    ) -> tuple[Outcome, Reward | None, list[Episode]]:
+        """Also the reward with its `success_return`, and the episodes in the env trained in."""
+        episodes, metrics = self._play(model, "final", self.trial.evaluation.episodes)
+        title = f"{self.trial.algorithm} on {self.trial.title(env_steps)}" if episodes else ""
+        found = review(self.evidence, model.network, reward, episodes, title)
+        notes = self.evidence.notes() + (self.arenas[0].notes(episodes) if episodes else [])
+        return Outcome(model, metrics | found.metrics, found.figures, notes), found.reward, episodes
+
+    def close(self) -> None:
+        for arena in self.arenas:
+            arena.close()
+
+    def _play(self, model: Any, purpose: str, count: int) -> tuple[list[Episode], Metrics]:
+        seeds = episode_seeds(self.trial.seed, purpose, count)
+        played = [arena.play(model.act_batch, seeds, traced=True) for arena in self.arenas]
+        return (played[0], episode_metrics(played[-1])) if played else ([], {})

@@ -1,0 +1,46 @@
+"""An inverse-RL trial on the Q-learning loop."""
+
+from dataclasses import replace
+
+from rayirl.algorithms.inverse.examiner import Examiner
+from rayirl.algorithms.q_learning.loop import LoopTraining
+from rayirl.algorithms.trial import Metrics, Outcome, Trial
+from rayirl.envs.episodes import Episode
+from rayirl.returns import figures
+from rayirl.returns.truth import Calibration, Comparison, Truth
+from rayirl.rewards.model import ImitatorModel
+
+
+class ImitatorTraining(LoopTraining):
+    """It exports its final weights: to choose among snapshots by return would leak the reward."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.examiner = Examiner(trial, self.algo.params)
+
+    def look(self) -> Metrics:
+        model = self.model()
+        return self.examiner.look(model, model.reward, self.env_steps)
+
+    def finish(self) -> Outcome:
+        model = self.model()
+        outcome, model.reward, episodes = self.examiner.finish(model, model.reward, self.env_steps)
+        title = f"{self.trial.title(self.env_steps)}, learnt reward"
+        outcome.figures |= figures.of_check(self._check(model, episodes), title)
+        if not self.algo.status["updates"]:
+            outcome.notes.append(
+                "The model is untrained: it stopped within params.warmup_steps. Raise the stop."
+            )
+        return outcome
+
+    def _check(self, model: ImitatorModel, episodes: list[Episode]) -> Comparison | Calibration:
+        """The return distributions against those that the learnt reward really gives."""
+        if truth := Truth.of(self.trial.recipe, model.params.gamma, model.reward):
+            return truth.compare(model)
+        steps_of = self.examiner.evidence.steps_of
+        paid = [replace(e, rewards=model.reward.worth(steps_of([e])).tolist()) for e in episodes]
+        return Calibration.of(model, paid)
+
+    def close(self) -> None:
+        super().close()
+        self.examiner.close()

@@ -1,0 +1,93 @@
+"""The RLlib algorithm of a trial: built from the trial, stepped, and kept in its checkpoints."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils import metrics as keys
+
+from rayirl import algorithms
+from rayirl.algorithms.trial import Metrics, Trial
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.storage import Arrays, State
+
+CONFIGS = {
+    config.params_class.algorithm: config
+    for config in (getattr(algorithms, name) for name in algorithms.__all__ if "Config" in name)
+}
+
+
+class LoopTraining(ABC):
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        # RLlib calls this for any seed. Our updates are deterministic without it, and it imports
+        # torch's compiler, which costs each trial's process 2 s and 70 MB.
+        with patch("torch.use_deterministic_algorithms"):
+            self.algo = _configure(trial).build_algo()
+        self.algo.last_step = trial.stop.env_steps or math.inf
+        self.every = trial.evaluation.steps_per_look(self.algo.params.schedule_steps)
+
+    @property
+    def env_steps(self) -> int:
+        return int(self.algo.status["env_steps"])
+
+    def step(self, seconds_left: float) -> Metrics:
+        before = self.env_steps
+        self.algo.deadline = time.monotonic() + seconds_left
+        result = self.algo.train()
+        sampling = result[keys.ENV_RUNNER_RESULTS]
+        metrics = {
+            "env_steps": self.env_steps,
+            "updates": self.algo.status["updates"],
+            "train/return_mean": sampling[keys.EPISODE_RETURN_MEAN],
+            "train/loss": result[keys.LEARNER_RESULTS][DEFAULT_MODULE_ID]["total_loss"],
+            "train/epsilon": sampling["epsilon"],
+        }
+        due = self.env_steps // self.every > before // self.every
+        return metrics | (self.look() if due else {})
+
+    @abstractmethod
+    def look(self) -> Metrics:
+        """An evaluation on the way."""
+
+    def model(self, weights: Arrays | None = None) -> Any:
+        return self.algo.get_model(weights, self.trial.recipe.with_own_reward())
+
+    def state(self) -> State:
+        return dict(self.algo.plain_state())
+
+    def restore(self, state: State) -> None:
+        self.algo.restore_plain_state(state)
+
+    def close(self) -> None:
+        self.algo.stop()
+
+
+class RecipeEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """RLlib takes an env as a class and a config, and sends both to its runners."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(EnvRecipe.parse(dict(config)).make())
+
+
+def _configure(trial: Trial) -> Any:
+    resources = trial.resources
+    return (
+        CONFIGS[trial.algorithm]()
+        .environment(RecipeEnv, env_config=trial.recipe.model_dump())
+        .training(**trial.params, **({"demos": trial.demos} if trial.demos else {}))
+        .debugging(seed=trial.seed, log_sys_usage=False)
+        .resources(num_cpus_for_main_process=resources.cpus)
+        .env_runners(
+            num_env_runners=resources.env_runners, num_cpus_per_env_runner=resources.cpus_per_actor
+        )
+        .learners(
+            num_learners=resources.learners,
+            num_cpus_per_learner=resources.cpus_per_actor,
+            num_gpus_per_learner=resources.gpus_per_learner,
+        )
+    )

@@ -1,0 +1,49 @@
+"""The options and the output that commands share."""
+
+import json
+import sys
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rayirl.algorithms.trial import MAX_EPISODES
+from rayirl.cli import tables
+from rayirl.service.streams import sending
+
+File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
+Sweep = Annotated[str, Argument(help="A sweep's name or folder.", metavar="SWEEP")]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID; MODEL#ID is one policy.",
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a sweep of the same name.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+Episodes = Annotated[int, Option(min=1, max=MAX_EPISODES)]
+Seed = Annotated[int, Option(min=0)]
+OtherEnv = Annotated[str | None, Option(help="Play this env, with none of the stored settings.")]
+EnvOverrides = Annotated[
+    list[str] | None, Option("--set", metavar="env_config.KEY=VALUE", help="Change the env.")
+]
+MaxSteps = Annotated[int | None, Option(min=1, help="Cut episodes at this length.")]
+
+
+def working() -> AbstractContextManager[None]:
+    """Stdout is for results, whatever a user's env or a library prints."""
+    return sending(stdout=sys.stderr)
+
+
+def show(result: Any) -> None:
+    if isinstance(result, dict):
+        # JSON has no infinity, which an env_config may hold.
+        print(json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=2))
+    else:
+        tables.show(result)

@@ -1,0 +1,133 @@
+"""The commands under `rayirl demos`. They import the readers late, to keep the others quick."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rayirl.cli import tables
+from rayirl.cli.common import (
+    AsJson,
+    EnvOverrides,
+    Episodes,
+    MaxSteps,
+    Model,
+    OtherEnv,
+    Seed,
+    show,
+    working,
+)
+from rayirl.errors import InputError
+from rayirl.service import models
+
+if TYPE_CHECKING:
+    from rayirl.demos.demonstrations import Demonstrations
+
+app = typer.Typer(no_args_is_help=True, help="Record, inspect and convert demonstrations.")
+
+Paths = Annotated[
+    list[str], Argument(metavar="PATH...", help="Files, a folder, or a pattern such as logs/*.csv.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", metavar="ROLE=NAME", help="A log's own names, such as obs=temp,flow."),
+]
+TimeLimit = Annotated[int | None, Option(min=1, help="Episodes this long ended by a time-out.")]
+Out = Annotated[Path, Option("--out", "--output", "-o", help="A .parquet or .csv file.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+DEFAULT_OUT = Path("demos.parquet")
+
+
+@app.command()
+def record(
+    reference: Model,
+    out: Out = DEFAULT_OUT,
+    episodes: Episodes = 10,
+    seed: Seed = 0,
+    env: OtherEnv = None,
+    overrides: EnvOverrides = None,
+    max_steps: MaxSteps = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Play a model and save its episodes. The policies of a CAMEO set take turns."""
+    _check_out(out, overwrite)
+    with working():
+        model = models.load(reference)
+        recipe = models.env_for(model.env, env, overrides or ())
+        demos = models.record(model, recipe, episodes, seed, max_steps)
+    _write(demos, out, as_json)
+
+
+@app.command()
+def inspect(
+    paths: Paths, columns: Columns = None, time_limit: TimeLimit = None, as_json: AsJson = False
+) -> None:
+    """Check demonstrations of any format, and say what they hold."""
+    _report(_read(paths, columns, time_limit), {}, as_json)
+
+
+@app.command()
+def convert(
+    paths: Paths,
+    out: Out = DEFAULT_OUT,
+    columns: Columns = None,
+    env: Annotated[
+        str | None, Option(help="Check them against this env, and take its time limit.")
+    ] = None,
+    overrides: EnvOverrides = None,
+    time_limit: TimeLimit = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write demonstrations of any format as the flat table."""
+    from rayirl.demos.fitting import EnvFacts, fit_to_env
+
+    _check_out(out, overwrite)
+    if overrides and not env:
+        raise InputError("--set changes an env, so name one with --env.")
+    demos = _read(paths, columns, time_limit)
+    if env:
+        with working(), models.env_for(None, env, overrides or ()).make() as made:
+            demos = fit_to_env(demos, EnvFacts.of(made))
+    if not demos.ends_known:
+        raise InputError(
+            f"{demos.origin} marks time-outs and terminal states alike. To tell them apart, give "
+            "--env ID or --time-limit STEPS."
+        )
+    _write(demos, out, as_json)
+
+
+def _read(paths: list[str], columns: list[str] | None, time_limit: int | None) -> "Demonstrations":
+    from rayirl.demos.source import read_demos
+
+    names: dict[str, list[str]] = {}
+    for assignment in columns or ():
+        role, _, listed = assignment.partition("=")
+        if not listed.strip():
+            raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")
+        names.setdefault(role.strip(), []).extend(listed.split(","))
+    return read_demos({"path": paths, "columns": names, "time_limit": time_limit})
+
+
+def _check_out(out: Path, overwrite: bool) -> None:
+    if out.suffix.lower() not in (".parquet", ".csv") or out.is_dir():
+        raise InputError(f"--out takes a .parquet or .csv file; got '{out}'.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+
+
+def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:
+    from rayirl.demos.table_files import write_table
+
+    write_table(demos, out)
+    _report(demos, {"path": str(out)}, as_json)
+
+
+def _report(demos: "Demonstrations", first: dict[str, Any], as_json: bool) -> None:
+    report = first | demos.summary()
+    known = {name: value for name, value in report.items() if value is not None}
+    show(report | {"notes": list(demos.notes)} if as_json else tables.facts(known))
+    for note in demos.notes:
+        tables.say(f"Note: {note}")
