@@ -46,6 +46,21 @@ class TimedFall(gymnasium.Wrapper):
         return obs, 1.0 if obs[-1] <= self.DUE else -1.0, terminated, truncated, info
 
 
+class ControlReward(gymnasium.Wrapper):
+    """Pays `each_step`, and at the end a bonus of up to 1 for being near one of `ends`."""
+
+    def __init__(self, env, each_step=0.0, ends=(), scale=1.0):
+        super().__init__(env)
+        self.each_step, self.ends, self.scale = each_step, np.array(ends), np.array(scale)
+
+    def step(self, action):
+        obs, own, terminated, truncated, info = self.env.step(action)
+        reward = self.each_step
+        if terminated and len(self.ends):
+            reward += np.exp(-np.square((obs - self.ends) / self.scale).mean(1).min())
+        return obs, reward, terminated, truncated, info | {"env_reward": own}
+
+
 def falling_expert(observations):
     """Balances, and then pushes one way until the pole is down."""
     x = np.array(observations)

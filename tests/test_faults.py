@@ -173,7 +173,7 @@ class TestOnOneRay:
         for name, breaks in {"whole": [], "broken": [2, 3]}.items():
             plan = check(WALK | {"name": name})
             (record,) = SweepRecord.create(
-                plan.folder, plan.experiment, plan.trials
+                plan.folder, plan.experiment, plan.trials, plan.inputs
             ).trials.values()
             config = {"job": {"folder": str(record.folder), "retry_errors": False}}
             trainable = worker.TrialWorker(dict(config))

@@ -81,9 +81,6 @@ class Trimodal(SmallMDP):
 
 
 class TwinActions(SmallMDP):
-    """Figure 5.1: both actions lead to the same states, so no occupancy of states tells them apart.
+    """Figure 5.1: both actions lead to states 1 and 2 alike, but only action 1 earns on the way."""
 
-    Only the reward does: action 1 earns 1 at each of two steps, and action 0 nothing.
-    """
-
-    moves = [[[(1, 1, 0)], [(1, 1, 1)]], [_one_of(0), _one_of(1)]]
+    moves = [[[(0.5, 1, r), (0.5, 2, r)] for r in (0, 1)], [_one_of(0)] * 2, [_one_of(0)] * 2]

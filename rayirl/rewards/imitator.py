@@ -13,7 +13,7 @@ from rayirl.returns.buffer import Batch, ReplayBuffer
 from rayirl.returns.network import QNetwork, load_weights, weights_of
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
-from rayirl.rewards.params import DistIRLParams, ImitatorParams
+from rayirl.rewards.params import ImitatorParams
 from rayirl.storage import State
 
 COLUMNS = ("obs", "action", "next_obs", "discount")
@@ -30,9 +30,6 @@ class Imitator(Agent):
         super().__init__(network, params, seed, team)
         self._fit_unit(1 / (1 - params.gamma))
         self.seed = seed
-        self.margin = None
-        if isinstance(params, DistIRLParams) and params.objective == "signed":
-            self.margin = (params.margin * PEAK_IN_UNITS, params.margin_weight)
 
     def watch(self, expert: Steps, encoding: Encoding, actions: Actions) -> None:
         with torch.random.fork_rng(devices=[]):
@@ -76,21 +73,21 @@ class Imitator(Agent):
     def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """Rewards are computed as steps are drawn, so old steps get the newest reward."""
         prepared = super()._prepare(batch | {"reward": self.reward.worth(batch)})
-        if not self.margin:
+        if not self.params.margin_at(self.env_steps):
             return prepared
         expert = self.expert.sample(len(batch["obs"]), self.generator)
         features = self.network.inputs(expert["obs"])
         return *prepared, features, expert["action"], expert["demonstrated"]
 
     def _losses(self, features: Tensor, taken: Tensor, targets: Tensor, *shown: Tensor) -> Tensor:
-        if not self.margin:
+        if not (settings := self.params.margin_at(self.env_steps)):
             return super()._losses(features, taken, targets)
-        (margin, weight), head = self.margin, self.network.head
+        (margin, weight), head = settings, self.network.head
         expert_features, action, demonstrated = shown
         own, expert = self.network(torch.cat([features, expert_features])).split(
             [len(taken), len(action)]
         )
-        lag = margin_loss(head.means(expert), action, demonstrated, margin)
+        lag = margin_loss(head.means(expert), action, demonstrated, margin * PEAK_IN_UNITS)
         return head.loss(own.gather(1, taken).squeeze(1), targets) + weight * lag.mean()
 
     def state(self) -> State:

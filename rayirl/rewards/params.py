@@ -10,7 +10,7 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.solvable import find_table
 from rayirl.errors import InputError
 from rayirl.returns.params import BatchSize, FlowParams, Pace, Rate, ScheduledParams, Widths
-from rayirl.settings import Count, Integer, MethodParams, Positive, Real
+from rayirl.settings import Count, Integer, MethodParams, Positive, Real, Share
 
 OF_TABLES = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
 
@@ -54,6 +54,10 @@ class ImitatorParams(DemoParams, FlowParams):
         """Its row in `objectives.OBJECTIVES`."""
         return self.algorithm
 
+    def margin_at(self, env_steps: int) -> tuple[float, float] | None:
+        """The margin and its weight, while there is one."""
+        return None
+
 
 class DistIRLParams(ImitatorParams):
     algorithm = "dist_irl"
@@ -64,10 +68,16 @@ class DistIRLParams(ImitatorParams):
     """The lead that demonstrated actions should have, as a share of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
     """The weight of the margin's loss beside the flow's."""
+    margin_pause: tuple[Share, Share] = (0.2, 0.8)
+    """Between these shares of `schedule_steps` the margin is off, so the agent tries loopholes."""
 
     @property
     def reward_loss(self) -> str:
         return self.objective
+
+    def margin_at(self, env_steps: int) -> tuple[float, float] | None:
+        paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
+        return None if paused or self.objective == "printed" else (self.margin, self.margin_weight)
 
 
 class GAILParams(ImitatorParams):

@@ -1,0 +1,171 @@
+"""How well inverse RL does, beside rewards that need no learning and beside cloning.
+
+CARTPOLE_DEMOS=final.npz python benchmarks/irl.py [lakes] [hard] [fall] [pole] [baselines] [reading]
+
+CARTPOLE_DEMOS is imitation's tests/testdata/expert_models/cartpole_0/rollouts/final.npz.
+"""
+
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from common import header, main, row, spread, sweep
+from irl_tasks import FALL, POLE, TWINS, big_lake, lake
+
+from rayirl.demos.table_files import write_table
+from rayirl.demos.whole_episodes import Trajectory, join
+from rayirl.envs.solvable import find_table
+from rayirl.rewards.planning import Yardstick
+
+SEEDS = range(100, 110)
+EXACT = ["normalised_return", "replanned_return", "transferred_return", "rank", "starc"]
+RATES = {
+    "bc": ("lr", [3e-4, 1e-3, 3e-3]),
+    "maxent_irl": ("lr", [0.01, 0.03, 0.1]),
+} | dict.fromkeys(["gcl", "gail", "airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3]))
+
+
+def learn(task, seed, algorithm, demos=None, **keys):
+    """The trials of one seed, on demonstrations of its own unless `demos` names some."""
+    if demos is None and "reward_from" not in keys and "wrappers" not in keys:
+        demos = Path(os.environ["RAYIRL_HOME"]) / "demos.parquet"
+        write_table(task.demos(seed), demos)
+    return sweep(
+        **{"name": "irl"} | keys,
+        env=task.env,
+        env_config=task.config,
+        algorithm=algorithm,
+        params={"gamma": task.gamma},
+        demos=demos,
+        seeds=[seed],
+        stop={"env_steps": task.steps},
+        evaluation={"env_config": task.other_dynamics, "every": task.steps},
+    )
+
+
+def controls(task, seed):
+    """The replanned score of a constant reward of each sign, and of +1 where most demos end."""
+    yardstick = Yardstick(*find_table(task.recipe.make()), task.gamma)
+    table, demos = yardstick.table, task.demos(seed)
+    usual_end = np.bincount(demos.next_obs[""][demos.lasts]).argmax()
+    rewards = (1, -1, table.next_state == usual_end)
+    return [yardstick.replanned(replace(table, reward=r + 0 * table.reward)) for r in rewards]
+
+
+def exact_rows(tasks):
+    columns = ["Agent", "Replanned", "Transfer", "Rank", "STARC", "+1", "-1", "End bonus", "`bc`"]
+    header("Task", *columns)
+    for name, (task, seeds) in tasks.items():
+        scores = []
+        for seed in SEEDS[:seeds]:
+            ours, clone = (trial.metrics for trial in learn(task, seed, ["dist_irl", "bc"]))
+            found = [ours.get(f"irl/{key}", np.nan) for key in EXACT]
+            scores.append([*found, *controls(task, seed), clone["irl/normalised_return"]])
+        agent, replanned, *rest = np.transpose(scores)
+        means = (f"{each.mean():.2f}" for each in rest)
+        row(name, spread(agent, min, 2), spread(replanned, min, 2), *means)
+
+
+def both_ways(name, make, seeds):
+    return {f"{name}, slippery": (make(True), seeds), f"{name}, not slippery": (make(False), seeds)}
+
+
+def lakes():
+    exact_rows(
+        both_ways("4x4, 10 demos", lambda slippery: lake(slippery, 10), 10)
+        | both_ways("4x4, 100 demos", lambda slippery: lake(slippery, 100), 10)
+        | both_ways("8x8, 100 demos", big_lake, 3)
+    )
+
+
+def hard():
+    exact_rows(
+        both_ways("Costly cells", lambda s: lake(s, 100, "irl_envs:CostlyLake-v0"), 3)
+        | both_ways("Endless goal", lambda s: lake(s, 100, "irl_envs:EndlessLake-v0"), 3)
+        | {"Twin actions": (TWINS, 10)}
+    )
+
+
+def fall():
+    """With no table, a fresh `flow_dqn` trains on each reward."""
+    returns = defaultdict(list)
+    for seed in SEEDS[:3]:
+        demos = FALL.demos(seed)
+        seen = demos.next_obs[""]
+        ends = {"ends": seen[demos.lasts], "scale": seen.std(0)}
+        agent, clone = learn(FALL, seed, ["dist_irl", "bc"])
+        (again,) = learn(FALL, seed, "flow_dqn", name="again", reward_from=agent.model)
+        wrappers = [{"each_step": 1}, {"each_step": -1}, ends]
+        grid = {"grid": [[{"irl_envs:ControlReward": each}] for each in wrappers]}
+        trials = [agent, again, *learn(FALL, seed, "flow_dqn", wrappers=grid), clone]
+        returns["Expert"].append(demos.returns.mean())
+        names = ["Agent", "Trained afresh", "+1", "-1", "End bonus", "`bc`"]
+        for name, trial in zip(names, trials, strict=True):
+            returns[name].append(trial.metrics["eval/return_mean"])
+    header(*returns)
+    row(*(spread(each, min, 1) for each in returns.values()))
+
+
+def pole():
+    header("CartPole", "`dist_irl`", "`bc`")
+    for name, demos in {"57 episodes": os.environ["CARTPOLE_DEMOS"], "1 episode": None}.items():
+        trials = zip(*(learn(POLE, s, ["dist_irl", "bc"], demos) for s in SEEDS[:5]), strict=True)
+        row(name, *(spread((t.metrics["eval/return_mean"] for t in e), min, 0) for e in trials))
+
+
+def baselines():
+    """Each method at the best of three learning rates, judged by its agent and then its reward."""
+    header("Method", "Slippery lake", "Lake", "CartPole")
+    methods = {name: {key: {"grid": rates}} for name, (key, rates) in RATES.items()}
+    printed = {"objective": "printed", "reward_lr": {"grid": RATES["gail"][1]}}
+    for name, params in (methods | {"dist_irl": printed}).items():
+        cells = [_best(lake(slippery, 10), {name: params}, EXACT[:3]) for slippery in (True, False)]
+        if name != "maxent_irl":
+            cells.append(_best(POLE, {name: params}, [], os.environ["CARTPOLE_DEMOS"]))
+        row(f"`{name}`", *cells)
+
+
+def _best(task, algorithm, exact, demos=None):
+    keys = [f"irl/{key}" for key in exact] or ["eval/return_mean"]
+    by_rate = zip(*(learn(task, seed, algorithm, demos) for seed in SEEDS[:3]), strict=True)
+    means = [
+        [
+            round(fmean(t.metrics[key] for t in trials), 2)
+            for key in keys
+            if key in trials[0].metrics
+        ]
+        for trials in by_rate
+    ]
+    return " / ".join(f"{value:.{2 if exact else 0}f}" for value in max(means))
+
+
+READ = """
+import sys, time, psutil
+from rayirl import read_demos
+before, began = psutil.Process().memory_info().rss, time.perf_counter()
+demos = read_demos(sys.argv[1])
+seconds = time.perf_counter() - began
+peak = next(int(x.split()[1]) for x in open("/proc/self/status") if x.startswith("VmHWM")) * 1024
+print(seconds, (peak - before) / 1e6, sum(x.nbytes for x in demos.columns().values()) / 1e6)
+"""
+
+
+def reading():
+    rng, path = np.random.default_rng(0), Path(os.environ["RAYIRL_HOME"]) / "million.parquet"
+    episodes = (
+        Trajectory({"": rng.random((501, 16), "f4")}, rng.integers(4, size=500), np.ones(500), True)
+        for _ in range(2_000)
+    )
+    write_table(join(path, episodes, ends_known=True), path)
+    seconds, peak, arrays = subprocess.check_output([sys.executable, "-c", READ, path]).split()
+    header("A million steps of 16 numbers", "Seconds", "Peak memory, MB", "The arrays, MB")
+    row("Parquet", f"{float(seconds):.1f}", f"{float(peak):.0f}", f"{float(arrays):.0f}")
+
+
+if __name__ == "__main__":
+    main(lakes=lakes, hard=hard, fall=fall, pole=pole, baselines=baselines, reading=reading)

@@ -1,0 +1,61 @@
+"""The inverse-RL tasks, and their experts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from irl_envs import falling_expert
+
+from rayirl.demos.whole_episodes import of_played
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Arena, episode_seeds
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.tabular import Table
+
+
+@dataclass(frozen=True)
+class Task:
+    env: str
+    gamma: float
+    steps: int
+    episodes: int
+    config: dict = field(default_factory=dict)
+
+    @property
+    def recipe(self):
+        return EnvRecipe(id=self.env, config=self.config, folder=str(Path(__file__).parent))
+
+    @property
+    def other_dynamics(self):
+        return {name: not on for name, on in self.config.items() if name == "is_slippery"}
+
+    def demos(self, seed):
+        """Each seed has demonstrations of its own."""
+        arena = Arena(self.recipe, 1)
+        seeds = episode_seeds(seed, "expert", self.episodes)
+        played = arena.play(self._expert(seed), seeds, traced=True)
+        return of_played(self.env, played, Encoding.of(arena.envs[0].observation_space))
+
+    def _expert(self, seed):
+        """With a table, any optimal action at random. Otherwise a rule for the pole."""
+        table, rng = Table.of(self.recipe.make()), np.random.default_rng(seed)
+        if table:
+            q = table.q_values(self.gamma)
+            optimal = q >= q.max(1, keepdims=True) - 1e-9
+            return lambda states: [int(rng.choice(np.flatnonzero(optimal[s]))) for s in states]
+        if "Fall" in self.env:
+            return falling_expert
+        return lambda seen: (np.array(seen) @ [0.1, 0.3, 2, 1] > 0).astype(int).tolist()
+
+
+def lake(slippery, episodes, env="FrozenLake-v1", gamma=0.9, steps=20_000):
+    return Task(env, gamma, steps, episodes, {"is_slippery": slippery})
+
+
+def big_lake(slippery):
+    return lake(slippery, 100, "FrozenLake8x8-v1", gamma=0.97, steps=60_000)
+
+
+FALL = Task("irl_envs:TimedFall-v0", 0.97, 30_000, 10)
+POLE = Task("CartPole-v1", 0.99, 30_000, 1)
+TWINS = Task("rayirl/TwinActions-v0", 0.9, 5_000, 10)
