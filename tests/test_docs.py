@@ -7,19 +7,26 @@ from pathlib import Path
 import pytest
 
 from rayirl.algorithms.catalogue import METHODS
+from rayirl.service.experiment import Experiment
+from rayirl.service.source import Source
 from rayirl.service.sweep import check
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TABLE = re.compile(r"(<!-- params: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+TABLE = re.compile(r"(<!-- params: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def params_table(algorithm):
-    rows = ["| Param | Default | Meaning |", "|---|---|---|"]
+def params_table(names):
+    """Of `A`, or of `A beyond B` for the rows that B lacks."""
+    own, *base = (list(rows_of(name)) for name in names.split(" beyond "))
+    rows = [row for row in own if not any(row in other for other in base)]
+    return "\n".join(["| Param | Default | Meaning |", "|---|---|---|", *rows, ""])
+
+
+def rows_of(algorithm):
     for name, field in METHODS[algorithm].params.model_fields.items():
         default = "" if field.default is None else json.dumps(field.default).strip('"')
-        rows.append(f"| `{name}` | {default} | {' '.join(field.description.split())} |")
-    return "\n".join(rows) + "\n"
+        yield f"| `{name}` | {default} | {' '.join(field.description.split())} |"
 
 
 def with_tables(page):
@@ -34,7 +41,10 @@ def test_tables_links_and_experiments(page, tmp_path, home):
         assert (page.parent / target).exists()
     for experiment in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "example.yaml").write_text(experiment)
-        assert check(tmp_path / "example.yaml").trials
+        if re.search("^(demos|reward_from|runtime):", experiment, re.MULTILINE):
+            assert Experiment.parse({"name": "x"} | Source.of(tmp_path / "example.yaml").data)
+        else:
+            assert check(tmp_path / "example.yaml").trials
 
 
 if __name__ == "__main__":

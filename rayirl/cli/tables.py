@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from statistics import fmean, stdev
+from textwrap import shorten
 from typing import Any
 
 from rich import box
@@ -18,7 +19,7 @@ from rayirl.service.plan import Plan
 from rayirl.service.record import SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult, TrialResult, label
 
-MAX_ROWS, MAX_FAILURES = 40, 5
+MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60
 ALSO_SHOWN = ("eval/return_mean", "truth/w1", "irl/log_likelihood", "irl/replanned_return")
 
 
@@ -127,7 +128,10 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
 
 
 def records(rows: list[dict[str, Any]], most: int | None) -> Table:
-    cells = [[_number(v) if isinstance(v, float) else v for v in row.values()] for row in rows]
+    def cell(value: Any) -> str:
+        return _number(value) if isinstance(value, float) else shorten(str(value), MAX_CELL)
+
+    cells = [[cell(value) for value in row.values()] for row in rows]
     return _table(rows[0], cells, most)
 
 

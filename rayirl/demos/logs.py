@@ -58,6 +58,8 @@ def _pick(picker: Picker) -> Log:
     obs, sheet = picker.part("obs", required=True) or {}, picker.sheet
     found = {role: picker.array(role, role == "action") for role in ("action", "reward", *FLAGS)}
     arrays = {role: values for role, values in found.items() if values is not None}
+    if "reward" in arrays and np.isnan(arrays["reward"]).all():
+        del arrays["reward"]
     if not picker.columns.model_fields_set:  # Without `columns`, a gap is likelier a mistake.
         if picker.labels is None and not arrays.keys() & set(FLAGS):
             raise picker.missing("episode", "episode")

@@ -1,0 +1,201 @@
+"""Rewards, their losses and their evidence, against values worked by hand. No Ray."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from test_agent import DEVICES
+
+import rayirl
+from rayirl import storage
+from rayirl.algorithms.catalogue import METHODS
+from rayirl.demos.table_files import write_table
+from rayirl.demos.whole_episodes import of_played
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Arena
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.tabular import Table
+from rayirl.returns.collector import Collector
+from rayirl.returns.model import ReturnModel
+from rayirl.returns.network import QNetwork, weights_of
+from rayirl.rewards import holdout
+from rayirl.rewards.distances import Coverage, state_distance
+from rayirl.rewards.evidence import Evidence
+from rayirl.rewards.imitator import Imitator
+from rayirl.rewards.maxent import SoftPlanner
+from rayirl.rewards.model import ImitatorModel
+from rayirl.rewards.network import as_batch
+from rayirl.rewards.objectives import margin_loss
+
+LAKE = EnvRecipe(id="FrozenLake-v1", config={"is_slippery": False})
+SLIPPERY = Table.of(gymnasium.make("FrozenLake-v1"))
+POLE = EnvRecipe(id="CartPole-v1")
+LEARNERS = [("dist_irl", {}), ("dist_irl", {"objective": "printed"})]
+LEARNERS += [(name, {}) for name in ("gcl", "gail", "airl", "wail")]
+
+
+def demonstrate(recipe, count=5):
+    """Optimal where there is a table; otherwise always action 1."""
+    arena = Arena(recipe, 1)
+    table = Table.of(arena.envs[0])
+    best = table and table.q_values(0.9).argmax(1).tolist()
+    played = arena.play(lambda seen: [best[seen[0]] if table else 1], range(count), traced=True)
+    return of_played("the expert", played, Encoding.of(arena.envs[0].observation_space))
+
+
+class Loop:
+    def __init__(self, recipe, algorithm="dist_irl", wrap=lambda env: env, device="cpu", **params):
+        small = {"gamma": 0.9, "hidden": (32,), "warmup_steps": 100, "schedule_steps": 512}
+        self.params = METHODS[algorithm].params.parse(small | params)
+        self.evidence = known = Evidence(demonstrate(recipe), self.params, recipe, {}, None)
+        envs = [wrap(recipe.make()) for _ in range(8)]
+        self.collector = Collector(envs, 0.9, np.random.SeedSequence(0))
+        torch.manual_seed(0)
+        network = QNetwork(known.encoding, known.actions.count, self.params)
+        self.agent = Imitator(network.to(device), self.params, seed=0)
+        self.agent.watch(known.trained_on, known.encoding, known.actions)
+
+    def train(self):
+        agent, known = self.agent, self.evidence
+        for _ in range(self.params.schedule_steps // 128):
+            agent.learn(self.collector.collect(128, agent.network.greedy, agent.epsilon)[0])
+        actions = range(known.actions.start, known.actions.start + known.actions.count)
+        model = ReturnModel(self.params, known.encoding, actions, weights_of(agent.network))
+        return ImitatorModel.of(model, agent.reward.export())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_lakes_reward_is_recovered(device):
+    loop = Loop(LAKE, device=device, schedule_steps=8000, lr=3e-3, reward_lr=3e-3)
+    model = loop.train()
+    evidence = loop.evidence.of_reward(model.reward)
+    assert evidence["irl/replanned_return"] == pytest.approx(1)
+    assert evidence["irl/rank"] > 0.5
+    assert model.reward(14, 2, 15, True) > 0 > model.reward(4, 2, 5, True)
+    policy = model.network.greedy(loop.evidence.yardstick.rows)
+    assert loop.evidence.yardstick.score(policy) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("weight", [0, 0.1])
+def test_only_the_margin_tells_twin_actions_apart(weight):
+    loop = Loop(EnvRecipe(id="rayirl/TwinActions-v0"), schedule_steps=4096, margin_weight=weight)
+    other, experts = loop.train().returns(0).mean.tolist()
+    assert (experts - other > 0.08) == (weight > 0)
+
+
+@pytest.mark.parametrize(("algorithm", "params"), LEARNERS)
+def test_the_envs_reward_never_reaches_training(algorithm, params):
+    rng = np.random.default_rng(0)
+
+    def noisy(env):
+        return gymnasium.wrappers.TransformReward(env, lambda _: 1e3 * rng.normal())
+
+    loops = Loop(POLE, algorithm, **params), Loop(POLE, algorithm, noisy, **params)
+    np.testing.assert_equal(*(loop.train().stored() for loop in loops))
+    assert loops[0].agent.updates > 50
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("algorithm", ["dist_irl", "airl"])
+def test_a_checkpoint_continues_bit_for_bit(algorithm, device, tmp_path):
+    unbroken, restored = (Loop(POLE, algorithm, device=device) for _ in range(2))
+    unbroken.train()
+    storage.write_checkpoint(tmp_path / "state", unbroken.agent.state())
+    restored.agent.restore(storage.read_checkpoint(tmp_path / "state"))
+    restored.collector.restore(unbroken.collector.state())
+    np.testing.assert_equal(unbroken.train().stored(), restored.train().stored())
+
+
+@pytest.mark.parametrize("algorithm", ["dist_irl", "gail"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "sample_envs:Riddle"])
+def test_one_transition_gets_one_reward(algorithm, env, tmp_path):
+    """From the file in training, from a rollout, and from the reloaded model."""
+    recipe = EnvRecipe(id=env)
+    loop = Loop(recipe, algorithm)
+    loop.train().save(tmp_path)
+    write_table(demonstrate(recipe, 1), tmp_path / "demos.csv")
+    steps = Evidence(
+        rayirl.read_demos(tmp_path / "demos.csv"), loop.params, recipe, {}, None
+    ).expert
+    from_file = loop.agent.reward.worth(as_batch(steps, 0.9)).tolist()
+
+    model, env = rayirl.load(tmp_path), rayirl.LearntReward(recipe.make(), tmp_path)
+    obs, _ = env.reset(seed=0)
+    for expected in from_file:
+        after, paid, terminated, _, info = env.step(1)
+        assert paid == model.reward(obs, 1, after, terminated) == pytest.approx(expected, abs=1e-5)
+        assert info["env_reward"] in (0, 1)
+        before, obs = obs, after
+    assert model.reward(before, 1, obs, True, gamma=0.5) == pytest.approx(paid / 5)
+    with pytest.raises(rayirl.InputError, match="below 1"):
+        model.reward(before, 1, obs, True, gamma=1)
+
+
+def test_the_signed_loss_by_hand():
+    agent = Loop(LAKE).agent
+    agent.reward.forward = lambda batch: torch.tensor([0.5, -0.2, 0.1, 0.4])
+    loss = agent.objective({"discount": torch.tensor([0.9, 0, 0.9, 0])}, agent.network)
+    own, expert = (0.5 + 0.125 - 2 + 0.02) / 2, (0.1 - 0.005 + 4 - 0.08) / 2
+    assert loss.item() == pytest.approx(own - expert)
+
+
+def test_the_margin_by_hand():
+    q = torch.tensor([[1.0, 0.95, 0.0], [1.0, 1.5, 0.0], [1.0, 0.5, 0.0]])
+    shown = torch.tensor([[1, 0, 0], [1, 1, 0], [1, 0, 0]]).bool()
+    lag = margin_loss(q, torch.zeros(3).long(), shown, 0.1)
+    assert lag.tolist() == pytest.approx([0.05, 0.5, 0])
+
+
+@given(st.integers(0, 1000), st.floats(0.1, 100))
+def test_distances_ignore_scale_and_shaping(seed, scale):
+    coverage, used = Coverage.of_table(SLIPPERY, 0.9)
+    reward, potential = np.random.default_rng(seed).normal(size=(2, 16))
+    first = reward[SLIPPERY.next_state]
+    later = 0.9 * potential[SLIPPERY.next_state] * ~SLIPPERY.terminated
+    shaped = scale * first + later - potential[:, None, None]
+    for distance in (coverage.epic, coverage.starc):
+        assert distance(first[used], shaped[used]) == pytest.approx(0, abs=1e-5)
+        assert distance(first[used], -shaped[used]) == pytest.approx(1, abs=1e-5)
+
+
+def test_the_state_distance_runs_from_0_to_1():
+    encoding, rng = Encoding.of(gymnasium.spaces.Discrete(3)), np.random.default_rng(0)
+    mixed, apart = np.float32([[0], [1]]), np.float32([[2]])
+    assert state_distance(mixed, mixed, encoding, rng) == pytest.approx(0)
+    assert state_distance(mixed[:1], apart, encoding, rng) == pytest.approx(1)
+    assert state_distance(mixed, apart, encoding, rng) == pytest.approx(0.75)
+
+
+def test_exact_evidence():
+    evidence = Loop(LAKE).evidence
+    yardstick = evidence.yardstick
+    assert yardstick.score(np.full((16, 4), 0.25)) == pytest.approx(0)
+    assert yardstick.random + yardstick.span == pytest.approx(0.9**5)
+    assert yardstick.replanned(yardstick.table) == pytest.approx(1)
+    assert yardstick.agreement(np.ones(16, int), evidence.expert) == 0.5  # Three of six go down.
+
+
+def test_the_maxent_gradient_against_finite_differences():
+    rng = np.random.default_rng(0)
+    reward, counts, direction = rng.random((3, 16, 4))
+
+    def likelihood(step):
+        planner = SoftPlanner(SLIPPERY, 0.9)
+        for _ in range(2):
+            planner.solve(reward + step * direction)
+        return (counts * planner.log_pi).sum(), (planner.gradient(counts) * direction).sum()
+
+    slope = (likelihood(1e-4)[0] - likelihood(-1e-4)[0]) / 2e-4
+    assert likelihood(0)[1] == pytest.approx(slope, rel=1e-4)
+
+
+def test_held_out_steps_and_their_likelihood():
+    episode = np.repeat(np.arange(20), 5)
+    held = holdout.held_out(episode, 0.1)
+    assert (held.sum(), len(set(episode[held]))) == (10, 2)
+    assert not holdout.held_out(np.zeros(500, int), 0.5)[-1]
+    values, actions = np.tile([1.0, 0.0], (400, 1)), np.tile([0, 0, 0, 1], 100)
+    found = holdout.log_likelihood(values, actions, holdout.sharpness(values, actions))
+    assert found == pytest.approx(0.75 * np.log(0.75) + 0.25 * np.log(0.25), abs=0.005)
