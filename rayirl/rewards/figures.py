@@ -73,7 +73,7 @@ def returns(panels: Mapping[str, Mapping[str, Sequence[float] | np.ndarray]], ti
     for axes, name in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         _strips(axes, panels[name])
         axes.set_xlabel(name)
-    figure.suptitle(f"{title}. A dot is an episode, and a bar the mean.", parse_math=False)
+    figure.suptitle(f"{title}\nA dot is an episode, and a bar the mean.", parse_math=False)
     return figure
 
 
