@@ -16,6 +16,11 @@ install: .venv/installed
 			--constraint constraints.txt torch; } || true; \
 	fi
 	$(PIP) --editable '.[dev]'
+	@# An S3 server and PostgreSQL, for the tests of clusters. Without them those are skipped.
+	@if command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(CURDIR)/.venv/services --channel conda-forge \
+			seaweedfs postgresql >/dev/null; \
+	fi
 	touch $@
 
 demo: install
@@ -28,4 +33,4 @@ lint: install
 	$(BIN)/mypy
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -3,20 +3,30 @@
 Importing this registers the `rayirl/...` envs with Gymnasium. It imports no torch, Ray or MLflow.
 """
 
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import rayirl.envs  # noqa: F401
-from rayirl.errors import InputError
+from rayirl.errors import Halted, InputError
 from rayirl.service.models import LearntReward, load
 from rayirl.service.results import SweepResult, TrialResult
-from rayirl.service.sweep import run
+from rayirl.service.sweep import resume, run
+from rayirl.version import __version__
 
 if TYPE_CHECKING:
     from rayirl.demos.source import read_demos
 
-__version__ = version("rayirl")
-__all__ = ["InputError", "LearntReward", "SweepResult", "TrialResult", "load", "read_demos", "run"]
+__all__ = [
+    "Halted",
+    "InputError",
+    "LearntReward",
+    "SweepResult",
+    "TrialResult",
+    "__version__",
+    "load",
+    "read_demos",
+    "resume",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """Errors that carry a message for the user."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -11,11 +12,24 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the way out; `key` is the setting at fault."""
 
     def __init__(self, message: str, key: Key = ()) -> None:
+        message = redact(message)
         super().__init__(f"{dotted(key)}: {message}" if key else message)
         self.message, self.key = message, key
 
     def under(self, *parents: str | int) -> "InputError":
         return InputError(self.message, (*parents, *self.key))
+
+
+class Damaged(InputError):
+    """A stored file is not as it was written."""
+
+
+class StorageError(InputError):
+    """A disk or a store is full, out of reach or forbidden."""
+
+
+class Halted(RuntimeError):
+    """A running sweep lost its storage. It can be resumed."""
 
 
 class EnvError(RuntimeError):
@@ -29,6 +43,12 @@ def under(*parents: str | int) -> Iterator[None]:
         yield
     except InputError as error:
         raise error.under(*parents) from None
+
+
+def redact(text: str) -> str:
+    """`text` without the logins and tokens of any URI in it."""
+    text = re.sub(r"(?<=://)(?<!ssh://)([^/\s]*@|[^/\s:@]*:(?!\d+/)[^\s@]*@)", "", text)
+    return re.sub(r"(?i)([?&]\w*(?:token|password|secret|key|sig)\w*=)[^&\s'\")]+", r"\1...", text)
 
 
 def dotted(key: Key) -> str:

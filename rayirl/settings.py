@@ -74,8 +74,13 @@ class MethodParams(Settings):
     needs_env: ClassVar[bool] = True
 
     @classmethod
-    def implied(cls, env: Any, steps: int | None, iterations: int | None) -> dict[str, Any]:
-        """Defaults that follow from the env and the trial's budget."""
+    def implied(cls, env: Any) -> dict[str, Any]:
+        """Defaults that follow from the env."""
+        return {}
+
+    @classmethod
+    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
+        """Defaults that follow from the trial's stop."""
         return {}
 
     def check_spaces(self, observations: Any, actions: Any) -> None:

@@ -1,8 +1,7 @@
 """Versioned JSON and safetensors files, written atomically. Nothing here uses pickle."""
 
 import json
-import os
-import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from rayirl.errors import InputError
+from rayirl import places
+from rayirl.errors import Damaged, InputError
+from rayirl.places import Place, replacing
 
 VERSIONS = {"sweep": 1, "checkpoint": 1, "model": 1, "demos": 1}
 MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -22,37 +23,26 @@ State = dict[str, Any]
 """Nested dicts and lists whose leaves are JSON values or NumPy arrays."""
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path`, a file or a folder, once the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
-    try:
-        yield scratch
-        if scratch.is_dir() and path.is_dir():
-            shutil.rmtree(path)
-        scratch.replace(path)
-    finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        scratch.unlink(missing_ok=True)
-
-
-def write_json(path: Path, data: Any) -> None:
+def write_json(path: Place, data: Any) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Place, missing: dict[str, Any] | None = None) -> dict[str, Any]:
     with _reading(path):
-        return dict(json.loads(path.read_bytes()))
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            if missing is None:
+                raise
+            return missing
 
 
 def stamp(kind: str) -> dict[str, Any]:
     return {"format": f"rayirl-{kind}", "version": VERSIONS[kind]}
 
 
-def check_stamp(data: dict[str, Any], kind: str, path: Path) -> dict[str, Any]:
+def check_stamp(data: dict[str, Any], kind: str, path: Place) -> dict[str, Any]:
     """Return `data` less its stamp, if this release can read it."""
     if data.get("format") != f"rayirl-{kind}" or not isinstance(data.get("version"), int):
         raise InputError(f"{path} is not a rayirl {kind}.")
@@ -70,13 +60,13 @@ def write_model(folder: Path, description: dict[str, Any], weights: Arrays) -> N
         scratch.write_bytes(safetensors.numpy.save(weights))
 
 
-def read_model(folder: Path) -> tuple[dict[str, Any], Arrays]:
+def read_model(folder: Place) -> tuple[dict[str, Any], Arrays]:
     description = check_stamp(read_json(folder / MODEL_FILE), "model", folder / MODEL_FILE)
     with _reading(folder / WEIGHTS_FILE):
-        return description, safetensors.numpy.load_file(folder / WEIGHTS_FILE)
+        return description, safetensors.numpy.load((folder / WEIGHTS_FILE).read_bytes())
 
 
-def write_checkpoint(path: Path, state: State) -> None:
+def write_checkpoint(path: Place, state: State) -> None:
     """One safetensors file: the arrays of `state`, and the rest as JSON in its header."""
     arrays: Arrays = {}
 
@@ -86,24 +76,43 @@ def write_checkpoint(path: Path, state: State) -> None:
         return {"$array": name}
 
     header = json.dumps(stamp("checkpoint") | state, default=set_aside)
+    metadata = {"state": header, "crc32": _checksum(header, arrays)}
     with replacing(path) as scratch:
-        safetensors.numpy.save_file(arrays, scratch, metadata={"state": header})
+        try:
+            safetensors.numpy.save_file(arrays, scratch, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
 
 
-def read_checkpoint(path: Path) -> State:
-    with _reading(path), safetensors.safe_open(path, "np") as file:
+def read_checkpoint(path: Place) -> State:
+    with places.local(path) as copy, _reading(path), safetensors.safe_open(copy, "np") as file:
+        header = file.metadata()["state"]
+        arrays = {str(index): file.get_tensor(str(index)) for index in range(len(file.keys()))}
+        if _checksum(header, arrays) != file.metadata()["crc32"]:
+            raise ValueError("its checksum differs")
         state = json.loads(
-            file.metadata()["state"],
-            object_hook=lambda item: file.get_tensor(item["$array"]) if "$array" in item else item,
+            header, object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item
         )
     return check_stamp(state, "checkpoint", path)
 
 
+def _checksum(header: str, arrays: Arrays) -> str:
+    total = zlib.crc32(header.encode())
+    for array in arrays.values():
+        total = zlib.crc32(array.ravel().data, total)
+    return str(total)
+
+
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, TypeError, KeyError, RecursionError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is damaged ({error}). Copy it again from its source.") from None
+def _reading(path: Place) -> Iterator[None]:
+    with places.using(path):
+        try:
+            yield
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            RecursionError,
+            safetensors.SafetensorError,
+        ) as error:
+            raise Damaged(f"{path} is damaged ({error}). Copy it again from its source.") from None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium
@@ -77,10 +78,11 @@ class Faulty(gymnasium.Env):
     observation_space = spaces.Box(-np.inf, np.inf, (1,))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, fault=None, after=50, once=None):
+    def __init__(self, fault=None, after=50, once=None, pause=0):
         print("an env that talks")
         os.write(1, b"as a compiled simulator does\n")
         self.fault, self.after, self.once, self.steps = fault, after, once, 0
+        self.pause = pause
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -88,6 +90,7 @@ class Faulty(gymnasium.Env):
 
     def step(self, action):
         self.steps += 1
+        time.sleep(self.pause)
         fault = self.fault if self.steps == self.after else None
         if fault and self.once:
             fault = None if Path(self.once).exists() else fault

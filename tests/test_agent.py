@@ -107,6 +107,17 @@ def test_a_checkpoint_continues_bit_for_bit(tmp_path, device):
     np.testing.assert_equal(*(weights_of(loop.train(512).network) for loop in (unbroken, restored)))
 
 
+@pytest.mark.skipif("cuda" not in DEVICES, reason="needs a GPU")
+@pytest.mark.parametrize("devices", [DEVICES, DEVICES[::-1]])
+def test_a_checkpoint_moves_between_devices(devices):
+    first, second = (Loop("CartPole-v1", device=device) for device in devices)
+    first.train(768)
+    second.agent.restore(first.agent.state())
+    np.testing.assert_equal(second.agent.state(), first.agent.state())
+    second.train(128)
+    assert second.agent.buffer.columns["obs"].device.type == devices[1]
+
+
 def test_an_env_that_cannot_be_replayed_starts_a_new_episode():
     collector = Loop("CartPole-v1").collector
     collector.collect(16, None, epsilon=1)

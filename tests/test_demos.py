@@ -183,7 +183,9 @@ def test_own_logs_in_several_files(tmp_path):
 
 
 def test_a_last_row_with_no_action_and_an_unfinished_episode(tmp_path):
-    (tmp_path / "log.csv").write_text("obs,action,terminated,reward\n0,1,no\n1,0,yes\n2,,\n5,1,no\n6,1,no")
+    (tmp_path / "log.csv").write_text(
+        "obs,action,terminated,reward\n0,1,no\n1,0,yes\n2,,\n5,1,no\n6,1,no"
+    )
     demos = read_demos(tmp_path / "log.csv")
     assert (demos.next_obs[""].tolist(), demos.reward) == ([1, 2, 6], None)
     assert (demos.terminated.tolist(), demos.truncated.tolist()) == ([0, 1, 0], [0, 0, 1])

@@ -135,7 +135,7 @@ REFUSED = [
     ("env: CartPole-v1\nalgorithm: flow_dqn", "stop: this key is required"),
     (GOOD + "name: ../up", "line 4: name: .*cannot name a folder"),
     (GOOD + "resources: {cpus: 4096}", "line 4: resources.cpus: a trial needs 4096 CPUs"),
-    (GOOD + "resources: {gpus: 64}", "line 4: resources.gpus: a trial needs 64 GPUs"),
+    (GOOD + "resources: {gpus: 64}", "line 4: resources.gpus: a learner uses one GPU at most"),
     (GOOD + "env_config: {nope: 1}", "line 4: env_config: .*nope"),
     (GOOD + "env_config: {sutton_barto_reward: no}", "line 4: .*write false"),
     (GOOD + "env_config: {a: {1: 2}}", "keys must be text"),
@@ -197,6 +197,7 @@ VALUES = st.recursive(
     max_leaves=6,
 )
 KEYS = "name env env_config wrappers algorithm params seeds stop evaluation tune resources storage"
+KEYS += " runtime demos reward_from"
 
 
 @settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -4,7 +4,6 @@ import os
 import signal
 import socket
 import subprocess
-import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
@@ -13,9 +12,10 @@ import pytest
 import ray
 from conftest import command, rayirl_cli
 from mlflow import MlflowClient
+from stack import wait_for
 
 import rayirl
-from rayirl.service import tracking, worker
+from rayirl.service import tracking
 from rayirl.service.embedded_ray import embedded_ray
 from rayirl.service.privacy import MLFLOW_PRIVATE, RAY_PRIVATE
 from rayirl.service.record import SweepRecord
@@ -28,14 +28,6 @@ WALK = SMALL | {
     "stop": {"env_steps": 4000},
     "evaluation": {"episodes": 2, "max_steps": 3},
 }
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-    return result
 
 
 @contextmanager
@@ -166,23 +158,3 @@ class TestOnOneRay:
         failed, finished = rayirl.run(WALK | {"env_config": faults, "resources": resources}).trials
         assert failed.error == "RuntimeError: the valve is stuck"
         assert finished.metrics["updates"] == 150
-
-    def test_a_retry_goes_on_from_its_checkpoint_to_the_same_model(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(worker, "CHECKPOINT_SECONDS", 0)
-        models = []
-        for name, breaks in {"whole": [], "broken": [2, 3]}.items():
-            plan = check(WALK | {"name": name})
-            (record,) = SweepRecord.create(
-                plan.folder, plan.experiment, plan.trials, plan.inputs
-            ).trials.values()
-            config = {"job": {"folder": str(record.folder), "retry_errors": False}}
-            trainable = worker.TrialWorker(dict(config))
-            for iteration in range(4):
-                if iteration in breaks:
-                    record.add_row({"env_steps": 10**6})  # Progress that no checkpoint holds.
-                    trainable.reset(dict(config))
-                trainable.train()
-            assert [row["step"] for row in record.rows()] == [1000, 2000, 3000, 4000]
-            assert len(record.checkpoints()) == 2
-            models.append((record.model / "weights.safetensors").read_bytes())
-        assert models[0] == models[1]

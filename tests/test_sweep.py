@@ -96,7 +96,7 @@ def test_sync_rebuilds_a_store_and_adds_nothing_twice(ran, tmp_path, home):
     sweep.sync(record)
     client, runs = runs_in(home)
     run_id = record.run_ids()[ran.good[0]["id"]]
-    for tag in ("rayirl.step", "rayirl.status"):  # As if the answers to our calls had been lost.
+    for tag in ("rayirl.ended", "rayirl.status"):  # As if the answers to our calls had been lost.
         client.delete_tag(run_id, tag)
     sweep.sync(record)
     assert {run.info.run_id for run in runs_in(home)[1]} == {run.info.run_id for run in runs}

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
+from rayirl.places import Place, address_of
 from rayirl.settings import Count, Integer, Real, Settings
 from rayirl.storage import State
 
@@ -65,6 +66,8 @@ class Resources(Settings):
     """For chains."""
     cpus_per_actor: Cpus = 1
     """For each env runner, learner and chain actor."""
+    wait_seconds: Annotated[Real, Field(ge=0)] | None = None
+    """How long to wait for a cluster to grow. By default 600 if it autoscales, and else 0."""
 
     @model_validator(mode="after")
     def _can_be_reserved(self) -> Self:
@@ -74,6 +77,8 @@ class Resources(Settings):
                 raise InputError(
                     f"a process takes a whole number or a share of one, not {amount}.", (key,)
                 )
+        if self.gpus_per_learner > 1:
+            raise InputError("a learner uses one GPU at most. Add resources.learners.", ("gpus",))
         return self
 
     @property
@@ -135,12 +140,20 @@ class Trial(Settings):
         assert self.env
         return self.env
 
-    def located(self, sweep: Path) -> Self:
+    def located(self, sweep: Place) -> Self:
         """As stored, its paths start at the sweep's folder, so that the folder can be moved."""
         env = self.env
         if env and env.reward:
-            env = env.model_copy(update={"reward": (str(sweep / env.reward[0]), env.reward[1])})
-        return self.model_copy(update={"env": env, "demos": self.demos and str(sweep / self.demos)})
+            env = env.model_copy(
+                update={"reward": (address_of(sweep / env.reward[0]), env.reward[1])}
+            )
+        return self.model_copy(
+            update={"env": env, "demos": self.demos and address_of(sweep / self.demos)}
+        )
+
+    def with_seed(self, seed: int) -> Self:
+        stem = self.id.removesuffix(f"-s{self.seed}")
+        return self.model_copy(update={"id": f"{stem}-s{seed}", "seed": seed})
 
     def title(self, env_steps: int) -> str:
         """For the figures of a model that has trained so long."""

@@ -68,9 +68,7 @@ class CameoParams(MethodParams):
         return given
 
     @classmethod
-    def implied(
-        cls, env: Env[Any, Any], steps: int | None, iterations: int | None
-    ) -> dict[str, Any]:
+    def implied(cls, env: Env[Any, Any]) -> dict[str, Any]:
         if isinstance(env, Relabelled):
             return {
                 "success_return": env.learnt.success_return

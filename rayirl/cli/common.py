@@ -2,18 +2,24 @@
 
 import json
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
+from rayirl.places import Place
+from rayirl.service.record import SweepRecord, sweep_folder
+from rayirl.service.results import SweepResult
 from rayirl.service.streams import sending
 
+TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
 File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
-Sweep = Annotated[str, Argument(help="A sweep's name or folder.", metavar="SWEEP")]
+Sweep = Annotated[str, Argument(help="A sweep's name, folder or URI.", metavar="SWEEP")]
 Model = Annotated[
     str,
     Argument(
@@ -26,6 +32,7 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a sweep of the same name.")]
+Detach = Annotated[bool, Option("--detach", help="Return once the job is submitted.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 Episodes = Annotated[int, Option(min=1, max=MAX_EPISODES)]
 Seed = Annotated[int, Option(min=0)]
@@ -47,3 +54,24 @@ def show(result: Any) -> None:
         print(json.dumps(json.loads(json.dumps(result), parse_constant=str), indent=2))
     else:
         tables.show(result)
+
+
+def conclude(
+    work: Callable[[], SweepResult], folder: Place, as_json: Callable[[dict[str, Any]], None] | None
+) -> None:
+    """Drive a sweep, show what it came to, and exit with its status."""
+    interrupted = False
+    with working():
+        try:
+            result = work()
+        except KeyboardInterrupt:
+            if not sweep_folder(folder):
+                raise Exit(INTERRUPTED) from None
+            result, interrupted = SweepResult.read(SweepRecord(folder)), True
+    if as_json:
+        as_json(result.to_dict())
+    else:
+        show(tables.summary(result))
+    tables.say(tables.closing_words(result))
+    status = "interrupted" if interrupted else result.status
+    raise Exit({"failed": TRIAL_FAILED, "interrupted": INTERRUPTED}.get(status, 0))

@@ -1,16 +1,22 @@
 """The commands. Each is a few calls to the service, and a table."""
 
+import shlex
 import signal
 import sys
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl.cli import demos, tables
+from rayirl.cli import clusters, demos, tables
 from rayirl.cli.common import (
+    BAD_INPUT,
+    TRIAL_FAILED,
     AsJson,
+    Detach,
     EnvOverrides,
     Episodes,
     File,
@@ -21,21 +27,25 @@ from rayirl.cli.common import (
     Overwrite,
     Seed,
     Sweep,
+    conclude,
     show,
     working,
 )
 from rayirl.cli.policies import chosen_rows
-from rayirl.errors import InputError
+from rayirl.errors import Halted, InputError, redact
+from rayirl.places import place
 from rayirl.service import models, sweep, tracking, ui
+from rayirl.service.cluster import is_jobs_address
+from rayirl.service.driver import Driver
+from rayirl.service.placement import check_this_machine
 from rayirl.service.plan import make_plan
 from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
 
-TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(demos.app, name="demos")
+app.add_typer(clusters.app, name="jobs")
 
 
 def _show_version(asked: bool) -> None:
@@ -58,28 +68,74 @@ def _options(
 
 @app.command()
 def run(
-    file: File, overrides: Overrides = None, overwrite: Overwrite = False, as_json: AsJson = False
+    file: File,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    address: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Drive this cluster, from one of its nodes.")
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Run an experiment's trials on this machine."""
+    """Run an experiment's trials, on this machine unless --address names a cluster."""
     with working():
-        plan = sweep.check(file, overrides or (), overwrite=overwrite)
-        try:
-            result = sweep.execute(plan, overwrite=overwrite)
-        except KeyboardInterrupt:
-            result = SweepResult.read(SweepRecord.find(plan.folder))
-    show(result.to_dict() if as_json else tables.summary(result))
-    tables.say(tables.closing_words(result))
-    raise typer.Exit({"failed": TRIAL_FAILED, "interrupted": INTERRUPTED}.get(result.status, 0))
+        plan = sweep.check(file, overrides or (), overwrite=overwrite, here=not address)
+    conclude(partial(Driver(address).run, plan, overwrite), plan.folder, show if as_json else None)
 
 
 @app.command()
-def check(file: File, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def resume(
+    name: Sweep,
+    overrides: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Add seeds, or raise the stop.")
+    ] = None,
+    address: Annotated[
+        str | None, Option(metavar="URL", help="http://HOST:8265 for a job, or as for `run`.")
+    ] = None,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a sweep's unfinished trials on from their last checkpoints."""
+    record = SweepRecord.find(name)
+    if address and is_jobs_address(address):
+        clusters.resume_as_job(record, address, overrides or [], detach, as_json)
+    elif detach:
+        raise InputError("only a job can detach. Give --address http://HOST:8265.")
+    else:
+        work = partial(Driver(address).resume, record, overrides or ())
+        conclude(work, record.folder, show if as_json else None)
+
+
+app.command()(clusters.submit)
+app.command(hidden=True)(clusters.drive)
+
+
+@app.command()
+def fetch(name: Sweep, overwrite: Overwrite = False, as_json: AsJson = False) -> None:
+    """Copy a sweep from other storage into RAYIRL_HOME."""
+    record = sweep.fetch(SweepRecord.find(name), overwrite)
+    result = SweepResult.read(record)
+    show(result.to_dict() if as_json else tables.summary(result))
+    tables.say(f"It is in {record.folder}. For `rayirl ui`: rayirl sync {shlex.quote(record.name)}")
+
+
+@app.command()
+def check(
+    file: File,
+    overrides: Overrides = None,
+    for_cluster: Annotated[
+        bool, Option("--cluster", help="Its resources need not fit this machine.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Check an experiment and list its trials, without running them."""
     with working():
-        plan = make_plan(Source.of(file, overrides or ()))
+        plan = make_plan(source := Source.of(file, overrides or ()))
+        if not for_cluster:
+            with source.locating():
+                check_this_machine(plan.experiment)
     trials = [trial.describe() for trial in plan.trials]
     show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
-    if sweep_folder(plan.folder):
+    if isinstance(plan.folder, Path) and sweep_folder(plan.folder):
         plan.notes.append("The name is in use: run it with --set name=... or --overwrite.")
     tables.say("\n".join([*plan.notes, f"{file} is valid: {tables.count(len(trials), 'trial')}."]))
 
@@ -87,17 +143,20 @@ def check(file: File, overrides: Overrides = None, as_json: AsJson = False) -> N
 @app.command("list")
 def list_(
     name: Annotated[
-        str | None, Argument(metavar="[SWEEP]", help="Show this sweep's trials.")
+        str | None,
+        Argument(metavar="[SWEEP]", help="A sweep, for its trials; or a storage, for its sweeps."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the sweeps, or the trials of one."""
-    if name:
+    root = place(name) if name else home()
+    folders = [] if name and sweep_folder(name) else sweep_folders(root)
+    if name and not folders:
         result = SweepResult.read(SweepRecord.find(name))
         show(result.to_dict() if as_json else tables.trials(result))
         return
     overviews = []
-    for folder in sweep_folders(home()):
+    for folder in folders:
         try:
             overviews.append(tables.overview(SweepRecord(folder)))
         except InputError as error:
@@ -176,7 +235,7 @@ def sync(name: Sweep, as_json: AsJson = False) -> None:
         sweep.sync(record)
     if as_json:
         show(SweepResult.read(record).to_dict())
-    tables.say(f"MLflow at {tracking.redact(tracking.tracking_uri())} has all of '{record.name}'.")
+    tables.say(f"MLflow at {redact(tracking.tracking_uri())} has all of '{record.name}'.")
 
 
 @app.command("ui")
@@ -188,12 +247,12 @@ def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
         return
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
             signal.signal(ending, signal.default_int_handler)
     try:
-        app(prog_name="rayirl")
-    except InputError as error:
+        app(arguments, prog_name="rayirl")
+    except (InputError, Halted) as error:
         tables.say(f"Error: {error}")
-        sys.exit(BAD_INPUT)
+        sys.exit(TRIAL_FAILED if isinstance(error, Halted) else BAD_INPUT)

@@ -5,7 +5,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from pathlib import Path
 from statistics import fmean, stdev
 from textwrap import shorten
 from typing import Any
@@ -15,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 
 from rayirl.algorithms.trial import Trial
+from rayirl.places import place
 from rayirl.service.plan import Plan
 from rayirl.service.record import SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult, TrialResult, label
@@ -53,7 +53,8 @@ def summary(result: SweepResult) -> Table:
 
 
 def closing_words(result: SweepResult) -> str:
-    name, folder = shlex.quote(reference(Path(result.folder))), Path(result.folder) / "trials"
+    sweep = place(result.folder)
+    name, folder = shlex.quote(reference(sweep)), sweep / "trials"
     failed = [trial for trial in result.trials if trial.error]
     lines = [
         f"Failed: {trial.id}: {trial.error}\n  Its log: {TrialRecord(folder / trial.id).log}"
@@ -66,7 +67,7 @@ def closing_words(result: SweepResult) -> str:
     if any(t.status == "finished" and result.metric not in t.metrics for t in result.trials):
         lines.append(f"Note: some trials did not log {result.metric}, so it cannot rank them.")
     if result.status == "interrupted":
-        lines.append("Interrupted. Finished trials are kept.")
+        lines.append(f"Interrupted. To go on from the last checkpoints: rayirl resume {name}")
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
         lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
@@ -125,6 +126,14 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
         for each in overviews
     ]
     return _table(["sweep", "started", "status", "trials", "best configuration"], rows)
+
+
+def jobs(found: list[dict[str, Any]]) -> Table:
+    rows = [
+        [job["id"], job["started"][:16].replace("T", " "), job["status"], job["folder"]]
+        for job in found
+    ]
+    return _table(["job", "started", "status", "sweep"], rows)
 
 
 def records(rows: list[dict[str, Any]], most: int | None) -> Table:

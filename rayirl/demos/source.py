@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from rayirl.demos.logs import read_logs
 from rayirl.demos.sheet import Sheet
 from rayirl.demos.table_files import read_csv, read_parquet, reading
 from rayirl.errors import InputError
+from rayirl.places import local, place
 from rayirl.settings import Count, Settings
 
 PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
@@ -36,9 +38,17 @@ class DemoSource(Settings):
         return cls.parse(given if isinstance(given, Mapping) else {"path": given})
 
     def read(self, folder: Path = Path()) -> Demonstrations:
-        paths = [path for pattern in self.path for path in _matches(pattern, folder)]
-        with reading(paths[0]):
-            demos = self._read(list(dict.fromkeys(paths)))
+        with ExitStack() as stack:
+            paths = []
+            for pattern in self.path:
+                if "://" not in pattern:
+                    paths += _matches(pattern, folder)
+                elif (copy := stack.enter_context(local(place(pattern)))).exists():
+                    paths.append(copy)
+                else:
+                    raise InputError(f"there is no {pattern}.")
+            with reading(paths[0]):
+                demos = self._read(list(dict.fromkeys(paths)))
         if self.time_limit:
             demos = demos.with_time_limit(self.time_limit)
         return demos.first(self.episodes) if self.episodes else demos

@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 from rayirl.demos.demonstrations import MAX_NESTING, Demonstrations, check_size
 from rayirl.demos.sheet import Sheet
 from rayirl.errors import InputError, describe
-from rayirl.storage import check_stamp, replacing, stamp
+from rayirl.places import replacing
+from rayirl.storage import check_stamp, stamp
 
 SEPARATORS, HEADER_WITHIN, ROWS_AT_ONCE = ",;\t|", 50, 50_000
 _STAMP = b"rayirl"
@@ -98,17 +99,14 @@ def _cells(path: Path, cells: list[str], names: list[str], row: int) -> list[str
 def write_table(demos: Demonstrations, path: Path) -> None:
     """The flat table, as CSV or Parquet by the suffix of `path`."""
     columns = demos.columns()
-    try:
-        with replacing(path) as scratch:
-            if path.suffix.lower() == ".csv":
-                spread = dict(pair for column in columns.items() for pair in _spread(*column))
-                pyarrow.csv.write_csv(pa.table(spread), scratch)
-            else:
-                nested = {name: _nested(values) for name, values in columns.items()}
-                metadata = {_STAMP: json.dumps(stamp("demos"))}
-                pq.write_table(pa.table(nested, metadata=metadata), scratch)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}.") from None
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            spread = dict(pair for column in columns.items() for pair in _spread(*column))
+            pyarrow.csv.write_csv(pa.table(spread), scratch)
+        else:
+            nested = {name: _nested(values) for name, values in columns.items()}
+            metadata = {_STAMP: json.dumps(stamp("demos"))}
+            pq.write_table(pa.table(nested, metadata=metadata), scratch)
 
 
 def _spread(name: str, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

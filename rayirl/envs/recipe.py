@@ -2,7 +2,9 @@
 
 import filecmp
 import importlib
+import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,12 @@ from gymnasium.envs.registration import EnvSpec, parse_env_id
 
 from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.errors import InputError, Key, describe, suggest
+from rayirl.places import place
 from rayirl.settings import Settings
 from rayirl.storage import read_model
+
+SHIPPED = "RAYIRL_SHIPPED"
+"""Set on a cluster, where the working directory holds copies of the user's modules."""
 
 
 class EnvRecipe(Settings):
@@ -44,7 +50,7 @@ class EnvRecipe(Settings):
                 env = self._wrap(env, name, options, ("wrappers", position))
         if self.reward:
             folder, gamma = self.reward
-            env = Relabelled(env, Reward.from_stored(*read_model(Path(folder))), gamma)
+            env = Relabelled(env, _stored_reward(folder), gamma)
         return env
 
     def check_portable(self) -> None:
@@ -106,7 +112,7 @@ class EnvRecipe(Settings):
 
     def _import(self, module_name: str, key: Key) -> Any:
         # Last on the path, so that a file such as queue.py cannot break other packages.
-        folder = Path(self.folder or Path.cwd())
+        folder = Path(self.folder) if self.folder and SHIPPED not in os.environ else Path.cwd()
         sys.path += [str(each) for each in {folder: 0, Path.cwd(): 0} if str(each) not in sys.path]
         importlib.invalidate_caches()
         if module_name.endswith(".py"):
@@ -122,6 +128,12 @@ class EnvRecipe(Settings):
         if own.is_file() and not (found and filecmp.cmp(own, found)):
             raise InputError(f"Python has another module named '{module_name}'. Rename {own}.", key)
         return module
+
+
+@lru_cache(8)
+def _stored_reward(folder: str) -> Reward:
+    """A sweep names its copy by its contents, so the cache cannot go stale."""
+    return Reward.from_stored(*read_model(place(folder)))
 
 
 def _unversioned(env_id: str) -> str:

@@ -29,9 +29,7 @@ class ScheduledParams(MethodParams):
     """The length of the schedules in env steps. In a sweep it defaults to the `stop`."""
 
     @classmethod
-    def implied(
-        cls, env: Env[Any, Any], steps: int | None, iterations: int | None
-    ) -> dict[str, Any]:
+    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
         limits = [
             limit for limit in (steps, iterations and iterations * STEPS_PER_ITERATION) if limit
         ]

@@ -14,7 +14,7 @@ from unittest.mock import patch
 from rayirl.service.machine import cpu_count
 from rayirl.service.privacy import RAY_PRIVATE, environment
 
-_TUNING = {
+TUNING = {
     # glibc otherwise hands each batch's memory back to the system, and faults it in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
@@ -24,14 +24,19 @@ _TUNING = {
 _TOKEN = secrets.token_hex(32)  # Ray reads it once per process.
 
 
+def ray_is_running() -> bool:
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
 @contextmanager
-def embedded_ray() -> Iterator[None]:
+def embedded_ray(variables: dict[str, str] | None = None) -> Iterator[None]:
     """Loopback only, behind a token. A Ray that the caller started is used and left running."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    if ray_is_running():
         yield
         return
     with ExitStack() as stack:
-        stack.enter_context(environment(RAY_PRIVATE, _TUNING | {"RAY_AUTH_TOKEN": _TOKEN}))
+        forced = (variables or {}) | RAY_PRIVATE
+        stack.enter_context(environment(forced, TUNING | {"RAY_AUTH_TOKEN": _TOKEN}))
         import ray
         from ray._private import node, ray_constants
 
@@ -46,7 +51,7 @@ def embedded_ray() -> Iterator[None]:
         )
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         stack.callback(_shut_down)
-        with _keeping_sigterm():
+        with keeping_sigterm():
             ray.init(
                 address="local",
                 num_cpus=cpu_count(),
@@ -65,7 +70,7 @@ def _shut_down() -> None:
 
 
 @contextmanager
-def _keeping_sigterm() -> Iterator[None]:
+def keeping_sigterm() -> Iterator[None]:
     """`ray.init` installs a handler of its own, and never takes it away."""
     handler = signal.getsignal(signal.SIGTERM)
     try:

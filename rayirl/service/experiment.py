@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from rayirl.algorithms.trial import Evaluation, Resources, Stop
-from rayirl.errors import InputError
+from rayirl.errors import InputError, redact
+from rayirl.service.runtime import Runtime
 from rayirl.settings import Count, Integer, Settings
 
 MAX_TRIALS = 10_000
@@ -19,7 +20,7 @@ class Tune(Settings):
     mode: Literal["max", "min"] | None = None
     max_concurrent: Count | None = None
     max_failures: Annotated[Integer, Field(ge=0, le=1000)] | None = None
-    """Retries of a trial. By default a lost worker is retried twice, and an error is final."""
+    """Retries of a trial. By default only a lost worker is retried, and an error is final."""
 
 
 class Experiment(Settings):
@@ -35,6 +36,7 @@ class Experiment(Settings):
     evaluation: Evaluation = Evaluation()
     tune: Tune = Tune()
     resources: Resources = Resources()
+    runtime: Runtime = Runtime()
     storage: str | None = None
     demos: Any = None
     reward_from: Any = None
@@ -66,7 +68,7 @@ class Experiment(Settings):
         return {name: {} if own is None else own for name, own in given.items()}
 
     @field_validator(
-        "env_config", "params", "evaluation", "tune", "resources", "stop", mode="before"
+        "env_config", "params", "evaluation", "tune", "resources", "runtime", "stop", mode="before"
     )
     @classmethod
     def _may_be_left_blank(cls, given: Any) -> Any:
@@ -86,9 +88,28 @@ class Experiment(Settings):
             raise InputError("a seed is listed twice, and would only repeat its result.")
         return seeds
 
-    @field_validator("storage")
+    @field_validator("env_config", "wrappers", "evaluation")
     @classmethod
-    def _is_a_folder(cls, storage: str | None) -> str | None:
-        if storage and "://" in storage:
-            raise InputError("give a folder, not a URI.")
-        return storage
+    def _hold_no_password(cls, given: Any) -> Any:
+        plain = given.env_config if isinstance(given, Evaluation) else given
+        if redacted(plain) != plain:
+            raise InputError(
+                "a URI here holds a password or a token, and this would be recorded. Let the env "
+                "read it from an environment variable."
+            )
+        return given
+
+    def for_the_record(self) -> dict[str, Any]:
+        described = self.model_dump(exclude_none=True, exclude={"evaluation", "runtime"})
+        # The default number of episodes is each method's own, so it is not filled in.
+        described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
+        described["runtime"] = self.runtime.without_secrets().model_dump(exclude_defaults=True)
+        return redacted(described)
+
+
+def redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(redacted, value))
+    return redact(value) if isinstance(value, str) else value

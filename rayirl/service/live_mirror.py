@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from rayirl.errors import StorageError
 from rayirl.service import tracking
 from rayirl.service.record import SweepRecord
 
@@ -17,9 +18,9 @@ class LiveMirror:
     """Use it under `tracking.mlflow_settings`."""
 
     def __init__(
-        self, record: SweepRecord, say: Callable[[str], None], replaces: str | None
+        self, record: SweepRecord, say: Callable[[str], None], replaces: str | None, on: bool = True
     ) -> None:
-        self.record, self.say, self.replaces = record, say, replaces
+        self.record, self.say, self.replaces, self.on = record, say, replaces, on
         self.problem: str | None = None
         self._mirror: Mirror | None = None
         self._changed: set[str] = set()
@@ -32,16 +33,18 @@ class LiveMirror:
     def changed(self, trial_id: str) -> None:
         self._changed.add(trial_id)
 
-    def finish(self) -> None:
-        """Send the rest, once the sweep is no longer live. `problem` then says if that failed."""
+    def stop(self) -> None:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
+
+    def finish(self) -> None:
+        """Send the rest, once the trials have stopped. `problem` then says if that failed."""
         self._sync(list(self.record.trials), live=False)
 
     def _follow(self) -> None:
         warned = False
-        while not self._stopping.is_set():
+        while self.on and not self._stopping.is_set():
             changed = [self._changed.pop() for _ in range(len(self._changed))]
             self._sync(changed, live=True)
             if self.problem:
@@ -52,6 +55,9 @@ class LiveMirror:
             self._stopping.wait(PAUSE_SECONDS)
 
     def _sync(self, trial_ids: list[str], live: bool) -> None:
+        if not self.on:
+            self.problem = "Neither the cluster nor your machine set MLFLOW_TRACKING_URI"
+            return
         from rayirl.service.mirror import Mirror
 
         try:
@@ -61,6 +67,8 @@ class LiveMirror:
                 self.replaces = None
             self._mirror.sync(trial_ids, live)
             self.problem = None
+        except StorageError as error:
+            self.problem = f"The mirror {error}".rstrip(".")
         except Exception as error:
             # A call may have taken effect though it failed, so ask the store afresh next time.
             self._mirror, self.problem = None, tracking.outage(error)

@@ -1,10 +1,11 @@
-"""What this machine can give a trial."""
+"""What this machine has."""
 
-from collections.abc import Sequence
+from importlib.metadata import version
+from platform import python_version
 
-from rayirl.algorithms.catalogue import Method
-from rayirl.algorithms.trial import Reservation, Resources
-from rayirl.errors import InputError
+from rayirl.version import __version__
+
+PACKAGES = ("ray", "torch", "gymnasium", "numpy", "mlflow")
 
 
 def cpu_count() -> int:
@@ -20,34 +21,6 @@ def gpu_count() -> int:
     return torch.cuda.device_count()
 
 
-def check_resources(resources: Resources, methods: Sequence[Method]) -> None:
-    for key in ("gpus", "env_runners", "learners", "actors"):
-        asked = getattr(resources, key) != getattr(Resources(), key)
-        if asked and not any(key in method.resources for method in methods):
-            name, uses = methods[0].params.algorithm, ", ".join(sorted(methods[0].resources))
-            raise InputError(
-                f"{name} has no use for this. It takes {uses or 'cpus'}.", ("resources", key)
-            )
-    for method in methods:
-        _check_reservation(method.reserve(resources))
-
-
-def _check_reservation(reservation: Reservation) -> None:
-    cpus, gpus, actors = (
-        reservation.total("CPU"),
-        reservation.total("GPU"),
-        len(reservation.bundles) - 1,
-    )
-    if cpus > cpu_count() + 1e-9:
-        way_out = "fewer actors, or a share such as cpus_per_actor: 0.5" if actors else "fewer"
-        raise InputError(
-            f"a trial {f'with {actors} actors ' * bool(actors)}needs {cpus:g} CPUs, and this "
-            f"machine has {cpu_count()}. Ask for {way_out}.",
-            ("resources",) if actors else ("resources", "cpus"),
-        )
-    if gpus and gpus > gpu_count() + 1e-9:
-        raise InputError(
-            f"a trial needs {gpus:g} GPUs, and torch finds {gpu_count()} here. "
-            "Set it to 0, or install a CUDA build of torch.",
-            ("resources", "gpus"),
-        )
+def versions() -> dict[str, str]:
+    ours = {"python": python_version(), "rayirl": __version__}
+    return ours | {name: version(name) for name in PACKAGES}

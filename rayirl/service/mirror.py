@@ -8,28 +8,33 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 
+from rayirl import places
+from rayirl.errors import StorageError
 from rayirl.service import tracking
 from rayirl.service.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, TrialRecord
 from rayirl.service.results import TrialResult, label
 
-SWEEP, TRIAL, STEP, STATUS = "rayirl.sweep", "rayirl.trial", "rayirl.step", "rayirl.status"
+SWEEP, TRIAL, STATUS, ENDED = "rayirl.sweep", "rayirl.trial", "rayirl.status", "rayirl.ended"
 RUN_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 METRICS_PER_BATCH, PARAMS_PER_BATCH, PARAM_LENGTH = 900, 100, 6_000
 _PARENT = ""
 
 
 class Mirror:
-    """Runs are found by their tags, which also say how far each has been copied."""
+    """Runs are found by their tags, and their last `env_steps` say how far each has been copied."""
 
     def __init__(self, record: SweepRecord) -> None:
         self.record, self.client = record, tracking.connect()
         self.experiment_id = self._experiment()
         self.runs: dict[str, str] = {}
         self.tags: dict[str, dict[str, str]] = {}
+        self.sent: dict[str, float] = {}
         self.deleted: set[str] = set()
+        self.described = False
         for run in self._runs_of(record.uid):
             key = run.data.tags.get(TRIAL, _PARENT)
             self.runs[key], self.tags[key] = run.info.run_id, dict(run.data.tags)
+            self.sent[key] = run.data.metrics.get("env_steps", -1)
             if run.info.lifecycle_stage == "deleted":
                 self.deleted.add(key)
 
@@ -39,6 +44,8 @@ class Mirror:
             if _PARENT not in self.runs:
                 self._create(_PARENT, self.record.name, self.record.created, {})
             self._describe_parent()
+            if live:
+                self._open(_PARENT)
             for trial_id in trial_ids:
                 if trial_id not in self.deleted:
                     self._sync_trial(self.record.trials[trial_id], live)
@@ -50,7 +57,7 @@ class Mirror:
                 )
         finally:
             runs = {id: run for id, run in self.runs.items() if id != _PARENT}
-            with suppress(OSError):  # A sweep in someone else's folder can still be mirrored.
+            with suppress(StorageError):  # A sweep in someone else's folder can still be mirrored.
                 if runs != self.record.run_ids():
                     self.record.set_run_ids(runs)
 
@@ -84,14 +91,17 @@ class Mirror:
         self.runs[key], self.tags[key] = run.info.run_id, tags
 
     def _describe_parent(self) -> None:
-        if STATUS in self.tags[_PARENT] or _PARENT in self.deleted:
+        """Once for each mirror, since `resume` may have changed the files."""
+        if self.described or _PARENT in self.deleted:
             return
         for name in (EXPERIMENT_FILE, MANIFEST):
-            self.client.log_artifact(self.runs[_PARENT], str(self.record.folder / name))
-        self._tag(_PARENT, self._versions() | {STATUS: "running"})
+            self._send(_PARENT, self.record.folder / name)
+        self._tag(_PARENT, self._versions())
+        self.described = True
 
     def _sync_trial(self, record: TrialRecord, live: bool) -> None:
-        if self.tags.get(record.id, {}).get(STATUS) == record.status()["status"] != "running":
+        ended, tags = self._ended(record), self.tags.get(record.id, {})
+        if not live and tags.get(ENDED) == str(ended) and tags.get(STATUS) in RUN_STATUS:
             return
         result = TrialResult.read(record, live)
         if result.status == "pending":
@@ -104,12 +114,14 @@ class Mirror:
         if STATUS not in self.tags[record.id]:
             self._describe_trial(record)
         self._send_rows(record.id, rows)
-        if result.status in RUN_STATUS and self.tags[record.id][STATUS] != result.status:
+        if result.status not in RUN_STATUS:
+            self._open(record.id)
+        elif (tags.get(STATUS), tags.get(ENDED)) != (result.status, str(ended)):
             self._send_files(record, result)
-            self._close(record.id, result.status, self._ended(record))
+            self._close(record.id, result.status, ended)
 
     def _describe_trial(self, record: TrialRecord) -> None:
-        trial = record.trial
+        trial = record.stored
         settings = trial.params | trial.model_dump(include={"algorithm", "seed", "config_id"})
         if env := trial.env:
             settings |= {f"env_config.{key}": value for key, value in env.config.items()}
@@ -123,8 +135,8 @@ class Mirror:
         self._tag(record.id, self._versions() | {STATUS: "running"})
 
     def _send_rows(self, key: str, rows: list[dict[str, Any]]) -> None:
-        """Steps that a retry repeats are skipped. MLflow itself drops a point that is resent."""
-        sent, batch = int(self.tags[key].get(STEP, -1)), []
+        """Steps that a retry repeats are skipped."""
+        sent, batch = self.sent.get(key, -1), []
         for row in rows:
             step, stamp = int(row["step"]), int(row["time"] * 1000)
             if step > sent:
@@ -132,32 +144,44 @@ class Mirror:
                     Metric(name, value, stamp, step) for name, value in row["metrics"].items()
                 ]
             if batch and (len(batch) >= METRICS_PER_BATCH or row is rows[-1]):
-                self._tag(key, {STEP: str(step)}, batch)
-                batch = []
+                self.client.log_batch(self.runs[key], batch)
+                self.sent[key], batch = step, []
 
     def _send_files(self, record: TrialRecord, result: TrialResult) -> None:
-        run = self.runs[record.id]
-        if result.status == "finished":
-            for folder in (record.model, record.figures):
-                if folder.is_dir():
-                    self.client.log_artifacts(run, str(folder), folder.name)
-        if record.log.exists() and record.log.stat().st_size:
-            self.client.log_artifact(run, str(record.log))
-        self.client.log_artifact(run, str(record.folder / "trial.json"))
-        if note := " ".join([result.error] if result.error else result.notes):
-            self._tag(record.id, {"rayirl.error" if result.error else "rayirl.notes": note})
+        made = [record.model, record.figures] * (result.status == "finished")
+        for file in (*made, record.log, record.description):
+            self._send(record.id, file)
+        said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
+        for name, text in said.items():
+            if text:
+                self._tag(record.id, {name: text})
+            elif self.tags[record.id].pop(name, None):  # Of an attempt before a `resume`.
+                self.client.delete_tag(self.runs[record.id], name)
+
+    def _send(self, key: str, where: places.Place) -> None:
+        with places.local(where) as path:
+            if path.is_dir():
+                self.client.log_artifacts(self.runs[key], str(path), path.name)
+            elif path.exists() and path.stat().st_size:
+                self.client.log_artifact(self.runs[key], str(path))
+
+    def _open(self, key: str) -> None:
+        if self.tags[key].get(STATUS) != "running" and key not in self.deleted:
+            self._tag(key, {STATUS: "running"})  # First, so that no crash leaves it looking closed.
+            self.client.update_run(self.runs[key], "RUNNING")
 
     def _close(self, key: str, status: str, ended: float) -> None:
-        if self.tags[key].get(STATUS) != status and key not in self.deleted:
+        closing = {STATUS: status, ENDED: str(ended)}
+        if not closing.items() <= self.tags[key].items() and key not in self.deleted:
             self.client.set_terminated(self.runs[key], RUN_STATUS[status], int(ended * 1000))
-            self._tag(key, {STATUS: status})
+            self._tag(key, closing)
 
     def _ended(self, record: TrialRecord) -> float:
         return float(record.status().get("time", self.record.created))
 
-    def _tag(self, key: str, tags: dict[str, str], metrics: Iterable[Metric] = ()) -> None:
+    def _tag(self, key: str, tags: dict[str, str]) -> None:
         listed = [RunTag(name, value) for name, value in tags.items()]
-        self.client.log_batch(self.runs[key], list(metrics), tags=listed)
+        self.client.log_batch(self.runs[key], tags=listed)
         self.tags[key] |= tags
 
     def _versions(self) -> dict[str, str]:

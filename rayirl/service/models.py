@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rayirl import storage
+from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics, Model
 from rayirl.envs.encoding import Encoding
@@ -16,6 +16,7 @@ from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, describe, suggest
+from rayirl.places import Place
 from rayirl.service import tracking
 from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
@@ -69,24 +70,28 @@ class LearntReward(Relabelled):
 @contextmanager
 def _opened(model: str | Path) -> Iterator[Path]:
     if not str(model).startswith("runs:/"):
-        yield model_folder(model)
+        with places.local(model_folder(model)) as folder:
+            yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield _download(str(model).removeprefix("runs:/").strip("/").split("/")[0], scratch)
 
 
-def model_folder(reference: str | Path) -> Path:
-    path = Path(reference).expanduser()
+def model_folder(reference: str | Path) -> Place:
+    path = places.place(reference)
     for folder in (path, path / "model"):
-        if os.path.isfile(folder / storage.MODEL_FILE):
+        if places.is_file(folder / storage.MODEL_FILE):
             return folder
     if sweep := sweep_folder(path):
-        best = SweepResult.read(SweepRecord(sweep)).best
+        best = SweepResult.read(record := SweepRecord(sweep)).best
         if best is None:
             raise InputError(f"no trial of '{reference}' has finished, so it has no model.")
-        return Path(str(best.model))
+        return record.trials[best.id].model
     if sweep := sweep_folder(path.parent):
         return _trial_model(SweepRecord(sweep), path.name)
+    if not isinstance(path, Path):
+        places.check_bucket(path)
+        raise InputError(f"no model or sweep at {path}. `rayirl list STORAGE` shows the sweeps.")
     hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
     hint = hint or "Give a model folder, a sweep, SWEEP/TRIAL or runs:/ID."
     raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
@@ -157,7 +162,7 @@ def _policy_of(model: Any, reference: str, policy: str) -> Any:
     return model[int(policy)]
 
 
-def _trial_model(sweep: SweepRecord, trial_id: str) -> Path:
+def _trial_model(sweep: SweepRecord, trial_id: str) -> Place:
     if trial_id not in sweep.trials:
         hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
         raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")

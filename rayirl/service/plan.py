@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,21 +17,24 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, dotted, suggest, under
+from rayirl.places import Place, place
 from rayirl.service import search_space
-from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune
+from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune, redacted
 from rayirl.service.inputs import Inputs
-from rayirl.service.machine import check_resources
+from rayirl.service.placement import check_uses
 from rayirl.service.record import Writers, home
 from rayirl.service.search_space import Axis, Point
 from rayirl.service.source import Source
 from rayirl.settings import MethodParams
+
+INPUTS = ("demos", "reward_from")
 
 
 @dataclass(frozen=True)
 class Plan:
     experiment: Experiment
     trials: list[Trial]
-    folder: Path
+    folder: Place
     notes: list[str]
     inputs: Writers
 
@@ -40,13 +43,15 @@ def make_plan(source: Source) -> Plan:
     with source.locating():
         experiment = Experiment.parse({"name": source.default_name} | source.data)
         _check_needs(experiment)
-        experiment = experiment.model_copy(update={"tune": _with_ranking(experiment)})
+        runtime = experiment.runtime.rooted(source.folder)
+        sys.path += [folder for folder in runtime.search_path() if folder not in sys.path]
+        tune = _with_ranking(experiment)
+        experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         planner = _Planner(experiment, source.folder)
         trials = planner.trials()
-        check_resources(experiment.resources, [_method(name) for name in experiment.algorithm])
-    storage = (
-        source.folder / os.path.expanduser(experiment.storage) if experiment.storage else home()
-    )
+        check_uses(experiment.resources, [_method(name) for name in experiment.algorithm])
+        with under("storage"):
+            storage = place(experiment.storage, source.folder) if experiment.storage else home()
     notes = planner.inputs.notes + planner.notes
     return Plan(experiment, trials, storage / experiment.name, notes, planner.inputs.writers)
 
@@ -87,11 +92,7 @@ class _Planner:
             a.kind == "grid" for e in axes.values() for a in e
         ):
             self.notes.append("tune.num_samples has no effect, since nothing is drawn at random.")
-        return [
-            trial.model_copy(update={"id": f"{trial.id}-s{seed}", "seed": seed})
-            for trial in found.values()
-            for seed in experiment.seeds
-        ]
+        return [trial.with_seed(seed) for trial in found.values() for seed in experiment.seeds]
 
     def _settings(self, name: str) -> dict[str, Any]:
         """What may hold a search space."""
@@ -121,7 +122,8 @@ class _Planner:
             with self._blaming(name), under("params", "gamma"):
                 env = Relabelled(env, learnt, implied["gamma"])
         with self._blaming(name):
-            implied |= _method(name).params.implied(env, stop.env_steps, stop.iterations)
+            kind = _method(name).params
+            implied |= kind.implied(env) | kind.budgeted(stop.env_steps, stop.iterations)
         params = self._params(name, implied | given)
         if recipe and params.names_modules():
             recipe = recipe.model_copy(update={"folder": str(self.folder)})
@@ -137,17 +139,17 @@ class _Planner:
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
         swept |= {dotted(key).removeprefix("params."): value for key, value in point.items()}
-        place = re.sub(r"[^A-Za-z0-9_.-]", ".", recipe.id if recipe else name)
+        where = re.sub(r"[^A-Za-z0-9_.-]", ".", recipe.id if recipe else name)
         return Trial(
-            id=f"{config_id}-{place[-100:]}",
+            id=f"{config_id}-{where[-100:]}-s0",
             config_id=config_id,
             algorithm=name,
             env=recipe,
             demos=demos,
-            inputs={key: settings[key] for key in ("demos", "reward_from") if settings[key]},
+            inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params=params.model_dump(mode="json"),
             seed=0,
-            swept=swept,
+            swept=redacted(swept),
             stop=stop,
             evaluation=Evaluation.parse(
                 {"episodes": _method(name).episodes}

@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-RAY_PRIVATE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled://none",
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled://none"}
+RAY_PRIVATE = NO_USAGE_REPORTS | {
     # Despite its name, this binds Ray to 127.0.0.1 on any system, with no address look-up.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }

@@ -1,7 +1,7 @@
 """Live progress on stderr: a bar per running trial on a terminal, plain lines elsewhere."""
 
 import time
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import rich.progress
 from rich.console import Console
@@ -11,12 +11,15 @@ from rayirl.algorithms.trial import Metrics
 from rayirl.service.record import SweepRecord
 from rayirl.service.results import label
 
+if TYPE_CHECKING:
+    from rayirl.service.worker import Report
+
 LINE_SECONDS = 15
 
 
 class Progress:
-    def __init__(self, record: SweepRecord, quiet: bool) -> None:
-        self.record, self.ended = record, 0
+    def __init__(self, record: SweepRecord, total: int, quiet: bool) -> None:
+        self.record, self.total, self.ended = record, total, 0
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
         self.bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
@@ -29,15 +32,14 @@ class Progress:
             refresh_per_second=2,
             disable=not self.console.is_terminal,
         )
-        self.overall = self.bars.add_task(
-            record.name, total=len(record.trials), detail="starting Ray"
-        )
+        self.overall = self.bars.add_task(record.name, total=total, detail="starting Ray")
         self.running: dict[str, tuple[rich.progress.TaskID, Metrics]] = {}
         self.printed: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         count = len(self.record.trials)
-        self.say(f"Running {count} trial{'s' * (count > 1)} in {self.record.folder}")
+        some = f"{self.total} of " * (self.total < count)
+        self.say(f"Running {some}{count} trial{'s' * (count > 1)} in {self.record.folder}")
         if self.console.is_terminal:
             self.bars.start()
         return self
@@ -49,16 +51,20 @@ class Progress:
     def say(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
 
-    def update(self, trial_id: str, metrics: Metrics, ended: bool) -> None:
+    def update(self, trial_id: str, report: "Report") -> None:
         record = self.record.trials[trial_id]
-        trial, total = record.trial, len(self.record.trials)
+        trial, total = record.stored, self.total
         name = f"{label(trial.swept, trial.algorithm)} seed={trial.seed}"
         if trial_id not in self.running:
             self.running[trial_id] = self.bars.add_task(name, total=1, detail=""), {}
         bar, latest = self.running[trial_id]
-        latest |= metrics
+        latest |= report.metrics
+        for note in report.notes:
+            self.say(f"{name}: {note}")
+        if report.began_at:
+            self.say(f"{name} goes on from {report.began_at:,} env steps")
         detail = self._detail(latest, trial.algorithm)
-        if ended:
+        if report.ended:
             self.ended += 1
             self.bars.remove_task(self.running.pop(trial_id)[0])
             state = record.status()

@@ -1,188 +1,166 @@
 """The sweep folder, which is the record of a sweep. docs/formats.md describes its files."""
 
-import fcntl
 import json
 import os
-import shutil
+import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from platform import python_version
 from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from rayirl import storage
+from rayirl import places, storage
 from rayirl.algorithms.trial import Metrics, Trial
-from rayirl.errors import InputError, suggest
+from rayirl.errors import Damaged, InputError, suggest
+from rayirl.places import Place
+from rayirl.service import lease
 from rayirl.service.experiment import Experiment
+from rayirl.service.machine import versions
 
 MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
-KEPT_CHECKPOINTS = 2
-PACKAGES = ("rayirl", "ray", "torch", "gymnasium", "numpy", "mlflow")
 
 Writers = dict[str, Callable[[Path], None]]
 """What writes each input of a sweep, by its path within the sweep's folder."""
 
 
 def home() -> Path:
-    return Path(os.environ.get("RAYIRL_HOME") or "rayirl-runs").expanduser().absolute()
+    given = os.environ.get("RAYIRL_HOME") or "rayirl-runs"
+    if "://" in given:
+        raise InputError("RAYIRL_HOME is a folder on this machine. Give a URI as `storage:`.")
+    return Path(given).expanduser().absolute()
 
 
 class TrialRecord:
-    """One trial's folder. While the trial runs, only its own process writes here."""
+    """One trial's folder. While the trial runs, only its `Journal` writes here."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder, self.id = folder, folder.name
         self.model, self.figures = folder / "model", folder / "figures"
-        self.log, self._metrics = folder / "output.log", folder / "metrics.jsonl"
+        self.log, self.metrics = folder / "output.log", folder / "metrics.jsonl"
+        self.description, self.state = folder / "trial.json", folder / "status.json"
 
     @cached_property
+    def stored(self) -> Trial:
+        return Trial.parse(storage.read_json(self.description))
+
+    @property
     def trial(self) -> Trial:
-        stored = Trial.parse(storage.read_json(self.folder / "trial.json"))
-        return stored.located(self.folder.parent.parent)
+        return self.stored.located(self.folder.parent.parent)
+
+    def describe(self, trial: Trial) -> None:
+        storage.write_json(self.description, trial.model_dump())
+        self.stored = trial
 
     def status(self) -> dict[str, Any]:
         """`status`, and for an ended trial its `error` or `notes`."""
-        path = self.folder / "status.json"
-        return storage.read_json(path) if path.exists() else {"status": "pending"}
+        return storage.read_json(self.state, missing={"status": "pending"})
 
     def set_status(self, status: str, **details: Any) -> None:
-        storage.write_json(
-            self.folder / "status.json", {"status": status, "time": time.time(), **details}
-        )
+        storage.write_json(self.state, {"status": status, "time": time.time(), **details})
 
     def rows(self) -> list[dict[str, Any]]:
         """One per iteration, each with its `step`, `time` and `metrics`."""
-        rows = []
+        rows, lines = [], (places.read(self.metrics) or b"").splitlines()
         # A line that does not parse is being written, or was when its writer died.
-        with suppress(FileNotFoundError, ValueError), self._metrics.open("rb") as file:
-            for line in file:
+        with suppress(ValueError):
+            for line in lines:
                 rows.append(json.loads(line))
         return rows
 
     def latest_metrics(self) -> Metrics:
         return {name: value for row in self.rows() for name, value in row["metrics"].items()}
 
-    def add_row(self, metrics: Metrics) -> None:
-        row = {"step": metrics["env_steps"], "time": time.time(), "metrics": metrics}
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(row) + "\n")
-
-    def keep_rows(self, count: int) -> None:
-        rows = self.rows()[:count]
-        with storage.replacing(self._metrics) as scratch:
-            scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-    def checkpoints(self) -> list[Path]:
-        """Newest first."""
-        return sorted((self.folder / "checkpoints").glob("[0-9]*.safetensors"), reverse=True)
-
-    def add_checkpoint(self, iteration: int, state: storage.State) -> None:
-        storage.write_checkpoint(self.folder / "checkpoints" / f"{iteration:09}.safetensors", state)
-        for old in self.checkpoints()[KEPT_CHECKPOINTS:]:
-            old.unlink()
-
 
 class SweepRecord:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
+    def __init__(self, folder: Place) -> None:
+        self.folder = folder.absolute() if isinstance(folder, Path) else folder
         path = self.folder / MANIFEST
-        manifest = storage.check_stamp(storage.read_json(path), "sweep", path)
+        self.manifest = manifest = storage.check_stamp(storage.read_json(path), "sweep", path)
         try:
             self.uid: str = manifest["uid"]
             self.created: float = manifest["created"]
             self.versions: dict[str, str] = manifest["versions"]
             self.experiment = Experiment.parse(manifest["experiment"])
-            self.trials = {
-                id: TrialRecord(self.folder / "trials" / Path(id).name) for id in manifest["trials"]
-            }
+            self.trials = {id: self.trial_record(id) for id in manifest["trials"]}
         except (KeyError, TypeError, InputError) as error:
-            raise InputError(f"{path} is damaged ({error}).") from None
+            raise Damaged(f"{path} is damaged ({error}).") from None
         self.name = self.experiment.name
 
     @classmethod
     def create(
-        cls, folder: Path, experiment: Experiment, trials: Sequence[Trial], inputs: Writers
+        cls, folder: Place, experiment: Experiment, trials: Sequence[Trial], inputs: Writers
     ) -> Self:
-        """The folder appears whole or not at all."""
-        # The default number of episodes is each method's own, so it is not filled in.
-        described = experiment.model_dump(exclude_none=True, exclude={"evaluation"})
-        described["evaluation"] = experiment.evaluation.model_dump(exclude_unset=True)
-        manifest = storage.stamp("sweep") | {
-            "uid": uuid.uuid4().hex,
-            "created": time.time(),
-            "versions": {"python": python_version()} | {name: version(name) for name in PACKAGES},
-            "experiment": described,
-            "trials": [trial.id for trial in trials],
-        }
-        scratch = folder.with_name(f".{folder.name}.{manifest['uid']}.part")
-        try:
-            storage.write_json(scratch / MANIFEST, manifest)
+        """The manifest comes last, so the folder is a whole sweep or none."""
+        with tempfile.TemporaryDirectory() as scratch:
+            for trial in trials:
+                description = TrialRecord(Path(scratch, "trials", trial.id)).description
+                assert isinstance(description, Path)
+                description.parent.mkdir(parents=True)
+                description.write_text(json.dumps(trial.model_dump(), indent=2) + "\n")
+            for name, write in inputs.items():
+                write(Path(scratch, name))
+            places.copy(Path(scratch), folder)
+        origin = {"uid": uuid.uuid4().hex, "created": time.time(), "versions": versions()}
+        return cls._described(folder, origin, experiment, [trial.id for trial in trials])
+
+    def revised(self, experiment: Experiment, trial_ids: list[str]) -> Self:
+        return self._described(self.folder, self.manifest, experiment, trial_ids)
+
+    @classmethod
+    def _described(
+        cls, folder: Place, origin: dict[str, Any], experiment: Experiment, trial_ids: list[str]
+    ) -> Self:
+        described = experiment.for_the_record()
+        with places.replacing(folder / EXPERIMENT_FILE) as scratch:
             writer = YAML(typ="safe", pure=True)
             writer.representer.sort_base_mapping_type_on_output = False
-            writer.dump(described, scratch / EXPERIMENT_FILE)
-            for trial in trials:
-                storage.write_json(scratch / "trials" / trial.id / "trial.json", trial.model_dump())
-            for name, write in inputs.items():
-                write(scratch / name)
-            scratch.rename(folder)
-        except OSError as error:
-            raise InputError(
-                f"cannot create {folder}: {error.strerror}. Set RAYIRL_HOME or storage to a folder "
-                "that you can write."
-            ) from None
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            writer.dump(described, scratch)
+        manifest = storage.stamp("sweep") | origin | {"experiment": described, "trials": trial_ids}
+        storage.write_json(folder / MANIFEST, manifest)
         return cls(folder)
 
     @classmethod
-    def find(cls, reference: str | Path) -> Self:
-        """By its folder, or by its name under RAYIRL_HOME."""
+    def find(cls, reference: str | Place) -> Self:
+        """By its folder or URI, or by its name under RAYIRL_HOME."""
         if folder := sweep_folder(reference):
             return cls(folder)
+        where = places.place(reference)
+        if not isinstance(where, Path):
+            places.check_bucket(where)
+            hint = suggest(where.name, [folder.name for folder in sweep_folders(where.parent)])
+            raise InputError(f"no sweep at {where}. {hint or 'A sweep is at STORAGE/NAME.'}")
         hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
-        raise InputError(
-            f"no sweep '{reference}' in {home()}. {hint or 'Give its folder, or set RAYIRL_HOME.'}"
-        )
+        hint = hint or "Give its folder or URI, or set RAYIRL_HOME."
+        raise InputError(f"no sweep '{reference}' in {home()}. {hint}")
 
-    @contextmanager
-    def driving(self) -> Iterator[None]:
-        """Mark the sweep as live. The system drops the lock however its driver ends."""
-        with (self.folder / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+    def trial_record(self, trial_id: str) -> TrialRecord:
+        return TrialRecord(self.folder / "trials" / Path(trial_id).name)
 
     def is_live(self) -> bool:
-        try:
-            with (self.folder / ".lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return lease.is_held(self.folder)
 
     def run_ids(self) -> dict[str, str]:
         """The MLflow run of each trial, in the store that was last written to."""
-        path = self.folder / "mlflow.json"
-        return storage.read_json(path)["runs"] if path.exists() else {}
+        return storage.read_json(self.folder / "mlflow.json", missing={"runs": {}})["runs"]
 
     def set_run_ids(self, runs: dict[str, str]) -> None:
         storage.write_json(self.folder / "mlflow.json", {"runs": runs})
 
 
-def sweep_folder(reference: str | Path) -> Path | None:
-    candidates = (Path(reference).expanduser(), home() / reference)
-    return next((folder for folder in candidates if os.path.isfile(folder / MANIFEST)), None)
+def sweep_folder(reference: str | Place) -> Place | None:
+    candidates = (places.place(reference), places.place(reference, home()))
+    return next((folder for folder in candidates if places.is_file(folder / MANIFEST)), None)
 
 
-def sweep_folders(root: Path) -> list[Path]:
-    return sorted(path.parent for path in root.glob(f"[!.]*/{MANIFEST}"))
+def sweep_folders(root: Place) -> list[Place]:
+    visible = (folder for folder in places.children(root) if not folder.name.startswith("."))
+    return [folder for folder in visible if places.is_file(folder / MANIFEST)]
 
 
-def reference(folder: Path) -> str:
+def reference(folder: Place) -> str:
     """The shortest way to name a sweep in a command."""
     return folder.name if sweep_folder(folder.name) == folder else str(folder)

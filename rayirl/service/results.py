@@ -4,7 +4,9 @@ import json
 import math
 from bisect import bisect_right
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
@@ -31,10 +33,12 @@ class TrialResult:
     mlflow_run_id: str | None
     error: str | None
     notes: list[str]
+    resumed_from: int | None = None
+    """After `resume`, the env steps that it went on from; None if it had finished."""
 
     @classmethod
     def read(cls, record: TrialRecord, live: bool, run_id: str | None = None) -> Self:
-        trial, state = record.trial, record.status()
+        trial, state = record.stored, record.status()
         status = state["status"] if live or state["status"] in ENDED else "interrupted"
         return cls(
             **trial.describe(),
@@ -58,9 +62,13 @@ class SweepResult:
     @classmethod
     def read(cls, record: SweepRecord) -> Self:
         live, runs, tune = record.is_live(), record.run_ids(), record.experiment.tune
-        trials = [
-            TrialResult.read(each, live, runs.get(each.id)) for each in record.trials.values()
-        ]
+
+        def read(each: TrialRecord) -> TrialResult:
+            return TrialResult.read(each, live, runs.get(each.id))
+
+        # From S3 the time goes on waiting for answers.
+        with ThreadPoolExecutor(1 if isinstance(record.folder, Path) else 16) as readers:
+            trials = list(readers.map(read, record.trials.values()))
         return cls(record.name, str(record.folder), str(tune.metric), str(tune.mode), trials)
 
     @property

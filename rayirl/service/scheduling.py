@@ -1,20 +1,19 @@
 """Ray Tune places, runs and retries the trials of a record."""
 
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray import tune
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics
+from rayirl.errors import StorageError
+from rayirl.places import Place
 from rayirl.service.privacy import environment
 from rayirl.service.record import SweepRecord, TrialRecord
-from rayirl.service.worker import TrialWorker, cause_of
+from rayirl.service.worker import DIED, Job, Report, TrialWorker, cause_of
 
-LOST_WORKER_RETRIES = 2
+MOST_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -23,15 +22,23 @@ _TUNE = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
 
-OnResult = Callable[[str, Metrics, bool], None]
-"""Takes a trial's id, its newest metrics, and whether it has ended."""
+OnReport = Callable[[str, Report], None]
 
 
-def run_trials(record: SweepRecord, on_result: OnResult) -> None:
-    settings = record.experiment.tune
-    retries = LOST_WORKER_RETRIES if settings.max_failures is None else settings.max_failures
+def run_trials(
+    record: SweepRecord, trials: Sequence[TrialRecord], lease: Place, on_report: OnReport
+) -> None:
+    """Raises a StorageError, once every trial has stopped, if one could not write its record."""
+    settings, relay = record.experiment.tune, _Relay(record, on_report)
+    retries = settings.max_failures
     jobs = [
-        _job(trial, retry_errors=bool(settings.max_failures)) for trial in record.trials.values()
+        Job(
+            each.folder,
+            lease,
+            find_method(each.stored.algorithm).reserve(each.stored.resources),
+            counts_failures=bool(retries),
+        )
+        for each in trials
     ]
     with environment(_TUNE), tempfile.TemporaryDirectory() as scratch:
         tune.Tuner(
@@ -46,37 +53,56 @@ def run_trials(record: SweepRecord, on_result: OnResult) -> None:
                 name="tune",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[_Relay(record, on_result)],
-                failure_config=tune.FailureConfig(max_failures=retries),
+                callbacks=[relay],
+                stop=relay,
+                failure_config=tune.FailureConfig(
+                    MOST_LOST_WORKERS if retries is None else retries
+                ),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    if relay.halt:
+        raise StorageError(relay.halt)
 
 
-def _job(record: TrialRecord, retry_errors: bool) -> dict[str, Any]:
-    reservation = find_method(record.trial.algorithm).reserve(record.trial.resources)
-    return {"folder": str(record.folder), "retry_errors": retry_errors, **asdict(reservation)}
-
-
-class _Relay(tune.Callback):
-    def __init__(self, record: SweepRecord, on_result: OnResult) -> None:
-        self.record, self.on_result = record, on_result
+class _Relay(tune.Callback, tune.Stopper):
+    def __init__(self, record: SweepRecord, on_report: OnReport) -> None:
+        self.record, self.on_report = record, on_report
+        self.halt: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Tune pickles its callbacks for a `restore` that we never use."""
         return tune.Callback, ()
 
+    def __deepcopy__(self, memo: Any) -> "_Relay":
+        return self
+
+    def __call__(self, trial_id: str, result: Any) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return bool(self.halt)
+
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any
     ) -> None:
-        self.on_result(Path(trial.config["job"]["folder"]).name, result["metrics"], result["done"])
+        self._relay(trial, lambda _: result["report"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        record = self.record.trials[Path(trial.config["job"]["folder"]).name]
-        error = trial.get_pickled_error()
-        if getattr(error, "cause", None):
-            cause = cause_of(error).removeprefix("RuntimeError: ")
-        else:
-            cause = "its process died: it crashed, was killed, or ran out of memory."
-        record.set_status("failed", error=cause)
-        self.on_result(record.id, {}, True)
+        def fail(record: TrialRecord) -> Report:
+            error = trial.get_pickled_error()
+            raised = getattr(error, "cause", None)
+            cause = cause_of(error).removeprefix("RuntimeError: ") if raised else DIED
+            record.set_status("failed", error=cause)
+            return Report(ended=True)
+
+        self._relay(trial, fail)
+
+    def _relay(self, trial: Any, report_on: Callable[[TrialRecord], Report]) -> None:
+        record = self.record.trials[trial.config["job"].folder.name]
+        try:
+            report = report_on(record)
+            self.halt = self.halt or report.halt
+            self.on_report(record.id, report)
+        except StorageError as error:
+            self.halt = self.halt or str(error)

@@ -1,19 +1,17 @@
-"""Running a sweep from start to end."""
+"""Running, resuming, mirroring and fetching whole sweeps."""
 
-import shlex
-import shutil
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rayirl import places
 from rayirl.errors import InputError
-from rayirl.service import tracking
-from rayirl.service.embedded_ray import embedded_ray
+from rayirl.service import lease, placement, tracking
+from rayirl.service.driver import Driver, check_name
+from rayirl.service.embedded_ray import ray_is_running
 from rayirl.service.live_mirror import LiveMirror
 from rayirl.service.plan import Plan, make_plan
-from rayirl.service.progress import Progress
-from rayirl.service.record import MANIFEST, SweepRecord, reference
+from rayirl.service.record import SweepRecord, home, sweep_folder
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
 
@@ -24,14 +22,29 @@ def run(
     *,
     overwrite: bool = False,
     quiet: bool = False,
+    address: str | None = None,
 ) -> SweepResult:
     """Run an experiment, given as a file or a dict. `overrides` are as for `--set`.
 
     Bad input raises InputError before anything starts. A trial that fails raises nothing: see
     its `status` and `error`.
     """
-    plan = check(experiment, overrides, overwrite=overwrite)
-    return execute(plan, overwrite=overwrite, quiet=quiet)
+    plan = check(experiment, overrides, overwrite=overwrite, here=not address)
+    return Driver(address, quiet).run(plan, overwrite)
+
+
+def resume(
+    sweep: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    quiet: bool = False,
+    address: str | None = None,
+) -> SweepResult:
+    """Run a sweep's unfinished trials on from their checkpoints.
+
+    `overrides` may add seeds or raise the stop.
+    """
+    return Driver(address, quiet).resume(SweepRecord.find(sweep), overrides)
 
 
 def check(
@@ -39,38 +52,16 @@ def check(
     overrides: Sequence[str] = (),
     *,
     overwrite: bool = False,
+    here: bool = True,
 ) -> Plan:
+    """`here` says that its trials must fit this machine."""
     source = Source.of(experiment, overrides)
     plan = make_plan(source)
     with source.locating():
-        _check_name(plan.folder, overwrite)
+        if here and not ray_is_running():
+            placement.check_this_machine(plan.experiment)
+        check_name(plan.folder, overwrite)
     return plan
-
-
-def execute(plan: Plan, *, overwrite: bool = False, quiet: bool = False) -> SweepResult:
-    replaced = _clear(plan.folder) if overwrite else None
-    record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
-    with tracking.mlflow_settings(), Progress(record, quiet) as progress:
-        for note in plan.notes:
-            progress.say(note)
-        mirror = LiveMirror(record, progress.say, replaced)
-
-        def on_result(trial_id: str, metrics: dict[str, float], ended: bool) -> None:
-            mirror.changed(trial_id)
-            progress.update(trial_id, metrics, ended)
-
-        try:
-            with record.driving(), embedded_ray():
-                from rayirl.service.scheduling import run_trials
-
-                mirror.start()
-                run_trials(record, on_result)
-        finally:
-            mirror.finish()
-    if mirror.problem:
-        command = f"rayirl sync {shlex.quote(reference(record.folder))}"
-        print(f"{mirror.problem}. Nothing is lost: run `{command}` later.", file=sys.stderr)
-    return SweepResult.read(record)
 
 
 def sync(record: SweepRecord) -> None:
@@ -88,27 +79,34 @@ def sync(record: SweepRecord) -> None:
         )
 
 
-def _check_name(folder: Path, overwrite: bool) -> None:
-    if not folder.exists():
-        return
-    if not (folder / MANIFEST).is_file():
-        message = f"{folder} exists and is not a sweep. Choose another name with --set name=..."
-    elif SweepRecord(folder).is_live():
-        message = f"a sweep named '{folder.name}' is running. Stop it, or use --set name=..."
-    elif not overwrite:
-        message = (
-            f"a sweep named '{folder.name}' already exists in {folder.parent}. Choose another name "
-            "with --set name=..., or replace it with --overwrite."
+def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
+    """Copy a sweep under RAYIRL_HOME. An earlier copy is replaced, unless it has moved on."""
+    target = home() / record.name
+    if isinstance(record.folder, Path) and record.folder.resolve() == target.resolve():
+        return record
+    stale = sweep_folder(target) and _is_older_copy(SweepRecord(target), record)
+    if sweep_folder(target) and not (stale or overwrite):
+        raise InputError(
+            f"{target} holds another sweep, or work that {record.folder} lacks. Move it, or "
+            "replace it with --overwrite."
         )
-    else:
-        return
-    raise InputError(message, ("name",))
+    check_name(target, overwrite=True)
+    with places.replacing(target) as scratch:
+        for child in places.children(record.folder):
+            if child.name not in (lease.FOLDER, "trials"):
+                places.copy(child, scratch / child.name)
+        for trial in SweepRecord(scratch).trials:
+            source, copy = record.trial_record(trial), scratch / "trials" / Path(trial).name
+            # The status is read first, so a running sweep's copy never claims more than it holds.
+            status = places.read(source.state) or b'{"status": "pending"}'
+            places.copy(source.folder, copy)
+            (copy / source.state.name).write_bytes(status)
+    return SweepRecord(target)
 
 
-def _clear(folder: Path) -> str | None:
-    """Remove the sweep that `check` agreed to overwrite, and return its uid."""
-    if not folder.exists():
-        return None
-    uid = SweepRecord(folder).uid
-    shutil.rmtree(folder)
-    return uid
+def _is_older_copy(copy: SweepRecord, record: SweepRecord) -> bool:
+    return copy.uid == record.uid and all(
+        id in record.trials
+        and trial.status().get("time", 0) <= record.trials[id].status().get("time", 0)
+        for id, trial in copy.trials.items()
+    )

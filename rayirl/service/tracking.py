@@ -2,12 +2,11 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rayirl.errors import InputError, describe
+from rayirl.errors import InputError, describe, redact
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 from rayirl.service.record import home
 
@@ -46,13 +45,8 @@ def artifact_root() -> str | None:
     return (home() / "mlflow.artifacts").as_uri() if is_embedded() else None
 
 
-def redact(text: str) -> str:
-    """`text` without the user names and passwords of any URI in it."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
-
-
 def outage(error: Exception) -> str:
-    return redact(f"MLflow at {tracking_uri()} could not be used ({describe(error)[:300]})")
+    return redact(f"MLflow at {tracking_uri()} could not be used ({redact(describe(error))[:300]})")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import socket
 import warnings
 from collections.abc import Callable
 
-from rayirl.errors import InputError
+from rayirl.errors import InputError, redact
 from rayirl.service import tracking
 from rayirl.service.privacy import environment
 from rayirl.service.record import home
@@ -16,7 +16,7 @@ TRAINING_PAGES = "#/experiments?workflowType=machine_learning"
 def serve(port: int, say: Callable[[str], None]) -> None:
     uri = tracking.tracking_uri()
     if uri.startswith(("http://", "https://")):
-        say(f"MLFLOW_TRACKING_URI names a server with its own UI: {tracking.redact(uri)}")
+        say(f"MLFLOW_TRACKING_URI names a server with its own UI: {redact(uri)}")
         return
     tracking.require_store()
     try:

@@ -1,4 +1,4 @@
-"""The Tune trainable that runs any method's trial and keeps its record."""
+"""The Tune trainable that runs any method's trial."""
 
 import logging
 import math
@@ -7,21 +7,49 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
+import ray
 from ray import tune
 
-from rayirl import storage
+from rayirl import places
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics, Training
+from rayirl.algorithms.trial import Metrics, Reservation, Training
 from rayirl.envs.episodes import check_api
-from rayirl.errors import EnvError, InputError, describe
+from rayirl.errors import EnvError, InputError, StorageError, describe, redact
+from rayirl.places import Place
+from rayirl.service.journal import Journal
 from rayirl.service.record import TrialRecord
 from rayirl.service.streams import sending
 
-CHECKPOINT_SECONDS = 60
+SOONEST_SECONDS, LATEST_SECONDS, WORK_AT_RISK, TIME_FOR_SAVING = 2, 60, 0.05, 0.03
+DEATHS_WITHOUT_PROGRESS = 3
+DIED = "its process died: it crashed, was killed, or ran out of memory."
+_LOST = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Place
+    lease: Place
+    reservation: Reservation
+    counts_failures: bool
+    """Whether `tune.max_failures` decides on retries. Otherwise only lost processes are retried."""
+
+
+@dataclass
+class Report:
+    """One object, since Tune would keep statistics of every number in a plain result."""
+
+    metrics: Metrics = field(default_factory=dict)
+    ended: bool = False
+    began_at: int | None = None
+    """In an attempt's first report, the env steps of its checkpoint."""
+    notes: list[str] = field(default_factory=list)
+    halt: str | None = None
+    """Why the record cannot be written, which ends the sweep."""
 
 
 class TrialWorker(tune.Trainable):
@@ -29,18 +57,16 @@ class TrialWorker(tune.Trainable):
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory(config["job"]["bundles"], config["job"]["strategy"])
+        reservation = config["job"].reservation
+        return tune.PlacementGroupFactory(reservation.bundles, reservation.strategy)
 
     def setup(self, config: dict[str, Any]) -> None:
-        job = config["job"]
-        self.record, self.retry_errors = TrialRecord(Path(job["folder"])), job["retry_errors"]
-        self.training: Training | None = None
-        self.saved_at = time.monotonic()
+        self.job: Job = config["job"]
+        self.attempt: Attempt | None = None
         # Keep the trial's log for what concerns its user: RLlib warns about its own workings.
         for name in ("ray", "ray.rllib"):
             logging.getLogger(name).setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*Overriding environment rllib")
-        self.progress: Metrics = {"iterations": 0, "seconds": 0.0}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -48,84 +74,109 @@ class TrialWorker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        with self._logging():
-            try:
-                return self._advance()
-            except (Exception, SystemExit) as error:
-                traceback.print_exc()
-                if self.retry_errors:
-                    raise RuntimeError(cause_of(error)) from None
-                self.record.set_status("failed", error=cause_of(error))
-                self.cleanup()
-                return {"done": True, "metrics": {}}
+        try:
+            with places.using(self.job.folder, "write"):
+                self.attempt = self.attempt or Attempt(self.job)
+                report = self.attempt.step()
+        except StorageError as error:
+            report = Report(halt=str(error))
+        if done := report.ended or bool(report.halt):
+            self.cleanup()
+        return {"done": done, "report": report}
 
     def cleanup(self) -> None:
-        training, self.training = self.training, None
-        if training:
+        attempt, self.attempt = self.attempt, None
+        if attempt and attempt.training:
             with suppress(
                 Exception
             ):  # The result is recorded; an env that cannot close is no loss.
-                training.close()
+                attempt.training.close()
 
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        """Tune asks for one when a trial ends. The record has it already."""
 
-    def _advance(self) -> dict[str, Any]:
-        training, stop = self.training or self._start(), self.record.trial.stop
-        began = time.monotonic()
-        metrics = training.step((stop.seconds or math.inf) - self.progress["seconds"])
-        self.progress["iterations"] += 1
-        self.progress["seconds"] += time.monotonic() - began
-        metrics |= self.progress
-        done = stop.reached(metrics)
-        notes: list[str] = []
-        if done:
-            metrics |= self._export(training, notes)
-        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        self.record.add_row(metrics)
-        if done or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
-            state = {"progress": self.progress, "training": training.state()}
-            self.record.add_checkpoint(int(self.progress["iterations"]), state)
-            self.saved_at = time.monotonic()
-        if done:
-            self.record.set_status("finished", notes=notes)
-            self.cleanup()
-        return {"done": done, "metrics": metrics}
+class Attempt:
+    """A trial in one process, from its last checkpoint on."""
 
-    def _start(self) -> Training:
-        self.record.set_status("running")
-        trial = self.record.trial
+    def __init__(self, job: Job) -> None:
+        self.job, self.journal = job, Journal(TrialRecord(job.folder), job.lease)
+        self.training: Training | None = None
+        self.progress: Metrics = {"iterations": 0, "seconds": 0.0, "env_steps": 0}
+        self.saved_at, self.saving_took = time.monotonic(), 0.0
+
+    def step(self) -> Report:
+        report = Report()
+        with self._logging():
+            try:
+                if self.training or self._start(report):
+                    report.metrics = self._advance()
+                report.ended = self.trial.stop.reached(self.progress)
+            except StorageError:
+                raise
+            except (Exception, SystemExit) as error:
+                print(redact(traceback.format_exc()))
+                if self.job.counts_failures or isinstance(error, _LOST):
+                    self.journal.set_status("running", **self.start)
+                    raise RuntimeError(cause_of(error)) from None
+                self.journal.set_status("failed", error=cause_of(error))
+                report.ended = True
+        return report
+
+    def _start(self, report: Report) -> bool:
+        """Whether there is anything left to train."""
+        self.start: dict[str, Any] = {}
+        before, state = self.journal.record.status(), self.journal.rewind()
+        self.trial = trial = self.journal.record.trial
+        self.progress = state["progress"] if state else self.progress
+        report.began_at, report.notes = int(self.progress["env_steps"]), list(self.journal.notes)
+        if state and trial.stop.reached(self.progress):  # Its process died at the very end.
+            self.journal.set_status("finished", notes=state["notes"])
+            return False
+        deaths = before.get("deaths", 0) + 1 if before.get("began_at") == report.began_at else 0
+        if deaths >= DEATHS_WITHOUT_PROGRESS and not self.job.counts_failures:
+            raise EnvError(DIED)
+        node = ray.get_runtime_context().get_node_id() if ray.is_initialized() else None
+        self.start = {"began_at": report.began_at, "deaths": deaths, "node": node}
+        self.journal.set_status("running", **self.start)
         if trial.env:
             with trial.env.make() as env:
                 check_api(env)
-        training: Training = resolve_name(find_method(trial.algorithm).training)(trial)
-        self.training = training
-        for path in self.record.checkpoints():
-            state = storage.read_checkpoint(path)
-            # A last checkpoint means that the worker died while ending. Take the end again.
-            if not trial.stop.reached(
-                self.record.rows()[state["progress"]["iterations"] - 1]["metrics"]
-            ):
-                training.restore(state["training"])
-                self.progress = state["progress"]
-                break
-        self.record.keep_rows(int(self.progress["iterations"]))
-        return training
+        self.training = training = resolve_name(find_method(trial.algorithm).training)(trial)
+        if state:
+            training.restore(state["training"])
+        return True
 
-    def _export(self, training: Training, notes: list[str]) -> Metrics:
-        outcome = training.finish()
-        with storage.replacing(self.record.model) as scratch:
-            outcome.model.save(scratch)
-        for name, figure in outcome.figures.items():
-            with storage.replacing(self.record.figures / f"{name}.png") as scratch:
-                figure.savefig(scratch, format="png", dpi=110)
-        notes += outcome.notes
-        return outcome.metrics
+    def _advance(self) -> Metrics:
+        training, stop, began = self.training, self.trial.stop, time.monotonic()
+        assert training
+        metrics = training.step((stop.seconds or math.inf) - self.progress["seconds"])
+        self.progress = {
+            "iterations": self.progress["iterations"] + 1,
+            "seconds": self.progress["seconds"] + time.monotonic() - began,
+            "env_steps": metrics["env_steps"],
+        }
+        metrics, notes = metrics | self.progress, self.journal.notes
+        if done := stop.reached(self.progress):
+            outcome = training.finish()
+            self.journal.add_outcome(outcome)
+            metrics, notes = metrics | outcome.metrics, notes + outcome.notes
+        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        self.journal.add_row(metrics)
+        if done or self._checkpoint_is_due():
+            began = time.monotonic()
+            state = {"progress": self.progress, "notes": notes, "training": training.state()}
+            self.journal.add_checkpoint(int(self.progress["iterations"]), state)
+            self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
+        if done:
+            self.journal.set_status("finished", notes=notes, node=self.start["node"])
+        return metrics
+
+    def _checkpoint_is_due(self) -> bool:
+        wanted = min(max(WORK_AT_RISK * self.progress["seconds"], SOONEST_SECONDS), LATEST_SECONDS)
+        return time.monotonic() - self.saved_at > max(wanted, self.saving_took / TIME_FOR_SAVING)
 
     @contextmanager
     def _logging(self) -> Iterator[None]:
         """What the user's env prints goes to the trial's own log."""
-        with self.record.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
+        with self.journal.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
             yield
 
 
@@ -133,4 +184,6 @@ def cause_of(error: BaseException) -> str:
     """One line on the error, under any wrapping by Ray."""
     while isinstance(getattr(error, "cause", None), BaseException):
         error = error.cause  # type: ignore[attr-defined]
-    return (str(error) if isinstance(error, EnvError | InputError) else describe(error))[:2000]
+    return redact(str(error) if isinstance(error, EnvError | InputError) else describe(error))[
+        :2000
+    ]

@@ -27,6 +27,7 @@ class ImitatorTraining(LoopTraining):
         outcome, model.reward, episodes = self.examiner.finish(model, model.reward, self.env_steps)
         title = f"{self.trial.title(self.env_steps)}, learnt reward"
         outcome.figures |= figures.of_check(self._check(model, episodes), title)
+        outcome.notes += self.notes()
         if not self.algo.status["updates"]:
             outcome.notes.append(
                 "The model is untrained: it stopped within params.warmup_steps. Raise the stop."

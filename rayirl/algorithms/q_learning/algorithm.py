@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from ray.exceptions import RayActorError
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core import COMPONENT_LEARNER, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
@@ -32,7 +33,7 @@ class QLearning(Algorithm):
     config_class: ClassVar[type[QConfig]]
     config: Any
     status: dict[str, Any]
-    """What the learner last said: `env_steps`, `updates`, `epsilon` and `weights`."""
+    """What the learner last said: `env_steps`, `updates`, `device`, `epsilon` and `weights`."""
     learner_group: Any
     env_runner_group: Any
 
@@ -95,6 +96,8 @@ class QLearning(Algorithm):
         results = self.env_runner_group.foreach_env_runner(
             partial(_result_or_error, call), local_env_runner=False
         )
+        if len(results) < self.config.num_env_runners:
+            raise RayActorError(error_msg="An env runner's process died.")
         for result in results:
             if isinstance(result, Exception):
                 raise result

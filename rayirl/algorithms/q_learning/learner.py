@@ -56,7 +56,8 @@ class QLearner(TorchLearner):
 
     def status(self) -> dict[str, Any]:
         agent = self.agent
-        counts = {"env_steps": agent.env_steps, "updates": agent.updates}
+        counts: dict[str, Any] = {"env_steps": agent.env_steps, "updates": agent.updates}
+        counts |= {"device": agent.device.type}
         return counts | {"epsilon": agent.epsilon, "weights": weights_of(agent.network)}
 
     def get_state(

@@ -7,11 +7,13 @@ from typing import Any
 from unittest.mock import patch
 
 import gymnasium
+import ray
+import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import metrics as keys
 
 from rayirl import algorithms
-from rayirl.algorithms.trial import Metrics, Trial
+from rayirl.algorithms.trial import Metrics, Resources, Trial
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.storage import Arrays, State
 
@@ -57,6 +59,11 @@ class LoopTraining(ABC):
     def model(self, weights: Arrays | None = None) -> Any:
         return self.algo.get_model(weights, self.trial.recipe.with_own_reward())
 
+    def notes(self) -> list[str]:
+        if self.trial.resources.gpus and self.algo.status["device"] == "cpu":
+            return ["A GPU was reserved, but torch finds none on its node: it trained on the CPU."]
+        return []
+
     def state(self) -> State:
         return dict(self.algo.plain_state())
 
@@ -74,6 +81,14 @@ class RecipeEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(EnvRecipe.parse(dict(config)).make())
 
 
+def _gpus_are_real(resources: Resources) -> bool:
+    """A node may offer GPUs that its torch cannot use, and RLlib would fail on those."""
+    if not (resources.gpus and resources.learners):
+        return bool(resources.gpus) and torch.cuda.is_available()
+    ask = ray.remote(num_cpus=0, num_gpus=resources.gpus_per_learner)(torch.cuda.is_available)
+    return bool(ray.get(ask.remote()))
+
+
 def _configure(trial: Trial) -> Any:
     resources = trial.resources
     return (
@@ -88,6 +103,6 @@ def _configure(trial: Trial) -> Any:
         .learners(
             num_learners=resources.learners,
             num_cpus_per_learner=resources.cpus_per_actor,
-            num_gpus_per_learner=resources.gpus_per_learner,
+            num_gpus_per_learner=resources.gpus_per_learner * _gpus_are_real(resources),
         )
     )

@@ -75,7 +75,7 @@ class QTraining(LoopTraining):
         return metrics, check
 
     def _notes(self, episodes: list[Episode]) -> list[str]:
-        notes = []
+        notes = self.notes()
         if not self.algo.status["updates"]:
             notes.append(
                 "The model is untrained: no reward but 0 was seen, or the trial ended within "

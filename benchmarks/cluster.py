@@ -1,0 +1,165 @@
+"""Faults that take too long for the tests, and what a sweep costs besides its training.
+
+python benchmarks/cluster.py [kills] [outages] [overhead] [records]
+
+`outages` needs the S3 server and PostgreSQL that `make install` fetches.
+"""
+
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+from common import HERE, header, main, row
+from irl_tasks import lake
+
+from rayirl import storage
+from rayirl.demos.table_files import write_table
+from rayirl.service import tracking
+from rayirl.service.privacy import environment
+from rayirl.service.record import SweepRecord, home
+
+sys.path.append(str(HERE.parent / "tests"))
+from stack import Stack, wait_for
+
+KILLS = 20
+POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "evaluation": {"episodes": 2}}
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "rayirl", *map(str, arguments)]
+    with (home() / "output.log").open("w") as log:
+        return psutil.Popen(command, stdout=log, stderr=log, start_new_session=True)
+
+
+def file_of(name, **keys):
+    path = home() / f"{name}.yaml"
+    path.write_text(json.dumps(keys))
+    return path
+
+
+def finish(*arguments):
+    began = time.monotonic()
+    assert start(*arguments).wait() == 0, (home() / "output.log").read_text()
+    return time.monotonic() - began
+
+
+def models(sweep):
+    trials = SweepRecord.find(sweep).trials
+    return {id: (each.model / "weights.safetensors").read_bytes() for id, each in trials.items()}
+
+
+def mirror_is_whole(sweep):
+    """One finished run for each trial and for the sweep, with each recorded step once."""
+    record = SweepRecord.find(sweep)
+    with tracking.mlflow_settings():
+        client = tracking.connect()
+        runs = client.search_runs([client.get_experiment_by_name(record.name).experiment_id])
+        return [run.info.status for run in runs] == ["FINISHED"] * (len(record.trials) + 1) and all(
+            sorted(point.step for point in client.get_metric_history(run, "env_steps"))
+            == [each["step"] for each in record.trials[id].rows()]
+            for id, run in record.run_ids().items()
+        )
+
+
+def kills():
+    """SIGKILL to the driver, to its process group, or Ctrl-C; from start-up to the last export."""
+    rng, killed, sweeps = random.Random(0), 0, []
+    write_table(lake(True, 10).demos(0), home() / "demos.csv")
+    methods = {"flow_dqn": {}, "dist_irl": {}, "cameo": {"success_return": 0.3, "chains": 256}}
+    keys = {"env": "FrozenLake-v1", "algorithm": methods, "demos": "demos.csv", "seeds": [0, 1]}
+    file = file_of("whole", **keys, stop={"iterations": 15})
+    finish("run", file)
+    while killed < KILLS:
+        sweeps.append(name := f"broken{len(sweeps)}")
+        while True:
+            begun = (home() / name / "sweep.json").exists()
+            driver = start(*(["resume", name] if begun else ["run", file, "--set", f"name={name}"]))
+            try:
+                status = driver.wait(rng.uniform(2, 24) if killed < KILLS else None)
+                assert status == 0, (home() / "output.log").read_text()
+                break
+            except psutil.TimeoutExpired:
+                send, sent = [
+                    (os.kill, signal.SIGKILL),
+                    (os.killpg, signal.SIGKILL),
+                    (os.killpg, signal.SIGINT),
+                ][killed % 3]
+                send(driver.pid, sent)
+                driver.wait(60)
+                killed += 1
+    header("Kills", "Sweeps", "With the unbroken sweep's models", "With a whole mirror")
+    same = sum(models(name) == models("whole") for name in sweeps)
+    row(killed, len(sweeps), same, sum(map(mirror_is_whole, sweeps)))
+
+
+def outages():
+    keys = POLE | {"storage": "s3://runs", "stop": {"env_steps": 30_000}}
+    header("Outage", "Seconds of training", "Exit status", "Same model", "Whole mirror")
+    with Stack() as stack, environment(stack.up().variables):
+        stack.kill("head")
+        for name, service in {"none": None, "MLflow": "mlflow", "S3": "s3"}.items():
+            uri, driver = f"s3://runs/{name}", start("run", file_of(name, **keys))
+            if service:
+                wait_for(lambda: "Running" in (home() / "output.log").read_text())
+                wait_for(lambda uri=uri: SweepRecord.find(uri).run_ids())
+                stack.kill(service)
+            status = driver.wait()
+            if service:
+                print((home() / "output.log").read_text(), file=sys.stderr)
+                stack.start(service)
+                wait_for(lambda uri=uri: start("list", uri).wait() == 0)
+                finish("sync" if service == "mlflow" else "resume", uri)
+            (trial,) = SweepRecord.find(uri).trials.values()
+            seconds, same = (
+                trial.latest_metrics()["seconds"],
+                models(uri) == models("s3://runs/none"),
+            )
+            row(name, f"{seconds:.1f}", status, same, mirror_is_whole(uri))
+
+
+def overhead():
+    """All that the machine does during a sweep counts, so run nothing else."""
+    header("Sweep", "CPU-seconds, all", "The driver's", "Driver's MB at 1/4", "At the end")
+    busy = {"params": {"warmup_steps": 10**6}, "env": "rayirl/TwoEnds-v0"}
+    for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 1000})]:
+        keys = POLE | (busy if trials == 2 else {}) | {"seeds": list(range(trials)), "stop": stop}
+        before, memory = psutil.cpu_times(), []
+        driver = start("run", file_of(name, **keys))
+        while driver.poll() is None and driver.status() != psutil.STATUS_ZOMBIE:
+            memory.append(driver.memory_info().rss / 1e6)
+            own = sum(driver.cpu_times()[:2])
+            time.sleep(0.5)
+        after, count = psutil.cpu_times(), trials * stop.get("iterations", 1)
+        total = after.user + after.system - before.user - before.system
+        sizes = (f"{size:.0f}" for size in (memory[len(memory) // 4], max(memory)))
+        what = f"{trials} trials, per {'result' if trials == 2 else 'trial'}"
+        row(what, f"{total / count:.3f}", f"{own / count:.3f}", *sizes)
+
+
+def records():
+    """Copies of one real trial of 10 results, with its model and figure."""
+    finish("run", file_of("one", **POLE, stop={"iterations": 10}))
+    one = SweepRecord.find("one")
+    (trial,) = one.trials.values()
+    shutil.rmtree(Path(trial.folder, "checkpoints"))
+    header("Trials", "`list`, seconds", "`sync`, seconds", "`sync` again")
+    for count in (100, 1_000):
+        name, copies = f"copies{count}", [trial.stored.with_seed(seed) for seed in range(count)]
+        experiment = one.experiment.model_copy(update={"name": name, "seeds": list(range(count))})
+        for each in SweepRecord.create(home() / name, experiment, copies, {}).trials.values():
+            described = each.stored
+            shutil.copytree(trial.folder, each.folder, dirs_exist_ok=True)
+            storage.write_json(each.description, described.model_dump())
+        listing = fmean(finish("list", name) for _ in range(2))
+        row(count, f"{listing:.1f}", *(f"{finish('sync', name):.1f}" for _ in range(2)))
+
+
+if __name__ == "__main__":
+    main(ray=False, kills=kills, outages=outages, overhead=overhead, records=records)

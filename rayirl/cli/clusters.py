@@ -1,0 +1,205 @@
+"""The commands for jobs on a cluster. They import Ray late, to keep the others quick."""
+
+import json
+import os
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from rayirl import places, storage
+from rayirl.cli import tables
+from rayirl.cli.common import (
+    BAD_INPUT,
+    INTERRUPTED,
+    TRIAL_FAILED,
+    AsJson,
+    Detach,
+    File,
+    Overrides,
+    Overwrite,
+    conclude,
+    show,
+    working,
+)
+from rayirl.errors import InputError, redact
+from rayirl.service import extension, tracking
+from rayirl.service.driver import Driver, version_notes
+from rayirl.service.plan import Plan, make_plan
+from rayirl.service.record import SweepRecord
+from rayirl.service.source import Source
+
+if TYPE_CHECKING:
+    from rayirl.service.jobs import Jobs
+
+RESULT_MARK = "rayirl result: "
+
+app = typer.Typer(no_args_is_help=True, help="List, read and stop the jobs on a cluster.")
+
+Address = Annotated[
+    str,
+    Option(
+        metavar="URL",
+        envvar=["RAY_API_SERVER_ADDRESS", "RAY_ADDRESS"],
+        help="Ray's Jobs API, such as http://HOST:8265. The token is RAY_AUTH_TOKEN.",
+    ),
+]
+Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or a sweep's name for its newest.")]
+
+
+def submit(
+    file: File,
+    address: Address,
+    overrides: Overrides = None,
+    overwrite: Overwrite = False,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run an experiment as a job on a cluster. It goes on without this machine."""
+    with working():
+        plan = make_plan(Source.of(file, overrides or ()))
+        jobs = _connect(address)
+        request = {"overwrite": overwrite, "notes": plan.notes, "as_json": as_json}
+        job_id = jobs.submit(
+            plan.experiment, plan.trials, plan.folder, request, plan.inputs, tables.say
+        )
+    _attend(jobs, job_id, detach, as_json)
+
+
+def resume_as_job(
+    record: SweepRecord, address: str, overrides: list[str], detach: bool, as_json: bool
+) -> None:
+    with working():
+        experiment, jobs = extension.changed(record, overrides), _connect(address)
+        trials = [each.stored for each in record.trials.values()]
+        request = {"overrides": overrides, "as_json": as_json}
+        job_id = jobs.submit(experiment, trials, record.folder, request, None, tables.say)
+    _attend(jobs, job_id, detach, as_json)
+
+
+def drive(shipped: Path) -> None:
+    """What a job runs on the cluster."""
+    from rayirl.service.jobs import REQUEST, STAGED
+
+    request = storage.read_json(shipped / REQUEST)
+    folder, home = places.place(request["folder"]), Path(request["home"])
+    if request["tracking_uri"]:
+        os.environ.setdefault("MLFLOW_TRACKING_URI", request["tracking_uri"])
+    if home.is_dir():
+        os.environ["RAYIRL_HOME"] = str(home)
+    elif folder.parent == home:
+        raise InputError(
+            f"{home} is on your machine, and not on the cluster. Set `storage` to a folder that "
+            "every node mounts, or to s3://..."
+        )
+    driver = Driver(
+        os.environ.get("RAY_ADDRESS", "auto"),
+        in_job=True,
+        mirrored=home.is_dir() or not tracking.is_embedded(),
+    )
+    if "overrides" in request:
+        work = partial(driver.resume, SweepRecord.find(folder), request["overrides"])
+    else:
+        staged = SweepRecord(shipped / STAGED)
+        notes = request["notes"] + version_notes(request["versions"], "your machine has")
+        trials = [each.stored for each in staged.trials.values()]
+        inputs = {"inputs": partial(places.copy, staged.folder / "inputs")}
+        plan = Plan(staged.experiment, trials, folder, notes, inputs)  # type: ignore[arg-type]
+        work = partial(driver.run, plan, request["overwrite"])
+
+    def tell(result: dict[str, Any]) -> None:
+        print(f"{RESULT_MARK}{json.dumps(result)}", flush=True)
+
+    conclude(work, folder, tell if request["as_json"] else None)
+
+
+@app.command("list")
+def list_(address: Address, as_json: AsJson = False) -> None:
+    """List the jobs that rayirl submitted."""
+    jobs = _connect(address).all()
+    if as_json:
+        show({"jobs": jobs})
+    elif jobs:
+        show(tables.jobs(jobs))
+    else:
+        tables.say("There are no jobs. Start one with: rayirl submit FILE")
+
+
+@app.command()
+def logs(
+    job: Job,
+    address: Address,
+    follow: Annotated[
+        bool, Option("--follow", "-f", help="Until it ends, with its status.")
+    ] = False,
+) -> None:
+    """Show what a job has printed."""
+    jobs = _connect(address)
+    found = jobs.find(job)
+
+    def echo(line: str) -> None:
+        if not line.startswith(RESULT_MARK):
+            print(line, flush=True)
+
+    if follow:
+        _exit_as(jobs.follow(found["id"], echo))
+    for line in [*jobs.logs(found["id"]), *filter(None, [found["error"]])]:
+        echo(line)
+
+
+@app.command()
+def stop(job: Job, address: Address, as_json: AsJson = False) -> None:
+    """Stop a job. Its sweep can be resumed."""
+    jobs = _connect(address)
+    ended = jobs.stop(jobs.find(job)["id"])
+    if as_json:
+        show(ended)
+    tables.say(f"Job {ended['id']} has {ended['status']}.")
+    if ended["status"] == "stopped":
+        tables.say(f"To go on: {_command(jobs, 'resume', ended['folder'])}")
+
+
+def _connect(address: str) -> "Jobs":
+    from rayirl.service.jobs import Jobs
+
+    return Jobs(address)
+
+
+def _attend(jobs: "Jobs", job_id: str, detach: bool, as_json: bool) -> None:
+    job, result = jobs.find(job_id), dict[str, Any]()
+    again = f"To watch it: {_command(jobs, 'jobs', 'logs', '--follow', job_id)}"
+    tables.say(f"Submitted job {job_id}. {again if detach else 'Ctrl-C leaves it running.'}")
+
+    def on_line(line: str) -> None:
+        if line.startswith(RESULT_MARK):
+            result.update(json.loads(line.removeprefix(RESULT_MARK)))
+        else:
+            tables.say(line)
+
+    try:
+        job = job if detach else jobs.follow(job_id, on_line)
+    except KeyboardInterrupt:
+        tables.say(f"The job goes on. {again}")
+        raise typer.Exit(INTERRUPTED) from None
+    except InputError as error:
+        raise InputError(f"{error}\nThe job does not need this connection. {again}") from None
+    if as_json:
+        show({"job_id": job_id, "name": job["name"], "folder": job["folder"]} | result)
+    if not detach:
+        _exit_as(job)
+
+
+def _exit_as(job: dict[str, Any]) -> None:
+    if job["error"]:
+        tables.say(f"Error: job {job['id']} could not run: {job['error']}")
+    elif job["status"] == "failed" and job["exit_code"] not in (TRIAL_FAILED, BAD_INPUT):
+        tables.say(f"The job's driver died. To go on: rayirl resume {shlex.quote(job['folder'])}")
+    failure = BAD_INPUT if job["exit_code"] == BAD_INPUT else TRIAL_FAILED
+    raise typer.Exit({"succeeded": 0, "stopped": INTERRUPTED}.get(job["status"], failure))
+
+
+def _command(jobs: "Jobs", *words: str) -> str:
+    return shlex.join(["rayirl", *words, "--address", redact(jobs.address)])

@@ -1,0 +1,111 @@
+"""A path in an S3 store, with the part of `pathlib.Path` that sweeps use."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import parse_qsl, unquote
+
+from rayirl.errors import InputError
+
+OPTIONS = ("endpoint_override", "scheme", "region")
+_URI = re.compile(r"s3://([^:/@]+:[^/]*@|[^:/@]+:[^@]*@)?([\w.-]+)(/[^?]*)?(?:\?(.*))?", re.I)
+
+
+@dataclass(frozen=True, order=True)
+class S3Path:
+    key: str
+    """The bucket, and the path within it."""
+    query: str = ""
+    login: str = field(default="", repr=False)
+    """`KEY:SECRET@`, which only `uri` shows."""
+
+    @classmethod
+    def parse(cls, uri: str) -> Self:
+        found = _URI.fullmatch(uri)
+        if not found or {".", ".."} & set((found[3] or "").split("/")):
+            raise InputError(f"'{uri}' is neither a folder nor a URI such as s3://bucket/runs.")
+        login, bucket, path, query = found.groups("")
+        if unknown := dict(parse_qsl(query)).keys() - set(OPTIONS):
+            raise InputError(f"an s3:// URI takes {', '.join(OPTIONS)}; not '{min(unknown)}'.")
+        return cls("/".join([bucket, *filter(None, path.split("/"))]), query, login)
+
+    def __str__(self) -> str:
+        return f"s3://{self.key}{'?' * bool(self.query)}{self.query}"
+
+    @property
+    def uri(self) -> str:
+        return str(self).replace("://", f"://{self.login}", 1)
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, key=f"{self.key}/{name}")
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, key=self.key.rpartition("/")[0] or self.key)
+
+    @property
+    def bucket(self) -> Self:
+        return replace(self, key=self.key.partition("/")[0])
+
+    @property
+    def store(self) -> Any:
+        return _filesystem(self.bucket, os.environ.get("AWS_ENDPOINT_URL"))
+
+    def exists(self) -> bool:
+        return self._kind() != "NotFound"
+
+    def is_file(self) -> bool:
+        return self._kind() == "File"
+
+    def is_dir(self) -> bool:
+        return self._kind() == "Directory"
+
+    def iterdir(self) -> Iterator[Self]:
+        from pyarrow.fs import FileSelector
+
+        for entry in self.store.get_file_info(FileSelector(self.key, allow_not_found=True)):
+            if entry.base_name not in ("", ".", ".."):
+                yield self / entry.base_name
+
+    def read_bytes(self) -> bytes:
+        with self.store.open_input_file(self.key) as file:
+            return bytes(file.read())
+
+    def upload(self, source: Path) -> None:
+        """An object appears whole or not at all."""
+        content = source.read_bytes()
+        with self.store.open_output_stream(self.key, compression=None) as file:
+            file.write(content)
+
+    def _kind(self) -> str:
+        return str(self.store.get_file_info(self.key).type.name)
+
+
+@cache
+def _filesystem(bucket: S3Path, endpoint: str | None) -> Any:
+    """As pyarrow reads a URI, but giving up within seconds."""
+    from pyarrow import fs
+
+    options = dict(parse_qsl(bucket.query))
+    if endpoint := options.get("endpoint_override", endpoint):
+        options["endpoint_override"] = endpoint
+    if not options.get("region"):
+        named = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        options["region"] = named or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket.key))
+    if bucket.login:
+        options["access_key"], options["secret_key"] = map(unquote, bucket.login[:-1].split(":", 1))
+    return fs.S3FileSystem(
+        **options,
+        connect_timeout=3,
+        request_timeout=10,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=2),
+        allow_delayed_open=True,
+    )

@@ -1,0 +1,29 @@
+"""A job's first script, on the cluster. It imports rayirl only once that can succeed."""
+
+import json
+import re
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+
+def is_installed(requirement: str) -> bool:
+    try:
+        return bool(version(re.split(r"[^\w.-]", requirement)[0]))
+    except PackageNotFoundError:
+        return False
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent
+    requirements = json.loads((folder / "request.json").read_text())["requirements"]
+    if missing := [each for each in requirements if not is_installed(each)]:
+        print(
+            f"Error: the cluster's Python, {sys.executable}, lacks packages that rayirl needs. Add "
+            f"them to its image, or to the experiment: runtime: {{pip: {json.dumps(missing)}}}"
+        )
+        sys.exit(2)
+
+    from rayirl.cli.main import main
+
+    main(["drive", str(folder)])

@@ -1,0 +1,44 @@
+"""The `runtime` of an experiment: what a cluster needs besides the modules beside the file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Self
+
+from rayirl.errors import InputError
+from rayirl.settings import Settings
+
+_SECRET = re.compile("secret|token|passw|key|credential", re.IGNORECASE)
+
+
+class Runtime(Settings):
+    pip: list[str] = []
+    py_modules: list[str] = []
+    """Packages or modules elsewhere on this machine."""
+    env_vars: dict[str, str | int | None] = {}
+    """A variable with no value takes the one that it has where the command runs."""
+    excludes: list[str] = []
+    """Patterns of files beside the experiment that need not be shipped."""
+
+    def rooted(self, folder: Path) -> Self:
+        paths = [os.path.abspath(folder / os.path.expanduser(each)) for each in self.py_modules]
+        for path in paths:
+            if not os.path.exists(path):
+                raise InputError(f"there is no {path}.", ("runtime", "py_modules"))
+        return self.model_copy(update={"py_modules": paths})
+
+    def search_path(self) -> list[str]:
+        return [os.path.dirname(each) for each in self.py_modules]
+
+    def variables(self) -> dict[str, str]:
+        values = {k: os.environ.get(k) if v is None else v for k, v in self.env_vars.items()}
+        return {name: str(value) for name, value in values.items() if value is not None}
+
+    def local_variables(self) -> dict[str, str]:
+        """For workers on this machine, which need no copies and install nothing."""
+        folders = [*filter(None, [os.environ.get("PYTHONPATH")]), *self.search_path()]
+        return ({"PYTHONPATH": os.pathsep.join(folders)} if folders else {}) | self.variables()
+
+    def without_secrets(self) -> Self:
+        kept = {k: None if _SECRET.search(k) else v for k, v in self.env_vars.items()}
+        return self.model_copy(update={"env_vars": kept})

@@ -1,0 +1,120 @@
+"""What travels to a cluster with a sweep: the user's modules, rayirl itself, and `runtime`."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from rayirl.algorithms.trial import Trial
+from rayirl.envs.recipe import SHIPPED
+from rayirl.errors import InputError
+from rayirl.service.embedded_ray import TUNING
+from rayirl.service.record import MANIFEST
+from rayirl.service.runtime import Runtime
+
+MAX_UPLOAD = 100 * 2**20  # What Ray's Jobs API takes in one request.
+MAX_FILE, MAX_FILES = 10 * 2**20, 20_000
+_NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "mlflow.db", MANIFEST)
+
+
+@contextmanager
+def shipment(
+    runtime: Runtime, trials: Sequence[Trial], say: Callable[[str], None]
+) -> Iterator[dict[str, Any]]:
+    """Ray's runtime_env. Its `working_dir` is a scratch folder, to which the caller may add."""
+    for module in map(Path, runtime.py_modules):
+        check_upload(module, module)
+    with tempfile.TemporaryDirectory() as scratch:
+        for folder in _source_folders(trials):
+            for file in _source_files(folder, runtime.excludes, say):
+                copy = Path(scratch, file.relative_to(folder))
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, copy)
+        Path(scratch, ".shipped").touch()  # Ray refuses an empty folder.
+        runtime_env = {
+            "working_dir": scratch,
+            "py_modules": [str(Path(__file__).parents[1]), *runtime.py_modules],
+            "excludes": ["__pycache__"],
+            "env_vars": TUNING | {SHIPPED: "1"} | runtime.variables(),
+        }
+        yield runtime_env | ({"pip": runtime.pip} if runtime.pip else {})
+
+
+def check_upload(root: Path, what: object) -> None:
+    if not root.exists():
+        raise InputError(f"there is no {root}.", ("runtime", "py_modules"))
+    sizes: Counter[str] = Counter()
+    for file in filter(Path.is_file, [root, *root.rglob("*")]):
+        sizes[os.path.relpath(file, root).split(os.sep)[0]] += file.stat().st_size
+    _check_size(sizes, what)
+
+
+def _check_size(sizes: Counter[str], what: object) -> None:
+    if sizes.total() > MAX_UPLOAD:
+        largest = ", ".join(
+            f"{name} ({size / 2**20:.0f} MB)" for name, size in sizes.most_common(2)
+        )
+        raise InputError(
+            f"shipping {what} takes over Ray's limit of {MAX_UPLOAD // 2**20} MB, mostly for "
+            f"{largest}. List what is not needed in runtime.excludes, or put the files on the "
+            "cluster and use `rayirl run --address` from a node."
+        )
+
+
+def _source_folders(trials: Sequence[Trial]) -> list[Path]:
+    """The experiment's folder or the working one, where it holds a module that a trial names."""
+    named = {
+        (trial.env.folder, module)
+        for trial in trials
+        if trial.env and trial.env.folder
+        for module in re.findall(
+            r'"(\w+)[\w.]*:', json.dumps([trial.env.model_dump(), trial.params])
+        )
+    }
+    found = []
+    for folder, module in sorted(named):
+        for root in (Path(folder), Path.cwd()):
+            if (root / f"{module}.py").is_file() or (root / module).is_dir():
+                found.append(root)
+                break
+    return list(dict.fromkeys(found))
+
+
+def _source_files(folder: Path, excludes: Sequence[str], say: Callable[[str], None]) -> list[Path]:
+    """All that an env may import or read: not hidden files, environments, sweeps or large data."""
+
+    def wanted(path: Path) -> bool:
+        names = (path.name, str(path.relative_to(folder)))
+        excluded = any(fnmatch(name, each.rstrip("/")) for name in names for each in excludes)
+        # On a cluster this folder comes first on the path, where queue.py would break Python.
+        shadows = path.parent == folder and path.name.removesuffix(".py") in sys.stdlib_module_names
+        foreign = any(os.path.exists(path / mark) for mark in _NOT_SOURCE)
+        hidden = path.name.startswith((".", "__pycache__"))
+        return not (excluded or hidden or foreign or (shadows and path.suffix == ".py"))
+
+    files, sizes = [], Counter[str]()
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if wanted(Path(parent, name))]
+        for file in (Path(parent, name) for name in names):
+            if not (file.is_file() and wanted(file)):
+                continue
+            if (size := file.stat().st_size) > MAX_FILE:
+                say(f"Not shipped, being over {MAX_FILE // 2**20} MB: {file}")
+                continue
+            files.append(file)
+            sizes[file.relative_to(folder).parts[0]] += size
+        _check_size(sizes, folder)
+        if len(files) > MAX_FILES:
+            raise InputError(
+                f"{folder} holds over {MAX_FILES:,} files to ship. Move the experiment and its "
+                "modules to a folder of their own, or set runtime.excludes."
+            )
+    return files
