@@ -11,7 +11,6 @@ import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 from common import header, main, row, spread, sweep
@@ -36,13 +35,12 @@ def learn(task, seed, algorithm, demos=None, **keys):
         demos = Path(os.environ["RAYIRL_HOME"]) / "demos.parquet"
         write_table(task.demos(seed), demos)
     return sweep(
-        **{"name": "irl"} | keys,
+        **{"name": "irl", "seeds": [seed]} | keys,
         env=task.env,
         env_config=task.config,
         algorithm=algorithm,
         params={"gamma": task.gamma},
         demos=demos,
-        seeds=[seed],
         stop={"env_steps": task.steps},
         evaluation={"env_config": task.other_dynamics, "every": task.steps},
     )
@@ -120,28 +118,26 @@ def pole():
 
 def baselines():
     """Each method at the best of three learning rates, judged by its agent and then its reward."""
-    header("Method", "Slippery lake", "Lake", "CartPole")
     methods = {name: {key: {"grid": rates}} for name, (key, rates) in RATES.items()}
-    printed = {"objective": "printed", "reward_lr": {"grid": RATES["gail"][1]}}
-    for name, params in (methods | {"dist_irl": printed}).items():
-        cells = [_best(lake(slippery, 10), {name: params}, EXACT[:3]) for slippery in (True, False)]
-        if name != "maxent_irl":
-            cells.append(_best(POLE, {name: params}, [], os.environ["CARTPOLE_DEMOS"]))
-        row(f"`{name}`", *cells)
+    methods["dist_irl"] = methods["gail"] | {"objective": "printed"}
+    exact = [f"irl/{key}" for key in EXACT[:3]]
+    columns = [_best(lake(slippery, 10), methods, exact, 2) for slippery in (True, False)]
+    tableless = {name: params for name, params in methods.items() if name != "maxent_irl"}
+    columns.append(_best(POLE, tableless, ["eval/return_mean"], 0, os.environ["CARTPOLE_DEMOS"]))
+    header("Method", "Slippery lake", "Lake", "CartPole")
+    for name in methods:
+        row(f"`{name}`", *(column.get(name, "") for column in columns))
 
 
-def _best(task, algorithm, exact, demos=None):
-    keys = [f"irl/{key}" for key in exact] or ["eval/return_mean"]
-    by_rate = zip(*(learn(task, seed, algorithm, demos) for seed in SEEDS[:3]), strict=True)
-    means = [
-        [
-            round(fmean(t.metrics[key] for t in trials), 2)
-            for key in keys
-            if key in trials[0].metrics
-        ]
-        for trials in by_rate
-    ]
-    return " / ".join(f"{value:.{2 if exact else 0}f}" for value in max(means))
+def _best(task, methods, keys, digits, demos=None):
+    by_rate, best = defaultdict(list), {}
+    for trial in learn(task, SEEDS[0], methods, demos, seeds=SEEDS[:3]):
+        scores = [trial.metrics[key] for key in keys if key in trial.metrics]
+        by_rate[trial.algorithm, trial.config_id].append(scores)
+    for (name, _), scores in by_rate.items():
+        means = np.mean(scores, 0).round(digits).tolist()
+        best[name] = max(best.get(name, means), means)
+    return {name: " / ".join(f"{x:.{digits}f}" for x in means) for name, means in best.items()}
 
 
 READ = """
