@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rayirl.errors import StorageError
+from rayirl.errors import InputError, StorageError
 from rayirl.s3 import S3Path
 
 Place = Path | S3Path
@@ -45,9 +45,7 @@ def check_bucket(where: Place) -> None:
     if isinstance(where, S3Path):
         with using(where.bucket, "reach"):
             if not where.bucket.exists():
-                raise StorageError(
-                    f"there is no bucket {where.bucket}. Create it, or name another."
-                )
+                raise InputError(f"there is no bucket {where.bucket}. Create it, or name another.")
 
 
 def is_file(where: Place) -> bool:

@@ -31,6 +31,8 @@ class S3Path:
         login, bucket, path, query = found.groups("")
         if unknown := dict(parse_qsl(query)).keys() - set(OPTIONS):
             raise InputError(f"an s3:// URI takes {', '.join(OPTIONS)}; not '{min(unknown)}'.")
+        if dict(parse_qsl(query)).get("scheme", "https") not in ("http", "https"):
+            raise InputError("the scheme of an s3:// URI is http or https.")
         return cls("/".join([bucket, *filter(None, path.split("/"))]), query, login)
 
     def __str__(self) -> str:

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"needs {MISSING}: see the
 EXPERIMENT = """
 name: walk (1)
 env: plant.walk:Faulty
-env_config: {pause: 0.003}
+env_config: {pause: 0.002}
 algorithm: dist_irl
 demos: expert.csv
 params: {hidden: [8], steps_per_update: 50, schedule_steps: 5000}

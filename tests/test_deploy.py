@@ -17,6 +17,7 @@ from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.errors import redact
 from rayirl.service import placement, preflight, shipping
 from rayirl.service.machine import versions
+from rayirl.service.privacy import environment
 from rayirl.service.sweep import check
 
 SCHEMAS = ROOT.parent / "shared" / "data" / "kuberay"
@@ -71,19 +72,22 @@ def test_placement(resources, nodes, fits):
     assert placement.fits(Reservation.for_learning(Resources(**resources)), supply) == fits
 
 
-def test_an_autoscaler_is_waited_for_only_if_it_can_help(home, monkeypatch):
-    from ray.core.generated.autoscaler_pb2 import ClusterConfig
-
-    config, waits = ClusterConfig(), []
-    config.node_group_configs.add(resources={"CPU": 4, "GPU": 1}, max_count=2)
-    monkeypatch.setattr(ray._private.state.state, "get_cluster_config", lambda: config)
-    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {}}])
-    monkeypatch.setattr(preflight, "_grows_to_fit", lambda _, seconds: waits.append(seconds))
-    for resources, message in [({"gpus": 1}, "after 600 s"), ({"cpus": 8}, "can add none")]:
-        with pytest.raises(InputError, match=message):
-            plan = check(POLE | {"resources": resources}, here=False)
-            preflight.check_placement(plan.experiment, print)
-    assert waits == [600]
+@pytest.mark.parametrize(
+    ("variables", "resources", "waits"),
+    [
+        ({}, {}, []),
+        ({preflight.MANAGED: "head"}, {}, [600]),
+        ({preflight.WAIT: "9"}, {}, [9]),
+        ({preflight.WAIT: "9"}, {"wait_seconds": 0}, []),
+    ],
+)
+def test_how_long_a_cluster_is_waited_for(home, monkeypatch, variables, resources, waits):
+    waited, plan = [], check(POLE | {"resources": resources | {"gpus": 1}}, here=False)
+    monkeypatch.setattr(ray, "nodes", lambda: [{"Alive": True, "Resources": {"CPU": 8}}])
+    monkeypatch.setattr(preflight, "_grows_to_fit", lambda _, seconds: waited.append(seconds))
+    with environment(variables), pytest.raises(InputError, match=r"nodes of 1 x \(8 CPU, 0 GPU"):
+        preflight.check_placement(plan.experiment, print)
+    assert waited == waits
 
 
 def test_a_node_reports_what_it_lacks(tmp_path):
@@ -136,3 +140,12 @@ def test_what_is_shipped(tmp_path, home, monkeypatch):
 )
 def test_logins_are_taken_out_of_uris(text, shown):
     assert redact(text) == shown
+
+
+def test_modules_and_variables_of_the_runtime_serve_the_check_and_the_model(tmp_path, home):
+    (tmp_path / "afar").mkdir()
+    source = "import os\nfrom sample_envs import Constant\nassert os.environ['PLANT_KEY']"
+    (tmp_path / "afar/__init__.py").write_text(source)
+    runtime = {"py_modules": [tmp_path / "afar"], "env_vars": {"PLANT_KEY": "x"}}
+    (trial,) = check(POLE | {"env": "afar:Constant", "runtime": runtime}).trials
+    assert trial.env.search_path == [str(tmp_path)]

@@ -185,6 +185,8 @@ def test_a_lease_from_another_machine_lapses(tmp_path):
 def test_fetch_refreshes_a_copy_but_loses_no_work(home, tmp_path):
     far = created(TOY | {"storage": tmp_path / "far"})
     (there,), (here,) = far.trials.values(), sweep.fetch(far, False).trials.values()
+    with lease.holding(far.folder), pytest.raises(rayirl.InputError, match="taken while it ran"):
+        sweep.sync(sweep.fetch(far, False))
     there.set_status("failed", error="far")
     sweep.fetch(far, False)
     assert here.status()["error"] == "far"

@@ -21,6 +21,7 @@ spec:
         restartPolicy: Never
         containers:
           - name: head
+            env: [{name: RAYIRL_WAIT_SECONDS, value: "600"}]
             image: rayirl:cpu
             envFrom: [{secretRef: {name: rayirl-env}}]
             resources:

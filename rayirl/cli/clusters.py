@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -25,9 +26,9 @@ from rayirl.cli.common import (
     show,
     working,
 )
-from rayirl.errors import InputError, redact
+from rayirl.errors import InputError, StorageError, redact
 from rayirl.service import extension, tracking
-from rayirl.service.driver import Driver, version_notes
+from rayirl.service.driver import Driver, check_name, version_notes
 from rayirl.service.plan import Plan, make_plan
 from rayirl.service.record import SweepRecord
 from rayirl.service.source import Source
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from rayirl.service.jobs import Jobs
 
 RESULT_MARK = "rayirl result: "
+STARTED = r"Running .*\d trials? in |Waiting up to "
 
 app = typer.Typer(no_args_is_help=True, help="List, read and stop the jobs on a cluster.")
 
@@ -62,6 +64,8 @@ def submit(
     with working():
         plan = make_plan(Source.of(file, overrides or ()))
         jobs = _connect(address)
+        with suppress(StorageError):  # The cluster may reach what this machine cannot.
+            check_name(plan.folder, overwrite)
         request = {"overwrite": overwrite, "notes": plan.notes, "as_json": as_json}
         job_id = jobs.submit(
             plan.experiment, plan.trials, plan.folder, request, plan.inputs, tables.say
@@ -86,8 +90,8 @@ def drive(shipped: Path) -> None:
 
     request = storage.read_json(shipped / REQUEST)
     folder, home = places.place(request["folder"]), Path(request["home"])
-    if request["tracking_uri"]:
-        os.environ.setdefault("MLFLOW_TRACKING_URI", request["tracking_uri"])
+    if tracking.is_embedded():
+        os.environ.update(request["tracking"])
     if home.is_dir():
         os.environ["RAYIRL_HOME"] = str(home)
     elif folder.parent == home:
@@ -145,7 +149,7 @@ def logs(
             print(line, flush=True)
 
     if follow:
-        _exit_as(jobs.follow(found["id"], echo))
+        _exit_as(jobs, jobs.follow(found["id"], echo))
     for line in [*jobs.logs(found["id"]), *filter(None, [found["error"]])]:
         echo(line)
 
@@ -171,7 +175,7 @@ def _connect(address: str) -> "Jobs":
 def _attend(jobs: "Jobs", job_id: str, detach: bool, as_json: bool) -> None:
     job, result = jobs.find(job_id), dict[str, Any]()
     again = f"To watch it: {_command(jobs, 'jobs', 'logs', '--follow', job_id)}"
-    tables.say(f"Submitted job {job_id}. {again if detach else 'Ctrl-C leaves it running.'}")
+    tables.say(f"Submitted job {job_id}. Ctrl-C leaves it running.")
 
     def on_line(line: str) -> None:
         if line.startswith(RESULT_MARK):
@@ -180,7 +184,7 @@ def _attend(jobs: "Jobs", job_id: str, detach: bool, as_json: bool) -> None:
             tables.say(line)
 
     try:
-        job = job if detach else jobs.follow(job_id, on_line)
+        job = jobs.follow(job_id, on_line, STARTED if detach else None)
     except KeyboardInterrupt:
         tables.say(f"The job goes on. {again}")
         raise typer.Exit(INTERRUPTED) from None
@@ -188,15 +192,17 @@ def _attend(jobs: "Jobs", job_id: str, detach: bool, as_json: bool) -> None:
         raise InputError(f"{error}\nThe job does not need this connection. {again}") from None
     if as_json:
         show({"job_id": job_id, "name": job["name"], "folder": job["folder"]} | result)
-    if not detach:
-        _exit_as(job)
+    if job["status"] == "running":
+        tables.say(again)
+    else:
+        _exit_as(jobs, job)
 
 
-def _exit_as(job: dict[str, Any]) -> None:
+def _exit_as(jobs: "Jobs", job: dict[str, Any]) -> None:
     if job["error"]:
         tables.say(f"Error: job {job['id']} could not run: {job['error']}")
-    elif job["status"] == "failed" and job["exit_code"] not in (TRIAL_FAILED, BAD_INPUT):
-        tables.say(f"The job's driver died. To go on: rayirl resume {shlex.quote(job['folder'])}")
+    elif job["status"] != "succeeded" and job["exit_code"] != BAD_INPUT:
+        tables.say(f"To go on with it on the cluster: {_command(jobs, 'resume', job['folder'])}")
     failure = BAD_INPUT if job["exit_code"] == BAD_INPUT else TRIAL_FAILED
     raise typer.Exit({"succeeded": 0, "stopped": INTERRUPTED}.get(job["status"], failure))
 

@@ -32,7 +32,7 @@ Overrides = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a key, such as params.lr=1e-3."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a sweep of the same name.")]
-Detach = Annotated[bool, Option("--detach", help="Return once the job is submitted.")]
+Detach = Annotated[bool, Option("--detach", help="Return once the cluster has passed its checks.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 Episodes = Annotated[int, Option(min=1, max=MAX_EPISODES)]
 Seed = Annotated[int, Option(min=0)]

@@ -29,6 +29,8 @@ class EnvRecipe(Settings):
     """Innermost first, each as `{"module:Wrapper": keyword arguments}`."""
     folder: str | None = None
     """Where the user's modules are, besides the working directory."""
+    search_path: list[str] = []
+    """Where others of them are."""
     reward: tuple[str, float] | None = None
     """The folder of a model whose reward replaces the env's, and the discount to use it with."""
 
@@ -113,7 +115,8 @@ class EnvRecipe(Settings):
     def _import(self, module_name: str, key: Key) -> Any:
         # Last on the path, so that a file such as queue.py cannot break other packages.
         folder = Path(self.folder) if self.folder and SHIPPED not in os.environ else Path.cwd()
-        sys.path += [str(each) for each in {folder: 0, Path.cwd(): 0} if str(each) not in sys.path]
+        wanted = dict.fromkeys([str(folder), str(Path.cwd()), *self.search_path])
+        sys.path += [each for each in wanted if each not in sys.path]
         importlib.invalidate_caches()
         if module_name.endswith(".py"):
             raise InputError(f"name the module without .py: {module_name[:-3]}.", key)

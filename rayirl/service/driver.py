@@ -9,7 +9,7 @@ from typing import Any
 
 from rayirl import places
 from rayirl.algorithms.trial import Trial
-from rayirl.errors import Halted, InputError, StorageError
+from rayirl.errors import Damaged, Halted, InputError, StorageError
 from rayirl.places import Place
 from rayirl.service import cluster, extension, lease, placement, shipping, tracking
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
@@ -18,7 +18,7 @@ from rayirl.service.live_mirror import LiveMirror
 from rayirl.service.machine import versions
 from rayirl.service.plan import Plan
 from rayirl.service.progress import Progress
-from rayirl.service.record import MANIFEST, SweepRecord, TrialRecord, reference
+from rayirl.service.record import MANIFEST, TAKEN_LIVE, SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult
 
 
@@ -33,11 +33,12 @@ class Driver:
 
     def run(self, plan: Plan, overwrite: bool = False) -> SweepResult:
         # A cluster is checked first, so that a refused sweep neither takes a name nor replaces one.
+        check_name(plan.folder, overwrite)
         with self._cluster(plan.experiment, plan.trials, plan.folder):
-            check_name(plan.folder, overwrite)
             with lease.holding(plan.folder) as held:
                 replaced = _clear(plan.folder, overwrite)
                 record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+                record.experiment = plan.experiment  # With the secrets that it does not store.
                 self._drive(record, list(record.trials.values()), held, plan.notes, replaced)
         return SweepResult.read(record)
 
@@ -54,6 +55,7 @@ class Driver:
                 if has_work:
                     stack.enter_context(self._cluster(experiment, trials, record.folder))
                 record = extension.extend(record, experiment)
+                places.remove(record.folder / TAKEN_LIVE)
                 notes = version_notes(record.versions, "it began with")
                 began = self._drive(record, extension.reopen(record), held, notes)
         result = SweepResult.read(record)
@@ -105,7 +107,7 @@ class Driver:
 
             try:
                 if trials:
-                    with embedded_ray(record.experiment.runtime.local_variables()):
+                    with embedded_ray(record.experiment.runtime.variables()):
                         from rayirl.service.scheduling import run_trials
 
                         mirror.start()
@@ -170,7 +172,8 @@ def _clear(folder: Place, overwrite: bool) -> str | None:
     if places.is_file(folder / MANIFEST):
         if not overwrite:
             raise InputError(_taken(folder), ("name",))
-        uid = SweepRecord(folder).uid
+        with suppress(Damaged):
+            uid = SweepRecord(folder).uid
         places.remove(folder / MANIFEST)
     for child in places.children(folder):
         if child.name != lease.FOLDER:

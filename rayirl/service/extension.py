@@ -15,7 +15,7 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
     old, source = record.experiment, Source.of(record.manifest["experiment"], overrides)
     with source.locating():
         new = Experiment.parse(source.data)
-        before, after = old.for_the_record(), new.for_the_record()
+        before, after = old.model_dump(), new.model_dump()
         for key in sorted((before.keys() | after.keys()) - {"seeds", "stop"}):
             if before.get(key) != after.get(key):
                 raise InputError(

@@ -1,16 +1,18 @@
 """A job's first script, on the cluster. It imports rayirl only once that can succeed."""
 
 import json
-import re
 import sys
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from pathlib import Path
 
 
 def is_installed(requirement: str) -> bool:
     try:
-        return bool(version(re.split(r"[^\w.-]", requirement)[0]))
-    except PackageNotFoundError:
+        from packaging.requirements import Requirement
+
+        wanted = Requirement(requirement)
+        return wanted.specifier.contains(version(wanted.name), prereleases=True)
+    except ImportError:
         return False
 
 

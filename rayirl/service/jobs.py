@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os
 import re
 import secrets
 import shutil
@@ -22,7 +21,7 @@ from ray.job_submission import JobSubmissionClient
 from rayirl.algorithms.trial import Trial
 from rayirl.errors import InputError, describe, redact, suggest
 from rayirl.places import Place, address_of
-from rayirl.service import shipping
+from rayirl.service import shipping, tracking
 from rayirl.service.cluster import CONNECT_SECONDS, TOKEN_HELP
 from rayirl.service.experiment import Experiment
 from rayirl.service.machine import versions
@@ -68,7 +67,7 @@ class Jobs:
         request = request | {
             "folder": address_of(folder),
             "home": str(home()),
-            "tracking_uri": os.environ.get("MLFLOW_TRACKING_URI"),
+            "tracking": tracking.for_another_machine(),
             "versions": versions(),
             "requirements": [each for each in requires("rayirl") or () if "extra" not in each],
         }
@@ -80,7 +79,7 @@ class Jobs:
             (own / REQUEST).write_text(json.dumps(request))
             if inputs is not None:
                 SweepRecord.create(own / STAGED, experiment, trials, inputs)
-            shipping.check_upload(own.parent, "the sweep with its demonstrations")
+            shipping.check_upload(own.parent, [], "the sweep with its demonstrations")
             runtime_env["env_vars"]["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
             with self._asking():
                 return self.client.submit_job(
@@ -97,8 +96,9 @@ class Jobs:
         return [_described(job) for job in sorted(jobs, key=lambda job: job.start_time)]
 
     def find(self, reference: str) -> dict[str, Any]:
-        """By its id, or the newest of a sweep's name."""
-        known = {key: job for job in self.all() for key in (job["name"], job["id"])}
+        """By its id, or by a sweep's name: the one that runs, or else the newest."""
+        jobs = sorted(self.all(), key=lambda job: job["status"] == "running")
+        known = {key: job for job in jobs for key in (job["name"], job["id"])}
         if reference not in known:
             hint = suggest(reference, known, most=0) or "`rayirl jobs list` shows them."
             raise InputError(f"no job '{reference}' at {self.address}. {hint}")
@@ -108,19 +108,24 @@ class Jobs:
         with self._asking():
             return redact(self.client.get_job_logs(job_id)).splitlines()
 
-    def follow(self, job_id: str, on_line: Callable[[str], None]) -> dict[str, Any]:
-        """Pass on its output until it has ended."""
+    def follow(
+        self, job_id: str, on_line: Callable[[str], None], until: str | None = None
+    ) -> dict[str, Any]:
+        """Pass on its output until it has ended, or a line starts as the pattern `until` does."""
 
-        async def tail() -> None:
+        async def tail() -> bool:
             rest = ""
             async for text in self.client.tail_job_logs(job_id):
                 *lines, rest = (rest + text).split("\n")
                 for line in lines:
                     on_line(redact(line))
+                    if until and re.match(until, line):
+                        return False
+            return True
 
         with self._asking():
-            asyncio.run(tail())
-        return self._wait(job_id)
+            ended = asyncio.run(tail())
+        return self._wait(job_id) if ended else self.find(job_id)
 
     def stop(self, job_id: str) -> dict[str, Any]:
         with self._asking():

@@ -5,7 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rayirl import places, storage
 from rayirl.algorithms.trial import Metrics, Outcome
@@ -15,6 +15,8 @@ from rayirl.service.record import TrialRecord
 
 KEPT_CHECKPOINTS = 2
 PATIENCE_SECONDS = 20
+
+Result = TypeVar("Result")
 
 
 class Journal:
@@ -30,12 +32,14 @@ class Journal:
         else:
             self._scratch = tempfile.TemporaryDirectory()
             folder = Path(self._scratch.name)
-            self._write(lambda: places.copy(record.log, folder / record.log.name))
+            self.patiently(lambda: places.copy(record.log, folder / record.log.name))
         self.log, self._metrics = folder / record.log.name, folder / record.metrics.name
 
     def rewind(self) -> storage.State | None:
         """The newest whole checkpoint, if any, with the metrics cut back to it."""
-        self._check_lease()
+        return self.patiently(self._rewind)
+
+    def _rewind(self) -> storage.State | None:
         state = None
         for path in reversed(places.children(self.record.folder) + self._saved()):
             if places.is_scratch(path):
@@ -70,7 +74,7 @@ class Journal:
             for old in self._saved()[:-KEPT_CHECKPOINTS]:
                 places.remove(old)
 
-        self._write(save)
+        self.patiently(save)
 
     def add_outcome(self, outcome: Outcome) -> None:
         def save() -> None:
@@ -80,14 +84,14 @@ class Journal:
                 with places.replacing(self.record.figures / f"{name}.png") as scratch:
                     figure.savefig(scratch, format="png", dpi=110)
 
-        self._write(save)
+        self.patiently(save)
 
     def set_status(self, status: str, **details: Any) -> None:
         def save() -> None:
             self._publish()
             self.record.set_status(status, **details)
 
-        self._write(save)
+        self.patiently(save)
 
     def _saved(self) -> list[Place]:
         """Oldest first."""
@@ -101,13 +105,13 @@ class Journal:
         if self._scratch:
             places.copy(Path(self._scratch.name), self.record.folder)
 
-    def _write(self, save: Callable[[], None]) -> None:
+    def patiently(self, use: Callable[[], Result]) -> Result:
         """A network fails now and then, so S3 gets some time to come back. A disk does not."""
         deadline = time.monotonic() + PATIENCE_SECONDS * bool(self._scratch)
         while True:
             try:
                 self._check_lease()
-                return save()
+                return use()
             except StorageError:
                 if time.monotonic() >= deadline:
                     raise

@@ -113,6 +113,10 @@ class Mirror:
             self._create(record.id, name, rows[0]["time"] if rows else time.time(), tags)
         if STATUS not in self.tags[record.id]:
             self._describe_trial(record)
+        closing = result.status == "finished" and tags.get(ENDED) != str(ended)
+        # Under `stop.seconds` a retry can end short of what its first attempt had sent.
+        if closing and rows and rows[-1]["step"] < self.sent.get(record.id, 0):
+            rows[-1]["step"] = self.sent[record.id] + 1
         self._send_rows(record.id, rows)
         if result.status not in RUN_STATUS:
             self._open(record.id)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from rayirl.service import search_space
 from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune, redacted
 from rayirl.service.inputs import Inputs
 from rayirl.service.placement import check_uses
+from rayirl.service.privacy import environment
 from rayirl.service.record import Writers, home
 from rayirl.service.search_space import Axis, Point
 from rayirl.service.source import Source
@@ -44,11 +44,11 @@ def make_plan(source: Source) -> Plan:
         experiment = Experiment.parse({"name": source.default_name} | source.data)
         _check_needs(experiment)
         runtime = experiment.runtime.rooted(source.folder)
-        sys.path += [folder for folder in runtime.search_path() if folder not in sys.path]
         tune = _with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         planner = _Planner(experiment, source.folder)
-        trials = planner.trials()
+        with environment(runtime.variables()):
+            trials = planner.trials()
         check_uses(experiment.resources, [_method(name) for name in experiment.algorithm])
         with under("storage"):
             storage = place(experiment.storage, source.folder) if experiment.storage else home()
@@ -202,6 +202,7 @@ class _Planner:
             ]
         own_code = ":" in settings["env"] or bool(wrappers)
         recipe = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
+        recipe["search_path"] = self.experiment.runtime.search_path()
         return EnvRecipe.parse(recipe | {"folder": str(self.folder) if own_code else None})
 
     def _probe_env(self, recipe_json: str) -> Any:

@@ -1,5 +1,6 @@
 """Before any trial on a cluster: its processes fit, and every node can do its part."""
 
+import os
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -17,27 +18,28 @@ from rayirl.service import placement
 from rayirl.service.experiment import Experiment
 from rayirl.service.machine import versions
 
-AUTOSCALER_SECONDS, MOST_NEW_NODES = 600, 4096
+WAIT, AUTOSCALER_SECONDS = "RAYIRL_WAIT_SECONDS", 600
+MANAGED = "RAY_CLOUD_INSTANCE_ID"  # Ray's autoscaler sets this on the nodes that it manages.
 PROBE_SECONDS, INSTALL_SECONDS = 120, 1200
 MUST_AGREE = ("rayirl", "torch", "gymnasium", "numpy")
 
 
 def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
-    groups, patience = _node_groups(), experiment.resources.wait_seconds
+    seconds = experiment.resources.wait_seconds
+    if seconds is None:
+        seconds = float(os.environ.get(WAIT) or AUTOSCALER_SECONDS * (MANAGED in os.environ))
     for reservation in placement.reservations(experiment):
         if placement.fits(reservation, _supply()):
             continue
         shortage = placement.shortage(reservation, _supply())
-        if groups and not placement.fits(reservation, groups + _supply()):
-            shortage, patience = f"{shortage}, and its autoscaler can add none that would do", 0
-        seconds = AUTOSCALER_SECONDS * bool(groups) if patience is None else patience
         if seconds:
             say(f"Waiting up to {seconds:g} s for nodes: {shortage}.")
             if _grows_to_fit(reservation, seconds):
                 continue
             shortage = f"after {seconds:g} s {placement.shortage(reservation, _supply())}"
         raise InputError(
-            f"{shortage}. Ask for less, add nodes, or set resources.wait_seconds to wait for them.",
+            f"{shortage}. Add nodes, or start a sweep that asks for less. To wait for nodes, set "
+            f"resources.wait_seconds, or {WAIT} on the head.",
             ("resources",),
         )
 
@@ -108,16 +110,6 @@ def _answer(call: Any, seconds: float) -> str | None:
 
 def _supply() -> list[placement.Amounts]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def _node_groups() -> list[placement.Amounts]:
-    """The nodes that an autoscaler could start. It publishes them from its version 2 on."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        dict(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for _ in range(group.max_count if 0 <= group.max_count < MOST_NEW_NODES else MOST_NEW_NODES)
-    ]
 
 
 def _grows_to_fit(reservation: Reservation, seconds: float) -> bool:

@@ -67,10 +67,8 @@ class Progress:
         if report.ended:
             self.ended += 1
             self.bars.remove_task(self.running.pop(trial_id)[0])
-            state = record.status()
-            self.say(
-                f"[{self.ended}/{total}] {name} {state['status']}: {state.get('error') or detail}"
-            )
+            end = f"failed: {report.error}" if report.error else f"finished: {detail}"
+            self.say(f"[{self.ended}/{total}] {name} {end}")
         else:
             share = max(latest.get(key, 0) / limit for key, limit in trial.stop if limit)
             self.bars.update(bar, completed=share, detail=detail)

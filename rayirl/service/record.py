@@ -22,6 +22,7 @@ from rayirl.service.experiment import Experiment
 from rayirl.service.machine import versions
 
 MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
+TAKEN_LIVE = ".taken-live"
 
 Writers = dict[str, Callable[[Path], None]]
 """What writes each input of a sweep, by its path within the sweep's folder."""

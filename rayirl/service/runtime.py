@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Self
 
-from rayirl.errors import InputError
+from rayirl.errors import InputError, redact
 from rayirl.settings import Settings
 
-_SECRET = re.compile("secret|token|passw|key|credential", re.IGNORECASE)
+_SECRET = re.compile("secret|passw|credential|token(_|$)|key(_|$)", re.IGNORECASE)
 
 
 class Runtime(Settings):
@@ -34,11 +34,9 @@ class Runtime(Settings):
         values = {k: os.environ.get(k) if v is None else v for k, v in self.env_vars.items()}
         return {name: str(value) for name, value in values.items() if value is not None}
 
-    def local_variables(self) -> dict[str, str]:
-        """For workers on this machine, which need no copies and install nothing."""
-        folders = [*filter(None, [os.environ.get("PYTHONPATH")]), *self.search_path()]
-        return ({"PYTHONPATH": os.pathsep.join(folders)} if folders else {}) | self.variables()
-
     def without_secrets(self) -> Self:
-        kept = {k: None if _SECRET.search(k) else v for k, v in self.env_vars.items()}
+        kept = {
+            name: None if _SECRET.search(name) or redact(str(value)) != str(value) else value
+            for name, value in self.env_vars.items()
+        }
         return self.model_copy(update={"env_vars": kept})

@@ -9,6 +9,7 @@ from ray import tune
 from rayirl.algorithms.catalogue import find_method
 from rayirl.errors import StorageError
 from rayirl.places import Place
+from rayirl.service.journal import Journal
 from rayirl.service.privacy import environment
 from rayirl.service.record import SweepRecord, TrialRecord
 from rayirl.service.worker import DIED, Job, Report, TrialWorker, cause_of
@@ -93,8 +94,8 @@ class _Relay(tune.Callback, tune.Stopper):
             error = trial.get_pickled_error()
             raised = getattr(error, "cause", None)
             cause = cause_of(error).removeprefix("RuntimeError: ") if raised else DIED
-            record.set_status("failed", error=cause)
-            return Report(ended=True)
+            Journal(record, trial.config["job"].lease).set_status("failed", error=cause)
+            return Report(ended=True, error=cause)
 
         self._relay(trial, fail)
 

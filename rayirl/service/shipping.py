@@ -30,31 +30,51 @@ def shipment(
     runtime: Runtime, trials: Sequence[Trial], say: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
     """Ray's runtime_env. Its `working_dir` is a scratch folder, to which the caller may add."""
+    excludes = ["__pycache__", ".git", *runtime.excludes]
     for module in map(Path, runtime.py_modules):
-        check_upload(module, module)
-    with tempfile.TemporaryDirectory() as scratch:
+        check_upload(module, excludes, module)
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as copies:
         for folder in _source_folders(trials):
             for file in _source_files(folder, runtime.excludes, say):
                 copy = Path(scratch, file.relative_to(folder))
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, copy)
         Path(scratch, ".shipped").touch()  # Ray refuses an empty folder.
+        modules = [_copy(Path(each), Path(copies), excludes) for each in runtime.py_modules]
         runtime_env = {
             "working_dir": scratch,
-            "py_modules": [str(Path(__file__).parents[1]), *runtime.py_modules],
+            "py_modules": [str(Path(__file__).parents[1]), *modules],
             "excludes": ["__pycache__"],
             "env_vars": TUNING | {SHIPPED: "1"} | runtime.variables(),
         }
         yield runtime_env | ({"pip": runtime.pip} if runtime.pip else {})
 
 
-def check_upload(root: Path, what: object) -> None:
+def check_upload(root: Path, excludes: Sequence[str], what: object) -> None:
     if not root.exists():
         raise InputError(f"there is no {root}.", ("runtime", "py_modules"))
     sizes: Counter[str] = Counter()
     for file in filter(Path.is_file, [root, *root.rglob("*")]):
-        sizes[os.path.relpath(file, root).split(os.sep)[0]] += file.stat().st_size
+        parts = os.path.relpath(file, root).split(os.sep)
+        if not any(_is_excluded(Path(*parts[: n + 1]), excludes) for n in range(len(parts))):
+            sizes[parts[0]] += file.stat().st_size
     _check_size(sizes, what)
+
+
+def _copy(module: Path, folder: Path, excludes: Sequence[str]) -> str:
+    """Ray's own `excludes` would also apply to rayirl and to the sweep."""
+
+    def excluded(parent: str, names: list[str]) -> list[str]:
+        return [n for n in names if _is_excluded(Path(parent, n).relative_to(module), excludes)]
+
+    if module.is_file():
+        return str(module)
+    return str(shutil.copytree(module, folder / module.name, ignore=excluded))
+
+
+def _is_excluded(relative: Path, excludes: Sequence[str]) -> bool:
+    names = (relative.name, str(relative))
+    return any(fnmatch(name, pattern.strip("/")) for name in names for pattern in excludes)
 
 
 def _check_size(sizes: Counter[str], what: object) -> None:
@@ -92,8 +112,7 @@ def _source_files(folder: Path, excludes: Sequence[str], say: Callable[[str], No
     """All that an env may import or read: not hidden files, environments, sweeps or large data."""
 
     def wanted(path: Path) -> bool:
-        names = (path.name, str(path.relative_to(folder)))
-        excluded = any(fnmatch(name, each.rstrip("/")) for name in names for each in excludes)
+        excluded = _is_excluded(path.relative_to(folder), excludes)
         # On a cluster this folder comes first on the path, where queue.py would break Python.
         shadows = path.parent == folder and path.name.removesuffix(".py") in sys.stdlib_module_names
         foreign = any(os.path.exists(path / mark) for mark in _NOT_SOURCE)
@@ -101,13 +120,13 @@ def _source_files(folder: Path, excludes: Sequence[str], say: Callable[[str], No
         return not (excluded or hidden or foreign or (shadows and path.suffix == ".py"))
 
     files, sizes = [], Counter[str]()
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if wanted(Path(parent, name))]
         for file in (Path(parent, name) for name in names):
             if not (file.is_file() and wanted(file)):
                 continue
             if (size := file.stat().st_size) > MAX_FILE:
-                say(f"Not shipped, being over {MAX_FILE // 2**20} MB: {file}")
+                say(f"Your modules will not find {file}: it is over {MAX_FILE // 2**20} MB.")
                 continue
             files.append(file)
             sizes[file.relative_to(folder).parts[0]] += size

@@ -11,7 +11,7 @@ from rayirl.service.driver import Driver, check_name
 from rayirl.service.embedded_ray import ray_is_running
 from rayirl.service.live_mirror import LiveMirror
 from rayirl.service.plan import Plan, make_plan
-from rayirl.service.record import SweepRecord, home, sweep_folder
+from rayirl.service.record import TAKEN_LIVE, SweepRecord, home, sweep_folder
 from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
 
@@ -70,6 +70,11 @@ def sync(record: SweepRecord) -> None:
         raise InputError(
             f"'{record.name}' is running, and mirrors itself. Sync it when it has ended."
         )
+    if origin := places.read(record.folder / TAKEN_LIVE):
+        raise InputError(
+            f"this copy of '{record.name}' was taken while it ran, and would close its runs. Fetch "
+            f"it again, or sync the original: {origin.decode()}"
+        )
     with tracking.mlflow_settings():
         mirror = LiveMirror(record, print, None)
         mirror.finish()
@@ -92,6 +97,9 @@ def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
         )
     check_name(target, overwrite=True)
     with places.replacing(target) as scratch:
+        scratch.mkdir()
+        if record.is_live():
+            (scratch / TAKEN_LIVE).write_text(str(record.folder))
         for child in places.children(record.folder):
             if child.name not in (lease.FOLDER, "trials"):
                 places.copy(child, scratch / child.name)

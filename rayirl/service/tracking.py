@@ -33,6 +33,15 @@ def tracking_uri() -> str:
     )
 
 
+def for_another_machine() -> dict[str, str]:
+    """The variables that name the store and log in to it, with a local file by its full path."""
+    named = {k: v for k, v in os.environ.items() if k.startswith("MLFLOW_TRACKING_")}
+    if tracking_uri().startswith("sqlite:///") and not is_embedded():
+        file = os.path.abspath(tracking_uri().removeprefix("sqlite:///"))
+        named["MLFLOW_TRACKING_URI"] = f"sqlite:///{file}"
+    return named
+
+
 def require_store() -> None:
     if is_embedded() and not (home() / "mlflow.db").exists():
         raise InputError(

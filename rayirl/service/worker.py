@@ -48,6 +48,7 @@ class Report:
     began_at: int | None = None
     """In an attempt's first report, the env steps of its checkpoint."""
     notes: list[str] = field(default_factory=list)
+    error: str | None = None
     halt: str | None = None
     """Why the record cannot be written, which ends the sweep."""
 
@@ -117,14 +118,15 @@ class Attempt:
                     self.journal.set_status("running", **self.start)
                     raise RuntimeError(cause_of(error)) from None
                 self.journal.set_status("failed", error=cause_of(error))
-                report.ended = True
+                report.ended, report.error = True, cause_of(error)
         return report
 
     def _start(self, report: Report) -> bool:
         """Whether there is anything left to train."""
         self.start: dict[str, Any] = {}
-        before, state = self.journal.record.status(), self.journal.rewind()
-        self.trial = trial = self.journal.record.trial
+        record, state = self.journal.record, self.journal.rewind()
+        before, trial = self.journal.patiently(lambda: (record.status(), record.trial))
+        self.trial = trial
         self.progress = state["progress"] if state else self.progress
         report.began_at, report.notes = int(self.progress["env_steps"]), list(self.journal.notes)
         if state and trial.stop.reached(self.progress):  # Its process died at the very end.
