@@ -34,12 +34,12 @@ class Driver:
     def run(self, plan: Plan, overwrite: bool = False) -> SweepResult:
         # A cluster is checked first, so that a refused sweep neither takes a name nor replaces one.
         check_name(plan.folder, overwrite)
-        with self._cluster(plan.experiment, plan.trials, plan.folder):
-            with lease.holding(plan.folder) as held:
-                replaced = _clear(plan.folder, overwrite)
-                record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
-                record.experiment = plan.experiment  # With the secrets that it does not store.
-                self._drive(record, list(record.trials.values()), held, plan.notes, replaced)
+        checked = self._cluster(plan.experiment, plan.trials, plan.folder)
+        with checked, lease.holding(plan.folder) as held:
+            replaced = _clear(plan.folder, overwrite)
+            record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+            record.experiment = plan.experiment  # With the secrets that it does not store.
+            self._drive(record, list(record.trials.values()), held, plan.notes, replaced)
         return SweepResult.read(record)
 
     def resume(self, record: SweepRecord, overrides: Sequence[str] = ()) -> SweepResult:
