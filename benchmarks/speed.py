@@ -13,35 +13,37 @@ from statistics import median
 import torch
 from common import header, main, row
 
+import rayirl.algorithms
+
 ROUNDS, WARMUP_STEPS = 5, 1_000
 
 
-def ours():
-    from rayirl.algorithms import FlowDQNConfig
-
-    algo = FlowDQNConfig().environment("CartPole-v1").training(hidden=[64, 64]).build_algo()
+def ours(name, **params):
+    config = getattr(rayirl.algorithms, f"{name}Config")().environment("CartPole-v1")
+    algo = config.training(hidden=[64, 64], **params).build_algo()
 
     def train():
         before = algo.status["updates"]
-        for _ in range(8):
+        for _ in range(5):
             algo.train()
         return algo.status["updates"] - before
 
     return train
 
 
-def sb3_qr_dqn(**loop):
+def sb3(quantiles, **loop):
     from sb3_contrib import QRDQN
+    from stable_baselines3 import DQN
 
-    network = {"net_arch": [64, 64], "n_quantiles": 32}
-    model = QRDQN(
+    network = {"net_arch": [64, 64]} | ({"n_quantiles": quantiles} if quantiles else {})
+    model = (QRDQN if quantiles else DQN)(
         "MlpPolicy", "CartPole-v1", batch_size=64, learning_starts=WARMUP_STEPS,
         policy_kwargs=network, device="cpu", **loop,
     )  # fmt: skip
 
     def train():
         before = model._n_updates
-        model.learn(3_072, reset_num_timesteps=False)
+        model.learn(2_048, reset_num_timesteps=False)
         return model._n_updates - before
 
     return train
@@ -79,12 +81,17 @@ def updates_per_second():
     import ray.rllib  # noqa: F401
 
     logging.getLogger("ray.rllib").setLevel(logging.ERROR)
+    batched = {"train_freq": 128, "gradient_steps": 32}
     contenders = {
-        "`flow_dqn`": ours(),
-        "sb3-contrib QR-DQN, default loop": sb3_qr_dqn(),
-        "sb3-contrib QR-DQN, 32 updates per 128 steps": sb3_qr_dqn(
-            train_freq=128, gradient_steps=32
-        ),
+        "`flow_dqn`": ours("FlowDQN"),
+        "`qr_dqn`": ours("QRDQN", quantiles=32),
+        "`dqn`": ours("DQN"),
+        "`c51`": ours("C51"),
+        "`iqn`": ours("IQN"),
+        "sb3-contrib QR-DQN, default loop": sb3(32),
+        "sb3-contrib QR-DQN, 32 updates per 128 steps": sb3(32, **batched),
+        "Stable-Baselines3 DQN, default loop": sb3(0),
+        "Stable-Baselines3 DQN, 32 updates per 128 steps": sb3(0, **batched),
         "RLlib DQN": rllib_dqn(),
     }
     torch.set_num_threads(1)
@@ -96,10 +103,11 @@ def updates_per_second():
         for name, train in contenders.items():
             began = time.process_time()
             rates[name].append(train() / (time.process_time() - began))
-    header("Loop", "Updates per CPU-second", "`flow_dqn` is faster by")
+    leads = list(contenders)[:3]
+    header("Loop", "Updates per CPU-second", *(f"{name} is faster by" for name in leads))
     for name, rate in rates.items():
-        ratio = median(a / b for a, b in zip(rates["`flow_dqn`"], rate, strict=True))
-        row(name, f"{median(rate):.0f}", f"{ratio:.1f} x")
+        ratios = (median(a / b for a, b in zip(rates[x], rate, strict=True)) for x in leads)
+        row(name, f"{median(rate):.0f}", *(f"{ratio:.1f} x" for ratio in ratios))
 
 
 if __name__ == "__main__":

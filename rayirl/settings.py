@@ -94,6 +94,10 @@ class MethodParams(Settings):
         """Raise an InputError if the trial cannot run. One with no key is the env's fault."""
         self.check_spaces(env.observation_space, env.action_space)
 
+    def memory(self, env: Any) -> int:
+        """The bytes that its replay buffer can come to."""
+        return 0
+
     def names_modules(self) -> bool:
         """Whether a param names code of the user's own."""
         return False

@@ -175,3 +175,26 @@ class FarCoin(gymnasium.Env):
         self.place += 2 * action - 1
         won = self.place == 20 or (self.place == -20 and self.np_random.random() < 0.5)
         return [self.place], float(won), abs(self.place) == 20, False, {}
+
+
+class Blinker(gymnasium.Env):
+    """A stack of three noisy frames. The action that names the newest one's bright side earns 1."""
+
+    observation_space = spaces.Box(0, 255, (3, 8, 8), np.uint8)
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frames = [np.zeros((8, 8), np.uint8)] * 3
+        return self._blink(), {}
+
+    def step(self, action):
+        reward = float(action == self.side)
+        return self._blink(), reward, False, self.np_random.random() < 0.1, {}
+
+    def _blink(self):
+        self.side = int(self.np_random.integers(2))
+        frame = self.np_random.integers(50, size=(8, 8), dtype=np.uint8)
+        frame[:, 4 * self.side : 4 * self.side + 4] += 200
+        self.frames = [*self.frames[1:], frame]
+        return np.stack(self.frames)

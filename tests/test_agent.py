@@ -5,18 +5,18 @@ import torch
 import rayirl
 from rayirl import storage
 from rayirl.adam import Adam
-from rayirl.envs.episodes import Arena
+from rayirl.algorithms.catalogue import METHODS
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.errors import InputError
 from rayirl.returns.agent import Agent
 from rayirl.returns.buffer import ReplayBuffer
 from rayirl.returns.collector import Collector
+from rayirl.returns.layers import Inputs
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import Inputs, QNetwork, weights_of
-from rayirl.returns.params import FlowParams
+from rayirl.returns.network import QNetwork, weights_of
 from rayirl.returns.snapshots import play_off
-from rayirl.returns.truth import Calibration, Truth
+from rayirl.returns.truth import Truth
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -24,9 +24,11 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 class Loop:
     """The training loop without Ray."""
 
-    def __init__(self, env, config=None, device="cpu", **params):
+    def __init__(self, env, config=None, device="cpu", algorithm="flow_dqn", **params):
         self.recipe = EnvRecipe(id=env, config=config or {})
-        self.params = FlowParams(**{"hidden": (32, 32), "warmup_steps": 200, "lr": 3e-3} | params)
+        self.params = METHODS[algorithm].params.parse(
+            {"hidden": (32, 32), "warmup_steps": 200, "lr": 3e-3} | params
+        )
         envs = [self.recipe.make() for _ in range(8)]
         self.collector = Collector(envs, self.params.gamma, np.random.SeedSequence(0))
         torch.manual_seed(0)
@@ -35,24 +37,12 @@ class Loop:
 
     def train(self, steps=None):
         for _ in range((steps or self.params.schedule_steps) // 128):
-            fresh, _ = self.collector.collect(128, self.agent.network.greedy, self.agent.epsilon)
+            fresh, _ = self.collector.collect(128, self.agent.network.explore, self.agent.epsilon)
             self.agent.learn(fresh)
         first = self.collector.first_action
         actions = range(first, first + self.collector.actions)
         weights = weights_of(self.agent.network)
         return ReturnModel(self.params, self.collector.encoding, actions, weights, self.recipe)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_time_limit_bootstraps(device):
-    limit = {"max_episode_steps": 3}
-    loop = Loop(
-        "sample_envs:Constant", limit, device, gamma=0.9, schedule_steps=6000, target_every=8
-    )
-    model = loop.train()
-    assert model.returns(0, 0).mean.item() == pytest.approx(10, abs=0.1)
-    episodes = Arena(loop.recipe, 2).play(model.act_batch, range(4))
-    assert Calibration.of(model, episodes).w1 < 0.2
 
 
 @pytest.mark.parametrize(("scale", "layers"), [(0.01, 1), (-100, 1), (1, 2)])

@@ -8,7 +8,7 @@ from torch.special import ndtr, ndtri
 
 from rayirl.errors import InputError
 from rayirl.returns.flow import Flow, MixtureLayer
-from rayirl.returns.flow_head import CompiledFlowHead, FlowHead, SurrogateFlowHead
+from rayirl.returns.heads.flow import CompiledFlowHead, FlowHead, SurrogateFlowHead
 from rayirl.returns.losses import cramer_loss, stratified_levels, surrogate_loss
 from rayirl.returns.params import FlowParams
 

@@ -33,6 +33,7 @@ LAKE = EnvRecipe(id="FrozenLake-v1", config={"is_slippery": False})
 SLIPPERY = Table.of(gymnasium.make("FrozenLake-v1"))
 POLE = EnvRecipe(id="CartPole-v1")
 LEARNERS = [("dist_irl", {}), ("dist_irl", {"objective": "printed"})]
+LEARNERS += [("dist_irl", {"head": head, "n_step": 2}) for head in ("dqn", "c51", "qr_dqn", "iqn")]
 LEARNERS += [(name, {}) for name in ("gcl", "gail", "airl", "wail")]
 
 

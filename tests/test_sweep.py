@@ -85,8 +85,9 @@ def test_mlflow_mirrors_the_record(ran):
     run_id = ran.good[0]["mlflow_run_id"]
     history = client.get_metric_history(run_id, "eval/return_mean")
     assert [point.step for point in history] == [1000, 2000, 2500]
-    assert [file.path for file in client.list_artifacts(run_id, "figures")] == [
-        "figures/calibration.png"
+    assert sorted(file.path for file in client.list_artifacts(run_id, "figures")) == [
+        "figures/calibration.png",
+        "figures/quantiles.png",
     ]
 
 

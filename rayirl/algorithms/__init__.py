@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rayirl.algorithms.flow_dqn import FlowDQN, FlowDQNConfig
     from rayirl.algorithms.inverse.methods import (
         AIRL,
         GAIL,
@@ -17,24 +16,44 @@ if TYPE_CHECKING:
         GCLConfig,
         WAILConfig,
     )
+    from rayirl.algorithms.q_learning.methods import (
+        C51,
+        DQN,
+        IQN,
+        QRDQN,
+        C51Config,
+        DQNConfig,
+        FlowDQN,
+        FlowDQNConfig,
+        IQNConfig,
+        QRDQNConfig,
+    )
 
 __all__ = [
     "AIRL",
+    "C51",
+    "DQN",
     "GAIL",
     "GCL",
+    "IQN",
+    "QRDQN",
     "WAIL",
     "AIRLConfig",
+    "C51Config",
+    "DQNConfig",
     "DistIRL",
     "DistIRLConfig",
     "FlowDQN",
     "FlowDQNConfig",
     "GAILConfig",
     "GCLConfig",
+    "IQNConfig",
+    "QRDQNConfig",
     "WAILConfig",
 ]
-_MODULES = {"FlowDQN": "flow_dqn"} | dict.fromkeys(
-    ["DistIRL", "GCL", "GAIL", "AIRL", "WAIL"], "inverse.methods"
-)
+_MODULES = dict.fromkeys(
+    ["FlowDQN", "DQN", "C51", "QRDQN", "IQN"], "q_learning.methods"
+) | dict.fromkeys(["DistIRL", "GCL", "GAIL", "AIRL", "WAIL"], "inverse.methods")
 
 
 def __getattr__(name: str) -> Any:

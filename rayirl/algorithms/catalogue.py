@@ -7,7 +7,7 @@ from typing import Literal
 from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.cameo.params import CameoParams
 from rayirl.errors import InputError, suggest
-from rayirl.returns.params import FlowParams
+from rayirl.returns.params import HEAD_PARAMS
 from rayirl.rewards import params as irl
 from rayirl.settings import MethodParams
 
@@ -34,6 +34,7 @@ _Q_SCORES: dict[str, Mode] = {
     "eval/return_mean": "max",
     "eval/return_std": "min",
     "eval/length_mean": "max",
+    "eval/cvar": "max",
     "eval/learnt_return": "max",
     "eval/calibration_error": "min",
     "train/return_mean": "max",
@@ -100,7 +101,7 @@ def _offline(params: type[MethodParams], scores: Mapping[str, Mode]) -> Method:
 METHODS = {
     method.params.algorithm: method
     for method in [
-        _q_learning(FlowParams),
+        *map(_q_learning, HEAD_PARAMS.values()),
         _CAMEO,
         _imitating(irl.DistIRLParams),
         _imitating(irl.GCLParams),

@@ -132,7 +132,7 @@ def check(
         plan = make_plan(source := Source.of(file, overrides or ()))
         if not for_cluster:
             with source.locating():
-                check_this_machine(plan.experiment)
+                check_this_machine(plan.experiment, plan.memory)
     trials = [trial.describe() for trial in plan.trials]
     show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
     if isinstance(plan.folder, Path) and sweep_folder(plan.folder):
@@ -176,11 +176,17 @@ def evaluate(
     env: OtherEnv = None,
     overrides: EnvOverrides = None,
     max_steps: MaxSteps = None,
+    risk: Annotated[str | None, Option(help="Act by mean, cvar, wang or mean_variance.")] = None,
+    risk_level: float | None = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a model on fresh episodes. This imports the env that the model names."""
     with working():
         model = models.load(reference)
+        if risk or risk_level is not None:
+            if not hasattr(model, "with_risk"):
+                raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
+            model = model.with_risk(risk or model.params.risk, risk_level)
         recipe = models.env_for(model.env, env, overrides or ())
         metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
     played = {

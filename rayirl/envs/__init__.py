@@ -2,7 +2,7 @@
 
 import gymnasium
 
-for _name in ("Modes", "TwoEnds", "TwoSteps", "Bimodal", "Trimodal", "TwinActions"):
+for _name in ("Modes", "TwoEnds", "TwoSteps", "Bimodal", "Trimodal", "TwinActions", "TwoRoutes"):
     gymnasium.register(f"rayirl/{_name}-v0", f"rayirl.envs.small_mdps:{_name}")
 gymnasium.register("rayirl/ShapedLake-v0", "rayirl.envs.lakes:ShapedLake", max_episode_steps=100)
 gymnasium.register(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from operator import getitem
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from rayirl.errors import InputError
 from rayirl.settings import Count, Settings
 
-MAX_FEATURES = 1_000_000
+MAX_FEATURES, SMALLEST_IMAGE = 1_000_000, 7
 
 
 class BadRow(InputError):
@@ -31,6 +31,8 @@ class Part(Settings):
     sizes: tuple[Count, ...] = ()
     """For categories, how many values each entry can take. Empty for numbers."""
     starts: tuple[int, ...] = ()
+    brightest: int = 0
+    """For an image of bytes, its largest value."""
 
     @cached_property
     def name(self) -> str:
@@ -71,6 +73,25 @@ class Part(Settings):
         return values
 
 
+class Image(NamedTuple):
+    shape: tuple[int, ...]
+    """Of three axes, with the channels first or last."""
+    brightest: int
+
+    @property
+    def channels_last(self) -> bool:
+        return self.shape[2] <= self.shape[0]
+
+    @property
+    def channels_first(self) -> tuple[int, ...]:
+        return (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
+
+    @property
+    def frames(self) -> int:
+        """Into how many it splits for storage; 0 if it is not bytes."""
+        return bool(self.brightest) * (1 if self.channels_last else self.shape[0])
+
+
 class Encoding(Settings):
     """A row holds an observation's numbers, then the index of each of its categories.
 
@@ -97,6 +118,16 @@ class Encoding(Settings):
     def categories(self) -> tuple[int, ...]:
         return tuple(size for part in self.parts for size in part.sizes)
 
+    @cached_property
+    def image(self) -> Image | None:
+        """Where the whole observation is a Box of three axes, or one of bytes with two."""
+        (part, *others), shape = self.parts, self.parts[0].shape
+        shape = (1, *shape) if len(shape) == 2 and part.brightest else shape
+        if others or part.sizes or len(shape) != 3:
+            return None
+        image = Image(shape, part.brightest)
+        return image if min(image.channels_first[1:]) >= SMALLEST_IMAGE else None
+
     @property
     def width(self) -> int:
         return self.numbers + len(self.categories)
@@ -115,7 +146,9 @@ def _parts(space: spaces.Space[Any], path: tuple[int | str, ...]) -> Iterator[Pa
     match space:
         case spaces.Box() | spaces.MultiBinary():
             if math.prod(space.shape):
-                yield Part(path=path, shape=space.shape)
+                is_bytes = space.dtype in (np.uint8, np.bool_) and len(space.shape) > 1
+                brightest = int(np.max(getattr(space, "high", 1))) if is_bytes else 0
+                yield Part(path=path, shape=space.shape, brightest=brightest)
         case spaces.Discrete():
             yield Part(path=path, shape=(), sizes=(int(space.n),), starts=(int(space.start),))
         case spaces.MultiDiscrete():

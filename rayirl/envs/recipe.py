@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
 
+from rayirl.envs import extras
 from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.errors import InputError, Key, describe, suggest
 from rayirl.places import place
@@ -61,7 +62,9 @@ class EnvRecipe(Settings):
         package = (
             (maker if isinstance(maker, str) else maker.__module__).split(".")[0].split(":")[0]
         )
-        if package == "__main__" or (":" not in self.id and package not in ("gymnasium", "rayirl")):
+        if package == "__main__" or (
+            ":" not in self.id and package not in ("gymnasium", "rayirl", *extras.PACKAGES)
+        ):
             raise InputError(
                 f"trials cannot see '{self.id}', which only this process knows. Put the env in a "
                 "module, and write module:Id or module:EnvClass.",
@@ -83,6 +86,7 @@ class EnvRecipe(Settings):
     def _find_env(self) -> EnvSpec:
         module_name, _, name = self.id.rpartition(":")
         classes: dict[str, Any] = {}
+        extras.register(name)
         if module_name:
             classes = {
                 attribute: value

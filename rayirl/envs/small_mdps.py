@@ -84,3 +84,19 @@ class TwinActions(SmallMDP):
     """Figure 5.1: both actions lead to states 1 and 2 alike, but only action 1 earns on the way."""
 
     moves = [[[(0.5, 1, r), (0.5, 2, r)] for r in (0, 1)], [_one_of(0)] * 2, [_one_of(0)] * 2]
+
+
+class TwoRoutes(SmallMDP):
+    """To a goal worth 20, at 2 a step: over a ledge with a 10% chance of -20, or a longer way.
+
+    Action 0 leads from the start to the ledge, state 1. Later, it goes on and action 1 turns back.
+    """
+
+    moves = [
+        [[(1, 1, -2)], [(1, 2, -2)]],
+        [[(0.9, END, 20), (0.1, END, -20)], [(1, 0, -2)]],
+        [[(1, 3, -2)], [(1, 0, -2)]],
+        [[(1, 4, -2)], [(1, 2, -2)]],
+        [[(1, 5, -2)], [(1, 3, -2)]],
+        [_one_of(20), [(1, 4, -2)]],
+    ]

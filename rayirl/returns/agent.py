@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from rayirl.adam import Adam
-from rayirl.returns.buffer import Batch, ReplayBuffer
+from rayirl.returns.buffer import Batch
+from rayirl.returns.explorer import Explorer
+from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork, load_weights, weights_of
 from rayirl.returns.params import QParams
+from rayirl.returns.replay import Replay
 from rayirl.storage import Arrays, State
 
-PEAK_IN_UNITS = 5
 MAX_VALUES_AT_ONCE = 2**22
 
 
@@ -33,8 +36,10 @@ class Agent:
         self.network, self.params, self.team = network, params, team
         self.device = network.unit.device
         self.target = deepcopy(network).requires_grad_(False)
-        self.optimizer = Adam(network.parameters())
-        self.buffer = ReplayBuffer(params.buffer_size, self.device)
+        self.optimizer = Adam(network.own_parameters())
+        image = network.encoding.image
+        self.buffer = Replay(params, self.device, image.frames if image else 0)
+        self.explorer = Explorer(network, params, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps, self.updates = 0, 0
@@ -42,8 +47,9 @@ class Agent:
 
     @property
     def ready(self) -> bool:
-        """Whether it learns yet. Before the first reward there is no unit, and nothing to learn."""
-        return self.env_steps > self.params.warmup_steps and self.peak > 0
+        """Whether it learns yet. Before the first reward only exploration gains from it."""
+        has_a_use = self.peak > 0 or self.params.exploration != "epsilon"
+        return self.env_steps > self.params.warmup_steps and has_a_use
 
     @property
     def epsilon(self) -> float:
@@ -53,9 +59,16 @@ class Agent:
         """Take in a `Collector`'s columns, make the updates now due, return their mean loss."""
         batch = {name: torch.tensor(column, device=self.device) for name, column in fresh.items()}
         self._take_in(batch)
+        self.explorer.schedule(self.env_steps)
         losses = []
         while count := self._updates_at_once():
-            losses.append(self.update(self._sample(count), count))
+            if not self.updates:
+                self._prepare_heads()
+            batch, index = self._sample(count)
+            losses.append(self.update(batch, count))
+            self.explorer.learn(batch, count, partial(self._later, batch), self._average)
+            if self.buffer.prioritised:
+                self.buffer.prioritise(index, self._of_the_team(losses[-1]))
             self.updates_owed -= count
             self.updates += count
             if self.updates % self.params.target_every == 0:
@@ -69,13 +82,17 @@ class Agent:
             )
         return float(loss)
 
-    def _take_in(self, batch: Batch) -> None:
-        self._fit_unit(float(batch.pop("running_return").abs().max()))
-        self._remember(batch)
+    def diagnostics(self) -> dict[str, float]:
+        return self.target.head.diagnostics() | self.explorer.diagnostics if self.updates else {}
 
-    def _remember(self, batch: Batch) -> None:
+    def _take_in(self, batch: Batch) -> None:
+        peak = float(batch.pop("running_return").abs().max())
+        self._remember(batch, peak)
+
+    def _remember(self, batch: Batch, peak: float = 0.0) -> None:
         self.network.inputs.observe(batch["obs"])
         self.buffer.add(batch)
+        self._fit_unit(peak)
         self.env_steps += len(batch["obs"])
         if self.ready:
             steps = min(len(batch["obs"]), self.env_steps - self.params.warmup_steps)
@@ -101,52 +118,107 @@ class Agent:
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """All that does not depend on the weights being trained: features, actions and targets."""
-        network, head = self.network, self.network.head
-        later = self.target(network.inputs(batch["next_obs"]))
-        later = later[torch.arange(len(later)), head.values(later).argmax(-1)]
-        reward = batch["reward"] / float(network.unit)
-        targets = head.targets(later, reward, batch["discount"], self.generator)
+        later, ahead = self._later(batch)
+        targets = self.target.head.targets(
+            later, ahead["reward"], ahead["discount"], self.generator
+        )
         taken = batch["action"][:, None, None].expand(-1, 1, later.shape[-1])
-        return network.inputs(batch["obs"]), taken, targets
+        return self.network.inputs(batch["obs"]), taken, targets
+
+    def _later(self, batch: Batch) -> tuple[Tensor, Batch]:
+        """The target's outputs [B, P] for the best action n steps on, and the way there."""
+        ahead = self.buffer.look_ahead(batch, self._rewards)
+        later = self.target(features := self.network.inputs(ahead["next_obs"]))
+        double = self.params.double_q
+        ranks = self.network.rank(self.network(features)) if double else self.target.rank(later)
+        return later[torch.arange(len(later)), ranks.argmax(-1)], ahead
+
+    def _rewards(self, batch: Batch) -> Tensor:
+        """[B], in units."""
+        return self._earned(batch) / float(self.network.unit) + self.explorer.bonus(batch)
+
+    def _earned(self, batch: Batch) -> Tensor:
+        return batch["reward"]
 
     def _losses(self, features: Tensor, taken: Tensor, targets: Tensor) -> Tensor:
         return self.network.head.loss(self.network(features).gather(1, taken).squeeze(1), targets)
 
     def _step(self, gradients: Sequence[Tensor]) -> None:
-        if self.team:
-            self.team.average(gradients)
+        self._average(gradients)
         if limit := self.params.grad_clip:
             shrink = (limit / torch.nn.utils.get_total_norm(gradients)).clamp_max(1)
             gradients = [gradient * shrink for gradient in gradients]
         self.optimizer.step(gradients, self.params.learning_rate(self.env_steps))
 
+    def _average(self, tensors: Sequence[Tensor]) -> None:
+        if self.team:
+            self.team.average(tensors)
+
+    def _of_the_team(self, own: Tensor) -> Tensor:
+        """Every member's values, in the order of the rows that they shared out."""
+        if not self.team:
+            return own
+        everyones = own.new_zeros(len(own), self.team.size)
+        everyones[:, self.team.rank] = own * self.team.size
+        self.team.average([everyones])
+        return everyones.ravel()
+
     @torch.no_grad()
     def _copy_to_target(self) -> None:
-        for copy, source in zip(self.target.parameters(), self.optimizer.parameters, strict=True):
+        for copy, source in zip(
+            self.target.own_parameters(), self.optimizer.parameters, strict=True
+        ):
             copy.copy_(source)
 
     def _updates_at_once(self) -> int:
         until_copy = self.params.target_every - self.updates % self.params.target_every
-        inputs, (actions, outputs) = self.network.inputs, self.network.head.shape
-        per_update = self.params.batch_size * (inputs.numbers + inputs.one_hot + actions * outputs)
+        features, (actions, outputs) = self.network.encoding.features, self.network.head.shape
+        per_update = self.params.batch_size * (features + actions * outputs)
         return min(int(self.updates_owed), until_copy, max(1, MAX_VALUES_AT_ONCE // per_update))
 
-    def _sample(self, count: int) -> Batch:
-        """Every member of a team draws the same rows and keeps its share, so their states agree."""
+    def _sample(self, count: int) -> tuple[Batch, Tensor]:
+        """Every member of a team draws the same rows and keeps its share, so their states agree.
+
+        Also returns the index of all those rows.
+        """
         rank, size = (self.team.rank, self.team.size) if self.team else (0, 1)
         share = -(-self.params.batch_size // size)
-        batch = self.buffer.sample(count * share * size, self.generator)
-        return {name: column[rank::size] for name, column in batch.items()}
+        correction = self.params.priority_correction(self.env_steps)
+        batch = self.buffer.draw(count * share * size, self.generator, correction)
+        return {name: column[rank::size] for name, column in batch.items()}, batch["index"]
 
     def _fit_unit(self, peak: float) -> None:
         """Keep the largest return seen at PEAK_IN_UNITS, without changing any prediction."""
         if peak <= self.peak:
             return
         for network in (self.network, self.target):
-            if self.updates:
+            if self.updates and self.peak:
                 network.head.rescale(self.peak / peak)
+                if network.doubt:
+                    network.doubt.rescale(self.peak / peak)
             network.unit.fill_(peak / PEAK_IN_UNITS)
-        self.peak = peak
+        first, self.peak = not self.peak, peak
+        if first and self.updates:
+            self._prepare_heads()
+
+    def _prepare_heads(self) -> None:
+        unit = float(self.network.unit)
+        low, high = (end / unit for end in self._range_of_returns())
+        low, high = (low, high) if low < high else (-PEAK_IN_UNITS, PEAK_IN_UNITS)
+        for network in (self.network, self.target):
+            network.head.prepare(low, high, unit)
+
+    def _range_of_returns(self) -> tuple[float, float]:
+        """The worst and best of repeating one step that goes on, and taking one that ends."""
+        reward, discount = (
+            self.buffer.columns[x][: len(self.buffer)] for x in ("reward", "discount")
+        )
+        repeated, last = (
+            reward * (discount > 0) / max(1 - self.params.gamma, 1e-3),
+            reward * (discount == 0),
+        )
+        low = min(float(repeated.min()), 0) + min(float(last.min()), 0)
+        return low, max(float(repeated.max()), 0) + max(float(last.max()), 0)
 
     def state(self) -> State:
         return {
@@ -154,6 +226,7 @@ class Agent:
             "target": weights_of(self.target),
             "optimizer": self.optimizer.state(),
             "buffer": self.buffer.state(),
+            "explorer": self.explorer.state(),
             "generator": self.generator.get_state().numpy(),
             **{name: getattr(self, name) for name in _COUNTERS},
         }
@@ -163,6 +236,7 @@ class Agent:
         load_weights(self.target, state["target"])
         self.optimizer.restore(state["optimizer"])
         self.buffer.restore(state["buffer"])
+        self.explorer.restore(state["explorer"])
         self.generator.set_state(torch.tensor(state["generator"]))
         for name in _COUNTERS:
             setattr(self, name, state[name])

@@ -57,6 +57,8 @@ class Collector:
 
     def _step(self, actions: list[int], ended: list[tuple[float, int]]) -> Arrays:
         observations, numbers, over = [], [], []
+        marks = {"episode": np.array([each.seed for each in self.episodes[: len(actions)]])}
+        marks["ends"] = np.zeros(len(actions), bool)
         for lane, action in enumerate(actions):
             episode = self.episodes[lane]
             obs, reward, terminated, truncated, _ = self.envs[lane].step(action + self.first_action)
@@ -71,10 +73,11 @@ class Collector:
                 ended.append((episode.total, len(episode.actions)))
         next_rows = self.rows[: len(actions)] = checked_rows(self.encoding, observations)
         for lane in over:
+            marks["ends"][lane] = True
             self.episodes[lane] = self._begin(lane)
         columns = np.array(numbers, np.float32).T
         names = ("reward", "discount", "running_return")
-        return {"next_obs": next_rows, **dict(zip(names, columns, strict=True))}
+        return {"next_obs": next_rows, **marks, **dict(zip(names, columns, strict=True))}
 
     def _begin(self, lane: int) -> Progress:
         seed = int(self.rng.integers(2**31))

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
+from torch.special import ndtr, ndtri
 
 from rayirl.errors import InputError
 
@@ -12,6 +13,12 @@ from rayirl.errors import InputError
 def midpoints(count: int, like: Tensor) -> Tensor:
     """The levels (i + 1/2) / count, as [count]."""
     return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / count
+
+
+def checked_share(level: float) -> float:
+    if not 0 < level <= 1:
+        raise InputError(f"a CVaR level lies in (0, 1]: 0.05 is the worst 5%. Got {level}.")
+    return level
 
 
 class ReturnDistribution(Distribution):
@@ -41,9 +48,12 @@ class ReturnDistribution(Distribution):
 
     def cvar(self, level: float) -> Tensor:
         """The mean of the worst `level` of returns, which is that of icdf over (0, level)."""
-        if not 0 < level <= 1:
-            raise InputError(f"a CVaR level lies in (0, 1]: 0.05 is the worst 5%. Got {level}.")
-        return self.quantiles(level * midpoints(self.NODES, self._like)).mean(0)
+        return self.quantiles(checked_share(level) * midpoints(self.NODES, self._like)).mean(0)
+
+    def wang(self, shift: float) -> Tensor:
+        """The mean of icdf(Phi(Phi^-1(u) + shift)), which for N(m, s^2) is m + shift * s."""
+        levels = ndtr(ndtri(midpoints(self.NODES, self._like)) + shift)
+        return self.quantiles(levels.clamp(1e-7, 1 - 1e-7)).mean(0)
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         levels = self._like.new_empty(self._extended_shape(sample_shape)).uniform_()

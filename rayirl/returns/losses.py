@@ -39,3 +39,24 @@ def surrogate_loss(x: Tensor, y: Tensor, p_at_x: Tensor, q_at_x: Tensor) -> Tens
     x_i and y_i are the same base sample pushed through the predicted and the target flow.
     """
     return ((p_at_x - q_at_x).square() * (x - y).abs()).mean(0)
+
+
+def quantile_loss(x: Tensor, levels: Tensor, y: Tensor) -> Tensor:
+    """The pinball loss, mean_ij (y_j - x_i) (level_i - [y_j < x_i]), per sample: [B].
+
+    `x` is [B, N], `levels` [N], and `y` [B, M] is sorted, so running sums replace the N x M pairs.
+    """
+    y, count = y.contiguous(), y.shape[-1]
+    below = torch.searchsorted(y, x.detach().contiguous())
+    sums = torch.nn.functional.pad(y.cumsum(-1), (1, 0)) / count
+    return ((below / count - levels) * x + (levels * sums[:, -1:] - sums.gather(1, below))).mean(-1)
+
+
+def project(values: Tensor, masses: Tensor, support: Tensor) -> Tensor:
+    """Atoms [B, M] onto an even `support` [N], as [B, N]. Each splits between its neighbours."""
+    last = len(support) - 1
+    place = ((values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    lower = place.long().clamp_max(last - 1)
+    upward = masses * (place - lower)
+    projected = masses.new_zeros(len(masses), last + 1).scatter_add_(1, lower, masses - upward)
+    return projected.scatter_add_(1, lower + 1, upward)

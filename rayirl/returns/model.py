@@ -1,6 +1,7 @@
 """A trained Q-network with all that it needs to stand alone."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from rayirl.errors import InputError
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.network import QNetwork, restored, weights_of
 from rayirl.returns.params import QParams
+from rayirl.returns.risk import Risk
 from rayirl.storage import Arrays, write_model
 
 
@@ -37,6 +39,14 @@ class ReturnModel:
     def act_batch(self, observations: Sequence[Any]) -> list[int]:
         chosen = self.network.greedy(self.encoding.encode(observations))
         return (chosen + self.actions.start).tolist()
+
+    def with_risk(self, risk: str, risk_level: float | None = None) -> Self:
+        """A copy that acts by another measure. Its returns stay those of the trained policy."""
+        model = deepcopy(self)
+        changes = {"risk": risk, "risk_level": risk_level}
+        model.params = self.params.parse(self.params.model_dump() | changes)
+        model.network.risk = Risk.of(risk, risk_level)
+        return model
 
     def returns(self, obs: Any, action: int | None = None) -> ReturnDistribution:
         """The return of taking `action` and then acting greedily, in the env's reward units.

@@ -1,7 +1,6 @@
 """From encoded observations to a distribution of returns for each action."""
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -12,98 +11,83 @@ from torch import Tensor, nn
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.head import Head
+from rayirl.returns.exploration import Doubt, upper_spread
+from rayirl.returns.heads.base import Head
+from rayirl.returns.layers import Convolutions, Inputs, Pixels, Trunk
 from rayirl.returns.params import QParams
+from rayirl.returns.risk import Risk
 from rayirl.storage import Arrays
 
+HEADS = {
+    "flow_dqn": "flow:flow_head",
+    "dqn": "dqn:MeanHead",
+    "c51": "c51:CategoricalHead",
+    "qr_dqn": "qr_dqn:QuantileHead",
+    "iqn": "iqn:ImplicitHead",
+}
+QUICK_NODES = 32
+
 Network = TypeVar("Network", bound=nn.Module)
-
-
-class Inputs(nn.Module):
-    """Standardises the numbers of a row by all rows seen, and makes its categories one-hot."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    shift: Tensor
-    gain: Tensor
-    offsets: Tensor
-
-    def __init__(self, encoding: Encoding) -> None:
-        super().__init__()
-        self.numbers, self.one_hot = encoding.numbers, sum(encoding.categories)
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        for name in ("mean", "variance"):
-            self.register_buffer(name, torch.zeros(self.numbers, dtype=torch.float64))
-        for name in ("shift", "gain"):
-            self.register_buffer(name, torch.zeros(self.numbers))
-        offsets = torch.tensor([0, *accumulate(encoding.categories)][:-1], dtype=torch.long)
-        self.register_buffer("offsets", offsets, persistent=False)
-
-    def observe(self, rows: Tensor) -> None:
-        if not self.numbers:
-            return
-        variance, mean = torch.var_mean(rows[:, : self.numbers].double(), 0, correction=0)
-        self.count += len(rows)
-        share, gap = len(rows) / self.count, mean - self.mean
-        self.mean += share * gap
-        self.variance += share * (variance - self.variance + (1 - share) * gap.square())
-        self.shift.copy_(self.mean)
-        # No epsilon, which would have a scale of its own: a constant number is left out instead.
-        self.gain.copy_(torch.where(self.variance > 1e-70, self.variance.rsqrt(), 0))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        """[B, width] to [B, features]."""
-        parts = []
-        if self.numbers:
-            parts.append(((rows[:, : self.numbers] - self.shift) * self.gain).clamp_(-10, 10))
-        if self.one_hot:
-            ones = rows[:, self.numbers :].long() + self.offsets
-            parts.append(rows.new_zeros(len(rows), self.one_hot).scatter_(1, ones, 1.0))
-        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-
-class Trunk(nn.ModuleList):
-    """Linear, LayerNorm and ReLU, repeated. Without the norm, bootstrapped values collapse."""
-
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(nn.Linear(before, width) for before, width in pairwise(widths))
-
-    def forward(self, x: Tensor) -> Tensor:
-        layer: Any
-        for layer in self:
-            x = nn.functional.linear(x, layer.weight, layer.bias)
-            x = torch.layer_norm(x, (layer.out_features,)).relu_()
-        return x
 
 
 class QNetwork(nn.Module):
     """Predicts returns in multiples of `unit`, which the agent fits to the env's rewards."""
 
     unit: Tensor
+    boldness: Tensor
+    """The present weight of exploration."""
 
     def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
         super().__init__()
-        self.inputs = Inputs(encoding)
-        widths = [encoding.features, *params.hidden]
+        self.encoding, self.exploration = encoding, params.exploration
+        self.risk, image = Risk.of(params.risk, params.risk_level), encoding.image
+        self.inputs = Pixels(image.brightest) if image and image.brightest else Inputs(encoding)
+        self.convolutions = image and Convolutions(image)
+        widths = [(self.convolutions or encoding).features, *params.hidden]
         self.trunk = Trunk(widths)
-        self.head: Head = resolve_name(params.head)(widths[-1], actions, params)
+        maker = resolve_name(f"rayirl.returns.heads.{HEADS[params.head_name]}")
+        self.head: Head = maker(widths[-1], actions, params)
+        self.doubt = Doubt(encoding.features, actions) if self.exploration == "thompson" else None
         # Until a reward is seen, the honest prediction is a return of almost exactly 0.
         self.register_buffer("unit", torch.tensor(1e-12, dtype=torch.float64))
+        self.register_buffer("boldness", torch.zeros(()))
 
     def forward(self, features: Tensor) -> Tensor:
         """From what `inputs` gives to the head's outputs [B, A, P]."""
-        return self.head(self.trunk(features))
+        return self.head(self.trunk(self.convolutions(features) if self.convolutions else features))
+
+    def own_parameters(self) -> list[Tensor]:
+        """Those that `forward` uses."""
+        return [each for name, each in self.named_parameters() if not name.startswith("doubt.")]
+
+    def rank(self, outputs: Tensor) -> Tensor:
+        """What actions are chosen by, in units: [*batch, P] to [*batch]."""
+        if self.risk.measure == "mean":
+            return self.head.values(outputs)
+        z = self.head.distribution(outputs, unit := float(self.unit))
+        z.NODES = QUICK_NODES
+        return self.risk(z) / unit
+
+    @torch.inference_mode()
+    def explore(self, rows: np.ndarray) -> np.ndarray:
+        """The action to take in training, before any that are taken at random."""
+        features = self.inputs(torch.as_tensor(rows, device=self.unit.device))
+        values = self.rank(outputs := self(features))
+        if self.exploration == "optimism":
+            values = values + self.boldness * upper_spread(self.head.distribution(outputs))
+        if self.doubt:
+            values = values + self.boldness * self.doubt.disagreement(features)
+        return values.argmax(-1).cpu().numpy()
 
     @torch.inference_mode()
     def greedy(self, rows: np.ndarray) -> np.ndarray:
         """The index of the best action for each row."""
-        return self.head.values(self._outputs(rows)).argmax(-1).cpu().numpy()
+        return self.rank(self._outputs(rows)).argmax(-1).cpu().numpy()
 
     @torch.inference_mode()
     def values(self, rows: np.ndarray) -> np.ndarray:
         """[B, A], what actions are ranked by, in reward units."""
-        return self.head.values(self._outputs(rows)).cpu().numpy() * float(self.unit)
+        return self.rank(self._outputs(rows)).cpu().numpy() * float(self.unit)
 
     def draw(self, rows: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
         """An action for each row, with chances softmax(values / temperature)."""

@@ -13,6 +13,7 @@ from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.solvable import find_table, relabel
 from rayirl.envs.tabular import Atoms, Table
 from rayirl.returns.model import ReturnModel
+from rayirl.returns.risk import Risk
 
 LEVELS = (np.arange(1_000) + 0.5) / 1_000
 
@@ -44,7 +45,10 @@ class Comparison:
 
 
 class Truth:
-    """The return distributions of an optimal policy, which breaks ties as the model does."""
+    """The return distributions of an optimal policy, which breaks ties as the model does.
+
+    A model that does not rank by the mean is compared with those of its own policy.
+    """
 
     def __init__(self, table: Table, gamma: float) -> None:
         self.table, self.gamma, self.states = table, gamma, table.reachable()
@@ -66,7 +70,11 @@ class Truth:
         first = model.encoding.parts[0].starts[0]
         rows = model.encoding.encode(range(first, first + len(self.optimal)))
         means = model.network.returns(rows).mean.numpy()
-        greedy, atoms = model.network.greedy(rows), self._solve(means)
+        greedy, optimal = (
+            model.network.greedy(rows),
+            np.where(self.optimal, means, -np.inf).argmax(1),
+        )
+        atoms = self._solve(optimal if model.network.risk.measure == "mean" else greedy)
         learnt = [_quantiles(model, rows[state]) for state in self.states]
         return Comparison(
             states=self.states + first,
@@ -78,8 +86,7 @@ class Truth:
             optimal_value=self.optimal_value,
         )
 
-    def _solve(self, means: np.ndarray) -> list[list[Atoms]]:
-        policy = np.where(self.optimal, means, -np.inf).argmax(1)
+    def _solve(self, policy: np.ndarray) -> list[list[Atoms]]:
         key = policy[self.states].tobytes()
         if key not in self._solved:
             self._solved = {key: self.table.return_distributions(self.gamma, policy)}
@@ -93,6 +100,8 @@ class Calibration:
     predicted: np.ndarray
     observed: np.ndarray
     episodes: int
+    tail: float
+    """The level of the CVaR that is reported."""
 
     @classmethod
     def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> "Calibration":
@@ -107,14 +116,21 @@ class Calibration:
         quantiles = (
             np.quantile(x, LEVELS, method="inverted_cdf") for x in (predicted.numpy(), observed)
         )
-        return cls(next(quantiles), next(quantiles), len(episodes))
+        risk = model.network.risk
+        tail = (risk if risk.measure == "cvar" else Risk.of("cvar", None)).level
+        return cls(next(quantiles), next(quantiles), len(episodes), tail)
 
     @property
     def w1(self) -> float:
         return float(np.abs(self.predicted - self.observed).mean())
 
     def metrics(self) -> dict[str, float]:
-        return {"eval/calibration_error": self.w1}
+        worst = slice(max(round(self.tail * len(LEVELS)), 1))
+        return {
+            "eval/calibration_error": self.w1,
+            "eval/cvar": float(self.observed[worst].mean()),
+            "eval/predicted_cvar": float(self.predicted[worst].mean()),
+        }
 
 
 def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:

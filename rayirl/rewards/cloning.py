@@ -9,7 +9,8 @@ from rayirl.adam import Adam
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.steps import Steps
-from rayirl.returns.network import Inputs, Trunk, load_weights, weights_of
+from rayirl.returns.layers import Inputs, Trunk
+from rayirl.returns.network import load_weights, weights_of
 from rayirl.rewards.params import CloningParams
 from rayirl.storage import State
 

@@ -8,8 +8,9 @@ from rayirl.adam import Adam
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.steps import Steps
-from rayirl.returns.agent import PEAK_IN_UNITS, Agent, Team
+from rayirl.returns.agent import Agent, Team
 from rayirl.returns.buffer import Batch, ReplayBuffer
+from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork, load_weights, weights_of
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
@@ -48,7 +49,7 @@ class Imitator(Agent):
         """The env's reward stops here."""
         if not self.updates:  # Its scaling is fixed from then on, or its meaning would drift.
             self.reward.inputs.observe(batch["next_obs"])
-        self._remember({name: batch[name] for name in COLUMNS})
+        self._remember({name: batch[name] for name in (*COLUMNS, "episode", "ends")})
 
     def update(self, batch: Batch, count: int) -> Tensor:
         every = self.params.updates_per_reward
@@ -69,10 +70,16 @@ class Imitator(Agent):
         lr = params.reward_lr * params.learning_rate(self.env_steps) / params.lr
         optimizer.step(torch.autograd.grad(loss, optimizer.parameters), lr)
 
+    def _earned(self, batch: Batch) -> Tensor:
+        """Rewards are computed as steps are drawn, so old steps get the newest reward."""
+        return self.reward.worth(batch)
+
+    def _range_of_returns(self) -> tuple[float, float]:
+        return -self.peak, self.peak
+
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
-        """Rewards are computed as steps are drawn, so old steps get the newest reward."""
-        prepared = super()._prepare(batch | {"reward": self.reward.worth(batch)})
+        prepared = super()._prepare(batch)
         if not self.params.margin_at(self.env_steps):
             return prepared
         expert = self.expert.sample(len(batch["obs"]), self.generator)

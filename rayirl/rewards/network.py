@@ -10,7 +10,8 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Reward, Sees
 from rayirl.envs.steps import Steps
 from rayirl.returns.buffer import Batch
-from rayirl.returns.network import Inputs, weights_of
+from rayirl.returns.layers import Inputs
+from rayirl.returns.network import weights_of
 
 
 def as_batch(steps: Steps, gamma: float, device: torch.device | None = None) -> Batch:

@@ -1,15 +1,24 @@
 """The params of the methods that learn from demonstrations."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from gymnasium.spaces import Discrete
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.solvable import find_table
 from rayirl.errors import InputError
-from rayirl.returns.params import BatchSize, FlowParams, Pace, Rate, ScheduledParams, Widths
+from rayirl.returns.params import (
+    HEAD_PARAMS,
+    BatchSize,
+    C51Params,
+    FlowParams,
+    Pace,
+    Rate,
+    ScheduledParams,
+    Widths,
+)
 from rayirl.settings import Count, Integer, MethodParams, Positive, Real, Share
 
 OF_TABLES = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
@@ -31,9 +40,11 @@ class DemoParams(MethodParams):
         return None
 
 
-class ImitatorParams(DemoParams, FlowParams):
-    """A flow agent that plays for a reward which is learnt alongside it."""
+class ImitatorParams(DemoParams, C51Params, FlowParams):
+    """An agent that plays for a reward which is learnt alongside it."""
 
+    head: Literal["flow_dqn", "dqn", "c51", "qr_dqn", "iqn"] = "flow_dqn"
+    """The agent's return head, which takes that algorithm's params."""
     lr: Rate = 1e-3
     """Adam's first learning rate for the agent."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 500
@@ -48,6 +59,19 @@ class ImitatorParams(DemoParams, FlowParams):
     """Steps of the agent in an update of the reward, beside as many demonstrated ones."""
     recent_steps: Count = 2_000
     """Half of those steps are drawn from so many of the latest, and half from all."""
+
+    @property
+    def head_name(self) -> str:
+        return self.head
+
+    @model_validator(mode="after")
+    def _are_of_its_head(self) -> Self:
+        own = HEAD_PARAMS[self.head].model_fields
+        for head, kind in HEAD_PARAMS.items():
+            for name in kind.model_fields.keys() - own.keys():
+                if getattr(self, name) != type(self).model_fields[name].default:
+                    raise InputError(f"{self.head} has no such param. Set head: {head}.", (name,))
+        return self
 
     @property
     def reward_loss(self) -> str:

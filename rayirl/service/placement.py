@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import psutil
+
 from rayirl.algorithms.catalogue import Method, find_method
 from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.errors import InputError
@@ -27,7 +29,13 @@ def reservations(experiment: Experiment) -> list[Reservation]:
     return [find_method(name).reserve(experiment.resources) for name in experiment.algorithm]
 
 
-def check_this_machine(experiment: Experiment) -> None:
+def check_this_machine(experiment: Experiment, memory: int = 0) -> None:
+    if memory > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"the replay buffer would take about {memory / 1e9:,.1f} GB, and this machine has "
+            f"{total / 1e9:.1f} GB. Set it below {total / memory:.2g} of its size.",
+            ("params", "buffer_size"),
+        )
     for reservation in reservations(experiment):
         cpus, gpus = reservation.total("CPU"), reservation.total("GPU")
         actors = len(reservation.bundles) - 1

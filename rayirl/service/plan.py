@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rayirl.algorithms.catalogue import Method, find_method
+from rayirl.algorithms.catalogue import METHODS, Method, find_method
 from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
@@ -37,6 +37,8 @@ class Plan:
     folder: Place
     notes: list[str]
     inputs: Writers
+    memory: int = 0
+    """The bytes of its largest replay buffer."""
 
 
 def make_plan(source: Source) -> Plan:
@@ -53,13 +55,16 @@ def make_plan(source: Source) -> Plan:
         with under("storage"):
             storage = place(experiment.storage, source.folder) if experiment.storage else home()
     notes = planner.inputs.notes + planner.notes
-    return Plan(experiment, trials, storage / experiment.name, notes, planner.inputs.writers)
+    return Plan(
+        experiment, trials, storage / experiment.name, notes, planner.inputs.writers, planner.memory
+    )
 
 
 class _Planner:
     def __init__(self, experiment: Experiment, folder: Path) -> None:
         self.experiment, self.folder = experiment, folder
         self.notes: list[str] = []
+        self.memory = 0
         self.inputs = Inputs(folder)
         self._probe = cache(self._probe_env)
 
@@ -164,6 +169,7 @@ class _Planner:
             with self._blaming(name):
                 if recipe:
                     params.check_trial(recipe, env, self.experiment.resources.actors)
+                    self.memory = max(self.memory, params.memory(env))
         except InputError as error:
             if error.key:
                 raise
@@ -174,6 +180,13 @@ class _Planner:
     def _params(self, name: str, given: dict[str, Any]) -> Any:
         method = _method(name)
         with self._blaming(name), under("params"):
+            for key in sorted(given.keys() - method.params.model_fields.keys()):
+                if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
+                    raise InputError(
+                        f"{name} has no such param; {owners[0]} has. Among several, write "
+                        f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
+                        (key,),
+                    )
             return method.params.parse(given)
 
     @contextmanager

@@ -59,7 +59,7 @@ def check(
     plan = make_plan(source)
     with source.locating():
         if here and not ray_is_running():
-            placement.check_this_machine(plan.experiment)
+            placement.check_this_machine(plan.experiment, plan.memory)
         check_name(plan.folder, overwrite)
     return plan
 

@@ -33,7 +33,7 @@ class QLearning(Algorithm):
     config_class: ClassVar[type[QConfig]]
     config: Any
     status: dict[str, Any]
-    """What the learner last said: `env_steps`, `updates`, `device`, `epsilon` and `weights`."""
+    """What the learner last said: `env_steps`, `updates`, `epsilon`, `weights` and more."""
     learner_group: Any
     env_runner_group: Any
 
@@ -75,6 +75,18 @@ class QLearning(Algorithm):
         return ReturnModel(
             self.params, module.encoding, module.actions, weights or self.status["weights"], env
         )
+
+    def visited(self, most: int) -> np.ndarray:
+        """Encoded observations from the replay buffer, evenly spread and oldest first."""
+
+        def look(learner: Any) -> np.ndarray:
+            buffer = learner.agent.buffer
+            numbers = torch.arange(
+                buffer.added - len(buffer), buffer.added, -(-len(buffer) // most)
+            )
+            return buffer.rows((numbers % buffer.capacity).to(buffer.device))["obs"].cpu().numpy()
+
+        return self._on_learners(look)[0]
 
     def _collect(self, steps: int) -> Arrays:
         runners = max(self.config.num_env_runners, 1)
@@ -124,7 +136,7 @@ class QLearning(Algorithm):
             "lr": self.params.learning_rate(self.status["env_steps"]),
             "num_updates_lifetime": self.status["updates"],
         }
-        latest(learning, key=(keys.LEARNER_RESULTS, DEFAULT_MODULE_ID))
+        latest(learning | self.status["diagnostics"], key=(keys.LEARNER_RESULTS, DEFAULT_MODULE_ID))
         if self.env_runner:  # RLlib evaluates, and `get_module` answers, with this runner's copy.
             self.env_runner.module.set_state(
                 {f"network.{k}": v for k, v in self.status["weights"].items()}

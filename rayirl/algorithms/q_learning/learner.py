@@ -57,7 +57,7 @@ class QLearner(TorchLearner):
     def status(self) -> dict[str, Any]:
         agent = self.agent
         counts: dict[str, Any] = {"env_steps": agent.env_steps, "updates": agent.updates}
-        counts |= {"device": agent.device.type}
+        counts |= {"device": agent.device.type, "diagnostics": agent.diagnostics()}
         return counts | {"epsilon": agent.epsilon, "weights": weights_of(agent.network)}
 
     def get_state(

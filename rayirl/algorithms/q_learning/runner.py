@@ -33,7 +33,7 @@ class ColumnRunner(SingleAgentEnvRunner):
     def _choose(self, rows: np.ndarray) -> np.ndarray:
         if self.temperature:
             return self.module.network.draw(rows, self.temperature, self.collector.rng)
-        return self.module.network.greedy(rows)
+        return self.module.network.explore(rows)
 
     def sample(self, **options: Any) -> Any:
         self.collector.abandon_episodes()

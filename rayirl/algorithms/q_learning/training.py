@@ -7,13 +7,13 @@ import numpy as np
 from rayirl.algorithms.q_learning.loop import LoopTraining
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
-from rayirl.returns import figures
+from rayirl.returns import episode_figures, figures
 from rayirl.returns.model import ReturnModel
 from rayirl.returns.snapshots import Snapshot, keep_best, play_off
 from rayirl.returns.truth import Calibration, Comparison, Truth
 from rayirl.storage import Arrays, State
 
-PLAY_OFF_EPISODES = 30
+PLAY_OFF_EPISODES, SHOWN_STATES = 30, 20_000
 
 
 class QTraining(LoopTraining):
@@ -34,14 +34,21 @@ class QTraining(LoopTraining):
         episodes = self._play(model, "final", self.evaluation.episodes)
         metrics, check = self._assess(model, episodes)
         metrics["model/env_steps"] = chosen["env_steps"]
-        drawn = figures.of_check(check, self.trial.title(chosen["env_steps"]))
+        drawn = figures.of_check(check, title := self.trial.title(chosen["env_steps"]))
+        if len(episodes[0].rewards) > 1 and self.algo.status["updates"]:
+            seeds = episode_seeds(self.trial.seed, "final", 1)
+            (shown,) = self.arena.play(model.act_batch, seeds, traced=True)
+            drawn["quantiles"] = episode_figures.quantiles_along(model, shown, title)
+        if model.encoding.numbers == 2:
+            drawn["visited"] = episode_figures.visited(self.algo.visited(SHOWN_STATES), title)
         return Outcome(model, metrics, drawn, self._notes(episodes))
 
     def look(self) -> Metrics:
         model = self.model()
         episodes = self._play(model, f"look at {self.env_steps}", self.evaluation.episodes_per_look)
         metrics, _ = self._assess(model, episodes)
-        if self.algo.status["updates"]:
+        # Snapshots are judged by their mean, which a cautious agent gives up on purpose.
+        if self.algo.status["updates"] and self.algo.params.risk == "mean":
             self.snapshots = keep_best(
                 [*self.snapshots, self._snapshot(self._returns(episodes).mean())]
             )

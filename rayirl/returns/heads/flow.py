@@ -13,7 +13,7 @@ from rayirl.returns import flow_kernels
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.flow import Flow, MixtureLayer
 from rayirl.returns.flow_kernels import LEAK, MIN_SIGMA
-from rayirl.returns.head import Head
+from rayirl.returns.heads.base import Head
 from rayirl.returns.losses import cramer_loss, stratified_levels, surrogate_loss
 from rayirl.returns.params import FlowParams
 
@@ -24,16 +24,13 @@ class FlowHead(Head):
     """Per action: K logits, K means and K raw widths for each layer; then loc and scale."""
 
     def __init__(self, features: int, actions: int, params: FlowParams) -> None:
-        super().__init__(features, actions, 3 * params.components * params.layers + 2)
+        # Means that start together miss modes of unequal weight.
+        mu = ndtri(midpoints(params.components, torch.zeros(())))
+        layer = torch.cat([torch.zeros_like(mu), mu, torch.full_like(mu, -0.5)])
+        start = torch.cat([layer.repeat(params.layers), torch.tensor([0.0, 0.7])])
+        super().__init__(features, actions, start, params.dueling)
         self.sizes = [params.components] * (3 * params.layers) + [1, 1]
         self.quantiles = params.quantiles
-        with torch.no_grad():
-            self.linear.weight *= 0.1
-            # Means that start together miss modes of unequal weight.
-            mu = ndtri(midpoints(params.components, self.linear.bias))
-            layer = torch.cat([torch.zeros_like(mu), mu, torch.full_like(mu, -0.5)])
-            start = torch.cat([layer.repeat(params.layers), torch.tensor([0.0, 0.7])])
-            self.linear.bias.copy_(start.repeat(actions))
 
     def distribution(self, outputs: Tensor, unit: float = 1.0) -> Flow:
         *parts, loc, scale = outputs.movedim(-1, 0).contiguous().split(self.sizes)
@@ -71,8 +68,8 @@ class FlowHead(Head):
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:
-        self.linear.weight.view(*self.shape, -1)[:, -2:] *= factor
-        self.linear.bias.view(self.shape)[:, -2:] *= factor
+        self.linear.weight.view(-1, self.shape[1], self.linear.in_features)[:, -2:] *= factor
+        self.linear.bias.view(-1, self.shape[1])[:, -2:] *= factor
 
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         return self.distribution(outputs).push(z.T.contiguous()).T

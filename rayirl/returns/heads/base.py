@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from rayirl.returns.distribution import ReturnDistribution
 
+PEAK_IN_UNITS = 5
+
 
 class Head(nn.Module, ABC):
     """Turns features into P outputs per action, which describe a distribution of returns.
@@ -14,14 +16,22 @@ class Head(nn.Module, ABC):
     A head works in the network's unit of return, in which returns are of order 1.
     """
 
-    def __init__(self, features: int, actions: int, outputs: int) -> None:
+    def __init__(self, features: int, actions: int, start: Tensor, dueling: bool) -> None:
+        """`start` [P] is what every action predicts at first."""
         super().__init__()
-        self.shape = (actions, outputs)
-        self.linear = nn.Linear(features, actions * outputs)
+        self.shape, self.dueling = (actions, len(start)), dueling
+        self.linear = nn.Linear(features, (actions + dueling) * len(start))
+        with torch.no_grad():
+            self.linear.weight *= 0.1
+            self.linear.bias.copy_(start.repeat(actions + dueling))
 
     def forward(self, features: Tensor) -> Tensor:
-        """[B, features] to [B, A, P]."""
-        return self.linear(features).view(-1, *self.shape)
+        """[B, features] to [B, A, P]. Dueling: the state's outputs plus centred advantages."""
+        outputs = self.linear(features).view(len(features), -1, self.shape[1])
+        if not self.dueling:
+            return outputs
+        own, advantages = outputs.split([1, self.shape[0]], 1)
+        return advantages + (own - advantages.mean(1, keepdim=True))
 
     @abstractmethod
     def distribution(self, outputs: Tensor, unit: float = 1.0) -> ReturnDistribution:
@@ -32,7 +42,7 @@ class Head(nn.Module, ABC):
         return self.distribution(outputs).mean
 
     def values(self, outputs: Tensor) -> Tensor:
-        """What actions are ranked by, from [*batch, P]."""
+        """The same, where no gradient is needed."""
         return self.means(outputs)
 
     @abstractmethod
@@ -45,6 +55,15 @@ class Head(nn.Module, ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Per-sample losses [B], from [B, P] and their `targets`."""
 
-    @abstractmethod
+    @torch.no_grad()
     def rescale(self, factor: float) -> None:
         """Multiply every predicted return by `factor`, since the unit has changed."""
+        for parameter in self.linear.parameters():
+            parameter.mul_(factor)
+
+    def prepare(self, low: float, high: float, unit: float) -> None:
+        """Before the first update: the range that returns seem to have, in units."""
+
+    def diagnostics(self) -> dict[str, float]:
+        """Of the last `targets`."""
+        return {}

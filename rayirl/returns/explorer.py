@@ -1,0 +1,98 @@
+"""What the agent learns in order to explore, beside its returns."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayirl.adam import Adam
+from rayirl.returns.buffer import Batch
+from rayirl.returns.distribution import midpoints
+from rayirl.returns.exploration import QUANTILES, Dynamics
+from rayirl.returns.heads.base import PEAK_IN_UNITS
+from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.params import QParams
+from rayirl.storage import State
+
+LEARNING_RATE, BATCHES_PER_STEP, STEPS_PER_DRAW = 1e-3, 4, 1_000
+
+
+class Explorer:
+    """With `exploration: epsilon` it does nothing."""
+
+    def __init__(self, network: QNetwork, params: QParams, seed: int) -> None:
+        self.network, self.params, self.seed, self.dynamics = network, params, seed, None
+        if params.exploration == "curiosity":
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(seed)
+                self.dynamics = Dynamics(network.encoding.features, network.head.shape[0])
+            self.dynamics.to(network.unit.device)
+        self.model = self.dynamics or network.doubt
+        parameters = self.model.parameters() if self.model else ()
+        self.optimizer = Adam(each for each in parameters if each.requires_grad)
+        self.diagnostics: dict[str, float] = {}
+
+    def schedule(self, env_steps: int) -> None:
+        """The weight travels to the env runners with the network."""
+        params, t = self.params, env_steps + 3
+        fading = max(1 - env_steps / (params.exploration_share * params.schedule_steps), 0)
+        # A draw that changed at every step would only dither.
+        draw = np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
+        decay = {"optimism": 50 * math.sqrt(math.log(t) / t), "curiosity": fading, "thompson": draw}
+        self.network.boldness.fill_(params.exploration_weight * decay.get(params.exploration, 1))
+
+    def bonus(self, batch: Batch) -> Tensor | float:
+        """[B] in the network's unit. At weight 1, usual steps add up to the largest return."""
+        if not (self.dynamics and (weight := float(self.network.boldness))):
+            return 0.0
+        surprise = self.dynamics.surprise(*self._transitions(batch))
+        return weight * PEAK_IN_UNITS * max(1 - self.params.gamma, 0.002) * surprise
+
+    def learn(
+        self,
+        batch: Batch,
+        count: int,
+        later: Callable[[], tuple[Tensor, Batch]],
+        average: Callable[[list[Tensor]], None],
+    ) -> None:
+        """`later` gives the outputs at the next state, with the reward and discount up to it."""
+        if not self.model:
+            return
+        network = self.network
+        with torch.no_grad():
+            features, action, goal = self._transitions(batch)
+            if network.doubt:
+                outputs, ahead = later()
+                z = network.head.distribution(outputs).quantiles(midpoints(QUANTILES, outputs))
+                goal = (ahead["reward"] + ahead["discount"] * z).T
+        steps = -(-count // BATCHES_PER_STEP)
+        for part in zip(*(each.chunk(steps) for each in (features, action, goal)), strict=True):
+            loss = self.model.loss(*part)
+            average(gradients := list(torch.autograd.grad(loss, self.optimizer.parameters)))
+            self.optimizer.step(gradients, LEARNING_RATE)
+        self._diagnose(*part[:2])
+
+    @torch.no_grad()
+    def _diagnose(self, features: Tensor, action: Tensor) -> None:
+        if self.dynamics:
+            self.diagnostics = {"dynamics_error": float(self.dynamics.usual_error)}
+        if self.network.doubt:
+            variances = torch.stack(self.network.doubt.variances(features))
+            taken = variances[:, torch.arange(len(action)), action].mean(1).sqrt()
+            spreads = (taken * float(self.network.unit)).tolist()
+            self.diagnostics = dict(zip(("epistemic_std", "aleatoric_std"), spreads, strict=True))
+
+    def _transitions(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        inputs = self.network.inputs
+        return inputs(batch["obs"]), batch["action"], inputs(batch["next_obs"])
+
+    def state(self) -> State:
+        dynamics = self.dynamics and weights_of(self.dynamics)
+        return {"optimizer": self.optimizer.state(), "dynamics": dynamics}
+
+    def restore(self, state: State) -> None:
+        self.optimizer.restore(state["optimizer"])
+        if self.dynamics:
+            load_weights(self.dynamics, state["dynamics"])

@@ -1,0 +1,53 @@
+"""Probabilities on a fixed grid of returns (Bellemare et al., 2017)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import kl_div
+
+from rayirl.returns.atoms import Atoms
+from rayirl.returns.heads.base import Head
+from rayirl.returns.losses import project
+from rayirl.returns.params import C51Params
+
+
+class CategoricalHead(Head):
+    support: Tensor
+
+    def __init__(self, features: int, actions: int, params: C51Params) -> None:
+        super().__init__(features, actions, torch.zeros(params.atoms), params.dueling)
+        self.given = (params.v_min, params.v_max)
+        self.register_buffer("support", torch.linspace(-1, 1, params.atoms))
+        self.clipped = 0.0
+
+    def prepare(self, low: float, high: float, unit: float) -> None:
+        width = high - low
+        v_min, v_max = (None if end is None else end / unit for end in self.given)
+        low = min(low, v_max - width) if v_max is not None and v_max <= low else low
+        low = low if v_min is None else v_min
+        high = v_max if v_max is not None else high if high > low else low + width
+        self.support.copy_(torch.linspace(low, high, len(self.support)))
+
+    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
+        return Atoms(unit * self.support, outputs.softmax(-1))
+
+    def means(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(-1) @ self.support
+
+    def targets(
+        self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        support, masses = self.support, next_outputs.softmax(-1)
+        values = reward[:, None] + discount[:, None] * support
+        slack = (support[1] - support[0]) * 1e-3
+        outside = (values < support[0] - slack) | (values > support[-1] + slack)
+        self.clipped = float((masses * outside).sum(1).mean())
+        return project(values, masses, support)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return kl_div(outputs.log_softmax(-1), targets, reduction="none").sum(-1)
+
+    def rescale(self, factor: float) -> None:
+        self.support *= factor
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"clipped_mass": self.clipped}

@@ -1,0 +1,56 @@
+"""Returns at any quantile level, through a learnt embedding of it (Dabney et al., 2018b)."""
+
+import torch
+from torch import Tensor, nn
+
+from rayirl.returns.atoms import Atoms
+from rayirl.returns.distribution import midpoints
+from rayirl.returns.heads.base import Head
+from rayirl.returns.losses import quantile_loss, stratified_levels
+from rayirl.returns.params import IQNParams
+
+COSINES, WIDTH, SHOWN = 64, 64, 256
+
+
+def _steps() -> Tensor:
+    """[WIDTH, COSINES]: cosine series of steps at even levels, as between separate modes."""
+    waves, places = torch.arange(COSINES) * torch.pi, midpoints(WIDTH, torch.zeros(()))[:, None]
+    series = 2 * places * torch.sinc(places * waves / torch.pi)
+    return series * torch.where(waves == 0, 0.5, 1) * 3
+
+
+class ImplicitHead(Head):
+    """Z(s, a; tau) = outputs(s, a) . phi(tau), where phi is a network on cos(pi i tau)."""
+
+    def __init__(self, features: int, actions: int, params: IQNParams) -> None:
+        super().__init__(features, actions, torch.zeros(WIDTH), params.dueling)
+        self.quantiles = params.quantiles
+        self.embedding = nn.Sequential(
+            nn.Linear(COSINES, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.Tanh()
+        )
+        with torch.no_grad():
+            self.embedding[0].weight.copy_(_steps())
+
+    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
+        return Atoms(unit * (outputs @ self._phi(midpoints(SHOWN, outputs))).sort().values)
+
+    def means(self, outputs: Tensor) -> Tensor:
+        return outputs @ self._phi(midpoints(SHOWN // 2, outputs)).mean(1)
+
+    def targets(
+        self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """[B, 2, N]: the target's quantiles, and levels at which to take the loss."""
+        levels = stratified_levels(len(reward) + 1, self.quantiles, generator).to(reward.device)
+        later = (next_outputs @ self._phi(levels[0])).sort().values
+        return torch.stack([reward[:, None] + discount[:, None] * later, levels[1:]], 1)
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """A batch shares the levels of its first row, so phi runs once."""
+        y, levels = targets[:, 0], targets[0, 1]
+        return quantile_loss(outputs @ self._phi(levels), levels, y)
+
+    def _phi(self, levels: Tensor) -> Tensor:
+        """[N] to [WIDTH, N]."""
+        waves = torch.arange(COSINES, device=levels.device) * torch.pi
+        return self.embedding(torch.cos(levels[:, None] * waves)).T / 4

@@ -1,0 +1,8 @@
+# The mean takes a short route over a ledge, and CVaR a long safe one.
+env: rayirl/TwoRoutes-v0
+algorithm: flow_dqn
+params:
+  risk: {grid: [mean, cvar]}
+stop: {env_steps: 20000}
+evaluation: {episodes: 1000}
+tune: {metric: eval/cvar}
