@@ -121,12 +121,13 @@ def baselines():
     methods = {name: {key: {"grid": rates}} for name, (key, rates) in RATES.items()}
     methods["dist_irl"] = methods["gail"] | {"objective": "printed"}
     exact = [f"irl/{key}" for key in EXACT[:3]]
-    columns = [_best(lake(slippery, 10), methods, exact, 2) for slippery in (True, False)]
+    header("Task", *(f"`{name}`" for name in methods))
+    for name, slippery in {"Slippery lake": True, "Lake": False}.items():
+        row(name, *_best(lake(slippery, 10, steps=10_000), methods, exact, 2).values())
     tableless = {name: params for name, params in methods.items() if name != "maxent_irl"}
-    columns.append(_best(POLE, tableless, ["eval/return_mean"], 0, os.environ["CARTPOLE_DEMOS"]))
-    header("Method", "Slippery lake", "Lake", "CartPole")
-    for name in methods:
-        row(f"`{name}`", *(column.get(name, "") for column in columns))
+    task, demos = replace(POLE, steps=15_000), os.environ["CARTPOLE_DEMOS"]
+    found = _best(task, tableless, ["eval/return_mean"], 0, demos)
+    row("CartPole", *(found.get(name, "") for name in methods))
 
 
 def _best(task, methods, keys, digits, demos=None):
