@@ -16,7 +16,7 @@ from ray.rllib.core import COMPONENT_LEARNER, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as keys
 
-from rayirl.algorithms.q_learning.config import QConfig
+from rayirl.algorithms.q_learning.config import ALGORITHMS, QConfig
 from rayirl.algorithms.q_learning.learner import AGENT
 from rayirl.algorithms.q_learning.runner import ColumnRunner
 from rayirl.envs.recipe import EnvRecipe
@@ -40,7 +40,7 @@ class QLearning(Algorithm):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "config_class" in vars(cls):
-            cls.config_class.algorithm_class = cls
+            ALGORITHMS.setdefault(cls.config_class.params_class, cls)
 
     @classmethod
     def get_default_config(cls) -> QConfig:

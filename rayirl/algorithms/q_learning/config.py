@@ -12,15 +12,17 @@ from rayirl.algorithms.q_learning.runner import ColumnRunner
 from rayirl.errors import InputError, suggest
 from rayirl.returns.params import QParams
 
+ALGORITHMS: dict[type[QParams], type] = {}
+"""Not an attribute of each config: Ray cannot export classes that hold each other."""
+
 
 class QConfig(AlgorithmConfig):
     """Params are plain attributes, checked when built, so they can hold Tune search spaces."""
 
     params_class: ClassVar[type[QParams]]
-    algorithm_class: ClassVar[type]
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class or self.algorithm_class)
+        super().__init__(algo_class=algo_class or ALGORITHMS[self.params_class])
         for name, default in self.params_class():
             setattr(self, name, default)
         self.env_runner_cls = ColumnRunner
