@@ -99,8 +99,9 @@ class Faulty(gymnasium.Env):
             raise RuntimeError("the valve is stuck")
         if fault == "exit":
             raise SystemExit("no licence")
-        if fault == "die":
-            os.kill(os.getpid(), signal.SIGKILL)
+        if fault in ("SIGKILL", "SIGTERM"):
+            os.kill(os.getpid(), getattr(signal, fault))
+            time.sleep(10)
         obs = np.array([np.nan if fault == "nan_obs" else self.np_random.normal()], np.float32)
         return obs, np.nan if fault == "nan_reward" else float(action), False, False, {}
 

@@ -137,7 +137,7 @@ def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch
 @pytest.mark.usefixtures("local_ray", "home")
 class TestOnOneRay:
     def test_a_killed_worker_is_retried_and_overwriting_retires_old_runs(self, tmp_path, home):
-        config = {"fault": "die", "once": str(tmp_path / "died")}
+        config = {"fault": "SIGTERM", "once": str(tmp_path / "died")}
         for _ in range(2):
             (trial,) = rayirl.run(WALK | {"env_config": config}, overwrite=True).trials
             assert (trial.status, trial.metrics["iterations"]) == ("finished", 4)
@@ -147,7 +147,7 @@ class TestOnOneRay:
 
     def test_a_worker_that_dies_with_no_retries_left(self):
         (trial,) = rayirl.run(
-            WALK | {"env_config": {"fault": "die"}, "tune": {"max_failures": 0}}
+            WALK | {"env_config": {"fault": "SIGKILL"}, "tune": {"max_failures": 0}}
         ).trials
         assert trial.status == "failed"
         assert "process died" in trial.error

@@ -113,6 +113,8 @@ class Attempt:
             except StorageError:
                 raise
             except (Exception, SystemExit) as error:
+                if hasattr(error, "ray_terminate_msg"):  # SIGTERM, as before a pre-emption.
+                    raise
                 print(redact(traceback.format_exc()))
                 if self.job.counts_failures or isinstance(error, _LOST):
                     self.journal.set_status("running", **self.start)
