@@ -23,6 +23,7 @@ from types import SimpleNamespace
 import psutil
 from ruamel.yaml import YAML
 
+from rayirl.service.embedded_ray import _TOKEN
 from rayirl.service.privacy import MLFLOW_PRIVATE, RAY_PRIVATE
 
 COMPOSE = YAML(typ="safe").load(Path(__file__).parents[1] / "deploy/compose.yaml")["services"]
@@ -57,6 +58,7 @@ class Stack:
         usual = [*PORTS.values(), 6379, 9333, 8080, 8888]
         self.ports = {port: first + index for index, port in enumerate(usual)}
         self.secrets, self.processes = defaultdict(lambda: f"x{secrets.token_hex(16)}"), {}
+        self.secrets["RAY_AUTH_TOKEN"] = _TOKEN  # Ray reads its token once per process.
         self.variables = self._environment("head")
         self.jobs, self.head = (f"127.0.0.1:{self.ports[port]}" for port in (8265, 6379))
         self.jobs = f"http://{self.jobs}"
@@ -130,6 +132,7 @@ class Stack:
 
     def _spawn(self, name, words, variables, **options):
         ours = {"PATH": PATH, "HOME": str(self.folder), "PYTHONPATH": "", "PYTHONUNBUFFERED": "1"}
+        ours |= {"RAY_health_check_period_ms": "500"}  # To miss a dead node sooner.
         with (self.folder / f"{name}.log").open("w") as log:
             self.processes[name] = psutil.Popen(
                 list(map(str, words)), cwd=self.folder / name, stdout=log, stderr=log,

@@ -26,7 +26,7 @@ env: plant.walk:Faulty
 env_config: {pause: 0.002}
 algorithm: dist_irl
 demos: expert.csv
-params: {hidden: [8], steps_per_update: 50, schedule_steps: 5000}
+params: {head: dqn, hidden: [8], steps_per_update: 50, schedule_steps: 5000}
 seeds: [0, 1]
 stop: {env_steps: 4000}
 evaluation: {episodes: 1, max_steps: 3}
@@ -112,7 +112,7 @@ def test_a_job_survives_a_node_and_is_extended_fetched_and_evaluated(stack, lapt
 
 def test_a_share_of_a_gpu_and_a_failed_trial_when_driving_directly(stack, laptop):
     (laptop.folder / "gpu.yaml").write_text(
-        "env: plant.walk:Faulty\nenv_config: {fault: {grid: [null, raise]}}\nalgorithm: flow_dqn\n"
+        "env: plant.walk:Faulty\nenv_config: {fault: {grid: [null, raise]}}\nalgorithm: dqn\n"
         "stop: {env_steps: 500}\nevaluation: {episodes: 1, max_steps: 3}\nresources: {gpus: 0.5}"
     )
     done = laptop("run", "gpu.yaml", "--address", stack.head, "--json")
