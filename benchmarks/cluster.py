@@ -12,6 +12,8 @@ import shutil
 import signal
 import sys
 import time
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -23,12 +25,13 @@ from rayirl import storage
 from rayirl.demos.table_files import write_table
 from rayirl.service import tracking
 from rayirl.service.privacy import environment
-from rayirl.service.record import SweepRecord, home
+from rayirl.service.record import SweepRecord, TrialRecord, home, sweep_folder
 
 sys.path.append(str(HERE.parent / "tests"))
 from stack import Stack, wait_for
 
 KILLS = 20
+WAYS_TO_KILL = [(os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT)]
 POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "evaluation": {"episodes": 2}}
 
 
@@ -45,9 +48,10 @@ def file_of(name, **keys):
 
 
 def finish(*arguments):
-    began = time.monotonic()
+    """The CPU-seconds that the command's own process took."""
+    before = sum(os.times()[2:4])
     assert start(*arguments).wait() == 0, (home() / "output.log").read_text()
-    return time.monotonic() - began
+    return sum(os.times()[2:4]) - before
 
 
 def models(sweep):
@@ -70,37 +74,53 @@ def mirror_is_whole(sweep):
 
 def kills():
     """SIGKILL to the driver, to its process group, or Ctrl-C; from start-up to the last export."""
-    rng, killed, sweeps = random.Random(0), 0, []
+    rng, killed, sweeps, hit = random.Random(0), 0, [], Counter()
     write_table(lake(True, 10).demos(0), home() / "demos.csv")
-    methods = {"flow_dqn": {}, "dist_irl": {}, "cameo": {"success_return": 0.3, "chains": 256}}
-    keys = {"env": "FrozenLake-v1", "algorithm": methods, "demos": "demos.csv", "seeds": [0, 1]}
-    file = file_of("whole", **keys, stop={"iterations": 15})
+    methods = {"cameo": {"success_return": 0.5}, "flow_dqn": {}, "dist_irl": {}}
+    keys = {"env": "FrozenLake-v1", "algorithm": methods, "demos": "demos.csv"}
+    file = file_of("whole", **keys, stop={"iterations": 10}, evaluation={"episodes": 5})
     finish("run", file)
     while killed < KILLS:
         sweeps.append(name := f"broken{len(sweeps)}")
         while True:
             begun = (home() / name / "sweep.json").exists()
             driver = start(*(["resume", name] if begun else ["run", file, "--set", f"name={name}"]))
+            if killed % 4:  # Or nearly every kill would fall in the start-up.
+                until_training(name, driver)
             try:
-                status = driver.wait(rng.uniform(2, 24) if killed < KILLS else None)
+                status = driver.wait(rng.uniform(0, 6) if killed < KILLS else None)
                 assert status == 0, (home() / "output.log").read_text()
                 break
             except psutil.TimeoutExpired:
-                send, sent = [
-                    (os.kill, signal.SIGKILL),
-                    (os.killpg, signal.SIGKILL),
-                    (os.killpg, signal.SIGINT),
-                ][killed % 3]
+                send, sent = WAYS_TO_KILL[killed % 3]
+                hit.update(running(name))
                 send(driver.pid, sent)
                 driver.wait(60)
                 killed += 1
-    header("Kills", "Sweeps", "With the unbroken sweep's models", "With a whole mirror")
+    header(
+        "Kills", "Unfinished trials hit", "Sweeps", "With the same models", "With a whole mirror"
+    )
     same = sum(models(name) == models("whole") for name in sweeps)
-    row(killed, len(sweeps), same, sum(map(mirror_is_whole, sweeps)))
+    row(killed, dict(hit), len(sweeps), same, sum(map(mirror_is_whole, sweeps)))
+
+
+def running(sweep):
+    trials = SweepRecord.find(sweep).trials.values() if sweep_folder(sweep) else ()
+    return [each.stored.algorithm for each in trials if each.status()["status"] == "running"]
+
+
+def until_training(sweep, driver):
+    began = time.time()
+
+    def has_new_rows():
+        files = (home() / sweep).glob("trials/*/metrics.jsonl")
+        return any(row["time"] > began for file in files for row in TrialRecord(file.parent).rows())
+
+    wait_for(lambda: driver.poll() is not None or has_new_rows())
 
 
 def outages():
-    keys = POLE | {"storage": "s3://runs", "stop": {"env_steps": 30_000}}
+    keys = POLE | {"storage": "s3://runs", "stop": {"env_steps": 25_000}}
     header("Outage", "Seconds of training", "Exit status", "Same model", "Whole mirror")
     with Stack() as stack, environment(stack.up().variables):
         stack.kill("head")
@@ -125,19 +145,24 @@ def outages():
 
 
 def overhead():
-    """All that the machine does during a sweep counts, so run nothing else."""
+    """Ray's own processes and its start-up count too. The long trials make no updates."""
     header("Sweep", "CPU-seconds, all", "The driver's", "Driver's MB at 1/4", "At the end")
     busy = {"params": {"warmup_steps": 10**6}, "env": "rayirl/TwoEnds-v0"}
-    for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 1000})]:
+    for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 500})]:
         keys = POLE | (busy if trials == 2 else {}) | {"seeds": list(range(trials)), "stop": stop}
-        before, memory = psutil.cpu_times(), []
+        spent, memory = {}, []
         driver = start("run", file_of(name, **keys))
         while driver.poll() is None and driver.status() != psutil.STATUS_ZOMBIE:
             memory.append(driver.memory_info().rss / 1e6)
-            own = sum(driver.cpu_times()[:2])
+            for process in [driver, *driver.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    spent[process.pid] = sum(process.cpu_times()[:2])
             time.sleep(0.5)
-        after, count = psutil.cpu_times(), trials * stop.get("iterations", 1)
-        total = after.user + after.system - before.user - before.system
+        count, total, own = (
+            trials * stop.get("iterations", 1),
+            sum(spent.values()),
+            spent[driver.pid],
+        )
         sizes = (f"{size:.0f}" for size in (memory[len(memory) // 4], max(memory)))
         what = f"{trials} trials, per {'result' if trials == 2 else 'trial'}"
         row(what, f"{total / count:.3f}", f"{own / count:.3f}", *sizes)
@@ -149,7 +174,7 @@ def records():
     one = SweepRecord.find("one")
     (trial,) = one.trials.values()
     shutil.rmtree(Path(trial.folder, "checkpoints"))
-    header("Trials", "`list`, seconds", "`sync`, seconds", "`sync` again")
+    header("Trials", "`list`, CPU-seconds", "`sync`", "`sync` again")
     for count in (100, 1_000):
         name, copies = f"copies{count}", [trial.stored.with_seed(seed) for seed in range(count)]
         experiment = one.experiment.model_copy(update={"name": name, "seeds": list(range(count))})

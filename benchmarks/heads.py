@@ -53,7 +53,7 @@ def lander():
 
 def accuracy():
     heads = {"algorithm": list(HEAD_PARAMS), "seeds": SEEDS[:3], "evaluation": {"episodes": 10}}
-    toys = {"grid": [f"rayirl/{name}-v0" for name in ("Modes", "Bimodal", "Trimodal")]}
+    toys = {"grid": [f"rayirl/{name}-v0" for name in ("Modes", "Trimodal")]}
     trials = sweep(**heads, env=toys, stop={"env_steps": 20_000})
     trials += sweep(**heads, env="FrozenLake-v1", params={"gamma": 0.9}, stop={"env_steps": 50_000})
     errors = by(trials, lambda trial: (trial.algorithm, trial.env), "truth/w1")

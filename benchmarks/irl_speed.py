@@ -17,7 +17,7 @@ from irl_tasks import POLE
 import rayirl
 from rayirl.service.models import evaluate
 
-MOST_SECONDS = 120
+MOST_SECONDS = 60
 
 
 def ours(demos, seed, wanted):

@@ -12,4 +12,4 @@ params:
   double_q: true
   epsilon_final: 0.05
   epsilon_share: 0.2
-stop: {env_steps: 500000}
+stop: {env_steps: 250000}
