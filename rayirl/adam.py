@@ -23,6 +23,8 @@ class Adam:
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], lr: float) -> None:
         first, second, steps = self.moments.values()
+        # The fused kernel ignores strides, and a channels-last image gives its gradient others.
+        gradients = [each.contiguous() for each in gradients]
         adam(
             *(self.parameters, list(gradients), first, second, [], steps),
             lr=lr,

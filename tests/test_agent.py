@@ -150,11 +150,11 @@ def test_the_buffer_keeps_the_newest(sizes):
     assert set(drawn.tolist()) == set(numbers[-5:].tolist())
 
 
-def test_adam_against_torchs():
-    ours, theirs = torch.ones(3), torch.ones(3, requires_grad=True)
+def test_adam_against_torchs_whatever_the_gradients_layout():
+    ours, theirs = torch.ones(3, 2), torch.ones(3, 2, requires_grad=True)
     adam, reference = Adam([ours]), torch.optim.Adam([theirs], lr=0.1)
-    for theirs.grad in torch.randn(5, 3, generator=torch.Generator().manual_seed(0)):
-        adam.step([theirs.grad], lr=0.1)
+    for theirs.grad in torch.randn(5, 3, 2, generator=torch.Generator().manual_seed(0)):
+        adam.step([theirs.grad.T.contiguous().T], lr=0.1)
         reference.step()
     assert torch.allclose(ours, theirs)
 

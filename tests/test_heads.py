@@ -155,6 +155,33 @@ def test_c51_reports_the_mass_that_it_clips(bounds, clipped):
     loop = Loop("rayirl/Bimodal-v0", algorithm="c51", epsilon_final=1, **bounds)
     loop.train(2048)
     assert loop.agent.diagnostics()["clipped_mass"] == pytest.approx(clipped, abs=0.05)
+    assert ("too narrow" in str(loop.agent.notes())) == bool(clipped)
+
+
+def test_c51_says_when_its_atoms_are_far_apart():
+    loop = Loop("CliffWalking-v1", algorithm="c51")
+    loop.train(512)
+    assert "usual rewards apart" in loop.agent.notes()[0]
+
+
+def test_ranking_sees_a_rare_disaster():
+    class Rare(ReturnDistribution):
+        def icdf(self, value):
+            return -100.0 * (value < 0.005)
+
+    assert Atoms.near(Rare(torch.zeros(()))).cvar(0.5).item() == pytest.approx(-1, rel=0.2)
+
+
+def test_a_minatar_episode_repeats_from_its_seed():
+    pytest.importorskip("minatar")
+    arena = Arena(EnvRecipe(id="MinAtar/Breakout-v1"), 1)
+
+    def frames(after):
+        for seed in range(30):
+            arena.play(lambda _: [after], [0])
+            yield arena.play(lambda _: [0], [seed])[0].last
+
+    np.testing.assert_equal(list(frames(after=1)), list(frames(after=2)))
 
 
 def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():

@@ -11,7 +11,7 @@ from gymnasium import wrappers
 from rayirl.envs.learnt import ENV_REWARD
 from rayirl.errors import InputError
 
-PACKAGES = ("ale_py", "minatar")
+PACKAGES = ("ale_py",)
 _EXTRAS = {
     "atari": (("ALE/",), ("ale_py", "cv2")),
     "minatar": (("MinAtar/",), ("minatar",)),
@@ -32,6 +32,21 @@ def register(env_id: str) -> None:
             import_module("ale_py")
         if extra == "minatar" and "MinAtar/Breakout-v0" not in gymnasium.registry:
             import_module("minatar.gym").register_envs()
+            for spec in gymnasium.registry.values():
+                if spec.namespace == "MinAtar":
+                    spec.entry_point = f"{__name__}:minatar"
+
+
+def minatar(**options: Any) -> gymnasium.Env[Any, Any]:
+    return _Unstuck(import_module("minatar.gym").BaseEnv(**options))
+
+
+class _Unstuck(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """MinAtar's sticky action outlives a reset, so a seed alone would not repeat an episode."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.env.unwrapped.game.last_action = 0  # type: ignore[attr-defined]
+        return self.env.reset(seed=seed, options=options)
 
 
 class Atari(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -1,5 +1,6 @@
 """Distributional Q-learning from a stream of transitions: the one update that all heads share."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
@@ -84,6 +85,16 @@ class Agent:
 
     def diagnostics(self) -> dict[str, float]:
         return self.target.head.diagnostics() | self.explorer.diagnostics if self.updates else {}
+
+    def notes(self) -> list[str]:
+        if not self.updates:
+            return []
+        if not self.peak:
+            return ["No reward but 0 was seen, so the returns mean nothing. Raise the stop."]
+        with torch.no_grad():
+            batch = self.buffer.sample(1_024, torch.Generator().manual_seed(0))
+            sizes = self._earned(batch).abs() / float(self.network.unit)
+        return self.target.head.notes(float(sizes[sizes > 0].median()) if sizes.any() else math.inf)
 
     def _take_in(self, batch: Batch) -> None:
         peak = float(batch.pop("running_return").abs().max())
@@ -205,8 +216,9 @@ class Agent:
         unit = float(self.network.unit)
         low, high = (end / unit for end in self._range_of_returns())
         low, high = (low, high) if low < high else (-PEAK_IN_UNITS, PEAK_IN_UNITS)
+        high += self.explorer.largest_return
         for network in (self.network, self.target):
-            network.head.prepare(low, high, unit)
+            network.head.prepare(low, high, unit if self.peak else None)
 
     def _range_of_returns(self) -> tuple[float, float]:
         """The worst and best of repeating one step that goes on, and taking one that ends."""

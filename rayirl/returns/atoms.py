@@ -18,6 +18,15 @@ class Atoms(ReturnDistribution):
         self.values, self.masses = torch.broadcast_tensors(values, masses)
         super().__init__(self.values[..., 0])
 
+    @classmethod
+    def near(cls, z: ReturnDistribution) -> "Atoms":
+        """Quickly, and with the levels crowded in the tails, where rare disasters are."""
+        if isinstance(z, Atoms):
+            return z
+        edges = torch.linspace(-4.5, 4.5, 73, device=z._like.device)
+        masses = ndtr(edges).diff()
+        return cls(z.quantiles(ndtr(edges[:-1] + 1 / 16)).movedim(0, -1), masses / masses.sum())
+
     @property
     def mean(self) -> Tensor:
         return (self.values * self.masses).sum(-1)

@@ -43,6 +43,11 @@ class Explorer:
         decay = {"optimism": 50 * math.sqrt(math.log(t) / t), "curiosity": fading, "thompson": draw}
         self.network.boldness.fill_(params.exploration_weight * decay.get(params.exploration, 1))
 
+    @property
+    def largest_return(self) -> float:
+        """Roughly what its bonus can add to a return, in units."""
+        return self.params.exploration_weight * PEAK_IN_UNITS if self.dynamics else 0.0
+
     def bonus(self, batch: Batch) -> Tensor | float:
         """[B] in the network's unit. At weight 1, usual steps add up to the largest return."""
         if not (self.dynamics and (weight := float(self.network.boldness))):

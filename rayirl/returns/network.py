@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
+from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.exploration import Doubt, upper_spread
 from rayirl.returns.heads.base import Head
@@ -25,7 +26,6 @@ HEADS = {
     "qr_dqn": "qr_dqn:QuantileHead",
     "iqn": "iqn:ImplicitHead",
 }
-QUICK_NODES = 32
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -65,8 +65,7 @@ class QNetwork(nn.Module):
         if self.risk.measure == "mean":
             return self.head.values(outputs)
         z = self.head.distribution(outputs, unit := float(self.unit))
-        z.NODES = QUICK_NODES
-        return self.risk(z) / unit
+        return self.risk(Atoms.near(z)) / unit
 
     @torch.inference_mode()
     def explore(self, rows: np.ndarray) -> np.ndarray:

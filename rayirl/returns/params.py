@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from gymnasium import Env
 from gymnasium.spaces import Discrete
+from gymnasium.wrappers import FrameStackObservation
 from pydantic import Field, model_validator
 
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
-from rayirl.envs.wrapping import altering_layers
+from rayirl.envs.wrapping import altering_layers, layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
 from rayirl.settings import Count, Integer, MethodParams, Real, Share
@@ -106,7 +107,9 @@ class QParams(ScheduledParams):
     def memory(self, env: Env[Any, Any]) -> int:
         encoding = Encoding.of(env.observation_space)
         frames = encoding.image.frames if encoding.image else 0
-        row = encoding.width // frames + 16 * frames + 130 if frames else 8 * encoding.width + 16
+        stacked = any(isinstance(layer, FrameStackObservation) for layer in layers(env))
+        new = encoding.width // (frames if stacked and frames else 1)
+        row = new + 16 * frames + 130 if frames else 8 * encoding.width + 16
         given = "buffer_size" in self.model_fields_set
         return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Measure = Literal["mean", "cvar", "wang", "mean_variance"]
 LEVELS = {
     "mean": (1.0, 1.0, 1.0, "the mean takes no level. Set `risk` to cvar, wang or mean_variance"),
-    "cvar": (0.1, 1e-4, 1.0, "cvar's is the share of worst returns, above 0 and at most 1"),
+    "cvar": (0.1, 1e-4, 1.0, "cvar's is the share of worst returns, from 0.0001 to 1"),
     "wang": (-0.75, -4.0, 4.0, "wang's is a shift from -4 to 4, cautious below 0"),
     "mean_variance": (0.1, 0.0, 1e9, "mean_variance's is the weight of the variance, 0 or more"),
 }

@@ -115,6 +115,8 @@ class WAILParams(ImitatorParams):
 class SoftParams(ImitatorParams):
     temperature: Positive = 0.2
     """The policy is softmax(Q / temperature), for rewards within [-1, 1]."""
+    exploration: Literal["epsilon", "curiosity"] = "epsilon"
+    """The softmax leaves no place for optimism or Thompson's draws."""
 
 
 class GCLParams(SoftParams):

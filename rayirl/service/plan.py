@@ -169,7 +169,8 @@ class _Planner:
             with self._blaming(name):
                 if recipe:
                     params.check_trial(recipe, env, self.experiment.resources.actors)
-                    self.memory = max(self.memory, params.memory(env))
+                    copies = max(self.experiment.resources.learners, 1)
+                    self.memory = max(self.memory, copies * params.memory(env))
         except InputError as error:
             if error.key:
                 raise

@@ -76,6 +76,10 @@ class QLearning(Algorithm):
             self.params, module.encoding, module.actions, weights or self.status["weights"], env
         )
 
+    def notes(self) -> list[str]:
+        """What the user should know of the training so far."""
+        return self._on_learners(lambda learner: learner.agent.notes())[0]
+
     def visited(self, most: int) -> np.ndarray:
         """Encoded observations from the replay buffer, evenly spread and oldest first."""
 

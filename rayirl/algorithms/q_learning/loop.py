@@ -17,7 +17,6 @@ from rayirl.algorithms.trial import Metrics, Resources, Trial
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.storage import Arrays, State
 
-MOST_CLIPPED = 0.01
 CONFIGS = {
     config.params_class.algorithm: config
     for config in (getattr(algorithms, name) for name in algorithms.__all__ if "Config" in name)
@@ -62,14 +61,9 @@ class LoopTraining(ABC):
         return self.algo.get_model(weights, self.trial.recipe.with_own_reward())
 
     def notes(self) -> list[str]:
-        notes, status = [], self.algo.status
-        if self.trial.resources.gpus and status["device"] == "cpu":
+        notes = list(self.algo.notes())
+        if self.trial.resources.gpus and self.algo.status["device"] == "cpu":
             notes.append("A GPU was reserved, but torch finds none there: it trained on the CPU.")
-        if status["diagnostics"].get("clipped_mass", 0) > MOST_CLIPPED:
-            notes.append(
-                f"Over {MOST_CLIPPED:.0%} of the targets' mass is clipped (train/clipped_mass): "
-                "v_min and v_max are too narrow. Widen them."
-            )
         return notes
 
     def state(self) -> State:

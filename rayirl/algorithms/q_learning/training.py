@@ -47,8 +47,10 @@ class QTraining(LoopTraining):
         model = self.model()
         episodes = self._play(model, f"look at {self.env_steps}", self.evaluation.episodes_per_look)
         metrics, _ = self._assess(model, episodes)
+        params, status = self.algo.params, self.algo.status
+        has_bonus = params.exploration == "curiosity" and status["weights"]["boldness"] > 0
         # Snapshots are judged by their mean, which a cautious agent gives up on purpose.
-        if self.algo.status["updates"] and self.algo.params.risk == "mean":
+        if status["updates"] and params.risk == "mean" and not has_bonus:
             self.snapshots = keep_best(
                 [*self.snapshots, self._snapshot(self._returns(episodes).mean())]
             )

@@ -61,8 +61,12 @@ class Head(nn.Module, ABC):
         for parameter in self.linear.parameters():
             parameter.mul_(factor)
 
-    def prepare(self, low: float, high: float, unit: float) -> None:
-        """Before the first update: the range that returns seem to have, in units."""
+    def prepare(self, low: float, high: float, unit: float | None) -> None:
+        """The range that returns seem to have, in units. There is no unit before a reward."""
+
+    def notes(self, usual_reward: float) -> list[str]:
+        """What its user should know at the end. The reward is in units."""
+        return []
 
     def diagnostics(self) -> dict[str, float]:
         """Of the last `targets`."""

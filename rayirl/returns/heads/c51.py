@@ -9,6 +9,8 @@ from rayirl.returns.heads.base import Head
 from rayirl.returns.losses import project
 from rayirl.returns.params import C51Params
 
+MOST_CLIPPED, COARSEST, REMEMBERED_STEPS = 0.01, 5, 4_096
+
 
 class CategoricalHead(Head):
     support: Tensor
@@ -19,9 +21,9 @@ class CategoricalHead(Head):
         self.register_buffer("support", torch.linspace(-1, 1, params.atoms))
         self.clipped = 0.0
 
-    def prepare(self, low: float, high: float, unit: float) -> None:
+    def prepare(self, low: float, high: float, unit: float | None) -> None:
         width = high - low
-        v_min, v_max = (None if end is None else end / unit for end in self.given)
+        v_min, v_max = (None if end is None or unit is None else end / unit for end in self.given)
         low = min(low, v_max - width) if v_max is not None and v_max <= low else low
         low = low if v_min is None else v_min
         high = v_max if v_max is not None else high if high > low else low + width
@@ -40,7 +42,8 @@ class CategoricalHead(Head):
         values = reward[:, None] + discount[:, None] * support
         slack = (support[1] - support[0]) * 1e-3
         outside = (values < support[0] - slack) | (values > support[-1] + slack)
-        self.clipped = float((masses * outside).sum(1).mean())
+        clipped = float((masses * outside).sum(1).mean())
+        self.clipped += (clipped - self.clipped) * min(len(reward) / REMEMBERED_STEPS, 1)
         return project(values, masses, support)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -51,3 +54,16 @@ class CategoricalHead(Head):
 
     def diagnostics(self) -> dict[str, float]:
         return {"clipped_mass": self.clipped}
+
+    def notes(self, usual_reward: float) -> list[str]:
+        if self.clipped > MOST_CLIPPED:
+            return [
+                f"Over {MOST_CLIPPED:.0%} of the targets' mass is clipped (train/clipped_mass): "
+                "v_min and v_max are too narrow. Widen them."
+            ]
+        if self.support[1] - self.support[0] > COARSEST * usual_reward:
+            return [
+                f"The atoms are over {COARSEST} usual rewards apart. Set v_min and v_max to the "
+                "range of returns that matters, or raise atoms."
+            ]
+        return []
