@@ -103,7 +103,7 @@ def test_a_two_outcome_bandit_is_recovered_and_stored(algorithm, device, tmp_pat
 @every_head
 @pytest.mark.parametrize("options", [{}, OPTIONS], ids=["plain", "options"])
 def test_a_time_limit_bootstraps(algorithm, options):
-    settings = {"gamma": 0.5, "schedule_steps": 2000, "target_every": 8} | options
+    settings = {"gamma": 0.5, "schedule_steps": 2000, "target_every": 8, "lr": 0.01} | options
     loop = Loop("sample_envs:Constant", {"max_episode_steps": 2}, algorithm=algorithm, **settings)
     model = loop.train()
     assert model.returns(0, 0).mean.item() == pytest.approx(2, abs=0.05)
@@ -193,7 +193,7 @@ def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():
         settings = {"risk": risk, "schedule_steps": 10_000, "target_every": 8, "lr": 0.01}
         model = Loop("rayirl/TwoRoutes-v0", algorithm="qr_dqn", **settings).train()
         assert model.act(0) == route
-    assert (model.with_risk("mean").act(0), model.act(0)) == (0, 1)
+    assert (model.with_risk("mean").act(1), model.act(1)) == (0, 1)  # On the ledge: on, or back.
 
 
 def test_the_cvar_of_real_returns():

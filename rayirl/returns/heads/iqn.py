@@ -25,11 +25,9 @@ class ImplicitHead(Head):
     def __init__(self, features: int, actions: int, params: IQNParams) -> None:
         super().__init__(features, actions, torch.zeros(WIDTH), params.dueling)
         self.quantiles = params.quantiles
-        self.embedding = nn.Sequential(
-            nn.Linear(COSINES, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.Tanh()
-        )
-        with torch.no_grad():
-            self.embedding[0].weight.copy_(_steps())
+        first = nn.Linear(COSINES, WIDTH)
+        first.weight.data = _steps()
+        self.embedding = nn.Sequential(first, nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.Tanh())
 
     def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
         return Atoms(unit * (outputs @ self._phi(midpoints(SHOWN, outputs))).sort().values)
