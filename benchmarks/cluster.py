@@ -1,6 +1,6 @@
 """Faults that take too long for the tests, and what a sweep costs besides its training.
 
-python benchmarks/cluster.py [kills] [outages] [overhead] [records]
+python benchmarks/cluster.py [kills] [chain_kills] [outages] [overhead] [records]
 
 `outages` needs the S3 server and PostgreSQL that `make install` fetches.
 """
@@ -30,7 +30,7 @@ from rayirl.service.record import SweepRecord, TrialRecord, home, sweep_folder
 sys.path.append(str(HERE.parent / "tests"))
 from stack import Stack, wait_for
 
-KILLS = 20
+MIXED = {"cameo": {"success_return": 0.5}, "flow_dqn": {}, "dist_irl": {}}
 WAYS_TO_KILL = [(os.kill, signal.SIGKILL), (os.killpg, signal.SIGKILL), (os.killpg, signal.SIGINT)]
 POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "evaluation": {"episodes": 2}}
 
@@ -72,23 +72,28 @@ def mirror_is_whole(sweep):
         )
 
 
-def kills():
+def chain_kills():
+    """In a mixed sweep the chains finish too soon to be hit."""
+    kills({"cameo": {"success_return": 0.5}}, count=6, iterations=60, prefix="chains")
+
+
+def kills(methods=MIXED, count=20, iterations=10, prefix="mixed"):
     """SIGKILL to the driver, to its process group, or Ctrl-C; from start-up to the last export."""
     rng, killed, sweeps, hit = random.Random(0), 0, [], Counter()
     write_table(lake(True, 10).demos(0), home() / "demos.csv")
-    methods = {"cameo": {"success_return": 0.5}, "flow_dqn": {}, "dist_irl": {}}
-    keys = {"env": "FrozenLake-v1", "algorithm": methods, "demos": "demos.csv"}
-    file = file_of("whole", **keys, stop={"iterations": 10}, evaluation={"episodes": 5})
+    keys = {"env": "FrozenLake-v1", "algorithm": methods}
+    keys["demos"] = "demos.csv" if "dist_irl" in methods else None
+    file = file_of(prefix, **keys, stop={"iterations": iterations}, evaluation={"episodes": 5})
     finish("run", file)
-    while killed < KILLS:
-        sweeps.append(name := f"broken{len(sweeps)}")
+    while killed < count:
+        sweeps.append(name := f"{prefix}{len(sweeps)}")
         while True:
             begun = (home() / name / "sweep.json").exists()
             driver = start(*(["resume", name] if begun else ["run", file, "--set", f"name={name}"]))
             if killed % 4:  # Or nearly every kill would fall in the start-up.
                 until_training(name, driver)
             try:
-                status = driver.wait(rng.uniform(0, 6) if killed < KILLS else None)
+                status = driver.wait(rng.uniform(0, 6) if killed < count else None)
                 assert status == 0, (home() / "output.log").read_text()
                 break
             except psutil.TimeoutExpired:
@@ -100,7 +105,7 @@ def kills():
     header(
         "Kills", "Unfinished trials hit", "Sweeps", "With the same models", "With a whole mirror"
     )
-    same = sum(models(name) == models("whole") for name in sweeps)
+    same = sum(models(name) == models(prefix) for name in sweeps)
     row(killed, dict(hit), len(sweeps), same, sum(map(mirror_is_whole, sweeps)))
 
 
@@ -187,4 +192,11 @@ def records():
 
 
 if __name__ == "__main__":
-    main(ray=False, kills=kills, outages=outages, overhead=overhead, records=records)
+    main(
+        ray=False,
+        kills=kills,
+        chain_kills=chain_kills,
+        outages=outages,
+        overhead=overhead,
+        records=records,
+    )
