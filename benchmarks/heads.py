@@ -24,7 +24,7 @@ from rayirl.service.source import Source
 CAR_STEPS = 60_000
 
 
-def example(name, **changes):
+def example(name, /, **changes):
     return sweep(**Source.of(HERE.parent / f"tune_configs/{name}.yaml").data | changes)
 
 
