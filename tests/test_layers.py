@@ -18,7 +18,7 @@ LAYERS = [
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
 
-@pytest.mark.parametrize("name", LEVEL)
+@pytest.mark.parametrize("name", sorted(LEVEL))
 def test_imports_point_down(name):
     files = [*(ROOT / "rayirl").glob(f"{name}.py"), *(ROOT / "rayirl" / name).rglob("*.py")]
     source = "".join(file.read_text() for file in files if file.name != "job_start.py")
