@@ -104,7 +104,7 @@ def test_cloning_continuous_actions_with_no_env(folder):
 def test_in_plain_rllib(folder, tmp_path):
     config = DistIRLConfig().environment(LAKE.id, env_config=LAKE.config).debugging(seed=0)
     config.training(demos=folder / "expert.parquet", hidden=[8], steps_per_update=10)
-    algo = config.learners(num_learners=1).build_algo()
+    algo = config.build_algo()
     try:
         algo.train()
         algo.save_to_path(tmp_path)

@@ -118,14 +118,19 @@ class TestOnOneRay:
         with pytest.raises(rayirl.Halted, match=r"No space left(.|\n)*rayirl resume toy"):
             rayirl.resume("toy")
         trial.log.unlink()
-        assert rayirl.resume("toy").status == "finished"
+        with job_of(record) as (job, _):
+            assert steps(job)[-1].ended
+        assert trial.status()["status"] == "finished"
 
     def test_seeds_are_added_and_the_stop_is_raised(self, home):
         (before,) = rayirl.run(TOY).trials
-        old, new = rayirl.resume("toy", ["seeds=[0, 1]"]).trials
-        assert (old, new.resumed_from, new.config_id) == (before, 0, before.config_id)
-        raised = rayirl.resume("toy", ["stop.env_steps=4000"]).trials
-        assert [(t.resumed_from, t.metrics["env_steps"]) for t in raised] == [(3000, 4000)] * 2
+        assert rayirl.resume("toy").trials == [before]
+        raised = rayirl.resume("toy", ["seeds=[0, 1]", "stop.env_steps=4000"]).trials
+        assert [(t.resumed_from, t.metrics["env_steps"]) for t in raised] == [
+            (3000, 4000),
+            (0, 4000),
+        ]
+        assert raised[1].config_id == before.config_id
         assert raised[0].params["schedule_steps"] == 4000
         run = MlflowClient(f"sqlite:///{home}/mlflow.db").get_run(before.mlflow_run_id)
         assert run.info.status == "FINISHED"

@@ -1,4 +1,4 @@
-# Tuned for flow_dqn, and as good for qr_dqn: --set algorithm=qr_dqn
+# Tuned for flow_dqn.
 env: Acrobot-v1
 algorithm: flow_dqn
 params:

@@ -1,4 +1,4 @@
-# The defaults solve it, and n-step returns make every head do so reliably.
+# Every head solves it with these params: --set algorithm=c51
 env: CartPole-v1
 algorithm: flow_dqn
 params: {n_step: 3}
