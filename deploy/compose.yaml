@@ -35,7 +35,7 @@ services:
     # With no CPUs of its own, it runs drivers and no trials.
     command: >-
       ray start --head --block --num-cpus=0 --port=6379 --dashboard-host=0.0.0.0
-      --dashboard-port=8265 --disable-usage-stats
+      --dashboard-port=8265 --dashboard-agent-listen-port=8266 --disable-usage-stats
     ports: ["127.0.0.1:8265:8265"]
 
   worker:

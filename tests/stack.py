@@ -55,7 +55,7 @@ class Stack:
         # With this file in its home, Ray's head asks no cloud metadata server where it runs.
         (self.folder / "ray_bootstrap_config.yaml").write_text("{}")
         first = random.randrange(20_000, 22_000)
-        usual = [*PORTS.values(), 6379, 9333, 8080, 8888]
+        usual = [*PORTS.values(), 6379, 8266, 9333, 8080, 8888]
         self.ports = {port: first + index for index, port in enumerate(usual)}
         self.secrets, self.processes = defaultdict(lambda: f"x{secrets.token_hex(16)}"), {}
         self.secrets["RAY_AUTH_TOKEN"] = _TOKEN  # Ray reads its token once per process.

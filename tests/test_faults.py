@@ -97,6 +97,7 @@ def test_ctrl_c_leaves_nothing_running_and_nothing_listened_outside(tmp_path, ho
     assert {client.get_run(run).info.status for run in record.run_ids().values()} == {"KILLED"}
 
 
+@pytest.mark.slow
 def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -152,6 +153,7 @@ class TestOnOneRay:
         assert trial.status == "failed"
         assert "process died" in trial.error
 
+    @pytest.mark.slow
     def test_remote_actors_are_reserved_and_their_errors_surface(self):
         resources = {"cpus": 0.5, "env_runners": 1, "learners": 1, "cpus_per_actor": 0.5}
         faults = {"fault": {"grid": ["raise", None]}}

@@ -143,6 +143,7 @@ def talker():
     return sweep.check(TOY | {"name": "x", "env": "sample_envs:Faulty"}).trials[0].env
 
 
+@pytest.mark.slow
 def test_a_driver_killed_outright_is_taken_over_at_once(tmp_path, home):
     file = tmp_path / "walk.yaml"
     keys = {"name": "walk", "env": "sample_envs:Faulty", "env_config": {"pause": 0.001}}

@@ -47,7 +47,8 @@ class Jobs:
         self.address = address if "://" in address else f"http://{address}"
         if not self.address.startswith(("http://", "https://")):
             raise InputError(f"give the Jobs API as http://HOST:8265, not {address}.")
-        logging.getLogger("ray").setLevel(logging.CRITICAL)
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         # Either of these would win over the address given.
         named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], self.address)
         with self._asking(), environment(named):
