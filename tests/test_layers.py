@@ -4,16 +4,16 @@ import pytest
 from conftest import ROOT
 
 LAYERS = [
-    {"errors", "version"},
+    {"errors", "version", "cells"},
     {"s3"},
     {"places"},
     {"settings", "storage"},
     {"envs", "adam"},
     {"returns", "cameo", "demos"},
-    {"rewards"},
+    {"rewards", "report"},
     {"algorithms"},
     {"service"},
-    {"cli"},
+    {"cli", "pyfunc"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

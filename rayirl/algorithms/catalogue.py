@@ -1,7 +1,7 @@
 """Every method by name. The service knows methods only through this table."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rayirl.algorithms.trial import Reservation, Resources
@@ -28,6 +28,8 @@ class Method:
     """Those of `gpus`, `env_runners`, `learners` and `actors` that it can use."""
     episodes: int
     """The default of `evaluation.episodes`."""
+    stand_ins: Mapping[str, str] = field(default_factory=dict)
+    """For scores that come only at the end, what foretells them on the way."""
 
 
 _Q_SCORES: dict[str, Mode] = {
@@ -61,6 +63,7 @@ _CAMEO = Method(
     Reservation.for_chains,
     frozenset({"actors"}),
     episodes=20,
+    stand_ins={"set/policies": "search/behaviours", "eval/return_mean": "search/best_return"},
 )
 
 

@@ -1,6 +1,9 @@
 """What a method is given to run one trial, and what it gives back."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
@@ -36,7 +39,11 @@ class Stop(Settings):
         return self
 
     def reached(self, metrics: Metrics) -> bool:
-        return any(limit and metrics.get(name, 0) >= limit for name, limit in self)
+        return self.share(metrics) >= 1
+
+    def share(self, metrics: Metrics) -> float:
+        """How much of the way to its nearest limit a trial has come."""
+        return max(metrics.get(name, 0) / limit for name, limit in self if limit)
 
 
 class Evaluation(Settings):
@@ -67,7 +74,8 @@ class Resources(Settings):
     cpus_per_actor: Cpus = 1
     """For each env runner, learner and chain actor."""
     wait_seconds: Annotated[Real, Field(ge=0)] | None = None
-    """How long to wait for a cluster to grow. By default 600 if it autoscales, and else 0."""
+    """How long to wait for a cluster to grow. By default RAYIRL_WAIT_SECONDS; else 600 if it
+    autoscales, and 0 if not."""
 
     @model_validator(mode="after")
     def _can_be_reserved(self) -> Self:
@@ -150,6 +158,23 @@ class Trial(Settings):
         return self.model_copy(
             update={"env": env, "demos": self.demos and address_of(sweep / self.demos)}
         )
+
+    def configured(self, params: Settings, given: Iterable[str]) -> Self:
+        """With these params and their ids. Only those `given` count, so an id outlives `stop`."""
+        env = self.env
+        identity: list[Any] = [self.algorithm, params.model_dump(include=set(given))]
+        identity += [env.config, env.wrappers] if env else []
+        # The names of these are digests of their contents.
+        identity += filter(None, [self.demos, env and env.reward and env.reward[0]])
+        config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        where = re.sub(r"[^A-Za-z0-9_.-]", ".", env.id if env else self.algorithm)[-100:]
+        ids = {"config_id": config_id, "id": f"{config_id}-{where}-s{self.seed}"}
+        return self.model_copy(update=ids | {"params": params.model_dump(mode="json")})
+
+    def modules(self) -> list[str]:
+        """The top-level modules that its env, wrappers and params name, as `module:Name`."""
+        settings = json.dumps([self.env and self.env.model_dump(), self.params])
+        return sorted(set(re.findall(r'"(\w+)[\w.]*:', settings)))
 
     def with_seed(self, seed: int) -> Self:
         stem = self.id.removesuffix(f"-s{self.seed}")

@@ -49,7 +49,7 @@ Address = Annotated[
         help="Ray's Jobs API, such as http://HOST:8265. The token is RAY_AUTH_TOKEN.",
     ),
 ]
-Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or a sweep's name for its newest.")]
+Job = Annotated[str, Argument(metavar="JOB", help="A job's id, or its sweep's name.")]
 
 
 def submit(

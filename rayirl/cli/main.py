@@ -32,6 +32,7 @@ from rayirl.cli.common import (
     working,
 )
 from rayirl.cli.policies import chosen_rows
+from rayirl.cli.report import report
 from rayirl.errors import Halted, InputError, redact
 from rayirl.places import place
 from rayirl.service import models, sweep, tracking, ui
@@ -105,6 +106,7 @@ def resume(
         conclude(work, record.folder, show if as_json else None)
 
 
+app.command()(report)
 app.command()(clusters.submit)
 app.command(hidden=True)(clusters.drive)
 

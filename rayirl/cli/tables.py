@@ -44,12 +44,14 @@ def summary(result: SweepResult) -> Table:
         [
             _configuration(group[0]),
             group[0].env or "",
-            f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
+            "pruned"
+            if any(trial.status == "pruned" for trial in group)
+            else f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
             *(_spread(result.scores(group, metric)) for metric in metrics),
         ]
         for group in result.groups()
     ]
-    return _table(["configuration", "env", "seeds", *metrics], rows, MAX_ROWS)
+    return of(["configuration", "env", "seeds", *metrics], rows, MAX_ROWS)
 
 
 def closing_words(result: SweepResult) -> str:
@@ -70,7 +72,8 @@ def closing_words(result: SweepResult) -> str:
         lines.append(f"Interrupted. To go on from the last checkpoints: rayirl resume {name}")
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
-        lines += ["Next:", "  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
+        lines += ["Next:", *[f"  rayirl report {name}"] * (len(result.trials) > 1)]
+        lines += ["  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
         if "set/policies" in best.metrics:
             lines[-1] = f"  rayirl policies {name}"
     return "\n".join(lines)
@@ -78,7 +81,7 @@ def closing_words(result: SweepResult) -> str:
 
 def planned(plan: Plan) -> Table:
     rows = [[t.id, _configuration(t), t.env.id if t.env else "", t.seed] for t in plan.trials]
-    return _table(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
+    return of(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
 
 
 def trials(result: SweepResult) -> Table:
@@ -92,7 +95,7 @@ def trials(result: SweepResult) -> Table:
         ]
         for trial in result.trials
     ]
-    return _table(["trial", "configuration", "status", "env steps", result.metric], rows)
+    return of(["trial", "configuration", "status", "env steps", result.metric], rows)
 
 
 def overview(record: SweepRecord) -> dict[str, Any]:
@@ -109,6 +112,7 @@ def overview(record: SweepRecord) -> dict[str, Any]:
         "status": result.status,
         "trials": len(result.trials),
         "finished": sum(trial.status == "finished" for trial in result.trials),
+        "pruned": sum(trial.status == "pruned" for trial in result.trials),
         "metric": result.metric,
         "best": fmean(scores) if scores else None,
     }
@@ -120,12 +124,13 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
             each["name"],
             each["created"][:16].replace("T", " "),
             each["status"],
-            f"{each['finished']}/{each['trials']}",
+            f"{each['finished']}/{each['trials']}"
+            + f", {each['pruned']} pruned" * bool(each["pruned"]),
             "" if each["best"] is None else f"{each['metric']} {_number(each['best'])}",
         ]
         for each in overviews
     ]
-    return _table(["sweep", "started", "status", "trials", "best configuration"], rows)
+    return of(["sweep", "started", "status", "trials", "best configuration"], rows)
 
 
 def jobs(found: list[dict[str, Any]]) -> Table:
@@ -133,7 +138,7 @@ def jobs(found: list[dict[str, Any]]) -> Table:
         [job["id"], job["started"][:16].replace("T", " "), job["status"], job["folder"]]
         for job in found
     ]
-    return _table(["job", "started", "status", "sweep"], rows)
+    return of(["job", "started", "status", "sweep"], rows)
 
 
 def records(rows: list[dict[str, Any]], most: int | None) -> Table:
@@ -141,7 +146,7 @@ def records(rows: list[dict[str, Any]], most: int | None) -> Table:
         return _number(value) if isinstance(value, float) else shorten(str(value), MAX_CELL)
 
     cells = [[cell(value) for value in row.values()] for row in rows]
-    return _table(rows[0], cells, most)
+    return of(rows[0], cells, most)
 
 
 def facts(report: dict[str, Any]) -> Table:
@@ -153,7 +158,7 @@ def facts(report: dict[str, Any]) -> Table:
     return table
 
 
-def _table(headers: Iterable[str], rows: Sequence[Sequence[Any]], most: int | None = None) -> Table:
+def of(headers: Iterable[str], rows: Sequence[Sequence[Any]], most: int | None = None) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold")

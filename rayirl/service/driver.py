@@ -15,9 +15,10 @@ from rayirl.service import cluster, extension, lease, placement, shipping, track
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiment import Experiment
 from rayirl.service.live_mirror import LiveMirror
-from rayirl.service.machine import versions
+from rayirl.service.machine import differing
 from rayirl.service.plan import Plan
 from rayirl.service.progress import Progress
+from rayirl.service.proposals import Proposer
 from rayirl.service.record import MANIFEST, TAKEN_LIVE, SweepRecord, TrialRecord, reference
 from rayirl.service.results import SweepResult
 
@@ -47,12 +48,8 @@ class Driver:
             record = SweepRecord(record.folder)  # The driver before may have just changed it.
             experiment = extension.changed(record, overrides)
             trials = [each.stored for each in record.trials.values()]
-            has_work = experiment != record.experiment or any(
-                each.status()["status"] != "finished" or each.stored.stop != experiment.stop
-                for each in record.trials.values()
-            )
             with ExitStack() as stack:
-                if has_work:
+                if experiment != record.experiment or extension.has_work(record):
                     stack.enter_context(self._cluster(experiment, trials, record.folder))
                 record = extension.extend(record, experiment)
                 places.remove(record.folder / TAKEN_LIVE)
@@ -94,7 +91,9 @@ class Driver:
     ) -> dict[str, int]:
         """The env steps from which each of `trials` began."""
         began, name = dict[str, int](), shlex.quote(reference(record.folder))
-        with tracking.mlflow_settings(), Progress(record, len(trials), self.quiet) as progress:
+        to_come = Proposer(record).trials_left
+        progress = Progress(record, len(trials), to_come, self.quiet)
+        with tracking.mlflow_settings(), progress:
             for note in notes:
                 progress.say(note)
             mirror = LiveMirror(record, progress.say, replaces, self.mirrored)
@@ -106,7 +105,7 @@ class Driver:
                 progress.update(trial_id, report)
 
             try:
-                if trials:
+                if trials or to_come:
                     with embedded_ray(record.experiment.runtime.variables()):
                         from rayirl.service.scheduling import run_trials
 
@@ -132,12 +131,8 @@ class Driver:
 
 
 def version_notes(others: dict[str, str], whose: str) -> list[str]:
-    differing = [
-        f"{name} {own}, where {whose} {others[name]}"
-        for name, own in versions().items()
-        if own.partition("+")[0] != others.get(name, own).partition("+")[0]
-    ]
-    return [f"Results may differ: this runs on {'; '.join(differing)}."] if differing else []
+    listed = [f"{name} {own}, where {whose} {other}" for name, own, other in differing(others)]
+    return [f"Results may differ: this runs on {'; '.join(listed)}."] if listed else []
 
 
 def check_name(folder: Place, overwrite: bool) -> None:

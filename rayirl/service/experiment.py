@@ -1,14 +1,15 @@
 """The keys of an experiment file."""
 
 import re
-from typing import Annotated, Any, Literal
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from rayirl.algorithms.trial import Evaluation, Resources, Stop
 from rayirl.errors import InputError, redact
 from rayirl.service.runtime import Runtime
-from rayirl.settings import Count, Integer, Settings
+from rayirl.settings import Count, Integer, Real, Settings
 
 MAX_TRIALS = 10_000
 
@@ -17,10 +18,32 @@ class Tune(Settings):
     num_samples: Annotated[Count, Field(le=MAX_TRIALS)] = 1
     """Random draws of the sampled settings, for each point of the grid."""
     metric: str | None = None
+    """What ranks configurations. By default the algorithm's first score."""
     mode: Literal["max", "min"] | None = None
+    """By default the metric's own direction."""
+    scheduler: Literal["asha"] | None = None
+    """Prunes configurations that lag, judged by their seeds together."""
+    grace: Annotated[Real, Field(ge=0.001, lt=1)] = 0.2
+    """The share of the stop at which `asha` first prunes."""
+    reduction: Annotated[Real, Field(ge=1.5, le=100)] = 2
+    """At each rung, one in this many go on, to train this many times as long."""
+    searcher: Literal["optuna"] | None = None
+    """Proposes params from the results so far."""
     max_concurrent: Count | None = None
+    """Trials at once. By default as many as fit."""
     max_failures: Annotated[Integer, Field(ge=0, le=1000)] | None = None
     """Retries of a trial. By default only a lost worker is retried, and an error is final."""
+
+    @property
+    def adapts(self) -> bool:
+        return bool(self.scheduler or self.searcher)
+
+    @model_validator(mode="after")
+    def _rungs_need_a_scheduler(self) -> Self:
+        for key in ("grace", "reduction"):
+            if not self.scheduler and getattr(self, key) != Tune.model_fields[key].default:
+                raise InputError("this has no effect without `scheduler: asha`.", (key,))
+        return self
 
 
 class Experiment(Settings):
@@ -99,12 +122,24 @@ class Experiment(Settings):
             )
         return given
 
+    def given(self, algorithm: str) -> dict[str, Any]:
+        """The params that the file gives an algorithm, search spaces included."""
+        return self.params | self.algorithm[algorithm]
+
     def for_the_record(self) -> dict[str, Any]:
         described = self.model_dump(exclude_none=True, exclude={"evaluation", "runtime"})
+        if not self.tune.scheduler:
+            del described["tune"]["grace"], described["tune"]["reduction"]
         # The default number of episodes is each method's own, so it is not filled in.
         described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
         described["runtime"] = self.runtime.without_secrets().model_dump(exclude_defaults=True)
         return redacted(described)
+
+
+def check_searcher(tune: Tune) -> None:
+    if tune.searcher and not find_spec(tune.searcher):
+        message = "Optuna is an extra. In rayirl's folder: pip install '.[optuna]'"
+        raise InputError(message, ("tune", "searcher"))
 
 
 def redacted(value: Any) -> Any:

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Trial
+from rayirl.algorithms.trial import Stop, Trial
 from rayirl.errors import InputError
-from rayirl.service.experiment import MAX_TRIALS, Experiment
+from rayirl.service.experiment import MAX_TRIALS, Experiment, check_searcher
+from rayirl.service.proposals import Proposer
 from rayirl.service.record import SweepRecord, TrialRecord
+from rayirl.service.results import ENDED
 from rayirl.service.source import Source
 
 
@@ -26,12 +28,19 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
         if not set(old.seeds) <= set(new.seeds):
             both = list(dict.fromkeys(old.seeds + new.seeds))
             raise InputError(f"list the seeds that it has too: seeds={both}.", ("seeds",))
-        if len(record.trials) // len(old.seeds) * len(new.seeds) > MAX_TRIALS:
+        to_come = Proposer(record).trials_left
+        if to_come:
+            check_searcher(old.tune)
+        if (len(record.trials) + to_come) // len(old.seeds) * len(new.seeds) > MAX_TRIALS:
             raise InputError(f"a sweep has at most {MAX_TRIALS:,} trials.", ("seeds",))
         for name, limit in old.stop:
             if (getattr(new.stop, name) or math.inf) < (limit or math.inf):
                 was = f"is {limit:g}" if limit else "had no such limit"
                 raise InputError(f"the stop can only be raised, and it {was}.", ("stop", name))
+        statuses = (each.status()["status"] for each in record.trials.values())
+        if new.stop != old.stop and old.tune.adapts and not set(statuses) <= set(ENDED):
+            message = "its search has judged trials under this stop. Resume it as it is first."
+            raise InputError(message, ("stop",))
     return new
 
 
@@ -39,33 +48,50 @@ def extend(record: SweepRecord, experiment: Experiment) -> SweepRecord:
     """New trials are written before the manifest lists them."""
     if experiment == record.experiment:
         return record
-    ids = []
+    ids, pruned = [], _pruned(record)
     for first in (each.stored for each in record.trials.values()):
         for seed in experiment.seeds if first.seed == record.experiment.seeds[0] else ():
-            ids.append((trial := first.with_seed(seed)).id)
+            trial = first.with_seed(seed)
             if trial.id not in record.trials:
+                if trial.config_id in pruned:
+                    continue
                 record.trial_record(trial.id).describe(trial)
+            ids.append(trial.id)
     return record.revised(experiment, ids)
+
+
+def has_work(record: SweepRecord) -> bool:
+    left = any(_is_open(each, record.experiment.stop) for each in record.trials.values())
+    return left or bool(Proposer(record).left)
 
 
 def reopen(record: SweepRecord) -> list[TrialRecord]:
     """The trials that have work left under the manifest's stop, now marked as pending."""
-    stop, left = record.experiment.stop, []
-    for each in record.trials.values():
-        status, raised = each.status()["status"], each.stored.stop != stop
-        if status == "finished" and (not raised or stop.reached(each.latest_metrics())):
-            continue
-        if status != "pending":
+    stop = record.experiment.stop
+    left = [each for each in record.trials.values() if _is_open(each, stop)]
+    for each in left:
+        if each.status()["status"] != "pending":
             each.set_status("pending")
-        if raised:
+        if each.stored.stop != stop:
             each.describe(_lengthened(each.stored, record.experiment))
-        left.append(each)
     return left
+
+
+def _is_open(trial: TrialRecord, stop: Stop) -> bool:
+    status = trial.status()["status"]
+    if status == "finished":
+        return trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
+    return status != "pruned"
+
+
+def _pruned(record: SweepRecord) -> set[str]:
+    trials = record.trials.values() if record.experiment.tune.scheduler else ()
+    return {each.stored.config_id for each in trials if each.status()["status"] == "pruned"}
 
 
 def _lengthened(trial: Trial, experiment: Experiment) -> Trial:
     """Params that followed from the old stop, such as a schedule's length, follow the new one."""
-    stop, given = experiment.stop, experiment.params | experiment.algorithm[trial.algorithm]
+    stop, given = experiment.stop, experiment.given(trial.algorithm)
     following = find_method(trial.algorithm).params.budgeted(stop.env_steps, stop.iterations)
     params = trial.params | {key: value for key, value in following.items() if key not in given}
     return trial.model_copy(update={"stop": stop, "params": params})

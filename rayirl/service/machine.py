@@ -24,3 +24,12 @@ def gpu_count() -> int:
 def versions() -> dict[str, str]:
     ours = {"python": python_version(), "rayirl": __version__}
     return ours | {name: version(name) for name in PACKAGES}
+
+
+def differing(others: dict[str, str]) -> list[tuple[str, str, str]]:
+    """Each name with our version and the other. CPU and CUDA builds differ only after the plus."""
+    return [
+        (name, own, others[name])
+        for name, own in versions().items()
+        if own.partition("+")[0] != others.get(name, own).partition("+")[0]
+    ]

@@ -1,22 +1,28 @@
 """Copies a sweep's record into MLflow. Any call can be repeated, and sends only what is missing."""
 
-import json
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Metric, Run, RunTag, ViewType
 
 from rayirl import places
 from rayirl.errors import StorageError
-from rayirl.service import tracking
+from rayirl.service import run_contents, tracking
 from rayirl.service.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, TrialRecord
 from rayirl.service.results import TrialResult, label
 
 SWEEP, TRIAL, STATUS, ENDED = "rayirl.sweep", "rayirl.trial", "rayirl.status", "rayirl.ended"
-RUN_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
-METRICS_PER_BATCH, PARAMS_PER_BATCH, PARAM_LENGTH = 900, 100, 6_000
+RUN_STATUS = {
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+}
+METRICS_PER_BATCH, PARAMS_PER_BATCH, TAG_LENGTH = 900, 100, 5_000
 _PARENT = ""
 
 
@@ -50,11 +56,7 @@ class Mirror:
                 if trial_id not in self.deleted:
                     self._sync_trial(self.record.trials[trial_id], live)
             if not live:
-                statuses = {self.tags[id].get(STATUS) for id in self.record.trials}
-                worst = next((s for s in ("interrupted", "failed") if s in statuses), "finished")
-                self._close(
-                    _PARENT, worst, max(self._ended(t) for t in self.record.trials.values())
-                )
+                self._conclude()
         finally:
             runs = {id: run for id, run in self.runs.items() if id != _PARENT}
             with suppress(StorageError):  # A sweep in someone else's folder can still be mirrored.
@@ -99,16 +101,25 @@ class Mirror:
         self._tag(_PARENT, self._versions())
         self.described = True
 
+    def _conclude(self) -> None:
+        statuses = {self.tags[id].get(STATUS) for id in self.record.trials}
+        worst = next((s for s in ("interrupted", "failed") if s in statuses), "finished")
+        ended = max(map(self._ended, self.record.trials.values()))
+        is_news = self.tags[_PARENT].get(ENDED) != str(ended) and _PARENT not in self.deleted
+        if is_news and worst != "interrupted" and len(self.record.trials) > 1:
+            self._send_report()
+        self._close(_PARENT, worst, ended)
+
     def _sync_trial(self, record: TrialRecord, live: bool) -> None:
         ended, tags = self._ended(record), self.tags.get(record.id, {})
         if not live and tags.get(ENDED) == str(ended) and tags.get(STATUS) in RUN_STATUS:
             return
         result = TrialResult.read(record, live)
-        if result.status == "pending":
+        if result.status == "pending" and not result.metrics:
             return
         rows = record.rows()  # Read after the status, so that an ended trial has them all.
+        name = f"{label(result.swept, result.algorithm)} seed={result.seed}"
         if record.id not in self.runs:
-            name = f"{label(result.swept, result.algorithm)} seed={result.seed}"
             tags = {TRIAL: record.id, "mlflow.parentRunId": self.runs[_PARENT]}
             self._create(record.id, name, rows[0]["time"] if rows else time.time(), tags)
         if STATUS not in self.tags[record.id]:
@@ -122,21 +133,36 @@ class Mirror:
             self._open(record.id)
         elif (tags.get(STATUS), tags.get(ENDED)) != (result.status, str(ended)):
             self._send_files(record, result)
+            if result.status == "pruned":  # MLflow has no such status, so its name says it too.
+                self.client.update_run(self.runs[record.id], name=f"{name[:240]} (pruned)")
             self._close(record.id, result.status, ended)
 
     def _describe_trial(self, record: TrialRecord) -> None:
         trial = record.stored
-        settings = trial.params | trial.model_dump(include={"algorithm", "seed", "config_id"})
-        if env := trial.env:
-            settings |= {f"env_config.{key}": value for key, value in env.config.items()}
-            settings |= {"env": env.id} | ({"wrappers": env.wrappers} if env.wrappers else {})
-        settings |= trial.inputs
-        params = list({_key(k): Param(_key(k), _text(v)) for k, v in settings.items()}.values())
+        params, run = run_contents.params(trial), self.runs[record.id]
         for start in range(0, len(params), PARAMS_PER_BATCH):
-            self.client.log_batch(
-                self.runs[record.id], params=params[start : start + PARAMS_PER_BATCH]
-            )
-        self._tag(record.id, self._versions() | {STATUS: "running"})
+            self.client.log_batch(run, params=params[start : start + PARAMS_PER_BATCH])
+        self._log(record.id, run_contents.swept_numbers(trial, self.record.created))
+        if inputs := run_contents.demonstrations(self.record, trial):
+            self.client.log_inputs(run, inputs)
+        configuration = {"configuration": label(trial.swept, trial.algorithm)[:TAG_LENGTH]}
+        self._tag(record.id, self._versions() | configuration | {STATUS: "running"})
+
+    def _send_report(self) -> None:
+        from rayirl.service.reporting import Report  # It brings SciPy and Matplotlib.
+
+        report = Report.of([self.record])
+        with tempfile.TemporaryDirectory() as scratch:
+            report.write(Path(scratch))
+            self.client.log_artifacts(self.runs[_PARENT], scratch, "report")
+        self._log(_PARENT, list(run_contents.curves(report.comparison, self.record.created)))
+        self._tag(
+            _PARENT, {"rayirl.verdict": report.comparison.overall.verdict.reason[:TAG_LENGTH]}
+        )
+
+    def _log(self, key: str, metrics: list[Metric]) -> None:
+        for start in range(0, len(metrics), METRICS_PER_BATCH):
+            self.client.log_batch(self.runs[key], metrics[start : start + METRICS_PER_BATCH])
 
     def _send_rows(self, key: str, rows: list[dict[str, Any]]) -> None:
         """Steps that a retry repeats are skipped."""
@@ -155,6 +181,9 @@ class Mirror:
         made = [record.model, record.figures] * (result.status == "finished")
         for file in (*made, record.log, record.description):
             self._send(record.id, file)
+        if made:
+            run = self.runs[record.id]
+            self.client.log_text(run, run_contents.model_file(run), "model/MLmodel")
         said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
         for name, text in said.items():
             if text:
@@ -190,12 +219,3 @@ class Mirror:
 
     def _versions(self) -> dict[str, str]:
         return {f"version.{name}": value for name, value in self.record.versions.items()}
-
-
-def _key(name: str) -> str:
-    """MLflow refuses a whole batch for one key with other characters, or that looks like a path."""
-    return "".join(c if c.isalnum() or c in "_-. " else "_" for c in name)[:250]
-
-
-def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value))[:PARAM_LENGTH]

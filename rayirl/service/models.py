@@ -29,7 +29,7 @@ Stored = tuple[dict[str, Any], storage.Arrays]
 
 
 def load(model: str | Path) -> Any:
-    """Load a model folder, a sweep's best trial, `SWEEP/TRIAL` or `runs:/ID`.
+    """Load a model folder, a sweep's best trial, `SWEEP/TRIAL`, `runs:/ID` or `models:/...`.
 
     `MODEL#ID` is one policy of a set.
 
@@ -69,12 +69,12 @@ class LearntReward(Relabelled):
 
 @contextmanager
 def _opened(model: str | Path) -> Iterator[Path]:
-    if not str(model).startswith("runs:/"):
+    if not str(model).startswith(("runs:/", "models:/")):
         with places.local(model_folder(model)) as folder:
             yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
-        yield _download(str(model).removeprefix("runs:/").strip("/").split("/")[0], scratch)
+        yield _download(str(model), scratch)
 
 
 def model_folder(reference: str | Path) -> Place:
@@ -166,18 +166,22 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> Place:
     if trial_id not in sweep.trials:
         hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
         raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")
-    if sweep.trials[trial_id].status()["status"] != "finished":
-        raise InputError(f"trial '{trial_id}' has not finished, so it has no model.")
+    if (status := sweep.trials[trial_id].status()["status"]) != "finished":
+        cause = "was pruned" if status == "pruned" else "has not finished"
+        raise InputError(f"trial '{trial_id}' {cause}, so it has no model.")
     return sweep.trials[trial_id].model
 
 
-def _download(run_id: str, folder: str) -> Path:
+def _download(uri: str, folder: str) -> Path:
+    """Of `runs:/ID`, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
     tracking.require_store()
+    if uri.startswith("runs:/"):
+        uri = f"runs:/{uri.removeprefix('runs:/').strip('/').split('/')[0]}/model"
     with tracking.mlflow_settings():
         try:
-            return Path(tracking.connect().download_artifacts(run_id, "model", folder))
+            return Path(tracking.download(uri, folder))
         except Exception as error:
-            raise InputError(f"no model for run '{run_id}': {tracking.outage(error)}.") from None
+            raise InputError(f"no model for '{uri}': {tracking.outage(error)}.") from None
 
 
 def _read(folder: Path) -> Any:

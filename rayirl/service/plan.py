@@ -1,8 +1,6 @@
 """An experiment, checked and expanded into its trials. Nothing here starts Ray or writes a file."""
 
-import hashlib
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,10 +13,10 @@ from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError, dotted, suggest, under
+from rayirl.errors import InputError, suggest, under
 from rayirl.places import Place, place
 from rayirl.service import search_space
-from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune, redacted
+from rayirl.service.experiment import MAX_TRIALS, Experiment, Tune, check_searcher, redacted
 from rayirl.service.inputs import Inputs
 from rayirl.service.placement import check_uses
 from rayirl.service.privacy import environment
@@ -28,6 +26,7 @@ from rayirl.service.source import Source
 from rayirl.settings import MethodParams
 
 INPUTS = ("demos", "reward_from")
+MOST_FIRST_DRAWS = 10
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,7 @@ def make_plan(source: Source) -> Plan:
     with source.locating():
         experiment = Experiment.parse({"name": source.default_name} | source.data)
         _check_needs(experiment)
+        check_searcher(experiment.tune)
         runtime = experiment.runtime.rooted(source.folder)
         tune = _with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
@@ -82,14 +82,17 @@ class _Planner:
                 "grid, fewer seeds, or random draws with tune.num_samples.",
                 next((axis.key for each in axes.values() for axis in each), ("seeds",)),
             )
+        samples = experiment.tune.num_samples
+        if experiment.tune.searcher:
+            samples = self._first_draws(axes)
         found: dict[str, Trial] = {}
         for name, each in axes.items():
             for point in search_space.extremes(each):
                 self._params(name, search_space.fill(self._settings(name), point)["params"])
-            for point in search_space.points(each, experiment.tune.num_samples):
+            for point in search_space.points(each, samples):
                 trial = self._trial(name, point)
                 found.setdefault(trial.id, trial)
-        if len(found) * len(experiment.seeds) < count:
+        if len(found) * len(experiment.seeds) < count and not experiment.tune.searcher:
             self.notes.append(
                 f"Only {len(found)} of the configurations differ; each runs once per seed."
             )
@@ -99,12 +102,29 @@ class _Planner:
             self.notes.append("tune.num_samples has no effect, since nothing is drawn at random.")
         return [trial.with_seed(seed) for trial in found.values() for seed in experiment.seeds]
 
+    def _first_draws(self, axes: dict[str, list[Axis]]) -> int:
+        """How many configurations Optuna starts from, if it can search these axes."""
+        samples = self.experiment.tune.num_samples
+        for name, each in axes.items():
+            for axis in each:
+                with self._blaming(name):
+                    _check_for_optuna(axis)
+        if not any(axis.kind != "grid" for each in axes.values() for axis in each):
+            message = "Optuna has nothing to search. Give a param a range or a choice."
+            raise InputError(message, ("tune", "searcher"))
+        if samples < 3:
+            message = "Optuna needs the number of configurations to try: 3 or more, such as 20."
+            raise InputError(message, ("tune", "num_samples"))
+        first = min(max(samples // 3, 2), MOST_FIRST_DRAWS)
+        self.notes.append(f"After {first} random draws, Optuna proposes {samples - first} more.")
+        return first
+
     def _settings(self, name: str) -> dict[str, Any]:
         """What may hold a search space."""
         experiment = self.experiment
         shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
         shared["demos"] = experiment.demos if _method(name).params.takes_demos else None
-        return shared | {"params": experiment.params | experiment.algorithm[name]}
+        return shared | {"params": experiment.given(name)}
 
     def _axes(self, name: str) -> list[Axis]:
         with self._blaming(name):
@@ -137,22 +157,16 @@ class _Planner:
             recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
         demos = self.inputs.demos(settings["demos"], env) if params.takes_demos else None
 
-        # Of the params, only those given count, so that an id outlives a change of `stop`.
-        identity = [name, params.model_dump(include=set(given))]
-        identity += [recipe.config, recipe.wrappers] if recipe else []
-        identity += filter(None, [demos, reward])  # Their names are digests of their contents.
-        config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
-        swept |= {dotted(key).removeprefix("params."): value for key, value in point.items()}
-        where = re.sub(r"[^A-Za-z0-9_.-]", ".", recipe.id if recipe else name)
+        swept |= search_space.named(point)
         return Trial(
-            id=f"{config_id}-{where[-100:]}-s0",
-            config_id=config_id,
+            id="",
+            config_id="",
             algorithm=name,
             env=recipe,
             demos=demos,
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
-            params=params.model_dump(mode="json"),
+            params={},
             seed=0,
             swept=redacted(swept),
             stop=stop,
@@ -161,7 +175,7 @@ class _Planner:
                 | experiment.evaluation.model_dump(exclude_unset=True)
             ),
             resources=experiment.resources,
-        )
+        ).configured(params, given)
 
     def _check(self, params: MethodParams, recipe: EnvRecipe | None, env: Any) -> None:
         name, where = params.algorithm, recipe.id if recipe else "a trial with no env"
@@ -242,6 +256,18 @@ def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
             raise InputError(
                 "this changes the env's spaces, so the trained model would not fit it."
             )
+
+
+def _check_for_optuna(axis: Axis) -> None:
+    if axis.key[0] == "params" and axis.kind == "grid":
+        message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
+        raise InputError(message, axis.key)
+    if axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid"):
+        raise InputError(
+            "Optuna searches params alone, on one env or a grid of them. Give one value here, or "
+            "remove tune.searcher.",
+            axis.key,
+        )
 
 
 def _method(name: str) -> Method:

@@ -16,7 +16,7 @@ from rayirl.errors import InputError
 from rayirl.places import Place
 from rayirl.service import placement
 from rayirl.service.experiment import Experiment
-from rayirl.service.machine import versions
+from rayirl.service.machine import differing, versions
 
 WAIT, AUTOSCALER_SECONDS = "RAYIRL_WAIT_SECONDS", 600
 MANAGED = "RAY_CLOUD_INSTANCE_ID"  # Ray's autoscaler sets this on the nodes that it manages.
@@ -72,12 +72,11 @@ def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) 
 def _probe(
     recipes: list[EnvRecipe], probes: Place, node_id: str, wanted: dict[str, str]
 ) -> str | None:
-    own = versions()
-    for name in MUST_AGREE:  # A CPU and a CUDA build differ only after the plus sign.
-        if own[name].partition("+")[0] != wanted[name].partition("+")[0]:
+    for name, own, other in differing(wanted):
+        if name in MUST_AGREE:
             return (
-                f"{name} is {own[name]}, and the driver's is {wanted[name]}. Use one image "
-                "for all nodes, or pin it in runtime.pip."
+                f"{name} is {own}, and the driver's is {other}. Use one image for all nodes, or "
+                "pin it in runtime.pip."
             )
     try:
         if not places.is_file(probes / "driver"):

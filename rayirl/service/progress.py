@@ -18,8 +18,9 @@ LINE_SECONDS = 15
 
 
 class Progress:
-    def __init__(self, record: SweepRecord, total: int, quiet: bool) -> None:
-        self.record, self.total, self.ended = record, total, 0
+    def __init__(self, record: SweepRecord, left: int, to_come: int, quiet: bool) -> None:
+        self.record, self.total, self.ended = record, left + to_come, 0
+        self.count = len(record.trials) + to_come
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
         self.bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
@@ -32,12 +33,13 @@ class Progress:
             refresh_per_second=2,
             disable=not self.console.is_terminal,
         )
-        self.overall = self.bars.add_task(record.name, total=total, detail="starting Ray")
+        self.overall = self.bars.add_task(record.name, total=self.total, detail="starting Ray")
         self.running: dict[str, tuple[rich.progress.TaskID, Metrics]] = {}
         self.printed: dict[str, float] = {}
+        self.paused: set[str] = set()
 
     def __enter__(self) -> Self:
-        count = len(self.record.trials)
+        count = self.count
         some = f"{self.total} of " * (self.total < count)
         self.say(f"Running {some}{count} trial{'s' * (count > 1)} in {self.record.folder}")
         if self.console.is_terminal:
@@ -61,16 +63,19 @@ class Progress:
         latest |= report.metrics
         for note in report.notes:
             self.say(f"{name}: {note}")
-        if report.began_at:
+        if report.began_at and trial_id not in self.paused:
             self.say(f"{name} goes on from {report.began_at:,} env steps")
         detail = self._detail(latest, trial.algorithm)
         if report.ended:
             self.ended += 1
             self.bars.remove_task(self.running.pop(trial_id)[0])
             end = f"failed: {report.error}" if report.error else f"finished: {detail}"
-            self.say(f"[{self.ended}/{total}] {name} {end}")
+            self.say(f"[{self.ended}/{total}] {name} {'pruned' if report.pruned else end}")
+        elif report.paused:
+            self.paused.add(trial_id)
+            self.bars.remove_task(self.running.pop(trial_id)[0])
         else:
-            share = max(latest.get(key, 0) / limit for key, limit in trial.stop if limit)
+            share = trial.stop.share(latest)
             self.bars.update(bar, completed=share, detail=detail)
             due = self.printed.setdefault(trial_id, time.monotonic()) + LINE_SECONDS
             if not self.console.is_terminal and time.monotonic() > due:

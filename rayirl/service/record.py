@@ -19,9 +19,10 @@ from rayirl.errors import Damaged, InputError, suggest
 from rayirl.places import Place
 from rayirl.service import lease
 from rayirl.service.experiment import Experiment
+from rayirl.service.halving import Merits
 from rayirl.service.machine import versions
 
-MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
+MANIFEST, EXPERIMENT_FILE, DESCRIPTION = "sweep.json", "experiment.yaml", "trial.json"
 TAKEN_LIVE = ".taken-live"
 
 Writers = dict[str, Callable[[Path], None]]
@@ -42,7 +43,7 @@ class TrialRecord:
         self.folder, self.id = folder, folder.name
         self.model, self.figures = folder / "model", folder / "figures"
         self.log, self.metrics = folder / "output.log", folder / "metrics.jsonl"
-        self.description, self.state = folder / "trial.json", folder / "status.json"
+        self.description, self.state = folder / DESCRIPTION, folder / "status.json"
 
     @cached_property
     def stored(self) -> Trial:
@@ -98,10 +99,9 @@ class SweepRecord:
         """The manifest comes last, so the folder is a whole sweep or none."""
         with tempfile.TemporaryDirectory() as scratch:
             for trial in trials:
-                description = TrialRecord(Path(scratch, "trials", trial.id)).description
-                assert isinstance(description, Path)
-                description.parent.mkdir(parents=True)
-                description.write_text(json.dumps(trial.model_dump(), indent=2) + "\n")
+                path = Path(scratch, "trials", trial.id, DESCRIPTION)
+                path.parent.mkdir(parents=True)
+                path.write_text(json.dumps(trial.model_dump(), indent=2) + "\n")  # No fsync each.
             for name, write in inputs.items():
                 write(Path(scratch, name))
             places.copy(Path(scratch), folder)
@@ -111,15 +111,22 @@ class SweepRecord:
     def revised(self, experiment: Experiment, trial_ids: list[str]) -> Self:
         return self._described(self.folder, self.manifest, experiment, trial_ids)
 
+    def add(self, trials: Sequence[Trial]) -> list[TrialRecord]:
+        """They are written before the manifest lists them."""
+        added = [self.trial_record(trial.id) for trial in trials]
+        for each, trial in zip(added, trials, strict=True):
+            each.describe(trial)
+        self.trials = self.trials | {each.id: each for each in added}
+        self.manifest["trials"] = list(self.trials)
+        storage.write_json(self.folder / MANIFEST, storage.stamp("sweep") | self.manifest)
+        return added
+
     @classmethod
     def _described(
         cls, folder: Place, origin: dict[str, Any], experiment: Experiment, trial_ids: list[str]
     ) -> Self:
         described = experiment.for_the_record()
-        with places.replacing(folder / EXPERIMENT_FILE) as scratch:
-            writer = YAML(typ="safe", pure=True)
-            writer.representer.sort_base_mapping_type_on_output = False
-            writer.dump(described, scratch)
+        write_yaml(folder / EXPERIMENT_FILE, described)
         manifest = storage.stamp("sweep") | origin | {"experiment": described, "trials": trial_ids}
         storage.write_json(folder / MANIFEST, manifest)
         return cls(folder)
@@ -141,8 +148,17 @@ class SweepRecord:
     def trial_record(self, trial_id: str) -> TrialRecord:
         return TrialRecord(self.folder / "trials" / Path(trial_id).name)
 
+    def envs(self) -> set[str | None]:
+        return {env.id if (env := each.stored.env) else None for each in self.trials.values()}
+
     def is_live(self) -> bool:
         return lease.is_held(self.folder)
+
+    def merits(self) -> Merits:
+        return storage.read_json(self.folder / "search.json", missing={"merits": {}})["merits"]
+
+    def set_merits(self, merits: Merits) -> None:
+        storage.write_json(self.folder / "search.json", {"merits": merits})
 
     def run_ids(self) -> dict[str, str]:
         """The MLflow run of each trial, in the store that was last written to."""
@@ -165,3 +181,10 @@ def sweep_folders(root: Place) -> list[Place]:
 def reference(folder: Place) -> str:
     """The shortest way to name a sweep in a command."""
     return folder.name if sweep_folder(folder.name) == folder else str(folder)
+
+
+def write_yaml(path: Place, data: dict[str, Any]) -> None:
+    with places.replacing(path) as scratch:
+        writer = YAML(typ="safe", pure=True)
+        writer.representer.sort_base_mapping_type_on_output = False
+        writer.dump(data, scratch)

@@ -1,8 +1,6 @@
 """What a sweep came to, read from its record."""
 
 import json
-import math
-from bisect import bisect_right
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -10,9 +8,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
+from rayirl.service.halving import Merit, merit_of, ranks_by_env
 from rayirl.service.record import SweepRecord, TrialRecord
 
-ENDED = ("finished", "failed")
+ENDED = ("finished", "pruned", "failed")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class TrialResult:
     params: dict[str, Any]
     swept: dict[str, Any]
     status: str
-    """`finished`, `failed` or `interrupted`; in a live sweep also `pending` and `running`."""
+    """`finished`, `pruned`, `failed` or `interrupted`; while live also `pending` or `running`."""
     metrics: dict[str, float]
     """The last value of each."""
     model: str | None
@@ -99,13 +98,10 @@ class SweepResult:
     def best(self) -> TrialResult | None:
         """The best trial of the best configuration: with several envs, by rank, on the first."""
         groups = self.groups()
-        merits: dict[str | None, list[tuple[float, ...]]] = defaultdict(list)
-        for group in reversed(groups):
-            merits[group[0].env].append(self._merit(group))
-        ranks: dict[str, list[int]] = defaultdict(list)
-        for group in groups:  # A rank counts the configurations that are strictly better.
-            rivals = merits[group[0].env]
-            ranks[group[0].config_id].append(len(rivals) - bisect_right(rivals, self._merit(group)))
+        merits: dict[str, dict[str, Merit]] = defaultdict(dict)
+        for group in groups:
+            merits[group[0].config_id][group[0].env or ""] = self._merit(group)
+        ranks = ranks_by_env(merits)
         for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
             if finished := [trial for trial in group if trial.status == "finished"]:
                 return max(finished, key=lambda trial: self._merit([trial]))
@@ -114,13 +110,9 @@ class SweepResult:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def _merit(self, trials: list[TrialResult]) -> tuple[float, ...]:
-        """Failed seeds count first: leaving them out would flatter what is left."""
-        scores = self.scores(trials)
-        if not scores:
-            return (-math.inf, 0)
-        failed = fmean(trial.status == "failed" for trial in trials)
-        return (-failed, fmean(scores) * (1 if self.mode == "max" else -1))
+    def _merit(self, trials: list[TrialResult]) -> Merit:
+        failed = sum(trial.status == "failed" for trial in trials)
+        return merit_of(self.scores(trials), failed, self.mode)
 
 
 def label(swept: dict[str, Any], algorithm: str) -> str:

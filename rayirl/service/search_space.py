@@ -38,6 +38,10 @@ class Axis:
         if self.kind == "randint" and (ends[0] % 1 or ends[1] % 1):
             raise InputError("randint takes whole numbers; high is left out.", self.key)
 
+    @property
+    def name(self) -> str:
+        return _name(self.key)
+
     def draw(self, sample: int) -> Any:
         """Depends only on the key and `sample`, so editing the rest of a file changes no draw."""
         # random() is the one method whose stream Python keeps the same in every version.
@@ -68,10 +72,8 @@ def _is_axis(value: Any, key: Key) -> bool:
     if not isinstance(value, dict) or len(value) != 1:
         return False
     ((kind, options),) = value.items()
-    if key in (
-        ("env_config",),
-        ("evaluation", "env_config"),
-    ):  # An env may well take an argument named `grid`.
+    if key in (("env_config",), ("evaluation", "env_config")):
+        # An env may well take an argument named `grid`.
         return (
             kind in LISTS
             and isinstance(options, list)
@@ -83,6 +85,14 @@ def _is_axis(value: Any, key: Key) -> bool:
         if misspelt or key == ("env",):
             raise InputError(f"unknown kind of search '{kind}'. {hint}", key)
     return kind in LISTS + RANGES
+
+
+def named(point: Point) -> dict[str, Any]:
+    return {_name(key): value for key, value in point.items()}
+
+
+def _name(key: Key) -> str:
+    return dotted(key).removeprefix("params.")
 
 
 def grid_size(axes: list[Axis]) -> int:

@@ -1,8 +1,6 @@
 """What travels to a cluster with a sweep: the user's modules, rayirl itself, and `runtime`."""
 
-import json
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -95,9 +93,7 @@ def _source_folders(trials: Sequence[Trial]) -> list[Path]:
         (trial.env.folder, module)
         for trial in trials
         if trial.env and trial.env.folder
-        for module in re.findall(
-            r'"(\w+)[\w.]*:', json.dumps([trial.env.model_dump(), trial.params])
-        )
+        for module in trial.modules()
     }
     found = []
     for folder, module in sorted(named):

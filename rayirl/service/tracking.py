@@ -72,3 +72,11 @@ def connect() -> "MlflowClient":
     if is_embedded():
         home().mkdir(parents=True, exist_ok=True)
     return MlflowClient(tracking_uri())
+
+
+def download(uri: str, folder: str) -> str:
+    """Call this under `mlflow_settings`."""
+    from mlflow.artifacts import download_artifacts
+
+    store = connect().tracking_uri
+    return str(download_artifacts(uri, dst_path=folder, tracking_uri=store, registry_uri=store))

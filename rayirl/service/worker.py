@@ -37,6 +37,8 @@ class Job:
     reservation: Reservation
     counts_failures: bool
     """Whether `tune.max_failures` decides on retries. Otherwise only lost processes are retried."""
+    until: float = 1
+    """The share of its stop at which the trial pauses, to be judged."""
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Report:
 
     metrics: Metrics = field(default_factory=dict)
     ended: bool = False
+    paused: bool = False
+    pruned: bool = False
     began_at: int | None = None
     """In an attempt's first report, the env steps of its checkpoint."""
     notes: list[str] = field(default_factory=list)
@@ -81,16 +85,15 @@ class TrialWorker(tune.Trainable):
                 report = self.attempt.step()
         except StorageError as error:
             report = Report(halt=str(error))
-        if done := report.ended or bool(report.halt):
+        if done := report.ended or report.paused or bool(report.halt):
             self.cleanup()
         return {"done": done, "report": report}
 
     def cleanup(self) -> None:
         attempt, self.attempt = self.attempt, None
         if attempt and attempt.training:
-            with suppress(
-                Exception
-            ):  # The result is recorded; an env that cannot close is no loss.
+            # The result is recorded, so an env that cannot close is no loss.
+            with suppress(Exception):
                 attempt.training.close()
 
 
@@ -109,7 +112,7 @@ class Attempt:
             try:
                 if self.training or self._start(report):
                     report.metrics = self._advance()
-                report.ended = self.trial.stop.reached(self.progress)
+                report.ended, report.paused = self.trial.stop.reached(self.progress), self._pauses()
             except StorageError:
                 raise
             except (Exception, SystemExit) as error:
@@ -164,14 +167,19 @@ class Attempt:
             metrics, notes = metrics | outcome.metrics, notes + outcome.notes
         metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self.journal.add_row(metrics)
-        if done or self._checkpoint_is_due():
+        if done or self._pauses() or self._checkpoint_is_due():
             began = time.monotonic()
             state = {"progress": self.progress, "notes": notes, "training": training.state()}
             self.journal.add_checkpoint(int(self.progress["iterations"]), state)
             self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
         if done:
             self.journal.set_status("finished", notes=notes, node=self.start["node"])
+        elif self._pauses():
+            self.journal.set_status("pending")
         return metrics
+
+    def _pauses(self) -> bool:
+        return self.job.until <= self.trial.stop.share(self.progress) < 1
 
     def _checkpoint_is_due(self) -> bool:
         wanted = min(max(WORK_AT_RISK * self.progress["seconds"], SOONEST_SECONDS), LATEST_SECONDS)
@@ -188,6 +196,5 @@ def cause_of(error: BaseException) -> str:
     """One line on the error, under any wrapping by Ray."""
     while isinstance(getattr(error, "cause", None), BaseException):
         error = error.cause  # type: ignore[attr-defined]
-    return redact(str(error) if isinstance(error, EnvError | InputError) else describe(error))[
-        :2000
-    ]
+    line = str(error) if isinstance(error, EnvError | InputError) else describe(error)
+    return redact(line)[:2000]

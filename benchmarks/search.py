@@ -1,0 +1,91 @@
+"""Winners, halving and the report.
+
+python benchmarks/search.py [winners] [halving] [size]
+"""
+
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import HERE, SEEDS, header, main, row, spread
+
+import rayirl
+from rayirl.report.statistics import iqm
+from rayirl.report.verdict import Entrant, judge
+from rayirl.service.record import SweepRecord
+from rayirl.service.reporting import Report
+
+SWEEPS = 2000
+SCORES = {
+    "normal": lambda rng, size: rng.normal(size=size),
+    "skewed up": lambda rng, size: rng.lognormal(size=size),
+    "skewed down": lambda rng, size: -rng.lognormal(size=size),
+    "capped": lambda rng, size: np.minimum(rng.normal(size=size), 0),
+    "two peaks, even": lambda rng, size: rng.normal(20 * (rng.random(size) < 0.5)),
+    "two peaks, rare": lambda rng, size: rng.normal(20 * (rng.random(size) < 0.2)),
+    "0 or 1": lambda rng, size: 1.0 * (rng.random(size) < 0.5),
+}
+
+
+def winner(table):
+    entrants = [Entrant(str(n), "", *each) for n, each in enumerate(zip(table, iqm(table), strict=True))]
+    return judge(entrants, len(table)).winner
+
+
+def winners():
+    rng, counts = np.random.default_rng(SEEDS[0]), (2, 3, 10, 50)
+    header("False winners, worst of 3 to 10 seeds", *(f"{n} configurations" for n in counts))
+    for name, draw in SCORES.items():
+        worst = [
+            max(
+                np.mean([winner(each) is not None for each in draw(rng, (SWEEPS, count, seeds))])
+                for seeds in (3, 4, 5, 7, 10)
+            )
+            for count in counts
+        ]
+        row(name, *(f"{share:.1%}" for share in worst))
+    header("Seeds", "A gap of two deviations is named")
+    for seeds in (3, 5, 8):
+        sweeps = rng.normal([[0], [2]], size=(SWEEPS, 2, seeds))
+        row(seeds, f"{np.mean([winner(each) == '1' for each in sweeps]):.0%}")
+
+
+def halving():
+    header("Scheduler", "Env steps", "Leader", "Its return on fresh seeds")
+    for scheduler in ("asha", "null"):
+        changes = [f"name=by-{scheduler}", f"tune.scheduler={scheduler}", f"seeds={SEEDS[:3]}"]
+        result = rayirl.run(HERE.parent / "tune_configs/search.yaml", changes, quiet=True)
+        report = Report.of([SweepRecord.find(result.name)])
+        with tempfile.TemporaryDirectory() as folder:
+            again = rayirl.run(report.write(Path(folder))["best"], quiet=True)
+        steps = sum(trial.metrics["env_steps"] for trial in result.trials)
+        leader = report.comparison.overall.rows[0].entrant.label
+        row(scheduler, f"{steps:,}", leader, spread(again.scores(again.trials), min, 0))
+
+
+def size():
+    """Of trials that follow a formula, with 100 evaluations each."""
+    sys.path.append(str(HERE.parent / "tests"))
+    from browser import new_page
+    from paper_sweeps import planned, played
+
+    params = {"lr": {"loguniform": [1e-5, 1e-1]}, "gamma": {"uniform": [0, 1]}}
+    header("Trials", "CPU-seconds", "The page's KB", "Seconds to open it")
+    for count in (100, 1000):
+        more = {"seeds": SEEDS, "stop": {"env_steps": 100_000}, "tune": {"num_samples": count // 5}}
+        record = planned(f"size-{count}", params=params, **more)
+        record = played(record, lambda trial, steps: trial.params["gamma"] * steps + random.random())
+        began = time.process_time()
+        path = Path(Report.of([record]).write(record.folder.with_suffix(".report"))["html"])
+        seconds = time.process_time() - began
+        with new_page() as page:
+            began = time.monotonic()
+            page.goto(path.as_uri())
+            row(count, f"{seconds:.1f}", path.stat().st_size // 1000, f"{time.monotonic() - began:.1f}")
+
+
+if __name__ == "__main__":
+    main(winners=winners, halving=halving, size=size)

@@ -1,0 +1,51 @@
+"""The command that compares configurations."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from rayirl.cli import tables
+from rayirl.cli.common import TRIAL_FAILED, AsJson, show
+from rayirl.service.record import SweepRecord
+
+
+def report(
+    names: Annotated[list[str], Argument(metavar="SWEEP...", help="Names, folders or URIs.")],
+    metric: Annotated[str | None, Option(help="By default the sweep's tune.metric.")] = None,
+    mode: Annotated[Literal["max", "min"] | None, Option(help="Which way is better.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="By default SWEEP-report, here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare configurations over their seeds, and name a winner if there is one.
+
+    Writes report.html, report.csv, and the leader as best.yaml.
+    """
+    from rayirl.report import tables as texts  # These bring SciPy and Matplotlib.
+    from rayirl.service.reporting import Report
+
+    found = Report.of([SweepRecord.find(name) for name in names], metric, mode)
+    comparison = found.comparison
+    files = found.write(out or Path(f"{'+'.join(comparison.sweeps)[:60]}-report"))
+    if as_json:
+        show(comparison.to_dict() | {"files": files})
+    else:
+        several = len(comparison.envs) > 1
+        for env, contest in comparison.contests.items():
+            print(f"{comparison.metric}{f' on {env}' if env else ''}")
+            show(tables.of(*texts.of_env(comparison, env), tables.MAX_ROWS))
+            if several:
+                print(f"{contest.verdict.reason}\n")
+        if several:
+            print("Normalised scores on all envs")
+            show(tables.of(*texts.over_envs(comparison), tables.MAX_ROWS))
+        print(comparison.overall.verdict.reason, flush=True)
+    lines = [*comparison.notes, *found.advice(), f"The page: {files['html']}"]
+    if files["best"]:
+        lines.append(f"The leader on fresh seeds: rayirl run {shlex.quote(files['best'])}")
+    tables.say("\n".join(lines))
+    if all(run.status == "failed" for group in comparison.groups for run in group.runs):
+        raise Exit(TRIAL_FAILED)

@@ -1,0 +1,1 @@
+"""Statistics and the report, from results alone. It knows no method."""

@@ -1,0 +1,91 @@
+"""Successive halving over configurations (Li et al., 2020), as a function of their merits."""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+PRUNED = 0.0
+FEWEST_FINALISTS = 2  # A report cannot test a leader that has no rival.
+
+Merit = list[float]
+"""Of a configuration's seeds on one env. Larger is better, and `[]` is the least."""
+Merits = dict[str, list[dict[str, Merit]]]
+"""By configuration, rung and env."""
+
+
+@dataclass(frozen=True)
+class Halving:
+    grace: float
+    reduction: float
+    configurations: int
+
+    @property
+    def rungs(self) -> list[float]:
+        """The shares of the stop at which configurations are judged. The last is 1."""
+        rungs, share = [], self.grace
+        while share < 1:
+            rungs.append(round(share, 9))
+            share *= self.reduction
+            if share * self.reduction > 1:  # So near the end, a cut would save little.
+                break
+        return [*rungs, 1.0]
+
+    def allowances(self, merits: Merits, active: Collection[str], unborn: int) -> dict[str, float]:
+        """The share of its stop to which each configuration may train for now, or PRUNED.
+
+        `active` ones have trials that can still run, and `unborn` are yet to be proposed. One goes
+        on as soon as none of those could push it out, so the outcome does not depend on timing.
+        """
+        entrants, unknown = list(merits), unborn
+        allowed = dict.fromkeys(entrants, self.rungs[0])
+        for rung, following in enumerate(self.rungs[1:]):
+            quota = math.ceil(self.configurations / self.reduction ** (rung + 1))
+            quota = max(quota, FEWEST_FINALISTS)
+            judged = {each: merits[each][rung] for each in entrants if len(merits[each]) > rung}
+            unknown += sum(each in active for each in entrants if each not in judged)
+            entrants, undecided = [], 0
+            for each, ranks in ranks_by_env(judged).items():
+                if min(ranks) >= quota:
+                    allowed[each] = PRUNED
+                elif min(ranks) + unknown < quota:
+                    allowed[each] = following
+                    entrants.append(each)
+                else:
+                    undecided += 1
+            unknown += undecided
+        return allowed
+
+
+def ranks_by_env(merits: Mapping[str, Mapping[str, Merit]]) -> dict[str, list[int]]:
+    """For each configuration, how many others are strictly better on each of its envs."""
+    fields: dict[str, list[Merit]] = defaultdict(list)
+    for by_env in merits.values():
+        for env, merit in by_env.items():
+            fields[env].append(merit)
+    for field in fields.values():
+        field.sort()
+    return {
+        each: [len(fields[env]) - bisect_right(fields[env], merit) for env, merit in by_env.items()]
+        for each, by_env in merits.items()
+    }
+
+
+def merit_of(scores: list[float], failed: int, mode: str) -> Merit:
+    """Failed seeds count first: leaving them out would flatter what is left."""
+    if not scores:
+        return []
+    return [-failed / (failed + len(scores)), fmean(scores) * (1 if mode == "max" else -1)]
+
+
+def places(merits: Merits) -> dict[str, int]:
+    """The place of each judged configuration, from 0: by how far it got, then by its ranks."""
+    keys = {}
+    for rung in range(max(map(len, merits.values()), default=0)):
+        judged = {each: own[rung] for each, own in merits.items() if len(own) > rung}
+        for each, ranks in ranks_by_env(judged).items():
+            keys[each] = (not any(judged[each].values()), -rung, fmean(ranks))
+    order = {key: place for place, key in enumerate(sorted(set(keys.values())))}
+    return {each: order[key] for each, key in keys.items()}

@@ -1,0 +1,46 @@
+"""Sweeps whose trials follow a formula in place of training, through the real agenda and record."""
+
+import json
+import math
+import random
+
+from rayirl.service import extension
+from rayirl.service.agenda import Agenda
+from rayirl.service.record import SweepRecord
+from rayirl.service.sweep import check
+
+BASE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "stop": {"env_steps": 10_000}}
+
+
+def planned(name, **experiment):
+    plan = check(BASE | {"name": name} | experiment)
+    return SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+
+
+def played(record, score, turns=math.inf, order=0, slots=3):
+    """`score(trial, steps)` gives a number, None for no metric, or an exception to fail with."""
+    agenda = Agenda(record, extension.reopen(record), lambda _: None)
+    running, rng = [], random.Random(order)
+    while turns > 0 and (running or not agenda.is_over):
+        while len(running) < slots and (turn := agenda.next()):
+            running.append(turn)
+        if running:
+            trial, until = running.pop(rng.randrange(len(running)))
+            agenda.stopped(trial, _train(trial, until, score) == "pending")
+        turns -= 1
+        assert running or agenda.queue or agenda.proposer.left or not agenda.resting, "It is stuck."
+    return SweepRecord(record.folder)
+
+
+def _train(record, until, score):
+    trial, status = record.stored, "finished" if until == 1 else "pending"
+    first, last = record.latest_metrics().get("env_steps", 0), round(trial.stop.env_steps * until)
+    with record.metrics.open("a") as file:
+        for steps in range(first + 1000, last + 1, 1000):
+            if isinstance(value := score(trial, steps), Exception):
+                record.set_status("failed", error=str(value))
+                return "failed"
+            metrics = {"env_steps": steps} | ({} if value is None else {"eval/return_mean": value})
+            print(json.dumps({"step": steps, "time": 0, "metrics": metrics}), file=file)
+    record.set_status(status)
+    return status
