@@ -31,7 +31,9 @@ SCORES = {
 
 
 def winner(table):
-    entrants = [Entrant(str(n), "", *each) for n, each in enumerate(zip(table, iqm(table), strict=True))]
+    entrants = [
+        Entrant(str(n), "", *each) for n, each in enumerate(zip(table, iqm(table), strict=True))
+    ]
     return judge(entrants, len(table)).winner
 
 
@@ -77,14 +79,21 @@ def size():
     for count in (100, 1000):
         more = {"seeds": SEEDS, "stop": {"env_steps": 100_000}, "tune": {"num_samples": count // 5}}
         record = planned(f"size-{count}", params=params, **more)
-        record = played(record, lambda trial, steps: trial.params["gamma"] * steps + random.random())
+        record = played(
+            record, lambda trial, steps: trial.params["gamma"] * steps + random.random()
+        )
         began = time.process_time()
         path = Path(Report.of([record]).write(record.folder.with_suffix(".report"))["html"])
         seconds = time.process_time() - began
         with new_page() as page:
             began = time.monotonic()
             page.goto(path.as_uri())
-            row(count, f"{seconds:.1f}", path.stat().st_size // 1000, f"{time.monotonic() - began:.1f}")
+            row(
+                count,
+                f"{seconds:.1f}",
+                path.stat().st_size // 1000,
+                f"{time.monotonic() - began:.1f}",
+            )
 
 
 if __name__ == "__main__":

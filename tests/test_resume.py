@@ -18,7 +18,7 @@ import rayirl
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.demos.table_files import write_table
-from rayirl.service import extension, lease, sweep, worker
+from rayirl.service import extension, lease, sweep, tracking, worker
 from rayirl.service.record import SweepRecord
 
 QUICK = {"hidden": [8], "steps_per_update": 40}
@@ -75,6 +75,20 @@ class TestOnOneRay:
             assert steps(job)[0].began_at == whole.rows()[1]["step"]
         assert [row["step"] for row in broken.rows()] == [row["step"] for row in whole.rows()]
         assert weights(broken) == weights(whole)
+
+    def test_halving_pauses_prunes_and_trains_on_to_the_same_model(self):
+        grid = TOY | {"params": QUICK | {"lr": {"grid": [1e-7, 1e-2, 2e-2]}, "warmup_steps": 0}}
+        tune = {"scheduler": "asha", "metric": "truth/w1", "max_concurrent": 1}
+        result = rayirl.run(grid | {"tune": tune}, quiet=True)
+        ends = [(trial.status, trial.metrics["env_steps"]) for trial in result.trials]
+        assert ends == [("pruned", 1000), ("finished", 3000), ("finished", 3000)]
+        run = tracking.connect().get_run(result.trials[0].mlflow_run_id)
+        assert (run.info.run_name, run.info.status) == ("lr=1e-07 seed=0 (pruned)", "KILLED")
+        assert run.data.metrics["swept/lr"] == 1e-7
+        alone = grid | {"name": "alone", "params": grid["params"] | {"lr": 1e-2}}
+        with job_of(created(alone)) as (job, whole):
+            steps(job)
+        assert weights(SweepRecord.find("toy").trials[whole.id]) == weights(whole)
 
     @pytest.mark.parametrize("damage", ["flipped", "cut", "half written"])
     def test_a_bad_checkpoint_gives_way_to_the_one_before(self, damage):

@@ -1,17 +1,24 @@
 """The real command, under real Ray, read back from real MLflow."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import mlflow
+import pandas
 import pytest
-from conftest import TESTS, rayirl_cli
+import requests
+from browser import new_page, serving
+from conftest import TESTS, command, rayirl_cli
 from mlflow import MlflowClient
 
 import rayirl
 from rayirl import storage
 from rayirl.service import sweep
+from rayirl.service.privacy import environment
 from rayirl.service.record import SweepRecord
 
 EXPERIMENT = """
@@ -120,9 +127,54 @@ def test_every_way_to_name_a_model(ran, at_home):
         "wakl": "Did you mean 'walk'",
         "walk/x": "no trial 'x'",
         "runs:/0": "no model",
+        "models:/none/1": "no model",
     }.items():
         with pytest.raises(rayirl.InputError, match=message):
             rayirl.load(name)
+
+
+def test_a_registered_model_loads_and_answers_requests(ran, at_home):
+    store, uri = f"sqlite:///{ran.home}/mlflow.db", f"runs:/{ran.good[0]['mlflow_run_id']}/model"
+    with environment({"MLFLOW_TRACKING_URI": store}):
+        assert mlflow.pyfunc.load_model(uri).predict(pandas.DataFrame({"x": [0]})).tolist() == [1]
+        mlflow.register_model(uri, "walker")
+    assert rayirl.load("models:/walker/1").act([0]) == 1
+    serve = [sys.executable, "-m", "mlflow", "models", "serve", "-m", "models:/walker/1"]
+    serve += ["--env-manager", "local"]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    with serving(serve, MLFLOW_TRACKING_URI=store, PATH=path) as address:
+        answer = requests.post(f"{address}/invocations", json={"inputs": [[0], [0]]}, timeout=60)
+    assert answer.json() == {"predictions": [1, 1]}
+
+
+def test_the_ui_and_the_report_in_a_browser(ran):
+    with new_page() as page, serving(command("ui"), RAYIRL_HOME=ran.home) as address:
+        page.goto(f"{address}/sweeps")
+        page.get_by_role("link", name="walk").click()
+        page.get_by_role("gridcell", name="walk").get_by_role("button").click()
+        for seed in (0, 1):
+            row = page.get_by_role("row").filter(has_text=f"fault=null seed={seed}")
+            row.get_by_role("checkbox", name="toggle row selection").click()
+        page.get_by_role("button", name="Compare", exact=True).click()
+        page.get_by_text("Comparing 2 Runs").wait_for()
+        experiment = runs_in(ran.home)[1][0].info.experiment_id
+        run = f"{address}/#/experiments/{experiment}/runs/{ran.good[0]['mlflow_run_id']}"
+        page.goto(f"{run}/model-metrics")
+        page.locator(".scatterlayer .js-line").first.wait_for(state="attached")
+        page.goto(f"{run}/artifacts/figures/calibration.png")
+        page.wait_for_function("[...document.images].some(image => image.naturalWidth > 400)")
+        assert all(url.startswith((address, "blob:", "data:")) for url in page.asked)
+
+        (report,) = ran.home.glob("mlflow.artifacts/*/artifacts/report/report.html")
+        page.goto("about:blank")
+        page.asked.clear()
+        page.errors.clear()
+        page.goto(report.as_uri())
+        assert "the valve is stuck" in page.inner_text("body")
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+        assert len(widths) == 5
+        assert all(widths)
+        assert (page.errors, page.asked) == ([], [report.as_uri()])
 
 
 def test_loading_imports_neither_ray_nor_the_env(ran):

@@ -181,9 +181,8 @@ class Mirror:
         made = [record.model, record.figures] * (result.status == "finished")
         for file in (*made, record.log, record.description):
             self._send(record.id, file)
-        if made:
-            run = self.runs[record.id]
-            self.client.log_text(run, run_contents.model_file(run), "model/MLmodel")
+        for name, text in run_contents.model_files(self.runs[record.id]).items() if made else ():
+            self.client.log_text(self.runs[record.id], text, f"model/{name}")
         said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
         for name, text in said.items():
             if text:

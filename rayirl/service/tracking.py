@@ -78,5 +78,6 @@ def download(uri: str, folder: str) -> str:
     """Call this under `mlflow_settings`."""
     from mlflow.artifacts import download_artifacts
 
-    store = connect().tracking_uri
-    return str(download_artifacts(uri, dst_path=folder, tracking_uri=store, registry_uri=store))
+    # For `models:/`, MLflow drops a store that is passed, and takes the variable's.
+    with environment({"MLFLOW_TRACKING_URI": connect().tracking_uri}):
+        return str(download_artifacts(uri, dst_path=folder))

@@ -10,7 +10,12 @@ from rayirl.service.privacy import environment
 from rayirl.service.record import home
 
 LOOPBACK = "127.0.0.1"
-TRAINING_PAGES = "#/experiments?workflowType=machine_learning"
+# MLflow opens on its pages for language models, and keeps the other choice only in the browser.
+_ENTRANCE = """<!doctype html><script>
+localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+location.replace("/#/experiments?workflowType=machine_learning");
+</script>"""
 
 
 def serve(port: int, say: Callable[[str], None]) -> None:
@@ -38,11 +43,14 @@ def serve(port: int, say: Callable[[str], None]) -> None:
     }
     with listener, tracking.mlflow_settings(), environment(server):
         import uvicorn
+        from starlette.responses import HTMLResponse
+        from starlette.routing import Route
 
         with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecations.
             from mlflow.server.fastapi_app import app
 
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/{TRAINING_PAGES}"
+        app.router.routes.insert(0, Route("/sweeps", lambda _: HTMLResponse(_ENTRANCE)))
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/sweeps"
         say(f"The MLflow UI is at {address} (Ctrl-C stops it)")
         uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=2)).run(
             [listener]
