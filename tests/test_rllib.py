@@ -57,7 +57,8 @@ def test_rllibs_own_evaluation_and_an_exported_model(tmp_path):
 
 
 def test_remote_runners_and_two_learners(tmp_path):
-    config = cartpole().env_runners(num_env_runners=2, num_cpus_per_env_runner=0.25)
+    config = cartpole().training(prioritised_replay=True, n_step=2)
+    config.env_runners(num_env_runners=2, num_cpus_per_env_runner=0.25)
     algo = config.learners(num_learners=2, num_cpus_per_learner=0.25).build_algo()
     try:
         assert algo.train()["num_env_steps_sampled_lifetime"] == 1000

@@ -36,12 +36,15 @@ class Explorer:
 
     def schedule(self, env_steps: int) -> None:
         """The weight travels to the env runners with the network."""
-        params, t = self.params, env_steps + 3
-        fading = max(1 - env_steps / (params.exploration_share * params.schedule_steps), 0)
-        # A draw that changed at every step would only dither.
-        draw = np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
-        decay = {"optimism": 50 * math.sqrt(math.log(t) / t), "curiosity": fading, "thompson": draw}
-        self.network.boldness.fill_(params.exploration_weight * decay.get(params.exploration, 1))
+        params, t, size = self.params, env_steps + 3, 1.0
+        match params.exploration:
+            case "optimism":
+                size = 50 * math.sqrt(math.log(t) / t)
+            case "curiosity":
+                size = max(1 - env_steps / (params.exploration_share * params.schedule_steps), 0)
+            case "thompson":  # A draw that changed at every step would only dither.
+                size = np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
+        self.network.boldness.fill_(params.exploration_weight * size)
 
     @property
     def largest_return(self) -> float:
