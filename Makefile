@@ -33,4 +33,6 @@ lint: install
 	$(BIN)/mypy
 
 test: lint
+	@# The tests start many processes, which would each compile the package where Python may not save it.
+	$(BIN)/python -m compileall -q rayirl
 	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -2,8 +2,6 @@
 
 CartPole, two layers of 64, batch 64, one update per 4 env steps, one thread. The contenders take
 turns, so that a noisy machine slows them alike.
-
-python benchmarks/speed.py
 """
 
 import logging
@@ -11,7 +9,7 @@ import time
 from statistics import median
 
 import torch
-from common import header, main, row
+from common import header, row
 
 import rayirl.algorithms
 
@@ -108,7 +106,3 @@ def updates_per_second():
     for name, rate in rates.items():
         ratios = (median(a / b for a, b in zip(rates[x], rate, strict=True)) for x in leads)
         row(name, f"{median(rate):.0f}", *(f"{ratio:.1f} x" for ratio in ratios))
-
-
-if __name__ == "__main__":
-    main(updates=updates_per_second)

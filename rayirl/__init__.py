@@ -3,6 +3,7 @@
 Importing this registers the `rayirl/...` envs with Gymnasium. It imports no torch, Ray or MLflow.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import rayirl.envs  # noqa: F401
@@ -14,8 +15,10 @@ from rayirl.version import __version__
 
 if TYPE_CHECKING:
     from rayirl.demos.source import read_demos
+    from rayirl.estimator import Critic2Metric
 
 __all__ = [
+    "Critic2Metric",
     "Halted",
     "InputError",
     "LearntReward",
@@ -29,9 +32,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name != "read_demos":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from rayirl.demos.source import read_demos  # It brings pandas and pyarrow.
+_HEAVY = {"Critic2Metric": "rayirl.estimator", "read_demos": "rayirl.demos.source"}
 
-    return read_demos
+
+def __getattr__(name: str) -> Any:
+    if name not in _HEAVY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HEAVY[name]), name)

@@ -10,7 +10,10 @@ from rayirl.service.models import load
 
 
 class Predictor:
-    """Gives an action for each observation: a row of numbers, or an item of a list."""
+    """Gives an action for each observation: a row of numbers, or an item of a list.
+
+    A c2m model gives each row its cluster.
+    """
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -19,6 +22,8 @@ class Predictor:
         return self.model
 
     def predict(self, model_input: Any, params: Any = None) -> np.ndarray:
+        if hasattr(self.model, "cluster"):
+            return np.asarray(self.model.cluster(model_input))
         return np.array(self.model.act_batch(_observations(model_input, _parts(self.model))))
 
 

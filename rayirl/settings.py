@@ -72,6 +72,8 @@ class MethodParams(Settings):
     algorithm: ClassVar[str]
     takes_demos: ClassVar[bool] = False
     needs_env: ClassVar[bool] = True
+    file_params: ClassVar[frozenset[str]] = frozenset()
+    """Those that name files. A configuration goes by the files' contents instead."""
 
     @classmethod
     def implied(cls, env: Any) -> dict[str, Any]:

@@ -2,14 +2,19 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryFile
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import settings
 
+from rayirl.cli.main import main
 from rayirl.service.embedded_ray import embedded_ray
-from rayirl.service.privacy import MLFLOW_PRIVATE
+from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -45,5 +50,22 @@ def rayirl_cli(*arguments, home, cwd=None, **variables):
         command(*arguments), env=env, cwd=cwd, capture_output=True, text=True, timeout=240
     )
     assert "Traceback" not in done.stderr, done.stderr
+    done.json = json.loads(done.stdout) if "--json" in arguments and done.stdout else None
+    return done
+
+
+def in_process(*arguments, home=None):
+    """As `rayirl_cli`, less the seconds that a new process takes to import."""
+    variables = {"RAYIRL_HOME": str(home)} if home else {}
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as err, environment(variables):
+        with (
+            redirect_stdout(out),
+            redirect_stderr(err),
+            patch("signal.signal"),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main(list(map(str, arguments)))
+        out.seek(0), err.seek(0)
+        done = SimpleNamespace(returncode=ended.value.code, stdout=out.read(), stderr=err.read())
     done.json = json.loads(done.stdout) if "--json" in arguments and done.stdout else None
     return done

@@ -1,11 +1,11 @@
 """Sweeps whose trials follow a formula in place of training, through the real agenda and record."""
 
-import json
 import math
 import random
 
 from rayirl.service import extension
 from rayirl.service.agenda import Agenda
+from rayirl.service.journal import Journal
 from rayirl.service.record import SweepRecord
 from rayirl.service.sweep import check
 
@@ -35,12 +35,11 @@ def played(record, score, turns=math.inf, order=0, slots=3):
 def _train(record, until, score):
     trial, status = record.stored, "finished" if until == 1 else "pending"
     first, last = record.latest_metrics().get("env_steps", 0), round(trial.stop.env_steps * until)
-    with record.metrics.open("a") as file:
-        for steps in range(first + 1000, last + 1, 1000):
-            if isinstance(value := score(trial, steps), Exception):
-                record.set_status("failed", error=str(value))
-                return "failed"
-            metrics = {"env_steps": steps} | ({} if value is None else {"eval/return_mean": value})
-            print(json.dumps({"step": steps, "time": 0, "metrics": metrics}), file=file)
+    for steps in range(first + 1000, last + 1, 1000):
+        if isinstance(value := score(trial, steps), Exception):
+            record.set_status("failed", error=str(value))
+            return "failed"
+        metrics = {"env_steps": steps} | ({} if value is None else {"eval/return_mean": value})
+        Journal(record, lease=record.description).add_row(metrics)
     record.set_status(status)
     return status

@@ -14,9 +14,10 @@ from rayirl.returns.buffer import ReplayBuffer
 from rayirl.returns.collector import Collector
 from rayirl.returns.layers import Inputs
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.returns.snapshots import play_off
 from rayirl.returns.truth import Truth
+from rayirl.weights import weights_of
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import ray
-from conftest import TESTS, rayirl_cli
+from conftest import TESTS, in_process, rayirl_cli
 from mlflow import MlflowClient
 from ray.cluster_utils import Cluster
 
@@ -59,7 +59,7 @@ def test_several_algorithms_in_one_sweep(ran):
 def test_when_nothing_succeeds(ran):
     assert (ran.empty["status"], ran.empty["metrics"]["set/policies"]) == ("finished", 0)
     assert "No policy reached 61, so the set is empty. The best return seen was 60" in ran.stderr
-    assert rayirl_cli("policies", ran.empty["model"], "--json", home=ran.home).json == {
+    assert in_process("policies", ran.empty["model"], "--json", home=ran.home).json == {
         "policies": []
     }
     with pytest.raises(rayirl.InputError, match="no policy succeeded"):
@@ -69,18 +69,18 @@ def test_when_nothing_succeeds(ran):
 def test_listing_and_evaluating_policies(ran):
     model = ran.found["model"]
     options = ["--where", "mean_obs_0 > 0", "--sort", "mean_obs_0", "--ascending", "--json"]
-    rows = rayirl_cli("policies", model, *options, home=ran.home).json["policies"]
+    rows = in_process("policies", model, *options, home=ran.home).json["policies"]
     table = rayirl.load(model).table
     assert (
         [row["mean_obs_0"] for row in rows] == sorted(x for x in table["mean_obs_0"] if x > 0) != []
     )
-    assert rayirl_cli("evaluate", f"{model}#1", "--json", home=ran.home).json["return_mean"] > 50
+    assert in_process("evaluate", f"{model}#1", "--json", home=ran.home).json["return_mean"] > 50
     for arguments, message in [
         (["evaluate", f"{model}#999"], "no policy 999"),
         (["policies", model, "--sort", "cvr"], "Did you mean 'cvar'"),
         (["policies", model, "--where", "__import__('os')"], "--where takes"),
     ]:
-        done = rayirl_cli(*arguments, home=ran.home)
+        done = in_process(*arguments, home=ran.home)
         assert (done.returncode, message in done.stderr) == (2, True)
 
 

@@ -17,21 +17,45 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
+from rayirl.returns import backprop
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.collector import Collector
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.exploration import upper_spread
 from rayirl.returns.losses import project, quantile_loss
-from rayirl.returns.network import weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.returns.params import HEAD_PARAMS, DQNParams
 from rayirl.returns.replay import Replay
 from rayirl.returns.risk import Risk
 from rayirl.returns.truth import Calibration
 from rayirl.service.sweep import check
+from rayirl.weights import weights_of
 
 CPU = torch.device("cpu")
 OPTIONS = {"double_q": True, "dueling": True, "n_step": 3, "prioritised_replay": True}
 every_head = pytest.mark.parametrize("algorithm", HEAD_PARAMS)
+
+
+@pytest.mark.parametrize("algorithm", ["flow_dqn", "dqn", "c51", "qr_dqn"])
+@pytest.mark.parametrize("options", [{"hidden": []}, {"hidden": [7, 5], "dueling": True}])
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_written_out_gradient_is_autograds(algorithm, options, device):
+    torch.manual_seed(0)
+    params, space = HEAD_PARAMS[algorithm](**options), gymnasium.spaces.Box(0, 1, (4,))
+    network = QNetwork(Encoding.of(space), 3, params).to(device)
+    head, (features, weight) = (
+        network.head,
+        (torch.randn(6, 4).to(device), torch.rand(6).to(device)),
+    )
+    head.prepare(-5, 5, 1)
+    taken = torch.randint(3, (6, 1, 1)).expand(-1, 1, head.shape[1]).to(device)
+    with torch.no_grad():
+        targets = head.targets(network(features)[:, 0], features[:, 0], weight, torch.Generator())
+    losses = head.loss(network(features).gather(1, taken).squeeze(1), targets)
+    expected = losses.detach(), list(torch.autograd.grad(losses, network.own_parameters(), weight))
+    torch.testing.assert_close(
+        backprop.gradients(network, features, taken, targets, weight), expected
+    )
 
 
 def test_the_projection_by_hand():

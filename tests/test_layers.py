@@ -4,16 +4,17 @@ import pytest
 from conftest import ROOT
 
 LAYERS = [
-    {"errors", "version", "cells"},
+    {"errors", "version"},
     {"s3"},
     {"places"},
     {"settings", "storage"},
-    {"envs", "adam"},
-    {"returns", "cameo", "demos"},
+    {"envs", "adam", "weights"},
+    {"sheets"},
+    {"returns", "cameo", "demos", "c2m"},
     {"rewards", "report"},
     {"algorithms"},
     {"service"},
-    {"cli", "pyfunc"},
+    {"cli", "pyfunc", "estimator"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

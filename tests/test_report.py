@@ -1,24 +1,22 @@
 import csv
-import json
 import random
 import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import ROOT, rayirl_cli
+from conftest import ROOT, in_process, rayirl_cli
 from hypothesis import given
 from hypothesis import strategies as st
 from paper_sweeps import planned, played
 from scipy import stats
 
-from rayirl.cells import as_text
-from rayirl.cli.main import main
 from rayirl.report import statistics
 from rayirl.report.verdict import Entrant, judge
 from rayirl.service import extension
 from rayirl.service.record import SweepRecord
 from rayirl.service.sweep import check
+from rayirl.sheets.cells import as_text
 
 scores = st.lists(st.integers(-20, 20), min_size=2, max_size=12).map(lambda x: np.array(x) / 4)
 TWO = {"params": {"batch_size": {"grid": [1, 2]}}, "seeds": list(range(6))}
@@ -67,21 +65,26 @@ def test_equal_configurations_seldom_have_a_winner(shape):
         assert np.mean([winner(table) is not None for table in sweeps]) <= 0.05
 
 
+def test_a_failed_seed_does_not_hand_the_win_to_a_worse_configuration():
+    scores = {"best": [300, 301], "middle": [200, 201, 202], "worst": [100, 101, 102]}
+    entrants = [Entrant(name, name, np.array(x), x[1], 3 - len(x)) for name, x in scores.items()]
+    assert judge(entrants, 3).winner is None
+
+
 def test_a_real_gap_is_found():
     sweeps = np.random.default_rng(0).normal([[0], [2]], size=(500, 2, 8))
     assert np.mean([winner(table) == "1" for table in sweeps]) >= 0.8
 
 
 @pytest.fixture
-def report(home, tmp_path, monkeypatch, capsys):
+def report(home, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as ended:
-            main(["report", *arguments])
-        out, run.err = capsys.readouterr()
-        assert ended.value.code == status, run.err
-        return json.loads(out) if "--json" in arguments else out
+        done = in_process("report", *arguments)
+        run.err = done.stderr
+        assert done.returncode == status, run.err
+        return done.json or done.stdout
 
     return run
 

@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from conftest import rayirl_cli
 from mlflow import MlflowClient
@@ -17,6 +18,7 @@ from test_rewards import LAKE, demonstrate
 import rayirl
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
+from rayirl.c2m.shapes import blobs
 from rayirl.demos.table_files import write_table
 from rayirl.service import extension, lease, sweep, tracking, worker
 from rayirl.service.record import SweepRecord
@@ -60,10 +62,15 @@ class TestOnOneRay:
     def always_checkpoint(self, monkeypatch):
         monkeypatch.setattr(worker.Attempt, "_checkpoint_is_due", lambda self: True)
 
-    @pytest.mark.parametrize("name", ["flow_dqn", "dist_irl", "bc", "maxent_irl", "cameo"])
+    @pytest.mark.parametrize("name", ["flow_dqn", "dist_irl", "bc", "maxent_irl", "cameo", "c2m"])
     def test_every_kind_of_algorithm_goes_on_to_the_same_model(self, name, tmp_path):
         keys = ON_THE_LAKE | {"algorithm": name, "stop": {"iterations": 3}}
         keys["params"] = {"success_return": 1} if name == "cameo" else QUICK
+        if name == "c2m":
+            table, labels = blobs(np.random.default_rng(0), 40)
+            np.savez(tmp_path / "set.npz", X=table, y=labels)
+            params = {"train_data": str(tmp_path / "set.npz"), "sets": 3}
+            keys |= {"env": None, "env_config": {}, "params": params}
         if find_method(name).params.takes_demos:
             write_table(demonstrate(LAKE), keys.setdefault("demos", tmp_path / "demos.csv"))
         with job_of(created(keys | {"name": "whole"})) as (job, whole):
@@ -139,6 +146,10 @@ class TestOnOneRay:
     def test_seeds_are_added_and_the_stop_is_raised(self, home):
         (before,) = rayirl.run(TOY).trials
         assert rayirl.resume("toy").trials == [before]
+        client, short = tracking.connect(), rayirl.load(before.model).returns(0).mean.tolist()
+        client.create_registered_model("toy")
+        uri = client.get_run(before.mlflow_run_id).info.artifact_uri
+        client.create_model_version("toy", f"{uri}/model", before.mlflow_run_id)
         raised = rayirl.resume("toy", ["seeds=[0, 1]", "stop.env_steps=4000"]).trials
         assert [(t.resumed_from, t.metrics["env_steps"]) for t in raised] == [
             (3000, 4000),
@@ -150,7 +161,8 @@ class TestOnOneRay:
         assert run.info.status == "FINISHED"
         assert run.data.metrics == pytest.approx(raised[0].metrics)
         fetched = rayirl.load(f"runs:/{before.mlflow_run_id}").returns(0).mean
-        assert fetched.tolist() == rayirl.load(before.model).returns(0).mean.tolist()
+        assert fetched.tolist() == rayirl.load(before.model).returns(0).mean.tolist() != short
+        assert rayirl.load("models:/toy/1").returns(0).mean.tolist() == short
 
 
 def talker():

@@ -19,7 +19,7 @@ from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.returns.collector import Collector
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.rewards import holdout
 from rayirl.rewards.distances import Coverage, state_distance
 from rayirl.rewards.evidence import Evidence
@@ -28,6 +28,7 @@ from rayirl.rewards.maxent import SoftPlanner
 from rayirl.rewards.model import ImitatorModel
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import margin_loss
+from rayirl.weights import weights_of
 
 LAKE = EnvRecipe(id="FrozenLake-v1", config={"is_slippery": False})
 SLIPPERY = Table.of(gymnasium.make("FrozenLake-v1"))

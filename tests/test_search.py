@@ -74,6 +74,7 @@ def test_neither_timing_nor_a_break_changes_the_outcome(order):
         (lambda t, steps: size(t) if steps > 9000 else None, "max", set(range(1, 9))),
         (lambda t, steps: OSError() if size(t) == 8 and t.seed else size(t), "max", {6, 7}),
         (lambda t, steps: OSError() if size(t) > 6 and steps > 3000 else size(t), "max", {5, 6}),
+        (lambda t, steps: math.nan if size(t) == 8 and steps > 1000 else size(t), "max", {6, 7}),
         (lambda t, steps: OSError(), "max", set()),
     ],
 )
@@ -102,6 +103,22 @@ def test_only_the_finalists_gain_seeds_and_steps():
     record = played(extension.extend(record, longer), size)
     assert len(record.trials) == 18
     assert (outcome(record)[7], outcome(record)[6]) == ({("finished", 20_000)}, {("pruned", 4000)})
+
+
+def test_resuming_loses_no_trial_and_no_finalist():
+    def flaky(trial, steps):
+        return (
+            OSError("no memory")
+            if size(trial) == 8 or (size(trial), trial.seed) == (1, 1)
+            else size(trial)
+        )
+
+    record = played(planned("a", **EIGHT, tune=ASHA), flaky)
+    for seeds in ("seeds=[5,0,1]", "seeds=[6,5,0,1]"):
+        record = played(extension.extend(record, extension.changed(record, [seeds])), size)
+    ends = outcome(record)
+    assert (len(record.trials), ends[1]) == (22, {("pruned", 2000), ("failed", None)})
+    assert ends[6] == ends[7] == ends[8] == {("finished", 10_000)}
 
 
 @pytest.mark.parametrize("more", [{}, ASHA])
@@ -135,6 +152,10 @@ def test_optuna_tries_each_of_few_values_once_for_each_algorithm():
     [
         (EIGHT, "params.batch_size: Optuna cannot take a grid"),
         ({"params": RANGE, "env_config": {"render_mode": {"choice": [None]}}}, "params alone"),
+        (
+            {"params": {"v_min": {"uniform": [0, 1.01]}, "v_max": 1}, "algorithm": "c51"},
+            "below v_max",
+        ),
         ({}, "nothing to search"),
         ({"params": RANGE, "tune": {"searcher": "optuna"}}, "number of configurations"),
         ({"tune": {"metric": "reward"}}, "Choose from: eval/return_mean"),

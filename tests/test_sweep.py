@@ -12,7 +12,7 @@ import pandas
 import pytest
 import requests
 from browser import new_page, serving
-from conftest import TESTS, command, rayirl_cli
+from conftest import TESTS, command, in_process, rayirl_cli
 from mlflow import MlflowClient
 
 import rayirl
@@ -207,14 +207,14 @@ def test_a_damaged_model_is_refused(ran, tmp_path, damage, message):
 
 
 def test_list_evaluate_and_check(ran):
-    (listed,) = rayirl_cli("list", "--json", home=ran.home).json["sweeps"]
+    (listed,) = in_process("list", "--json", home=ran.home).json["sweeps"]
     assert (listed["name"], listed["finished"], listed["best"]) == ("walk", 2, 1000)
-    assert "the valve is stuck" in rayirl_cli("list", "walk", home=ran.home).stdout
+    assert "the valve is stuck" in in_process("list", "walk", home=ran.home).stdout
     played = rayirl_cli(
         "evaluate", "walk", "--episodes=2", "--max-steps=7", "--json", home=ran.home
     )
     assert played.json["return_mean"] == 7
-    checked = rayirl_cli("check", ran.file, "--json", home=ran.home).json
+    checked = in_process("check", ran.file, "--json", home=ran.home).json
     assert [t["id"] for t in checked["trials"]] == [t["id"] for t in ran.json["trials"]]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from rayirl.algorithms.trial import Reservation, Resources
+from rayirl.c2m.params import C2MParams
 from rayirl.cameo.params import CameoParams
 from rayirl.errors import InputError, suggest
 from rayirl.returns.params import HEAD_PARAMS
@@ -101,6 +102,22 @@ def _offline(params: type[MethodParams], scores: Mapping[str, Mode]) -> Method:
     return Method(params, training, model, scores, Reservation.alone, frozenset(), episodes=100)
 
 
+_C2M = Method(
+    C2MParams,
+    "rayirl.algorithms.c2m:C2MTraining",
+    "rayirl.c2m.model:ClusterModel",
+    {
+        "eval/accuracy": "max",
+        "eval/nmi": "max",
+        "eval/ari": "max",
+        "eval/spearman": "min",
+        "train/loss": "min",
+    },
+    Reservation.alone,
+    frozenset(),
+    episodes=30,
+)
+
 METHODS = {
     method.params.algorithm: method
     for method in [
@@ -113,6 +130,7 @@ METHODS = {
         _imitating(irl.WAILParams),
         _offline(irl.CloningParams, _CLONE_SCORES),
         _offline(irl.MaxEntParams, _REWARD_SCORES),
+        _C2M,
     ]
 }
 

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.places import Place, address_of
-from rayirl.settings import Count, Integer, Real, Settings
+from rayirl.settings import Count, Integer, MethodParams, Real, Settings
 from rayirl.storage import State
 
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ class Trial(Settings):
     algorithm: str
     env: EnvRecipe | None
     demos: str | None = None
-    """The flat table that the sweep keeps of them."""
+    """The sweep's copy of its demonstrations: a flat table, or a folder of labelled sets."""
     inputs: dict[str, Any] = {}
     """`demos` and `reward_from`, as the experiment gave them."""
     params: dict[str, Any]
@@ -159,10 +159,13 @@ class Trial(Settings):
             update={"env": env, "demos": self.demos and address_of(sweep / self.demos)}
         )
 
-    def configured(self, params: Settings, given: Iterable[str]) -> Self:
+    def configured(self, params: MethodParams, given: Iterable[str]) -> Self:
         """With these params and their ids. Only those `given` count, so an id outlives `stop`."""
         env = self.env
-        identity: list[Any] = [self.algorithm, params.model_dump(include=set(given))]
+        identity: list[Any] = [
+            self.algorithm,
+            params.model_dump(include=set(given) - params.file_params),
+        ]
         identity += [env.config, env.wrappers] if env else []
         # The names of these are digests of their contents.
         identity += filter(None, [self.demos, env and env.reward and env.reward[0]])
@@ -192,14 +195,16 @@ class Trial(Settings):
 
 
 class Model(Protocol):
+    def save(self, folder: Path) -> None: ...
+
+
+class Player(Protocol):
     @property
     def env(self) -> EnvRecipe | None: ...
 
     def check_spaces(self, observations: Any, actions: Any) -> None: ...
 
     def act_batch(self, observations: Sequence[Any]) -> Sequence[Any]: ...
-
-    def save(self, folder: Path) -> None: ...
 
 
 @dataclass

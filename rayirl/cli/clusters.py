@@ -60,7 +60,13 @@ def submit(
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run an experiment as a job on a cluster. It goes on without this machine."""
+    """Run an experiment as a job on a cluster.
+
+    It goes on without this machine.
+
+    \b
+    rayirl submit pole.yaml --address http://HOST:8265 --set storage=s3://runs
+    """
     with working():
         plan = make_plan(Source.of(file, overrides or ()))
         jobs = _connect(address)

@@ -12,19 +12,28 @@ from typer import Argument, Exit, Option
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
 from rayirl.places import Place
-from rayirl.service.record import SweepRecord, sweep_folder
+from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.results import SweepResult
 from rayirl.service.streams import sending
 
 TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
+
+def sweep_names() -> list[str]:
+    return [folder.name for folder in sweep_folders(home())]
+
+
 File = Annotated[Path, Argument(help="An experiment file (YAML).", metavar="FILE")]
-Sweep = Annotated[str, Argument(help="A sweep's name, folder or URI.", metavar="SWEEP")]
+Sweep = Annotated[
+    str,
+    Argument(help="A sweep's name, folder or URI.", metavar="SWEEP", autocompletion=sweep_names),
+]
 Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
         help="A model folder, a sweep, SWEEP/TRIAL or runs:/ID; MODEL#ID is one policy.",
+        autocompletion=sweep_names,
     ),
 ]
 Overrides = Annotated[

@@ -54,7 +54,7 @@ def record(
     """Play a model and save its episodes. The policies of a CAMEO set take turns."""
     _check_out(out, overwrite)
     with working():
-        model = models.load(reference)
+        model = models.load_player(reference)
         recipe = models.env_for(model.env, env, overrides or ())
         demos = models.record(model, recipe, episodes, seed, max_steps)
     _write(demos, out, as_json)

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 import rayirl
 from rayirl.cli import clusters, demos, tables
+from rayirl.cli.c2m import c2m
 from rayirl.cli.common import (
     BAD_INPUT,
     TRIAL_FAILED,
@@ -33,6 +34,7 @@ from rayirl.cli.common import (
 )
 from rayirl.cli.policies import chosen_rows
 from rayirl.cli.report import report
+from rayirl.cli.starting import init, schema
 from rayirl.errors import Halted, InputError, redact
 from rayirl.places import place
 from rayirl.service import models, sweep, tracking, ui
@@ -63,8 +65,17 @@ def _options(
 ) -> None:
     """Distributional RL experiments on Ray, mirrored to MLflow.
 
-    Sweeps live under RAYIRL_HOME (default ./rayirl-runs). Start with: rayirl run FILE
+    Sweeps live under RAYIRL_HOME (default ./rayirl-runs). To start:
+
+    \b
+    rayirl init flow_dqn pole.yaml
+    rayirl run pole.yaml
+    rayirl report pole
+    rayirl ui
     """
+
+
+app.command()(init)
 
 
 @app.command()
@@ -77,7 +88,12 @@ def run(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run an experiment's trials, on this machine unless --address names a cluster."""
+    """Run an experiment's trials, on this machine by default.
+
+    \b
+    rayirl run pole.yaml
+    rayirl run pole.yaml --set name=slow --set params.lr=1e-4
+    """
     with working():
         plan = sweep.check(file, overrides or (), overwrite=overwrite, here=not address)
     conclude(partial(Driver(address).run, plan, overwrite), plan.folder, show if as_json else None)
@@ -95,7 +111,12 @@ def resume(
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a sweep's unfinished trials on from their last checkpoints."""
+    """Run a sweep's unfinished trials on from their checkpoints.
+
+    \b
+    rayirl resume pole
+    rayirl resume pole --set 'seeds=[0,1,2]' --set stop.env_steps=1e5
+    """
     record = SweepRecord.find(name)
     if address and is_jobs_address(address):
         clusters.resume_as_job(record, address, overrides or [], detach, as_json)
@@ -107,13 +128,18 @@ def resume(
 
 
 app.command()(report)
+app.command()(c2m)
 app.command()(clusters.submit)
 app.command(hidden=True)(clusters.drive)
 
 
 @app.command()
 def fetch(name: Sweep, overwrite: Overwrite = False, as_json: AsJson = False) -> None:
-    """Copy a sweep from other storage into RAYIRL_HOME."""
+    """Copy a sweep from other storage into RAYIRL_HOME.
+
+    \b
+    rayirl fetch s3://runs/pole
+    """
     record = sweep.fetch(SweepRecord.find(name), overwrite)
     result = SweepResult.read(record)
     show(result.to_dict() if as_json else tables.summary(result))
@@ -129,7 +155,11 @@ def check(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check an experiment and list its trials, without running them."""
+    """Check an experiment and list its trials, without running them.
+
+    \b
+    rayirl check pole.yaml --set algorithm=c51
+    """
     with working():
         plan = make_plan(source := Source.of(file, overrides or ()))
         if not for_cluster:
@@ -150,7 +180,12 @@ def list_(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the sweeps, or the trials of one."""
+    """List the sweeps, or the trials of one.
+
+    \b
+    rayirl list
+    rayirl list pole --json
+    """
     root = place(name) if name else home()
     folders = [] if name and sweep_folder(name) else sweep_folders(root)
     if name and not folders:
@@ -182,9 +217,16 @@ def evaluate(
     risk_level: float | None = None,
     as_json: AsJson = False,
 ) -> None:
-    """Play a model on fresh episodes. This imports the env that the model names."""
+    """Play a model on fresh episodes.
+
+    This imports the env that the model names.
+
+    \b
+    rayirl evaluate pole --episodes 20
+    rayirl evaluate lake --set env_config.is_slippery=false
+    """
     with working():
-        model = models.load(reference)
+        model = models.load_player(reference)
         if risk or risk_level is not None:
             if not hasattr(model, "with_risk"):
                 raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
@@ -215,7 +257,11 @@ def policies(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List, sort and filter the policies of a CAMEO set."""
+    """List, sort and filter the policies of a CAMEO set.
+
+    \b
+    rayirl policies ways --where 'cvar>=400' --sort mean_obs_0
+    """
     model = models.load(reference)
     if not hasattr(model, "table"):
         raise InputError(f"'{reference}' is no set. Name a `cameo` model, with no #ID.")
@@ -237,7 +283,11 @@ def policies(
 
 @app.command()
 def sync(name: Sweep, as_json: AsJson = False) -> None:
-    """Copy into MLflow whatever it lacks of a sweep."""
+    """Copy into MLflow whatever it lacks of a sweep.
+
+    \b
+    MLFLOW_TRACKING_URI=http://HOST:5000 rayirl sync pole
+    """
     record = SweepRecord.find(name)
     with working():
         sweep.sync(record)
@@ -246,9 +296,16 @@ def sync(name: Sweep, as_json: AsJson = False) -> None:
     tables.say(f"MLflow at {redact(tracking.tracking_uri())} has all of '{record.name}'.")
 
 
+app.command()(schema)
+
+
 @app.command("ui")
 def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
-    """Serve the MLflow UI on this machine alone."""
+    """Serve the MLflow UI on this machine alone.
+
+    \b
+    rayirl ui --port 5001
+    """
     try:
         ui.serve(port, tables.say)
     except KeyboardInterrupt:

@@ -7,12 +7,15 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from rayirl.cli import tables
-from rayirl.cli.common import TRIAL_FAILED, AsJson, show
+from rayirl.cli.common import TRIAL_FAILED, AsJson, show, sweep_names
 from rayirl.service.record import SweepRecord
 
 
 def report(
-    names: Annotated[list[str], Argument(metavar="SWEEP...", help="Names, folders or URIs.")],
+    names: Annotated[
+        list[str],
+        Argument(metavar="SWEEP...", help="Names, folders or URIs.", autocompletion=sweep_names),
+    ],
     metric: Annotated[str | None, Option(help="By default the sweep's tune.metric.")] = None,
     mode: Annotated[Literal["max", "min"] | None, Option(help="Which way is better.")] = None,
     out: Annotated[
@@ -20,9 +23,13 @@ def report(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Compare configurations over their seeds, and name a winner if there is one.
+    """Compare configurations over seeds, and name any winner.
 
     Writes report.html, report.csv, and the leader as best.yaml.
+
+    \b
+    rayirl report pole
+    rayirl report pole pole-wide --metric eval/cvar
     """
     from rayirl.report import tables as texts  # These bring SciPy and Matplotlib.
     from rayirl.service.reporting import Report

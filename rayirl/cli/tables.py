@@ -76,6 +76,8 @@ def closing_words(result: SweepResult) -> str:
         lines += ["  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
         if "set/policies" in best.metrics:
             lines[-1] = f"  rayirl policies {name}"
+        if "eval/nmi" in best.metrics:
+            lines[-1] = f"  rayirl c2m DATA --model {name}"
     return "\n".join(lines)
 
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
 from rayirl.demos.demonstrations import Leaves
-from rayirl.demos.sheet import Sheet, is_text
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError, suggest
 from rayirl.settings import Settings
+from rayirl.sheets.sheet import Sheet, is_text
 
 Names = Annotated[
     tuple[str, ...],

@@ -9,7 +9,7 @@ import numpy as np
 
 from rayirl.errors import InputError
 
-MAX_STEPS, MAX_BYTES, MAX_NESTING = 20_000_000, 4 * 2**30, 16
+MAX_STEPS, MAX_BYTES = 20_000_000, 4 * 2**30
 ROUND_LIMIT, SHARED_BY = 50, 3
 
 Leaves = dict[str, np.ndarray]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from rayirl.demos.columns import FLAGS, RERECORD, RLLIB, Columns, Picker, is_rllib
 from rayirl.demos.demonstrations import Demonstrations, Leaves, Origin, check_size, take
-from rayirl.demos.sheet import Sheet
 from rayirl.errors import InputError
+from rayirl.sheets.sheet import Sheet
 
 
 @dataclass

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from rayirl.demos.demonstrations import Demonstrations, check_size
-from rayirl.demos.sheet import to_numpy
 from rayirl.demos.whole_episodes import Trajectory, as_leaves, join
 from rayirl.errors import InputError
+from rayirl.sheets.sheet import to_numpy
 from rayirl.storage import read_json
 
 PICKLED = (

@@ -1,8 +1,6 @@
 """The `demos` of an experiment: where they are, and which reader they need."""
 
-import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,11 +10,12 @@ from rayirl.demos import other_tools
 from rayirl.demos.columns import Columns, Names
 from rayirl.demos.demonstrations import Demonstrations, check_size
 from rayirl.demos.logs import read_logs
-from rayirl.demos.sheet import Sheet
-from rayirl.demos.table_files import read_csv, read_parquet, reading
+from rayirl.demos.table_files import read_csv, read_parquet
 from rayirl.errors import InputError
 from rayirl.places import local, place
 from rayirl.settings import Count, Settings
+from rayirl.sheets.files import counting, matches, reading, start_of
+from rayirl.sheets.sheet import Sheet
 
 PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
@@ -42,7 +41,7 @@ class DemoSource(Settings):
             paths = []
             for pattern in self.path:
                 if "://" not in pattern:
-                    paths += _matches(pattern, folder)
+                    paths += matches(pattern, folder)
                 elif (copy := stack.enter_context(local(place(pattern)))).exists():
                     paths.append(copy)
                 else:
@@ -70,7 +69,7 @@ class DemoSource(Settings):
     def _sheets(self, files: list[Path]) -> Iterator[Sheet]:
         for file in files:
             with reading(file):
-                start = _start_of(file)
+                start = start_of(file)
                 if start[:1] == b"\x80" or file.suffix.lower() in PICKLES:
                     raise InputError(f"{file} {other_tools.PICKLED}")
                 if start == b"PAR1" or file.suffix.lower() in PARQUET:
@@ -98,35 +97,15 @@ def _reader_of_other_tool(path: Path) -> Any:
     if (path / "state.json").is_file():
         return other_tools.read_imitation_folder
     if path.is_file() and path.suffix.lower() in (".npz", ".pt", ".pth"):
-        return None if _start_of(path)[:1] == b"\x80" else other_tools.read_imitation_npz
+        return None if start_of(path)[:1] == b"\x80" else other_tools.read_imitation_npz
     return None
-
-
-def _start_of(file: Path) -> bytes:
-    with file.open("rb") as opened:
-        return opened.read(4)
-
-
-def _matches(pattern: str, folder: Path) -> list[Path]:
-    pattern = os.path.expanduser(pattern)
-    if os.path.exists(folder / pattern):
-        return [folder / pattern]
-    found = glob.glob(pattern, root_dir=folder, recursive=True)
-    if not found:
-        raise InputError(f"there is no {folder / pattern}.")
-    return [folder / name for name in sorted(found, key=_counting)]
 
 
 def _tables_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    inside = sorted(path.rglob("[!._]*"), key=_counting)
+    inside = sorted(path.rglob("[!._]*"), key=counting)
     for suffixes in (PARQUET, TEXT[:2], PICKLES):
         if files := [each for each in inside if each.suffix.lower() in suffixes and each.is_file()]:
             return files
     raise InputError(f"{path} holds no episodes: it has no Parquet or CSV files.")
-
-
-def _counting(path: object) -> list[Any]:
-    """Sorts file2 before file10."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", str(path)))]

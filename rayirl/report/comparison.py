@@ -97,7 +97,9 @@ class Comparison:
                 entrant = Entrant(config, labels[config], means, iqm.value, lost[config])
                 rows.append(Row(entrant, iqm, sample))
         if not rows and any(contest.rows for contest in self.contests.values()):
-            return Contest([], Verdict("No winner: no configuration has scores on every env."))
+            return Contest(
+                [], Verdict("No winner: no configuration has the same seeds on every env.")
+            )
         return self._contest(rows, self.groups)
 
     @property

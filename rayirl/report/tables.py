@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from rayirl.cells import as_text
 from rayirl.report.comparison import Comparison, Row
 from rayirl.report.groups import Group
 from rayirl.report.statistics import Estimate, iqm
+from rayirl.sheets.cells import as_text
 
 ESTIMATES = ["IQM", "95% interval", "P(leader is better)"]
 

@@ -46,6 +46,15 @@ def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:
     rivals = [each for each in others if not each.lost or len(each.scores) >= FEWEST_SEEDS]
     if leader.lost:
         return Verdict("No winner: every configuration has seeds that failed or gave no score.")
+    for each in others:
+        if (
+            each.lost
+            and len(each.scores) < FEWEST_SEEDS
+            and each.scores.max() >= leader.scores.min()
+        ):
+            return Verdict(
+                f"No winner: {each.label} did well where it did not fail. Mend that first."
+            )
     if not rivals:
         return Verdict(f"No winner: {leader.label} has no rival with scores to compare.")
     seeds = min(len(each.scores) for each in (leader, *rivals))

@@ -10,13 +10,15 @@ import torch
 from torch import Tensor
 
 from rayirl.adam import Adam
+from rayirl.returns import backprop
 from rayirl.returns.buffer import Batch
 from rayirl.returns.explorer import Explorer
 from rayirl.returns.heads.base import PEAK_IN_UNITS
-from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.returns.params import QParams
 from rayirl.returns.replay import Replay
 from rayirl.storage import Arrays, State
+from rayirl.weights import load_weights, weights_of
 
 MAX_VALUES_AT_ONCE = 2**22
 
@@ -35,7 +37,7 @@ class Agent:
         self, network: QNetwork, params: QParams, seed: int, team: Team | None = None
     ) -> None:
         self.network, self.params, self.team = network, params, team
-        self.device = network.unit.device
+        self.device, self.is_plain = network.unit.device, backprop.is_plain(network)
         self.target = deepcopy(network).requires_grad_(False)
         self.optimizer = Adam(network.own_parameters())
         image = network.encoding.image
@@ -117,9 +119,9 @@ class Agent:
         columns = (*self._prepare(batch), batch["weight"] * (count / len(batch["weight"])))
         losses = []
         for *prepared, weight in zip(*(column.chunk(count) for column in columns), strict=True):
-            loss = self._losses(*prepared)
-            self._step(torch.autograd.grad(loss, self.optimizer.parameters, weight))
-            losses.append(loss.detach())
+            loss, gradients = self._gradients(prepared, weight)
+            self._step(gradients)
+            losses.append(loss)
         return torch.cat(losses)
 
     def losses(self, batch: Batch) -> Tensor:
@@ -153,6 +155,13 @@ class Agent:
 
     def _losses(self, features: Tensor, taken: Tensor, targets: Tensor) -> Tensor:
         return self.network.head.loss(self.network(features).gather(1, taken).squeeze(1), targets)
+
+    def _gradients(self, prepared: list[Tensor], weight: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
+        features, taken, targets, *for_other_losses = prepared
+        if self.is_plain and not for_other_losses:
+            return backprop.gradients(self.network, features, taken, targets, weight)
+        losses = self._losses(*prepared)
+        return losses.detach(), torch.autograd.grad(losses, self.optimizer.parameters, weight)
 
     def _step(self, gradients: Sequence[Tensor]) -> None:
         self._average(gradients)

@@ -12,9 +12,10 @@ from rayirl.returns.buffer import Batch
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.exploration import QUANTILES, Dynamics
 from rayirl.returns.heads.base import PEAK_IN_UNITS
-from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.returns.params import QParams
 from rayirl.storage import State
+from rayirl.weights import load_weights, weights_of
 
 LEARNING_RATE, BATCHES_PER_STEP, STEPS_PER_DRAW = 1e-3, 4, 1_000
 

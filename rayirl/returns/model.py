@@ -12,10 +12,11 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.network import QNetwork, restored, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.returns.params import QParams
 from rayirl.returns.risk import Risk
 from rayirl.storage import Arrays, write_model
+from rayirl.weights import restored, weights_of
 
 
 class ReturnModel:

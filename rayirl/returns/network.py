@@ -1,15 +1,13 @@
 """From encoded observations to a distribution of returns for each action."""
 
-from collections.abc import Callable
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rayirl.envs.encoding import Encoding
-from rayirl.errors import InputError
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.exploration import Doubt, upper_spread
@@ -17,7 +15,6 @@ from rayirl.returns.heads.base import Head
 from rayirl.returns.layers import Convolutions, Inputs, Pixels, Trunk
 from rayirl.returns.params import QParams
 from rayirl.returns.risk import Risk
-from rayirl.storage import Arrays
 
 HEADS = {
     "flow_dqn": "flow:flow_head",
@@ -26,8 +23,6 @@ HEADS = {
     "qr_dqn": "qr_dqn:QuantileHead",
     "iqn": "iqn:ImplicitHead",
 }
-
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class QNetwork(nn.Module):
@@ -100,24 +95,3 @@ class QNetwork(nn.Module):
 
     def _outputs(self, rows: np.ndarray) -> Tensor:
         return self(self.inputs(torch.as_tensor(rows, device=self.unit.device)))
-
-
-def weights_of(module: nn.Module) -> Arrays:
-    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
-
-
-def load_weights(module: nn.Module, weights: Arrays) -> None:
-    # torch.tensor copies: arrays that came through Ray are read-only.
-    module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
-
-
-def restored(build: Callable[[], Network], weights: Arrays) -> Network:
-    """Shapes are compared before anything is allocated, so a damaged file cannot fill memory."""
-    with torch.device("meta"):
-        wanted = build().state_dict()
-    if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
-        raise InputError("its weights do not fit its description")
-    with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
-        network = build()
-    load_weights(network, weights)
-    return network

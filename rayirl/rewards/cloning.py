@@ -10,9 +10,9 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.steps import Steps
 from rayirl.returns.layers import Inputs, Trunk
-from rayirl.returns.network import load_weights, weights_of
 from rayirl.rewards.params import CloningParams
 from rayirl.storage import State
+from rayirl.weights import load_weights, weights_of
 
 MIN_SPREAD = 0.05  # Of the actions' own. A demonstrator with no noise would drive it to 0.
 

@@ -11,11 +11,12 @@ from rayirl.envs.steps import Steps
 from rayirl.returns.agent import Agent, Team
 from rayirl.returns.buffer import Batch, ReplayBuffer
 from rayirl.returns.heads.base import PEAK_IN_UNITS
-from rayirl.returns.network import QNetwork, load_weights, weights_of
+from rayirl.returns.network import QNetwork
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
 from rayirl.rewards.params import ImitatorParams
 from rayirl.storage import State
+from rayirl.weights import load_weights, weights_of
 
 COLUMNS = ("obs", "action", "next_obs", "discount")
 

@@ -13,11 +13,11 @@ from rayirl.envs.learnt import Reward
 from rayirl.envs.solvable import states_of, table_steps
 from rayirl.envs.steps import Steps
 from rayirl.envs.tabular import Table
-from rayirl.returns.network import load_weights, weights_of
 from rayirl.rewards.cloning import PolicyNetwork
 from rayirl.rewards.network import RewardNetwork, as_batch
 from rayirl.rewards.params import MaxEntParams
 from rayirl.storage import State
+from rayirl.weights import load_weights, weights_of
 
 
 class SoftPlanner:

@@ -11,10 +11,10 @@ from rayirl.envs.learnt import PREFIX, Reward
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import restored, weights_of
 from rayirl.rewards.cloning import PolicyNetwork
 from rayirl.rewards.params import OfflineParams
 from rayirl.storage import Arrays, write_model
+from rayirl.weights import restored, weights_of
 
 
 class ImitatorModel(ReturnModel):

@@ -11,7 +11,7 @@ from rayirl.envs.learnt import Reward, Sees
 from rayirl.envs.steps import Steps
 from rayirl.returns.buffer import Batch
 from rayirl.returns.layers import Inputs
-from rayirl.returns.network import weights_of
+from rayirl.weights import weights_of
 
 
 def as_batch(steps: Steps, gamma: float, device: torch.device | None = None) -> Batch:

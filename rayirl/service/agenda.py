@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics
 from rayirl.service import halving
 from rayirl.service.halving import PRUNED, Halving, Merit, Merits
 from rayirl.service.proposals import Proposer
-from rayirl.service.record import SweepRecord, TrialRecord
+from rayirl.service.record import Row, SweepRecord, TrialRecord, curve, latest
 
 Turn = tuple[TrialRecord, float]
 """A trial, and the share of its stop at which it pauses."""
@@ -110,20 +109,20 @@ class Agenda:
             )
             self.record.set_merits(self.merits)
 
-    def _merit(self, seeds: list[list[Metrics] | None], algorithm: str, rung: float) -> Merit:
+    def _merit(self, seeds: list[list[Row] | None], algorithm: str, rung: float) -> Merit:
         metric = str(self.tune.metric)
-        if rung < 1 and len(self.record.experiment.algorithm) == 1:
+        if rung < 1:
             metric = find_method(algorithm).stand_ins.get(metric, metric)
-        curves = [[row[metric] for row in rows if metric in row] for rows in seeds if rows]
-        if not all(curves):
+        if not all(metric in latest(rows) for rows in seeds if rows):
             return []
+        curves = [[value for _, value in curve(rows, metric)] for rows in seeds if rows]
         # Evaluations on the way are short and noisy, so the later half of them are averaged.
-        scores = [curve[-1] if rung == 1 else fmean(curve[len(curve) // 2 :]) for curve in curves]
+        scores = [each[-1] if rung == 1 else fmean(each[len(each) // 2 :]) for each in curves]
         return halving.merit_of(scores, seeds.count(None), str(self.tune.mode))
 
 
-def _rows_until(trial: TrialRecord, rung: float) -> list[Metrics]:
-    """Its metrics up to the rung, or none if it has not got there."""
-    rows = [row["metrics"] for row in trial.rows()]
-    there = (n for n, row in enumerate(rows, 1) if trial.stored.stop.share(row) >= rung)
+def _rows_until(trial: TrialRecord, rung: float) -> list[Row]:
+    """None of them if it has not got to the rung."""
+    rows, stop = trial.rows(), trial.stored.stop
+    there = (n for n, row in enumerate(rows, 1) if stop.share(row["metrics"]) >= rung)
     return rows[: next(there, 0)]

@@ -39,8 +39,8 @@ class Driver:
         with checked, lease.holding(plan.folder) as held:
             replaced = _clear(plan.folder, overwrite)
             record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
-            record.experiment = plan.experiment  # With the secrets that it does not store.
-            self._drive(record, list(record.trials.values()), held, plan.notes, replaced)
+            trials, variables = list(record.trials.values()), plan.experiment.runtime.variables()
+            self._drive(record, trials, held, plan.notes, variables, replaced)
         return SweepResult.read(record)
 
     def resume(self, record: SweepRecord, overrides: Sequence[str] = ()) -> SweepResult:
@@ -54,7 +54,8 @@ class Driver:
                 record = extension.extend(record, experiment)
                 places.remove(record.folder / TAKEN_LIVE)
                 notes = version_notes(record.versions, "it began with")
-                began = self._drive(record, extension.reopen(record), held, notes)
+                variables = experiment.runtime.variables()
+                began = self._drive(record, extension.reopen(record), held, notes, variables)
         result = SweepResult.read(record)
         resumed = [replace(trial, resumed_from=began.get(trial.id)) for trial in result.trials]
         return replace(result, trials=resumed)
@@ -87,9 +88,10 @@ class Driver:
         trials: list[TrialRecord],
         held: Place,
         notes: list[str],
+        variables: dict[str, str],
         replaces: str | None = None,
     ) -> dict[str, int]:
-        """The env steps from which each of `trials` began."""
+        """The env steps from which each of `trials` began. The record lacks secret `variables`."""
         began, name = dict[str, int](), shlex.quote(reference(record.folder))
         to_come = Proposer(record).trials_left
         progress = Progress(record, len(trials), to_come, self.quiet)
@@ -106,7 +108,7 @@ class Driver:
 
             try:
                 if trials or to_come:
-                    with embedded_ray(record.experiment.runtime.variables()):
+                    with embedded_ray(variables):
                         from rayirl.service.scheduling import run_trials
 
                         mirror.start()

@@ -48,21 +48,30 @@ class Tune(Settings):
 
 class Experiment(Settings):
     name: str
+    """Of the sweep's folder and its MLflow experiment. By default the file's stem."""
     env: Any = None
+    """A Gymnasium id, or module:Class from a module beside this file."""
     env_config: dict[str, Any] = {}
+    """Passed to gymnasium.make."""
     wrappers: Any = []
+    """Innermost first, each as {"module:Wrapper": arguments}."""
     algorithm: dict[str, dict[str, Any]]
-    """Each algorithm with the params that are its own."""
+    """A name, a list of names, or a mapping from names to params of their own."""
     params: dict[str, Any] = {}
+    """For every algorithm named."""
     seeds: list[Annotated[Integer, Field(ge=0, lt=2**31)]] = [0]
+    """Each configuration runs once per seed."""
     stop: Stop
     evaluation: Evaluation = Evaluation()
     tune: Tune = Tune()
     resources: Resources = Resources()
     runtime: Runtime = Runtime()
     storage: str | None = None
+    """The folder or s3:// URI that holds the sweep. By default RAYIRL_HOME."""
     demos: Any = None
+    """Demonstrations: a path, or a mapping with `path` and `columns`."""
     reward_from: Any = None
+    """A model whose learnt reward replaces the env's."""
 
     @field_validator("name")
     @classmethod

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Stop, Trial
+from rayirl.algorithms.trial import Trial
 from rayirl.errors import InputError
 from rayirl.service.experiment import MAX_TRIALS, Experiment, check_searcher
 from rayirl.service.proposals import Proposer
@@ -48,27 +48,26 @@ def extend(record: SweepRecord, experiment: Experiment) -> SweepRecord:
     """New trials are written before the manifest lists them."""
     if experiment == record.experiment:
         return record
-    ids, pruned = [], _pruned(record)
-    for first in (each.stored for each in record.trials.values()):
-        for seed in experiment.seeds if first.seed == record.experiment.seeds[0] else ():
-            trial = first.with_seed(seed)
-            if trial.id not in record.trials:
-                if trial.config_id in pruned:
-                    continue
-                record.trial_record(trial.id).describe(trial)
-            ids.append(trial.id)
-    return record.revised(experiment, ids)
+    groups: dict[str, list[str]] = {}
+    pruned = _pruned(record)
+    for each in record.trials.values():
+        trial = each.stored
+        if (group := trial.with_seed(0).id) not in groups:
+            seeded = [trial.with_seed(seed) for seed in experiment.seeds]
+            kept = [t for t in seeded if t.id in record.trials or t.config_id not in pruned]
+            for added in (t for t in kept if t.id not in record.trials):
+                record.trial_record(added.id).describe(added)
+            groups[group] = [t.id for t in kept]
+    return record.revised(experiment, [id for ids in groups.values() for id in ids])
 
 
 def has_work(record: SweepRecord) -> bool:
-    left = any(_is_open(each, record.experiment.stop) for each in record.trials.values())
-    return left or bool(Proposer(record).left)
+    return bool(_open(record) or Proposer(record).left)
 
 
 def reopen(record: SweepRecord) -> list[TrialRecord]:
     """The trials that have work left under the manifest's stop, now marked as pending."""
-    stop = record.experiment.stop
-    left = [each for each in record.trials.values() if _is_open(each, stop)]
+    stop, left = record.experiment.stop, _open(record)
     for each in left:
         if each.status()["status"] != "pending":
             each.set_status("pending")
@@ -77,11 +76,19 @@ def reopen(record: SweepRecord) -> list[TrialRecord]:
     return left
 
 
-def _is_open(trial: TrialRecord, stop: Stop) -> bool:
-    status = trial.status()["status"]
-    if status == "finished":
-        return trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
-    return status != "pruned"
+def _open(record: SweepRecord) -> list[TrialRecord]:
+    stop, pruned = record.experiment.stop, _pruned(record)
+
+    def is_open(trial: TrialRecord) -> bool:
+        match trial.status()["status"]:
+            case "finished":
+                return trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
+            case "failed":
+                return trial.stored.config_id not in pruned
+            case status:
+                return status != "pruned"
+
+    return list(filter(is_open, record.trials.values()))
 
 
 def _pruned(record: SweepRecord) -> set[str]:

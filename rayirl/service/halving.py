@@ -56,7 +56,8 @@ class Halving:
                 else:
                     undecided += 1
             unknown += undecided
-        return allowed
+        # A failed configuration that is retried comes too late to push out one that has finished.
+        return allowed | {each: 1.0 for each, own in merits.items() if len(own) == len(self.rungs)}
 
 
 def ranks_by_env(merits: Mapping[str, Mapping[str, Merit]]) -> dict[str, list[int]]:

@@ -45,6 +45,25 @@ class Inputs:
             self.notes += [note for note in demos.notes if note not in self.notes]
         return self._demos[key]
 
+    def labelled_sets(self, params: Any) -> str:
+        from rayirl.c2m import examples, projection
+
+        key = json.dumps([params.train_data, params.label_column, params.projection])
+        if key not in self._demos:
+            sets, notes = examples.read(params.train_data, params.label_column, self.folder)
+            if params.projection and not projection.can_project(sets):
+                limit = f"{projection.MAX_COLUMNS:,}"
+                raise InputError(
+                    f"a projection needs files with the same columns, {limit} at most."
+                )
+            arrays = {
+                f"{n}.{i}": array for n, each in enumerate(sets) for i, array in enumerate(each)
+            }
+            name = self._demos[key] = f"inputs/sets-{_digest(arrays)}"
+            self.writers[name] = partial(examples.write, sets)
+            self.notes += [note for note in notes if note not in self.notes]
+        return self._demos[key]
+
     def reward(self, model: Any, env: Any) -> tuple[str, Reward]:
         with under("reward_from"):
             if not isinstance(model, str) or not model.strip():

@@ -22,7 +22,7 @@ from rayirl.algorithms.trial import Trial
 from rayirl.errors import InputError, describe, redact, suggest
 from rayirl.places import Place, address_of
 from rayirl.service import shipping, tracking
-from rayirl.service.cluster import CONNECT_SECONDS, TOKEN_HELP
+from rayirl.service.cluster import CONNECT_SECONDS, TOKEN_HELP, is_jobs_address
 from rayirl.service.experiment import Experiment
 from rayirl.service.machine import versions
 from rayirl.service.privacy import environment
@@ -45,7 +45,7 @@ class _Client(JobSubmissionClient):
 class Jobs:
     def __init__(self, address: str) -> None:
         self.address = address if "://" in address else f"http://{address}"
-        if not self.address.startswith(("http://", "https://")):
+        if not is_jobs_address(self.address):
             raise InputError(f"give the Jobs API as http://HOST:8265, not {address}.")
         for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
             logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,6 +1,7 @@
 """What a running trial writes to its record."""
 
 import json
+import math
 import tempfile
 import time
 from collections.abc import Callable
@@ -63,7 +64,13 @@ class Journal:
     def add_row(self, metrics: Metrics) -> None:
         if not self._scratch:
             self._check_lease()
-        row = {"step": metrics["env_steps"], "time": time.time(), "metrics": metrics}
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        row = {"step": metrics["env_steps"], "time": time.time(), "metrics": finite}
+        # A train/ metric is NaN in an iteration that has nothing to average, which says nothing.
+        if spoilt := [
+            name for name in metrics if name not in finite and not name.startswith("train/")
+        ]:
+            row["not_finite"] = spoilt
         with places.using(self._metrics, "write"), self._metrics.open("a") as file:
             file.write(json.dumps(row) + "\n")
 

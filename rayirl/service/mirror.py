@@ -178,17 +178,30 @@ class Mirror:
                 self.sent[key], batch = step, []
 
     def _send_files(self, record: TrialRecord, result: TrialResult) -> None:
-        made = [record.model, record.figures] * (result.status == "finished")
-        for file in (*made, record.log, record.description):
+        if result.status == "finished":
+            self._send_model(record, result)
+            self._send(record.id, record.figures)
+        for file in (record.log, record.description):
             self._send(record.id, file)
-        for name, text in run_contents.model_files(self.runs[record.id]).items() if made else ():
-            self.client.log_text(self.runs[record.id], text, f"model/{name}")
         said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
         for name, text in said.items():
             if text:
                 self._tag(record.id, {name: text})
             elif self.tags[record.id].pop(name, None):  # Of an attempt before a `resume`.
                 self.client.delete_tag(self.runs[record.id], name)
+
+    def _send_model(self, record: TrialRecord, result: TrialResult) -> None:
+        """A registered version points at its files, so longer training must not touch them."""
+        run, tags = self.runs[record.id], self.tags[record.id]
+        folder = tags.get(tracking.MODEL_TAG, "model")
+        if ENDED in tags and self.client.search_model_versions(f"run_id = '{run}'"):
+            folder = f"model-{result.metrics['env_steps']}"
+        with places.local(record.model) as path:
+            self.client.log_artifacts(run, str(path), folder)
+        for name, text in run_contents.model_files(run).items():
+            self.client.log_text(run, text, f"{folder}/{name}")
+        if folder != "model":
+            self._tag(record.id, {tracking.MODEL_TAG: folder})
 
     def _send(self, key: str, where: places.Place) -> None:
         with places.local(where) as path:

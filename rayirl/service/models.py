@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics, Model
+from rayirl.algorithms.trial import Metrics, Player
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.learnt import Relabelled, Reward
@@ -23,7 +23,10 @@ from rayirl.service.results import SweepResult
 from rayirl.service.source import Source
 
 if TYPE_CHECKING:
+    from rayirl.c2m.model import ClusterModel
     from rayirl.demos.demonstrations import Demonstrations
+
+SHIPPED_C2M = "rayirl/c2m"
 
 Stored = tuple[dict[str, Any], storage.Arrays]
 
@@ -31,15 +34,32 @@ Stored = tuple[dict[str, Any], storage.Arrays]
 def load(model: str | Path) -> Any:
     """Load a model folder, a sweep's best trial, `SWEEP/TRIAL`, `runs:/ID` or `models:/...`.
 
-    `MODEL#ID` is one policy of a set.
+    `MODEL#ID` is one policy of a set, and `rayirl/c2m` the clustering model that ships.
 
     Reads JSON, safetensors and Parquet only, and imports nothing that the files name.
     """
+    if model == SHIPPED_C2M:
+        return resolve_name("rayirl.c2m.model:shipped")()
     whole, mark, policy = str(model).rpartition("#")
     if mark and "/" not in policy and not os.path.exists(model):
         return _policy_of(load(whole), whole, policy)
     with _opened(model) as folder:
         return _read(folder)
+
+
+def load_player(model: str | Path) -> Any:
+    loaded = load(model)
+    if hasattr(loaded, "cluster"):
+        raise InputError(f"'{model}' clusters tables, and plays no env. Use `rayirl c2m --model`.")
+    return loaded
+
+
+def load_critic(model: Any) -> "ClusterModel":
+    """A c2m model: one that is loaded, one as for `load`, or with None the shipped one."""
+    loaded = load(model or SHIPPED_C2M) if isinstance(model, str | Path | None) else model
+    if not hasattr(loaded, "cluster"):
+        raise InputError(f"'{model}' is not a c2m model. Train one with `algorithm: c2m`.")
+    return loaded
 
 
 def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored]:
@@ -109,7 +129,7 @@ def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str])
 
 
 def evaluate(
-    model: Model, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+    model: Player, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
 ) -> Metrics:
     with _arena(model, recipe, episodes, max_steps) as arena:
         return episode_metrics(
@@ -138,7 +158,7 @@ def record(
 
 @contextmanager
 def _arena(
-    model: Model, recipe: EnvRecipe, episodes: int, max_steps: int | None
+    model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
 ) -> Iterator[Arena]:
     arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
     try:
@@ -175,8 +195,6 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> Place:
 def _download(uri: str, folder: str) -> Path:
     """Of `runs:/ID`, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
     tracking.require_store()
-    if uri.startswith("runs:/"):
-        uri = f"runs:/{uri.removeprefix('runs:/').strip('/').split('/')[0]}/model"
     with tracking.mlflow_settings():
         try:
             return Path(tracking.download(uri, folder))

@@ -89,6 +89,8 @@ class _Planner:
         for name, each in axes.items():
             for point in search_space.extremes(each):
                 self._params(name, search_space.fill(self._settings(name), point)["params"])
+                if experiment.tune.searcher:  # What it proposes later meets no env.
+                    self._trial(name, point)
             for point in search_space.points(each, samples):
                 trial = self._trial(name, point)
                 found.setdefault(trial.id, trial)
@@ -156,6 +158,9 @@ class _Planner:
         if recipe and reward:
             recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
         demos = self.inputs.demos(settings["demos"], env) if params.takes_demos else None
+        if getattr(params, "train_data", None):
+            with self._blaming(name), under("params", "train_data"):
+                demos = self.inputs.labelled_sets(params)
 
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
         swept |= search_space.named(point)
@@ -262,7 +267,8 @@ def _check_for_optuna(axis: Axis) -> None:
     if axis.key[0] == "params" and axis.kind == "grid":
         message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
         raise InputError(message, axis.key)
-    if axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid"):
+    names_files = axis.key[1:2] in (("train_data",), ("label_column",))
+    if names_files or (axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid")):
         raise InputError(
             "Optuna searches params alone, on one env or a grid of them. Give one value here, or "
             "remove tune.searcher.",
@@ -294,7 +300,10 @@ def _with_ranking(experiment: Experiment) -> Tune:
     """`tune`, with its metric and mode filled in."""
     scores = [_method(name).scores for name in experiment.algorithm]
     shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
-    default = next(each for each in shared if experiment.env or not each.startswith("eval/"))
+    played = ("eval/return_mean", "eval/return_std", "eval/length_mean")
+    default = next((each for each in shared if experiment.env or each not in played), None)
+    if default is None:
+        raise InputError("these share no score to be ranked by. Run them apart.", ("algorithm",))
     metric = experiment.tune.metric or default
     if metric not in shared:
         raise InputError(

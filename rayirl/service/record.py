@@ -25,6 +25,8 @@ from rayirl.service.machine import versions
 MANIFEST, EXPERIMENT_FILE, DESCRIPTION = "sweep.json", "experiment.yaml", "trial.json"
 TAKEN_LIVE = ".taken-live"
 
+Row = dict[str, Any]
+"""An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`."""
 Writers = dict[str, Callable[[Path], None]]
 """What writes each input of a sweep, by its path within the sweep's folder."""
 
@@ -64,8 +66,7 @@ class TrialRecord:
     def set_status(self, status: str, **details: Any) -> None:
         storage.write_json(self.state, {"status": status, "time": time.time(), **details})
 
-    def rows(self) -> list[dict[str, Any]]:
-        """One per iteration, each with its `step`, `time` and `metrics`."""
+    def rows(self) -> list[Row]:
         rows, lines = [], (places.read(self.metrics) or b"").splitlines()
         # A line that does not parse is being written, or was when its writer died.
         with suppress(ValueError):
@@ -74,7 +75,21 @@ class TrialRecord:
         return rows
 
     def latest_metrics(self) -> Metrics:
-        return {name: value for row in self.rows() for name, value in row["metrics"].items()}
+        return latest(self.rows())
+
+
+def latest(rows: list[Row]) -> Metrics:
+    """The last value of each metric, unless that was not finite."""
+    found: Metrics = {}
+    for row in rows:
+        found |= row["metrics"]
+        for name in row.get("not_finite", ()):
+            found.pop(name, None)
+    return found
+
+
+def curve(rows: list[Row], metric: str) -> list[tuple[float, float]]:
+    return [(row["step"], row["metrics"][metric]) for row in rows if metric in row["metrics"]]
 
 
 class SweepRecord:

@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from rayirl.report import page, tables
 from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
 from rayirl.service import rerun
-from rayirl.service.record import SweepRecord, reference
+from rayirl.service.record import SweepRecord, curve, reference
 from rayirl.service.results import SweepResult, TrialResult, label
 
 ROUGH_SEEDS = 5
@@ -46,15 +47,17 @@ class Report:
         """The commands that add seeds, where they might settle it."""
         if not self.comparison.overall.verdict.wants_seeds:
             return []
-        fewest = min(len(record.experiment.seeds) for record in self.records)
-        wanted, lines = max(2 * fewest, ROUGH_SEEDS), ["To add seeds:"]
+        used = {seed for record in self.records for seed in record.experiment.seeds}
+        fewest, lines = (
+            min(len(record.experiment.seeds) for record in self.records),
+            ["To add seeds:"],
+        )
+        unused = (seed for seed in count(min(used)) if seed not in used)
+        fresh = [seed % 2**31 for seed in islice(unused, max(fewest, ROUGH_SEEDS - fewest))]
         for record in self.records:
-            seeds = record.experiment.seeds
-            unused = [seed for seed in range(wanted) if seed not in seeds]
-            if len(seeds) < wanted:
-                more = json.dumps((seeds + unused)[:wanted], separators=(",", ":"))
-                words = ["rayirl", "resume", reference(record.folder), "--set", f"seeds={more}"]
-                lines.append(f"  {shlex.join(words)}")
+            seeds = json.dumps(record.experiment.seeds + fresh, separators=(",", ":"))
+            words = ["rayirl", "resume", reference(record.folder), "--set", f"seeds={seeds}"]
+            lines.append(f"  {shlex.join(words)}")
         return lines
 
     def write(self, folder: Path) -> dict[str, str | None]:
@@ -81,10 +84,9 @@ def _groups(
     for record, result in zip(records, results, strict=True):
         for trial in result.trials:
             own = record.trials[trial.id]
-            rows = (row for row in own.rows() if curve_metric in row["metrics"])
-            curve = [(row["step"], row["metrics"][curve_metric]) for row in rows]
+            points = curve(own.rows(), curve_metric)
             score = trial.metrics.get(metric) if trial.status == "finished" else None
-            facts = (trial.id, trial.seed, trial.status, score, curve, trial.error, own.figures)
+            facts = (trial.id, trial.seed, trial.status, score, points, trial.error, own.figures)
             if trial.id not in runs or (score is not None and runs[trial.id][1].score is None):
                 runs[trial.id] = trial, Run(record.name, *facts)
             name = label(_configured(trial), trial.algorithm)

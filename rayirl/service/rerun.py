@@ -26,9 +26,9 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
     ranks = metric in find_method(trial.algorithm).scores
-    experiment = {
+    experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
-        **_env(trial, list({each.env.id: 0 for _, each in own if each.env})),
+        **_env(trial, list({each.env.id: 0 for of, each in own if each.env and of is record})),
         "algorithm": trial.algorithm,
         "params": {key: trial.params[key] for key in record.experiment.given(trial.algorithm)},
         "demos": trial.demos,
@@ -41,9 +41,10 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "runtime": old["runtime"] | _modules(trial, old["runtime"].get("py_modules", [])),
         "storage": old.get("storage") and str(record.folder.parent),
     }
-    for key in ("demos", "reward_from"):
-        if experiment[key]:
-            places.copy(record.folder / experiment[key], to.parent / experiment[key])
+    for kept in filter(None, [experiment["demos"], experiment["reward_from"]]):
+        places.copy(record.folder / kept, to.parent / kept)
+    if "train_data" in experiment["params"]:
+        experiment["params"]["train_data"] = experiment.pop("demos")
     write_yaml(to, {key: value for key, value in experiment.items() if value})
 
 

@@ -120,7 +120,8 @@ def label(swept: dict[str, Any], algorithm: str) -> str:
 
     def short(value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:.4g}"
+            is_typed = float(f"{value:.7g}") == value  # A drawn one has many more digits.
+            return f"{value:.{7 if is_typed else 4}g}"
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
     words = [

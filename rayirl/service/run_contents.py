@@ -41,7 +41,7 @@ def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
         return []
     digest = trial.demos.rpartition("-")[2].partition(".")[0]
     source = json.dumps({"uri": str(record.folder / trial.demos)})
-    name = _text(trial.inputs.get("demos", "demos"))[:500]
+    name = _text(trial.inputs.get("demos") or trial.params["train_data"])[:500]
     dataset = Dataset(name, digest, "s3" if "://" in source else "local", source)
     return [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
 

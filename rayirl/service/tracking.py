@@ -13,6 +13,8 @@ from rayirl.service.record import home
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+MODEL_TAG = "rayirl.model"
+"""The folder of a run's newest model, where that is not `model`."""
 _IMPATIENT = {
     # By default one call to a server that is down retries for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -78,6 +80,11 @@ def download(uri: str, folder: str) -> str:
     """Call this under `mlflow_settings`."""
     from mlflow.artifacts import download_artifacts
 
+    client = connect()
+    if uri.startswith("runs:/"):
+        run, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
+        path = path or client.get_run(run).data.tags.get(MODEL_TAG, "model")
+        uri = f"runs:/{run}/{path if path.startswith('model-') else 'model'}"
     # For `models:/`, MLflow drops a store that is passed, and takes the variable's.
-    with environment({"MLFLOW_TRACKING_URI": connect().tracking_uri}):
+    with environment({"MLFLOW_TRACKING_URI": client.tracking_uri}):
         return str(download_artifacts(uri, dst_path=folder))

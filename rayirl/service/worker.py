@@ -1,5 +1,6 @@
 """The Tune trainable that runs any method's trial."""
 
+import gc
 import logging
 import math
 import time
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -146,7 +148,7 @@ class Attempt:
         if trial.env:
             with trial.env.make() as env:
                 check_api(env)
-        self.training = training = resolve_name(find_method(trial.algorithm).training)(trial)
+        self.training = training = _imported(find_method(trial.algorithm).training)(trial)
         if state:
             training.restore(state["training"])
         return True
@@ -165,7 +167,6 @@ class Attempt:
             outcome = training.finish()
             self.journal.add_outcome(outcome)
             metrics, notes = metrics | outcome.metrics, notes + outcome.notes
-        metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self.journal.add_row(metrics)
         if done or self._pauses() or self._checkpoint_is_due():
             began = time.monotonic()
@@ -176,7 +177,7 @@ class Attempt:
             self.journal.set_status("finished", notes=notes, node=self.start["node"])
         elif self._pauses():
             self.journal.set_status("pending")
-        return metrics
+        return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
     def _pauses(self) -> bool:
         return self.job.until <= self.trial.stop.share(self.progress) < 1
@@ -190,6 +191,17 @@ class Attempt:
         """What the user's env prints goes to the trial's own log."""
         with self.journal.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
             yield
+
+
+@cache
+def _imported(name: str) -> Any:
+    """The collector would take a sixth of the import's time, on objects that last for ever."""
+    gc.disable()
+    try:
+        return resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def cause_of(error: BaseException) -> str:

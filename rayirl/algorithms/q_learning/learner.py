@@ -10,7 +10,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor, distributed
 
 from rayirl.returns.agent import Agent
-from rayirl.returns.network import weights_of
+from rayirl.weights import weights_of
 
 AGENT = "agent"
 

@@ -6,8 +6,8 @@ import numpy as np
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rayirl.returns.collector import Collector
-from rayirl.returns.network import load_weights
 from rayirl.storage import Arrays
+from rayirl.weights import load_weights
 
 
 class ColumnRunner(SingleAgentEnvRunner):

@@ -1,6 +1,6 @@
 """One compiled loop that plays many policies in vector lanes, given an env's compiled step.
 
-Arrays are float32 [field, lane] with the lane loop innermost, which the compiler turns into SIMD.
+Arrays are float32 [field, lane]; a step loops over lanes, which the compiler turns into SIMD.
 """
 
 from functools import cache
@@ -15,10 +15,11 @@ from numba.core.errors import NumbaError
 from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
+from rayirl.cameo.rollouts.vectors import LANES, add, if_above, load, splat, store, times
 from rayirl.envs.episodes import checked_rows
 from rayirl.errors import EnvError
 
-LANES, STARTS, PROBE_STEPS = 64, 2_048, 300
+STARTS, PROBE_STEPS = 2_048, 300
 _FIELDS = f32[:, ::1]
 _STEP = types.void(_FIELDS, _FIELDS, _FIELDS, f32[::1], f32[::1], types.int64)
 OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy"}
@@ -90,35 +91,45 @@ class LaneRollouts:
         )
 
 
-@njit(**OPTIONS)
-def _layer(weights: np.ndarray, at: int, x: np.ndarray, y: np.ndarray, lanes: int) -> None:
-    """y = x W + b in each lane, with that lane's own weights."""
+_inlined = njit(forceinline=True, **OPTIONS)
+
+
+@_inlined
+def _larger(a: Any, b: Any) -> Any:
+    return if_above(a, b, a, b)
+
+
+@_inlined
+def _add_to(totals: np.ndarray, row: int, value: Any) -> None:
+    store(totals, row, add(load(totals, row), value))
+
+
+@_inlined
+def _layer(weights: np.ndarray, at: int, x: np.ndarray, y: np.ndarray, least: float) -> None:
+    """y = max(x W + b, least) in each lane, with that lane's own weights."""
     inputs, outputs = len(x), len(y)
     for j in range(outputs):
-        total, bias = y[j], weights[at + inputs * outputs + j]
-        for lane in range(lanes):
-            total[lane] = bias[lane]
-        for i in range(0, inputs - 1, 2):
-            a, b = weights[at + i * outputs + j], weights[at + (i + 1) * outputs + j]
-            first, second = x[i], x[i + 1]
-            for lane in range(lanes):
-                total[lane] += a[lane] * first[lane] + b[lane] * second[lane]
-        if inputs % 2:
-            a, last = weights[at + (inputs - 1) * outputs + j], x[inputs - 1]
-            for lane in range(lanes):
-                total[lane] += a[lane] * last[lane]
+        total = load(weights, at + inputs * outputs + j)
+        for i in range(inputs):
+            total = add(total, times(load(weights, at + i * outputs + j), load(x, i)))
+        store(y, j, _larger(total, splat(least)))
+
+
+@_inlined
+def _choose(out: np.ndarray, action: np.ndarray) -> None:
+    best, chosen = load(out, 0), splat(0)
+    for j in range(1, len(out)):
+        rival = load(out, j)
+        best, chosen = _larger(rival, best), if_above(rival, best, splat(j), chosen)
+    store(action, 0, chosen)
 
 
 @njit(**OPTIONS)
-def _choose(out: np.ndarray, action: np.ndarray, lanes: int) -> None:
-    best, chosen = out[0], action[0]
-    for lane in range(lanes):
-        chosen[lane] = 0
-    for j in range(1, len(out)):
-        rival = out[j]
-        for lane in range(lanes):
-            chosen[lane] = f32(j) if rival[lane] > best[lane] else chosen[lane]
-            best[lane] = max(best[lane], rival[lane])
+def _fields(count: int) -> np.ndarray:
+    """Zeros [count, LANES] that start on a cache line, so that no vector straddles two."""
+    room = np.zeros(count * LANES + 16, np.float32)
+    start = -np.int64(room.ctypes.data) % 64 // 4
+    return room[start : start + count * LANES].reshape(count, LANES)
 
 
 @njit(cache=True, error_model="numpy")  # No fast-math, which would assume that bounds are finite.
@@ -153,21 +164,15 @@ def _play(
     """A lane whose episode ends takes the next one, or else the last lane's place."""
     width, size, summed = widths[0], thetas.shape[1], sums.shape[1]
     # All that a lane carries, in one array, so that moving a lane is one copy.
-    carried = np.zeros((size + starts.shape[1] + summed + 2, LANES), np.float32)
+    carried = _fields(size + starts.shape[1] + summed + 2)
     weights, began = carried[:size], carried[size : size + starts.shape[1]]
-    obs, state, totals, earned, taken = (
-        began[:width],
-        began[width:],
-        carried[-summed - 2 :],
-        carried[-2],
-        carried[-1],
-    )
-    x, hidden = np.zeros((width, LANES), np.float32), np.zeros((widths[1], LANES), np.float32)
-    out, action = (
-        np.zeros((widths[2], LANES), np.float32),
-        np.zeros((summed - 2 * width, LANES), np.float32),
-    )
-    reward, over = np.zeros(LANES, np.float32), np.ones(LANES, np.float32)
+    obs, state, totals = began[:width], began[width:], carried[-summed - 2 :]
+    earned, taken = carried[-2], carried[-1]
+    x, hidden = _fields(width), _fields(widths[1])
+    out, action = _fields(widths[2]), _fields(summed - 2 * width)
+    results = _fields(2)
+    reward, over = results[0], results[1]
+    over[:] = 1
     playing, begun = np.full(LANES, -1, np.int64), 0
     lanes = ended = min(LANES, len(starts))
     while lanes:
@@ -195,21 +200,16 @@ def _play(
                     carried[i, lane] = carried[i, lanes]
 
         for i in range(width):
-            seen, scaled, total, size_total = obs[i], x[i], totals[i], totals[width + i]
-            shift, gain = scaling[0, i], scaling[1, i]
-            for lane in range(lanes):
-                scaled[lane] = (seen[lane] - shift) * gain
-                total[lane] += seen[lane]
-                size_total[lane] += abs(seen[lane])
-        _layer(weights, 0, x, hidden, lanes)
-        units = hidden.reshape(-1)
-        for i in range(len(units)):
-            units[i] = max(units[i], f32(0))
-        _layer(weights, (width + 1) * len(hidden), hidden, out, lanes)
+            seen = load(obs, i)
+            store(x, i, times(add(seen, splat(-scaling[0, i])), splat(scaling[1, i])))
+            _add_to(totals, i, seen)
+            _add_to(totals, width + i, _larger(seen, times(seen, splat(-1))))
+        _layer(weights, 0, x, hidden, 0)
+        _layer(weights, (width + 1) * len(hidden), hidden, out, -3e38)
         if limits.size:
             _squash(out, limits, action, lanes)
         else:
-            _choose(out, action, lanes)
+            _choose(out, action)
         for lane in range(lanes if traces.size else 0):
             for i in range(traces.shape[2]):
                 value = obs[i, lane] if i < width else action[i - width, lane]
@@ -217,12 +217,14 @@ def _play(
 
         step(state, action, obs, reward, over, lanes)
         for j in range(len(action)):
-            total, chosen = totals[2 * width + j], action[j]
-            for lane in range(lanes):
-                total[lane] += chosen[lane]
+            _add_to(totals, 2 * width + j, load(action, j))
+        _add_to(totals, summed, load(results, 0))
+        _add_to(totals, summed + 1, splat(1))
+        store(
+            results,
+            1,
+            if_above(load(totals, summed + 1), splat(max_steps - 1), splat(1), load(results, 1)),
+        )
         ended = 0
         for lane in range(lanes):
-            earned[lane] += reward[lane]
-            taken[lane] += f32(1)
-            over[lane] += f32(taken[lane] >= f32(max_steps))
             ended |= over[lane] != 0

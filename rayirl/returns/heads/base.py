@@ -55,6 +55,14 @@ class Head(nn.Module, ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Per-sample losses [B], from [B, P] and their `targets`."""
 
+    @torch.enable_grad()
+    def loss_and_slope(
+        self, outputs: Tensor, targets: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Losses [B], and the gradient [B, P] of their weighted sum in `outputs`."""
+        losses = self.loss(outputs.requires_grad_(), targets)
+        return losses.detach(), torch.autograd.grad(losses, outputs, weight)[0]
+
     @torch.no_grad()
     def rescale(self, factor: float) -> None:
         """Multiply every predicted return by `factor`, since the unit has changed."""

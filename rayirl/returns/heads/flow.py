@@ -90,6 +90,14 @@ class CompiledFlowHead(FlowHead):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (_CompiledCramer.apply if outputs.is_cpu else super().loss)(outputs, targets)
 
+    def loss_and_slope(
+        self, outputs: Tensor, targets: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not outputs.is_cpu:
+            return super().loss_and_slope(outputs, targets, weight)
+        losses, slopes = flow_kernels.cramer(outputs.numpy(), targets.numpy())
+        return torch.from_numpy(losses), torch.from_numpy(slopes * weight.numpy()[:, None])
+
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         if not outputs.is_cpu:
             return super()._push(outputs, z)

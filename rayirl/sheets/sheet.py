@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayirl.demos.demonstrations import MAX_NESTING
 from rayirl.envs.encoding import BadRow
 
+MAX_NESTING = 16
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _WORDS = {
     "1": "true|yes|y|t|wahr|vrai|verdadero|vero",
@@ -26,6 +26,7 @@ class Sheet:
     table: pa.Table
     rows: np.ndarray
     """Each row's number, as a spreadsheet or a data frame would show it."""
+    separator: str = ","
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as [N, ...], with NaN for an empty cell. Raises a BadRow."""

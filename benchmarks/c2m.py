@@ -1,0 +1,150 @@
+"""Critic2Metric beside other ways to cluster. Accuracy in %, with k not given unless it says so.
+
+python benchmarks/c2m.py [shipped] [trained] [rules] [images] [scale]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+from c2m_sets import OTHERS, PUBLIC, PUBLISHED, batches, pairs
+from common import SEEDS, header, main, row, sweep
+from sklearn import cluster, datasets
+from sklearn.metrics import silhouette_score
+
+import rayirl
+from rayirl.c2m.agreement import accuracy
+from rayirl.c2m.learner import Check
+from rayirl.c2m.points import Points, numbered
+from rayirl.c2m.shapes import Labelled
+
+FRESH = 50
+IMAGES = os.environ.get("C2M_IMAGES")  # A folder with fashion900.npz and omniglot28.npz.
+
+
+def k_means(table, k):
+    return cluster.KMeans(k, n_init=3, random_state=0).fit_predict(table)
+
+
+def by_silhouette(table, _):
+    found = [k_means(table, k) for k in range(2, min(21, len(table)))]
+    return max(found, key=lambda labels: silhouette_score(table, labels))
+
+
+def spectral(table, k):
+    options = {"affinity": "nearest_neighbors", "n_neighbors": min(10, len(table) // 3)}
+    return cluster.SpectralClustering(k, random_state=0, **options).fit_predict(table)
+
+
+PEERS = {
+    "HDBSCAN": lambda table, _: cluster.HDBSCAN(copy=True).fit_predict(table),
+    "k-means, k by silhouette": by_silhouette,
+    "k-means, true k": k_means,
+    "Spectral, true k": spectral,
+}
+
+
+def compare(models, tasks, peers=PEERS):
+    """The peers get the same scaling and principal components as we do."""
+    header("Accuracy", *models, *peers)
+    for name, sets in tasks.items():
+        scores = []
+        for table, labels in sets:
+            truth, points = numbered(labels), Points.of(table.astype(float)).all
+            found = [model.cluster(table) for model in models.values()]
+            found += [peer(points, truth.max() + 1) for peer in peers.values()]
+            scores.append([100 * accuracy(truth, numbered(each)) for each in found])
+        row(name, *(f"{mean:.1f}" for mean in np.mean(scores, 0)))
+
+
+def fresh(makers, count=FRESH):
+    rng = np.random.default_rng(SEEDS[0])
+    return {make.__name__: [make(rng) for _ in range(count)] for make in makers}
+
+
+def train(sets=(), iterations=5, **params):
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (table, labels) in enumerate(sets):
+            np.savez(f"{folder}/{number}.npz", X=table, y=labels)
+        params |= {"train_data": folder} if sets else {}
+        short = {"episodes": 1, "every": 10**9}
+        (trial,) = sweep(
+            algorithm="c2m", params=params, stop={"iterations": iterations}, evaluation=short
+        )
+    return rayirl.load(trial.model)
+
+
+def shipped():
+    model, rng = rayirl.load("rayirl/c2m"), np.random.default_rng(0)
+    public = {name: [labelled] for name, labelled in PUBLIC.items()}
+    compare({"Shipped": model}, fresh(PUBLISHED) | fresh(OTHERS, 10) | public)
+    header("Score against mislabelled points", "Spearman", "The worst set")
+    for name, sets in fresh(PUBLISHED, 20).items():
+        found = [Check.of(model, Labelled(*each), rng).metrics()["eval/spearman"] for each in sets]
+        row(name, f"{fmean(found):.3f}", f"{max(found):.3f}")
+
+
+def trained():
+    models = {
+        "`neighbours` on blobs": train(generate="blobs", iterations=8),
+        "`clique` on blobs": train(generate="blobs", iterations=8, method="clique"),
+    }
+    compare(models, fresh(PUBLISHED), {})
+
+
+def rules():
+    rng = np.random.default_rng(0)
+    for rule in (pairs, batches):
+        own = train([rule(rng) for _ in range(5)])
+        compare({"Shipped": rayirl.load("rayirl/c2m"), "Trained on 5 sets": own}, fresh([rule]))
+
+
+def images():
+    if not IMAGES:
+        return print("\nSet C2M_IMAGES for the images.")
+    fashion, letters = (
+        dict(np.load(f"{IMAGES}/{name}.npz")) for name in ("fashion900", "omniglot28")
+    )
+    rng, names = np.random.default_rng(SEEDS[0]), np.unique(letters["alphabet"])
+    alphabets = [tuple(letters[key][letters["alphabet"] == name] for key in "Xy") for name in names]
+    draws = (rng.permutation(900)[:720] for _ in range(10))
+    tasks = {
+        "Fashion-MNIST": [(fashion["X"], fashion["y"])],
+        "Omniglot, 4 alphabets": alphabets[4:],
+    }
+    tasks["Fashion-MNIST, 10 draws of 720"] = [
+        (fashion["X"][rows], fashion["y"][rows]) for rows in draws
+    ]
+    models = {
+        "Shipped": rayirl.load("rayirl/c2m"),
+        "On digits and 4 other alphabets": train([PUBLIC["digits"], *alphabets[:4]], 4),
+        "On those alphabets, projected": train(alphabets[:4], 4, projection=True),
+    }
+    return compare(models, tasks)
+
+
+def scale():
+    """The whole command, from a file."""
+    header("Points in 10 dimensions", "Seconds", "MB", "Accuracy")
+    for size in (5_000, 50_000, 500_000):
+        table, truth = datasets.make_blobs(size, 10, centers=8, random_state=SEEDS[0])
+        with tempfile.TemporaryDirectory() as folder:
+            np.save(path := Path(folder, "points.npy"), table)
+            began = time.monotonic()
+            command = subprocess.Popen(
+                [sys.executable, "-m", "rayirl", "c2m", path], stdout=subprocess.DEVNULL
+            )
+            memory, seconds = os.wait4(command.pid, 0)[2].ru_maxrss, time.monotonic() - began
+            share = accuracy(truth, np.load(path.with_name("points-clusters.npy")))
+        row(f"{size:,}", f"{seconds:.1f}", memory // 1000, f"{100 * share:.1f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(shipped=shipped, trained=trained, rules=rules, images=images, scale=scale)

@@ -1,0 +1,90 @@
+"""The user's labelled files, and the sets that training draws from them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+
+from rayirl.c2m.data import LABEL_NAMES, SUFFIXES, Data
+from rayirl.c2m.limits import check_size
+from rayirl.c2m.shapes import Labelled
+from rayirl.errors import InputError
+from rayirl.sheets.files import counting, matches
+
+MAX_FILES, FEWEST_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
+
+
+def read(
+    paths: str | Sequence[str], label: str | None, folder: Path
+) -> tuple[list[Labelled], list[str]]:
+    """Also notes on the columns that were left out."""
+    found = [
+        each
+        for path in ([paths] if isinstance(paths, str) else paths)
+        for each in matches(path, folder)
+    ]
+    files = [file for each in found for file in _tables_in(each)]
+    if len(files) > MAX_FILES:
+        raise InputError(f"these are {len(files):,} files, and the limit is {MAX_FILES:,}.")
+    sets, left_out, cells = [], dict[str, str](), 0
+    for file in files:
+        data = Data.read(file)
+        labels = data.find(label) if label and not data.is_array else _label_column(data)
+        names, others = data.choose([labels])
+        sets.append(Labelled(data.numbers(names), data.labels(labels)))
+        if len(np.unique(sets[-1].table, axis=0)) < FEWEST_ROWS:
+            raise InputError(f"{file} has fewer than {FEWEST_ROWS} distinct rows to learn from.")
+        if sets[-1].labels.max() + 1 == len(sets[-1].labels):
+            raise InputError(f"{file}: no two rows share a label in column '{labels}'.")
+        check_size("train_data", cells := cells + sets[-1].table.size // 100, 100)
+        left_out |= {name: why for name, why in others.items() if name != labels}
+    listed = ", ".join(f"'{name}' ({why})" for name, why in left_out.items())
+    return sets, [f"Columns left out of train_data: {listed}."] if listed else []
+
+
+def write(sets: Sequence[Labelled], folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for number, (table, labels) in enumerate(sets):
+        np.savez_compressed(folder / f"{number}.npz", X=table, y=labels)
+
+
+def draw(sets: Sequence[Labelled], rng: Generator) -> Labelled:
+    """Some rows of one of them, and often only some of its groups."""
+    table, labels = sets[rng.choice(len(sets))]
+    groups, rows = rng.permutation(np.unique(labels)), rng.permutation(len(table))
+    if len(groups) > 2 and (len(groups) > DRAWN_GROUPS or rng.random() < 0.5):
+        kept = groups[: rng.integers(2, min(len(groups), DRAWN_GROUPS) + 1)]
+        some = rows[np.isin(labels[rows], kept)]
+        rows = some if len(some) >= FEWEST_ROWS else rows
+    rows = rows[: max(int(min(len(rows), DRAWN_ROWS) * rng.uniform(0.6, 1)), FEWEST_ROWS)]
+    return Labelled(table[rows], labels[rows])
+
+
+def _tables_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    inside = sorted(path.glob("[!._]*"), key=counting)
+    if not (
+        files := [
+            each for each in inside if each.suffix.lower() in SUFFIXES and each.suffix != ".txt"
+        ]
+    ):
+        raise InputError(f"{path} holds no .csv, .parquet or .npz files.")
+    return files
+
+
+def _label_column(data: Data) -> str:
+    named = [name for name in data.names if re.fullmatch(LABEL_NAMES, name, re.IGNORECASE)]
+    if len(named) == 1:
+        return named[0]
+    if data.is_array:
+        raise InputError(
+            f"{data.sheet.path} has no labels. Save it with numpy.savez(file, X=..., y=...)."
+        )
+    cause = "several columns that may be its labels" if named else "no column of labels"
+    raise InputError(
+        f"{data.sheet.path} has {cause} among {', '.join((named or data.names)[:12])}. Call it "
+        "'label', or name it in params.label_column."
+    )

@@ -1,0 +1,109 @@
+"""The command that clusters a table. It starts no Ray."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from rayirl import places
+from rayirl.c2m.params import Scaling
+from rayirl.cli import tables
+from rayirl.cli.common import AsJson, show
+from rayirl.errors import InputError
+from rayirl.service.models import load_critic
+
+if TYPE_CHECKING:
+    import numpy as np
+
+PICTURES = (".png", ".svg", ".pdf")
+
+
+def c2m(
+    path: Annotated[Path, Argument(metavar="DATA", help="A CSV, Parquet or NumPy file.")],
+    model: Annotated[str | None, Option(help="A c2m MODEL. By default the shipped one.")] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Cluster these. By default all with numbers.")
+    ] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these out.")] = None,
+    scaling: Annotated[
+        Scaling | None, Option(help="`standard` gives columns one variance; `auto`, if unlike.")
+    ] = None,
+    k: Annotated[int | None, Option("--k", "-k", help="The number of clusters, if known.")] = None,
+    score: Annotated[
+        str | None, Option(metavar="COLUMN", help="Score this labelling, and write no table.")
+    ] = None,
+    header_row: Annotated[
+        int | None, Option(min=0, help="The row of a CSV's column names; 0 if it has none.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="By default DATA-clusters, beside it.")
+    ] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .svg, .pdf.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file of --out.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cluster the rows of a table, and find how many clusters it has.
+
+    \b
+    rayirl c2m plants.csv --plot plants.png
+    rayirl c2m plants.csv --columns height,width -k 3
+    rayirl c2m plants.csv --score species
+    """
+    from rayirl.c2m import output  # These bring pyarrow, and the model torch.
+    from rayirl.c2m.data import Data
+
+    if score and (k or out):
+        raise InputError("--score rates a labelling that you have, so it takes no --k or --out.")
+    _check_target("--out", out, output.SUFFIXES, overwrite)
+    _check_target("--plot", plot, PICTURES, overwrite=True)
+    data = Data.read(path, header_row)
+    if out and out.exists() and out.samefile(path):
+        raise InputError("--out is the data itself. Name another file.")
+    names, left_out = data.choose([*_listed(ignore, data.names), *filter(None, [score])])
+    if columns:
+        names, left_out = list(dict.fromkeys(map(data.find, _listed(columns, data.names)))), {}
+    if left_out:
+        tables.say("Left out: " + ", ".join(f"'{name}' ({why})" for name, why in left_out.items()))
+    table, critic = data.numbers(names), load_critic(model)
+    if note := critic.treatment(table, scaling):
+        tables.say(note)
+    labels = data.labels(data.find(score)) if score else critic.cluster(table, k, scaling)
+    found: dict[str, Any] = {"rows": len(labels), "clusters": int(labels.max() + 1)}
+    found["sizes"] = [int((labels == each).sum()) for each in range(labels.max() + 1)]
+    found["score"] = critic.score(table, labels, scaling) if (table != table[0]).any() else None
+    found |= {"columns": names, "path": None, "plot": plot and str(plot)}
+    if not score:
+        output.write(data, labels, out := out or output.default_path(path))
+        found["path"] = str(out)
+    if plot:
+        _draw(table, critic.points(table, scaling).all, labels, names, plot)
+    if as_json:
+        show(found | {"left_out": left_out, "labels": labels.tolist()})
+    else:
+        lists = {key: ", ".join(map(str, found[key]))[:200] for key in ("sizes", "columns")}
+        show(tables.facts({key: v for key, v in (found | lists).items() if v is not None}))
+
+
+def _listed(given: list[str] | None, known: list[str]) -> list[str]:
+    """A column's own name may hold a comma."""
+    return [name for each in given or () for name in ([each] if each in known else each.split(","))]
+
+
+def _check_target(
+    option: str, path: Path | None, suffixes: tuple[str, ...], overwrite: bool
+) -> None:
+    if path and (path.suffix.lower() not in suffixes or path.is_dir()):
+        raise InputError(f"{option} takes a file that ends in {', '.join(suffixes)}; got '{path}'.")
+    if path and path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another {option}, or replace it with --overwrite.")
+
+
+def _draw(
+    table: "np.ndarray", components: "np.ndarray", labels: "np.ndarray", names: list[str], to: Path
+) -> None:
+    from rayirl.c2m.figures import clustering
+
+    if not table.shape[1] == len(names) <= 2:
+        table, names = components, ["first principal component", "second"]
+    with places.replacing(to) as scratch:
+        clustering(table, labels, names).savefig(scratch, format=to.suffix[1:].lower(), dpi=130)

@@ -1,0 +1,33 @@
+"""A network's weights as NumPy arrays, and back."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from rayirl.errors import InputError
+from rayirl.storage import Arrays
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: Arrays) -> None:
+    # torch.tensor copies: arrays that came through Ray are read-only.
+    module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+
+
+def restored(build: Callable[[], Network], weights: Arrays) -> Network:
+    """Shapes are compared before anything is allocated, so a damaged file cannot fill memory."""
+    with torch.device("meta"):
+        wanted = build().state_dict()
+    if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
+        raise InputError("its weights do not fit its description")
+    with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
+        network = build()
+    load_weights(network, weights)
+    return network

@@ -1,0 +1,5 @@
+# Rebuilds the model that ships, in about ten minutes on one core. Its folder is rayirl/c2m/shipped.
+algorithm: c2m
+params: {sets: 1600}
+stop: {iterations: 120}
+evaluation: {episodes: 100}
