@@ -13,6 +13,7 @@ import torch
 from hypothesis import settings
 
 from rayirl.cli.main import main
+from rayirl.service.agenda import Agenda
 from rayirl.service.embedded_ray import embedded_ray
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 
@@ -36,6 +37,25 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def local_ray():
     with embedded_ray():
+        yield
+
+
+@pytest.fixture(scope="module")
+def without_tune(local_ray):
+    """Trials run in this process, which saves each sweep the start of its workers."""
+    from rayirl.service.worker import Attempt, Job, Report
+
+    def run_trials(record, trials, lease, on_report):
+        agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
+        while turn := agenda.next():
+            trial, until = turn
+            attempt, report = Attempt(Job(trial.folder, lease, None, False, until)), Report()
+            while not (report.ended or report.paused):
+                on_report(trial.id, report := attempt.step())
+            attempt.training.close()
+            agenda.stopped(trial, report.paused)
+
+    with patch("rayirl.service.scheduling.run_trials", run_trials):
         yield
 
 

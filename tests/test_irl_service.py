@@ -1,4 +1,4 @@
-"""Learning from demonstrations and reusing the reward, under real Ray."""
+"""Learning from demonstrations and reusing the reward through the service."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from conftest import rayirl_cli
+from conftest import in_process
 from test_rewards import LAKE, demonstrate
 
 import rayirl
@@ -15,7 +15,7 @@ from rayirl.demos.table_files import write_table
 from rayirl.demos.whole_episodes import Trajectory, join
 from rayirl.service.sweep import check
 
-pytestmark = pytest.mark.usefixtures("local_ray")
+pytestmark = pytest.mark.usefixtures("without_tune")
 ON_THE_LAKE = {"env": LAKE.id, "env_config": LAKE.config, "evaluation": {"episodes": 5}}
 OF_A_POLICY = {"log_likelihood", "state_distance", "normalised_return", "agreement"}
 OF_A_REWARD = {"replanned_return", "transferred_return", "rank", "epic", "starc"}
@@ -31,7 +31,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def learnt(folder, local_ray):
+def learnt(folder, without_tune):
     quick = {"steps_per_update": 100, "hidden": [8]}
     methods = {"dist_irl": {"hidden": [32], "lr": 3e-3, "reward_lr": 3e-3}, "maxent_irl": {}}
     methods |= {"bc": {"steps_per_update": 50}, "gcl": quick}
@@ -84,7 +84,7 @@ def test_agents_and_chains_train_on_the_reward_under_another_discount(learnt, fo
         if terminated:
             break
     assert policies.table["return_mean"][0] == pytest.approx(total, abs=1e-4)
-    recorded = rayirl_cli("demos", "record", chains.model, "--json", home=folder, cwd=folder).json
+    recorded = in_process("demos", "record", chains.model, "--json", "--out", folder / "a.csv").json
     assert recorded["episodes"] == 10
 
 

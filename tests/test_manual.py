@@ -13,14 +13,12 @@ import mlflow
 import pytest
 from conftest import ROOT, in_process
 
-from rayirl.algorithms.trial import Reservation
-from rayirl.service import scheduling, sweep
-from rayirl.service.agenda import Agenda
+from rayirl.service import sweep
 from rayirl.service.plan import make_plan
-from rayirl.service.worker import Attempt, Job
 
 ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
-PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs", "experiments", "commands"]
+PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]
+PAGES += ["experiments", "commands"]
 
 
 def shortened(source):
@@ -34,26 +32,14 @@ def shortened(source):
     return replace(plan, trials=plan.trials[:2])
 
 
-def run_here(record, trials, lease, on_report):
-    agenda = Agenda(record, trials, print)
-    while turn := agenda.next():
-        trial, until = turn
-        attempt = Attempt(Job(trial.folder, lease, Reservation([], ""), False, until))
-        while not ((report := attempt.step()).ended or report.paused):
-            pass
-        attempt.training.close()
-        agenda.stopped(trial, report.paused)
-
-
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, local_ray):
+def folder(tmp_path_factory, without_tune):
     folder = tmp_path_factory.mktemp("manual")
     shutil.copytree(ROOT / "tune_configs", folder / "tune_configs")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.delenv("RAYIRL_HOME", raising=False)
         patch.setattr(sweep, "make_plan", shortened)
-        patch.setattr(scheduling, "run_trials", run_here)
         yield
 
 

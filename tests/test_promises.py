@@ -137,7 +137,7 @@ def test_stored_demonstrations_and_clustering_models():
     assert rayirl.load(STORED / "c2m-1").cluster(table).tolist() == [0] * 20 + [1] * 15
 
 
-def test_a_stored_sweep_trains_on_from_its_checkpoints(local_ray, home):
+def test_a_stored_sweep_trains_on_from_its_checkpoints(without_tune, home):
     shutil.copytree(SWEEP, home / "sweep-1")
     trials = rayirl.resume("sweep-1", ["stop.env_steps=1200"], quiet=True).trials
     assert {(t.status, t.resumed_from >= 1000, t.metrics["env_steps"] >= 1200) for t in trials} == {
