@@ -28,11 +28,13 @@ class Critic2Metric(ClusterMixin, BaseEstimator):
         model = load_critic(self.model)
         self.labels_ = model.cluster(X, self.n_clusters, self.scaling)
         self.n_clusters_ = int(self.labels_.max() + 1)
-        self.view_ = model.view(X, self.scaling)
-        self.nearest_ = KNeighborsClassifier(1).fit(X @ self.view_, self.labels_)
+        self.middle_, self.view_ = X.mean(0), model.view(X, self.scaling)
+        self.nearest_ = KNeighborsClassifier(1).fit((X - self.middle_) @ self.view_, self.labels_)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The cluster of the nearest row that was fitted."""
         check_is_fitted(self)
-        return self.nearest_.predict(validate_data(self, X, reset=False) @ self.view_)
+        return self.nearest_.predict(
+            (validate_data(self, X, reset=False) - self.middle_) @ self.view_
+        )

@@ -20,6 +20,7 @@ from rayirl.c2m.graph import Graph
 from rayirl.c2m.learner import Check, Learner
 from rayirl.c2m.params import C2MParams
 
+BLOBS, TRUTH = datasets.make_blobs(600, centers=[[0, 0], [6, 0], [0, 6]], random_state=1)
 SETS = {
     "moons": datasets.make_moons(200, noise=0.05, random_state=0),
     "circles": datasets.make_circles(200, factor=0.5, noise=0.05, random_state=0),
@@ -29,6 +30,10 @@ SETS = {
     "one cluster": (np.random.default_rng(0).normal(size=(200, 3)), np.zeros(200, int)),
     "six rows": (np.array([[0], [0.1], [0.3], [9], [9.2], [9.3]]), np.arange(6) // 3),
     "three rows, repeated": (np.tile(np.eye(3), (30, 1)), np.arange(90) % 3),
+    "whole numbers": (BLOBS.round(), TRUTH),
+    "one rounded bell": (np.random.default_rng(0).normal(50, 1.5, 500).round(), np.zeros(500, int)),
+    "two runs": (np.tile([1, 2, 3, 4, 5, 101, 102, 103, 104, 105], 20), np.arange(200) // 5 % 2),
+    "an outlier": (np.r_[BLOBS, [[-9999, 0]]], np.r_[TRUTH, 0]),
     "one row, repeated": (np.ones((9, 2)), np.zeros(9, int)),
 }
 
@@ -56,6 +61,17 @@ def test_only_the_geometry_counts(model, name):
     assert model.score(moved, renamed) == pytest.approx(model.score(table, labels), abs=1e-4)
     assert accuracy(model.cluster(table)[order], model.cluster(moved)[: len(table)]) == 1
     assert Check.of(model, shapes.Labelled(table, truth), rng).metrics()["eval/spearman"] < -0.9
+
+
+def test_equal_rows_with_unequal_labels_count_in_any_order(model):
+    order = np.random.default_rng(0).permutation(600)
+    for table in (BLOBS.round(), np.tile(BLOBS[:150], (4, 1))):
+        truth = model.cluster(table)
+        spoilt = np.where(np.arange(600) > 400, order % 3, truth)
+        assert model.score(table[order], 5 - spoilt[order]) == pytest.approx(
+            model.score(table, spoilt), abs=1e-4
+        )
+        assert model.score(table, spoilt) < model.score(table, truth) - 0.1
 
 
 @given(st.integers(0, 2**32), st.integers(2, 40), st.integers(1, 4), st.integers(1, 5))

@@ -41,7 +41,10 @@ def c2m(tmp_path, monkeypatch):
         FRAME.to_csv(),
         FRAME.to_csv(index=False, header=False),
         CLEAN.replace("\n", ",,\n"),
-        pd.DataFrame(POINTS).to_csv(index=False),
+        pd.DataFrame(POINTS).assign(label="a").to_csv(index=False),
+        FRAME.rename(columns={"x": 2019, "y": 2020}).drop(columns="plot").to_csv(index=False),
+        FRAME.rename(columns={"x": "x\n(cm)"}).assign(note="a|b; c").to_csv(index=False),
+        FRAME.assign(note=["1,2"] + ["no"] * 29, userid=np.arange(30) ** 2).to_csv(index=False),
     ],
 )
 def test_a_file_as_spreadsheets_save_it_reads_like_a_clean_one(text, tmp_path):
@@ -72,6 +75,10 @@ def test_labels_stand_beside_the_users_columns(c2m):
         ("x,y\n1,2\n3,inf\n4,5\n", [], "row 3, column 'y': the value is infinite"),
         ("x,y\n1,2\n3,oops\n4,5\n", [], "row 3, column 'y': 'oops' is not a number"),
         ("x,y\n1,2\n", [], "only one row"),
+        ("name,a\nbo,NA\ncy,1\ndi,2\n", [], "row 2, column 'a': the value is missing"),
+        ('x,note\n1,a\n2,"big\n3,b\n', [], "row 3 has a stray quote"),
+        ("a,b\ncm,kg\n1,2\n3,4\n", [], "row 1 or row 2"),
+        ("name,a\nbo,1\ncy,2\nTotal,3\n", [], "row 4 holds totals"),
         ("x,y\n", [], "no rows"),
         ("", [], "empty"),
         ("x\n1,5\n2,5\n3,5\n", [], "write decimals with a point"),

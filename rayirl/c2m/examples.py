@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
-from rayirl.c2m.data import LABEL_NAMES, SUFFIXES, Data
+from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
 from rayirl.c2m.limits import check_size
+from rayirl.c2m.roles import LABELS
 from rayirl.c2m.shapes import Labelled
 from rayirl.errors import InputError
 from rayirl.sheets.files import counting, matches
@@ -26,13 +27,20 @@ def read(
         for each in matches(path, folder)
     ]
     files = [file for each in found for file in _tables_in(each)]
+    files = [file for file in files if not file.stem.endswith("-clusters")] or files  # Our own.
     if len(files) > MAX_FILES:
         raise InputError(f"these are {len(files):,} files, and the limit is {MAX_FILES:,}.")
     sets, left_out, cells = [], dict[str, str](), 0
+    order: list[str] = []
     for file in files:
         data = Data.read(file)
-        labels = data.find(label) if label and not data.is_array else _label_column(data)
+        labels = (
+            data.find(label) if label and file.suffix.lower() not in ARRAYS else _label_column(data)
+        )
         names, others = data.choose([labels])
+        order = order or names
+        if sorted(names) == sorted(order):
+            names = order
         sets.append(Labelled(data.numbers(names), data.labels(labels)))
         if len(np.unique(sets[-1].table, axis=0)) < FEWEST_ROWS:
             raise InputError(f"{file} has fewer than {FEWEST_ROWS} distinct rows to learn from.")
@@ -76,10 +84,10 @@ def _tables_in(path: Path) -> list[Path]:
 
 
 def _label_column(data: Data) -> str:
-    named = [name for name in data.names if re.fullmatch(LABEL_NAMES, name, re.IGNORECASE)]
+    named = [name for name in data.names if re.fullmatch(LABELS, name)]
     if len(named) == 1:
         return named[0]
-    if data.is_array:
+    if data.sheet.path.suffix.lower() in ARRAYS:
         raise InputError(
             f"{data.sheet.path} has no labels. Save it with numpy.savez(file, X=..., y=...)."
         )

@@ -39,7 +39,7 @@ class Check(NamedTuple):
         wrong = np.linspace(0, agreement.most_mislabelled(truth), SPOILT_COPIES).astype(int)
         points = model.points(table)
         copies = [agreement.mislabelled(truth, count, rng) for count in wrong]
-        scores = model.scores(table, copies) if len(points.rows) > 1 else np.zeros(len(wrong))
+        scores = model.scores(table, copies) if len(points.sample) > 1 else np.zeros(len(wrong))
         return cls(points.all, truth, model.cluster(table), wrong / len(truth), scores)
 
     def metrics(self) -> dict[str, float]:
@@ -122,8 +122,11 @@ class Learner:
     def _lesson(self, rng: Generator) -> Any:
         while True:  # A draw from a file of repeated rows may hold too few distinct ones.
             table, labels = self._set(self.trained_on, rng)
-            if len((points := self.model.points(table)).rows) > 2:
-                truth, counts = numbered(labels[points.rows]), self.params.counts(len(points.rows))
+            if len((points := self.model.points(table)).sample) > 2:
+                truth, counts = (
+                    points.labels_of_sample(labels),
+                    self.params.counts(len(points.sample)),
+                )
                 return self.model.critic.lesson(points.sample, truth, counts, rng)
 
     def _set(self, files: Sequence[Labelled], rng: Generator) -> Labelled:

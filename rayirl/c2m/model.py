@@ -1,5 +1,6 @@
 """A trained critic, which scores clusterings and searches for the best."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +13,7 @@ from rayirl.c2m.clique import Clique
 from rayirl.c2m.limits import MAX_CLUSTERS
 from rayirl.c2m.neighbours import Neighbours
 from rayirl.c2m.params import C2MParams, Scaling
-from rayirl.c2m.points import Points, checked, column_weights, numbered
+from rayirl.c2m.points import Points, checked, column_weights
 from rayirl.errors import InputError
 from rayirl.storage import Arrays, read_model, write_model
 from rayirl.weights import restored, weights_of
@@ -31,21 +32,25 @@ class ClusterModel:
 
     def cluster(self, X: Any, k: int | None = None, scaling: Scaling | None = None) -> np.ndarray:
         """A label for each row, from 0 for the largest cluster. `k` is their number, if known."""
-        points = self.points(checked(X), scaling)
-        size = len(points.rows)
-        if k is not None and not (
-            isinstance(k, int | np.integer) and 1 <= k <= min(size, MAX_CLUSTERS)
-        ):
+        points = self.points(table := checked(X), scaling)
+        if k is None:
+            return points.spread(self._search(points, self.params.counts(len(points.sample))))
+        if not (isinstance(k, int | np.integer) and 1 <= k <= min(points.distinct, MAX_CLUSTERS)):
             raise InputError(
                 f"k is a whole number from 1 to {MAX_CLUSTERS}, and at most the number of distinct "
-                f"rows ({size:,}); got {k!r}."
+                f"rows ({points.distinct:,}); got {k!r}."
             )
-        if k == size or (k is None and points.is_few_repeated):
-            return points.spread(np.arange(size))
-        counts = [k] if k else self.params.counts(size)
-        if max(counts) == 1:
-            return np.zeros(len(points.all), int)
-        return points.spread(self.critic.search(points.sample, counts))
+        labels = points.spread(self._search(points, [k]))
+        if labels.max() + 1 < k and len(points.sample) > points.distinct:  # Equal rows were parted.
+            points = self.points(table, scaling, unround=False)
+            return points.spread(self._search(points, [k]))
+        return labels
+
+    def _search(self, points: Points, counts: Sequence[int]) -> np.ndarray:
+        size = len(points.sample)
+        if list(counts) == [size] or (isinstance(counts, range) and points.is_few_repeated):
+            return np.arange(size)
+        return self.critic.search(points.sample, counts) if max(counts) > 1 else np.zeros(size, int)
 
     def score(self, X: Any, labels: Any, scaling: Scaling | None = None) -> float:
         """Higher for a better clustering. Only scores of the same table can be compared."""
@@ -53,21 +58,24 @@ class ClusterModel:
 
     def scores(self, X: Any, labellings: Any, scaling: Scaling | None = None) -> np.ndarray:
         points = self.points(table := checked(X), scaling)
-        if len(points.rows) < 2:
+        if points.distinct < 2:
             raise InputError("all rows are equal, so there is no clustering to score.")
-        own = [numbered(_checked_labels(each, len(table))[points.rows]) for each in labellings]
+        own = [points.labels_of_sample(_checked_labels(each, len(table))) for each in labellings]
         return self.critic.score(points.sample, own)
 
-    def points(self, table: np.ndarray, scaling: Scaling | None = None) -> Points:
+    def points(
+        self, table: np.ndarray, scaling: Scaling | None = None, unround: bool = True
+    ) -> Points:
         if self._projects(table):
-            return Points.of(table @ self.projection, "none")
-        return Points.of(table, scaling or self.params.scaling)
+            return Points.of((table - table[0]) @ self.projection, "none", unround)
+        return Points.of(table, scaling or self.params.scaling, unround)
 
     def view(self, table: np.ndarray, scaling: Scaling | None = None) -> Any:
         """The matrix that takes rows to where their distances count."""
         if self._projects(table):
             return self.projection
-        return diags_array(column_weights(table, scaling or self.params.scaling))
+        weights = column_weights(table, scaling or self.params.scaling)
+        return diags_array(np.ones(table.shape[1]) if weights is None else weights)
 
     def treatment(self, table: np.ndarray, scaling: Scaling | None = None) -> str | None:
         """What a user should know of how these columns are weighed."""
@@ -77,9 +85,7 @@ class ClusterModel:
             return (
                 f"The model's projection is for {len(self.projection)} columns, so it goes unused."
             )
-        if (scaling or self.params.scaling) == "auto" and (
-            column_weights(table, "auto") != 1
-        ).any():
+        if (scaling or self.params.scaling) == "auto" and column_weights(table, "auto") is not None:
             return "The columns' ranges differ widely, so each was standardised (--scaling)."
         return None
 

@@ -15,7 +15,7 @@ from rayirl.c2m.features import Clusters
 from rayirl.c2m.graph import Graph
 from rayirl.c2m.points import numbered
 
-FEATURES, MEMBERS, WIDTH = 23, 3, 32
+FEATURES, MEMBERS, WIDTH = 23, 5, 32
 SETS_PER_BATCH, LABELLINGS, FEATURE_NOISE, TEMPERATURE = 12, 24, 0.17, 0.05
 
 
@@ -30,7 +30,7 @@ class Lesson(NamedTuple):
 
 
 class Neighbours(nn.Module):
-    """A score is the mean of three networks' guesses at the adjusted Rand index."""
+    """A score is the mean of five networks' guesses at the adjusted Rand index."""
 
     def __init__(self) -> None:
         super().__init__()

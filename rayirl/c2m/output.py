@@ -1,6 +1,7 @@
 """The user's table again, with a column of clusters."""
 
 import csv
+from codecs import BOM_UTF8
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 from rayirl.c2m.data import Data, unused
 from rayirl.places import replacing
 from rayirl.sheets.cells import as_text
+from rayirl.sheets.files import start_of
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
@@ -26,16 +28,18 @@ def write(data: Data, labels: np.ndarray, path: Path) -> None:
     suffix = path.suffix.lower()
     with replacing(path) as scratch:
         if suffix == ".parquet":
-            pq.write_table(table.replace_schema_metadata(), scratch)
+            pq.write_table(table, scratch)
         elif suffix == ".npy":
             with scratch.open("wb") as file:
                 np.save(file, labels)
         else:
-            _write_csv(table, scratch, "\t" if suffix == ".tsv" else data.sheet.separator)
+            separator = "\t" if suffix == ".tsv" else data.sheet.separator
+            marked = start_of(data.sheet.path).startswith(BOM_UTF8)  # Excel needs it for accents.
+            _write_csv(table, scratch, separator, "utf-8-sig" if marked else "utf-8")
 
 
-def _write_csv(table: pa.Table, path: Path, separator: str) -> None:
-    with path.open("w", newline="", encoding="utf-8") as file:
+def _write_csv(table: pa.Table, path: Path, separator: str, encoding: str) -> None:
+    with path.open("w", newline="", encoding=encoding) as file:
         writer = csv.writer(file, delimiter=separator)
         writer.writerow(map(as_text, table.column_names))
         for batch in table.to_batches(10_000):

@@ -11,7 +11,7 @@ from rayirl.c2m.params import Scaling
 from rayirl.errors import InputError
 
 SAMPLE, COMPONENTS, UNLIKE_RANGES, VOTERS = 2_000, 50, 10, 5
-FEW_ROWS, MANY_REPEATS = 12, 3
+FEW_ROWS, MOST_ALONE, MANY_REPEATS, CROWDED = 4, 12, 3, 0.8
 
 
 def checked(given: Any) -> np.ndarray:
@@ -36,58 +36,90 @@ def checked(given: Any) -> np.ndarray:
     return table
 
 
-def column_weights(table: np.ndarray, scaling: Scaling) -> np.ndarray:
-    """[d]. `auto` goes by ranges, in which pixels are alike though their variances are not."""
+def column_weights(table: np.ndarray, scaling: Scaling) -> np.ndarray | None:
+    """[d], if the columns are to be standardised. The extreme 1% at each end have no say.
+
+    `auto` goes by ranges, in which pixels are alike though their variances are not.
+    """
     if scaling not in get_args(Scaling):
         raise InputError(f"scaling is auto, standard or none, not {scaling!r}.")
-    ranges = np.ptp(table, axis=0)
-    varying = np.sort(ranges[ranges > 0])
-    unlike = len(varying) and varying[-1] > UNLIKE_RANGES * varying[(len(varying) - 1) // 2]
-    if scaling == "standard" or (scaling == "auto" and unlike):
-        return 1 / np.where((spreads := table.std(0)) * ranges > 0, spreads, 1)
-    return np.ones(table.shape[1])
+    if scaling == "none" or not (varies := _varies(table)).any():
+        return None
+    bulk = table.clip(*np.quantile(table, [0.01, 0.99], axis=0, method="inverted_cdf"))
+    bulk = np.where(_varies(bulk), bulk, table)
+    usual = np.quantile(np.ptp(table, axis=0)[varies], 0.5, method="lower")
+    if scaling == "auto" and np.ptp(bulk, axis=0).max() <= UNLIKE_RANGES * usual:
+        return None
+    return varies / np.where(varies, bulk.std(0), 1)
 
 
 @dataclass(frozen=True)
 class Points:
     all: np.ndarray
     """[n, <= 50]: principal components, with a mean squared norm of about 1."""
-    rows: np.ndarray
-    """The sample that is searched and scored: distinct rows, ordered by geometry alone."""
     twins: np.ndarray
-    """[n]: for each row, one that is equal to it."""
+    """[n]: the number of each row among the distinct ones, which geometry alone orders."""
+    sample: np.ndarray
+    """The points that are searched and scored."""
+    sampled: np.ndarray
+    """Their numbers, as in `twins`."""
 
     @classmethod
-    def of(cls, table: np.ndarray, scaling: Scaling = "auto") -> Self:
-        centred = ((table - table[0]) * column_weights(table, scaling))[
-            :, np.ptp(table, axis=0) > 0
-        ]
-        centred -= centred.mean(0)
-        centred /= np.abs(centred).max(initial=0) or 1
+    def of(cls, table: np.ndarray, scaling: Scaling = "auto", unround: bool = True) -> Self:
+        """A row counts once, unless it repeats because its values are rounded.
+
+        Then each repeat counts, and is moved at random within its cell.
+        """
+        weights, rng = column_weights(table, scaling), np.random.default_rng(0)
+        centred = ((table - table[0]) * (1 if weights is None else weights))[:, _varies(table)]
         if not centred.size:
-            return cls(np.zeros((len(table), 1)), np.zeros(1, int), np.zeros(len(table), int))
-        rows, twins = _distinct(centred)
-        if len(rows) > SAMPLE:
-            rows = rows[np.sort(np.random.default_rng(0).choice(len(rows), SAMPLE, replace=False))]
-        return cls(_components(centred, centred[rows]), rows, twins)
+            return cls(
+                np.zeros((len(table), 1)),
+                np.zeros(len(table), int),
+                np.zeros((1, 1)),
+                np.zeros(1, int),
+            )
+        centred -= centred.mean(0)
+        centred /= np.abs(centred).max()
+        first, twins = _distinct(centred)
+        is_crowded = unround and FEW_ROWS < len(first) < CROWDED * len(table)
+        steps = _steps(centred[first]) if is_crowded else np.zeros(centred.shape[1])
+        sampled = np.repeat(np.arange(len(first)), np.bincount(twins) if steps.any() else 1)
+        if len(sampled) > SAMPLE:
+            sampled = np.sort(rng.choice(sampled, SAMPLE, replace=False))
+        sample = centred[first[sampled]]
+        sample += steps * rng.uniform(-0.5, 0.5, sample.shape)
+        middle, axes = sample.mean(0), _axes(sample - sample.mean(0))
+        return cls(centred @ axes - middle @ axes, twins, (sample - middle) @ axes, sampled)
 
     @property
-    def sample(self) -> np.ndarray:
-        return self.all[self.rows]
+    def distinct(self) -> int:
+        return int(self.twins.max() + 1)
 
     @property
     def is_few_repeated(self) -> bool:
         """Then each distinct row is a cluster."""
-        return len(self.rows) <= min(FEW_ROWS, len(self.all) / MANY_REPEATS)
+        return len(self.sample) == self.distinct <= min(MOST_ALONE, len(self.all) / MANY_REPEATS)
+
+    def labels_of_sample(self, labels: np.ndarray) -> np.ndarray:
+        """Where equal rows differ in label, one is drawn, whatever their order and their names."""
+        labels = numbered(labels)
+        order = np.lexsort(
+            (np.bincount(labels, np.sqrt(self.twins + 2))[labels].round(6), self.twins)
+        )
+        counts = np.bincount(self.twins)
+        draws = np.random.default_rng(0).random(len(self.sampled)) * counts[self.sampled]
+        return numbered(labels[order[(counts.cumsum() - counts)[self.sampled] + draws.astype(int)]])
 
     def spread(self, labels: np.ndarray) -> np.ndarray:
         """From the sample to all rows, numbered from the largest cluster down."""
-        found = np.full(len(self.all), -1)
-        found[self.rows] = labels
-        found = found[self.twins]
+        found, once = np.full(self.distinct, -1), np.bincount(self.sampled)[self.sampled] == 1
+        found[self.sampled[once]] = labels[once]
         if (others := found < 0).any():
+            rows = np.unique(self.twins, return_index=True)[1][others]
             voters = KNeighborsClassifier(VOTERS, weights="distance", algorithm="brute")
-            found[others] = voters.fit(self.sample, labels).predict(self.all[others])
+            found[others] = voters.fit(self.sample, labels).predict(self.all[rows])
+        found = found[self.twins]
         return np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
 
 
@@ -97,18 +129,33 @@ def numbered(labels: np.ndarray) -> np.ndarray:
     return np.argsort(np.argsort(first))[inverse]
 
 
+def _varies(table: np.ndarray) -> np.ndarray:
+    """[d]: by more than the rounding of floats."""
+    return np.ptp(table, axis=0) > 1e-14 * np.abs(table[0])
+
+
 def _distinct(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ordered by distance from the centre, which no rotation or shuffle changes."""
+    """A row of each kind, and each row's kind: by distance from the centre, which no rotation or
+    shuffle changes."""
     records = np.ascontiguousarray(centred + 0.0).view(f"V{8 * centred.shape[1]}").ravel()
-    _, first, inverse = np.unique(records, return_index=True, return_inverse=True)
-    radii = np.einsum("nd,nd->n", centred, centred)[first]
-    return first[np.argsort((radii / radii.max()).round(12), kind="stable")], first[inverse]
+    first, inverse = np.unique(records, return_index=True, return_inverse=True)[1:]
+    distinct = centred[first]
+    radii = np.einsum("nd,nd->n", distinct, distinct)
+    order = np.lexsort((*distinct[:, :4].round(12).T, (radii / radii.max()).round(12)))
+    return first[order], np.argsort(order)[inverse]
 
 
-def _components(centred: np.ndarray, sample: np.ndarray) -> np.ndarray:
-    middle = sample.mean(0)
-    left, sizes, axes = np.linalg.svd(sample - middle, full_matrices=False)
+def _steps(table: np.ndarray) -> np.ndarray:
+    """[d]: the spacing of each column whose values mostly lie evenly, and else 0."""
+    gaps = [np.diff(np.unique(column)) for column in table.T]
+    return np.array(
+        [each.min() * (len(each) > 1 and np.median(each) < 1.001 * each.min()) for each in gaps]
+    )
+
+
+def _axes(centred: np.ndarray) -> np.ndarray:
+    """[d, <= 50]. Each points the way that its component is skewed."""
+    left, sizes, axes = np.linalg.svd(centred, full_matrices=False)
     kept = min(COMPONENTS, (sizes > 1e-9 * sizes[0]).sum())
     signs = np.where((left[:, :kept] ** 3).sum(0) < 0, -1, 1)
-    projection = axes[:kept].T * signs * np.sqrt(len(sample)) / np.linalg.norm(sizes[:kept])
-    return centred @ projection - middle @ projection
+    return axes[:kept].T * signs * np.sqrt(len(centred)) / np.linalg.norm(sizes[:kept])

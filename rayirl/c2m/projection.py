@@ -62,10 +62,10 @@ def can_project(sets: Sequence[Labelled]) -> bool:
 
 
 def _best(points: Points, labels: np.ndarray, params: C2MParams) -> float:
-    if len(points.rows) < 3:
+    if len(points.sample) < 3:
         return 0
-    found = candidates(Graph(points.sample), params.counts(len(points.rows)))
-    return max(adjusted_rand(numbered(labels[points.rows]), each) for each in found)
+    found = candidates(Graph(points.sample), params.counts(len(points.sample)))
+    return max(adjusted_rand(points.labels_of_sample(labels), each) for each in found)
 
 
 def _group_means(table: np.ndarray, labels: np.ndarray) -> np.ndarray:

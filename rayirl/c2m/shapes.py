@@ -37,7 +37,7 @@ def gaussians(rng: Generator, size: int) -> Labelled:
     )
     if rng.random() < 0.15:  # Measurements are often skewed.
         table = np.exp((table - table.mean(0)) / table.std(0) * rng.uniform(0.1, 0.5, axes))
-    return Labelled(table @ _stretch(rng, axes, rng.choice([0, 0, 0.5, 1])), labels)
+    return Labelled(table @ _stretch(rng, axes, rng.choice([0, 0, 0.5, 1, 1.5])), labels)
 
 
 def figures(rng: Generator, size: int) -> Labelled:

@@ -59,9 +59,10 @@ def c2m(
     data = Data.read(path, header_row)
     if out and out.exists() and out.samefile(path):
         raise InputError("--out is the data itself. Name another file.")
-    names, left_out = data.choose([*_listed(ignore, data.names), *filter(None, [score])])
-    if columns:
-        names, left_out = list(dict.fromkeys(map(data.find, _listed(columns, data.names)))), {}
+    ignored = [*_listed(ignore, data.names), *filter(None, [score])]
+    names, left_out = data.choose(ignored, _listed(columns, data.names))
+    if len(data.sheet.rows) and data.sheet.rows[0] == 1 and header_row is None:
+        tables.say("The first row holds numbers, so it is taken for data (--header-row).")
     if left_out:
         tables.say("Left out: " + ", ".join(f"'{name}' ({why})" for name, why in left_out.items()))
     table, critic = data.numbers(names), load_critic(model)

@@ -36,7 +36,7 @@ def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
             for separator, lines in splits.items()
             for line, names in enumerate(lines, 1)
         ]
-        return max(headers, key=lambda h: (sum(map(wanted, h.names)), len(h.names), -h.lines))
+        return max(headers, key=lambda h: (sum(map(wanted, h.names)), len(h.names), -h.rows))
 
     return files.read_csv(path, find_header)
 

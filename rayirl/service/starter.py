@@ -30,6 +30,8 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     if sample_env and algorithm in ("c2m", "maxent_irl"):
         needs = "no env" if algorithm == "c2m" else "a transition table, which the sample lacks"
         raise InputError(f"{algorithm} takes {needs}. Leave out --sample-env.")
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"name a file such as {algorithm}.yaml, not '{file}'.")
     demos = file.with_name(f"{file.stem}-demos.csv") if kind.takes_demos else None
     text = "\n".join(_lines(kind, sample_env, demos)) + "\n"
     writers: dict[Path, Callable[[Path], object]] = {file: lambda to: to.write_text(text, "utf-8")}
@@ -37,8 +39,10 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
         writers[demos] = partial(_demonstrate, sample_env)
     for path in filter(Path.exists, writers):
         raise InputError(f"{path} exists. Name another file: rayirl init {algorithm} NAME.yaml")
-    if sample_env and not file.with_name(ENV_FILE).exists():
-        writers[file.with_name(ENV_FILE)] = partial(shutil.copyfile, inventory.__file__)
+    if sample_env and (own := places.read(env := file.with_name(ENV_FILE))) is None:
+        writers[env] = partial(shutil.copyfile, inventory.__file__)
+    elif sample_env and b"class Inventory(" not in (own or b""):
+        raise InputError(f"{env} exists, and is not the sample. Use another folder.")
     writers[file.with_name(SCHEMA_FILE)] = lambda to: storage.write_json(to, experiment_schema())
     for path, writer in writers.items():
         with places.using(path, "write"):

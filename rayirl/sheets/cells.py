@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,]*([eE][-+]?\d+)?%?\s*$)")
+_FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,\s']*([eE][-+]?\d+)?%?\s*$)")
 
 
 def as_text(cell: Any) -> Any:

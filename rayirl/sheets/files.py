@@ -20,15 +20,17 @@ from rayirl.sheets.sheet import MAX_NESTING, Sheet
 
 SEPARATORS, HEADER_WITHIN, ROWS_AT_ONCE = ",;\t|", 50, 50_000
 
+NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
+
 Splits = dict[str, list[list[str]]]
-"""The first lines of a file, as each separator splits them."""
+"""The first rows of a file, as each separator splits them."""
 
 
 class Header(NamedTuple):
     separator: str
     names: list[str]
-    lines: int
-    """Those above the first row of data."""
+    rows: int
+    """Those above the data."""
 
 
 @contextmanager
@@ -64,20 +66,18 @@ def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(file, HEADER_WITHIN))
         if "\0" in "".join(lines):
-            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
+            raise InputError(f"{path} {NOT_UTF8}")
         if not "".join(lines).strip():
             raise InputError(f"{path} is empty.")
-        separator, names, skipped = find_header(
-            {
-                each: [next(csv.reader([line], delimiter=each), []) for line in lines]
-                for each in SEPARATORS
-            }
-        )
+        splits = {each: list(csv.reader(lines, delimiter=each)) for each in SEPARATORS}
+        separator, names, skipped = find_header(splits)
         file.seek(0)
-        reader = csv.reader(islice(file, skipped, None), delimiter=separator)
+        list(islice(csv.reader(file, delimiter=separator), skipped))
         rows = (
             [*_cells(path, cells, names, row), str(row)]
-            for row, cells in enumerate(reader, skipped + 1)
+            for row, cells in _records(
+                path, csv.reader(file, delimiter=separator, strict=True), skipped
+            )
             if "".join(cells).strip() and cells != names
         )
         schema = pa.schema([(name, pa.string()) for name in [*names, ""]])
@@ -88,6 +88,17 @@ def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
     table = pa.Table.from_batches(batches, schema)
     numbers = pc.cast(table.column(len(names)), pa.int64()).to_numpy()
     return Sheet(path, table.remove_column(len(names)), numbers, separator)
+
+
+def _records(path: Path, reader: Iterator[list[str]], row: int) -> Iterator[tuple[int, list[str]]]:
+    try:
+        for cells in reader:
+            yield (row := row + 1), cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {row + 1} has a stray quote, or a huge cell ({error}). Within a cell, "
+            'write a quote as "".'
+        ) from None
 
 
 def _cells(path: Path, cells: list[str], names: list[str], row: int) -> list[str]:

@@ -1,9 +1,11 @@
 """One file of a table, whose cells become arrays of numbers."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,10 @@ class Sheet:
     rows: np.ndarray
     """Each row's number, as a spreadsheet or a data frame would show it."""
     separator: str = ","
+
+    def of(self, names: Sequence[str]) -> Self:
+        """These columns alone, so that no other has a say in what a comma means."""
+        return replace(self, table=self.table.select(names))
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as [N, ...], with NaN for an empty cell. Raises a BadRow."""
@@ -95,7 +101,7 @@ def to_numpy(column: pa.Array) -> np.ndarray:
             raise BadRow(error.message, error.row * shape[0] // len(column)) from None
         column = _bare(column.flatten())
     if pa.types.is_null(column.type) or pa.types.is_decimal(column.type) or column.null_count:
-        column = column.cast(pa.float64())
+        column = column.cast(pa.float64(), safe=False)
     values = column.to_numpy(zero_copy_only=False)
     if values.dtype.kind not in "biuf":
         raise BadRow(f"it holds {column.type}, not numbers.")
