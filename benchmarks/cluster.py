@@ -23,9 +23,9 @@ from irl_tasks import lake
 
 from rayirl import storage
 from rayirl.demos.table_files import write_table
-from rayirl.service import tracking
+from rayirl.service.mirroring import tracking
 from rayirl.service.privacy import environment
-from rayirl.service.record import SweepRecord, TrialRecord, home, sweep_folder
+from rayirl.service.records.record import SweepRecord, TrialRecord, home, sweep_folder
 
 sys.path.append(str(HERE.parent / "tests"))
 from stack import Stack, wait_for

@@ -19,7 +19,7 @@ from rayirl.envs.recipe import EnvRecipe
 from rayirl.returns.collector import Collector
 from rayirl.returns.params import HEAD_PARAMS, DQNParams
 from rayirl.returns.replay import Replay
-from rayirl.service.source import Source
+from rayirl.service.experiments.source import Source
 
 CAR_STEPS = 60_000
 

@@ -15,8 +15,8 @@ from common import HERE, SEEDS, header, main, row, spread
 import rayirl
 from rayirl.report.statistics import iqm
 from rayirl.report.verdict import Entrant, judge
-from rayirl.service.record import SweepRecord
-from rayirl.service.reporting import Report
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.reporting import Report
 
 SWEEPS = 2000
 SCORES = {

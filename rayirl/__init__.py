@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import rayirl.envs  # noqa: F401
 from rayirl.errors import Halted, InputError
 from rayirl.service.models import LearntReward, load
-from rayirl.service.results import SweepResult, TrialResult
+from rayirl.service.records.results import SweepResult, TrialResult
 from rayirl.service.sweep import resume, run
 from rayirl.version import __version__
 

@@ -13,9 +13,9 @@ import torch
 from hypothesis import settings
 
 from rayirl.cli.main import main
-from rayirl.service.agenda import Agenda
 from rayirl.service.embedded_ray import embedded_ray
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
+from rayirl.service.running.agenda import Agenda
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -40,10 +40,9 @@ def local_ray():
         yield
 
 
-@pytest.fixture(scope="module")
-def without_tune(local_ray):
+def in_this_process():
     """Trials run in this process, which saves each sweep the start of its workers."""
-    from rayirl.service.worker import Attempt, Job, Report
+    from rayirl.service.running.worker import Attempt, Job, Report
 
     def run_trials(record, trials, lease, on_report):
         agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
@@ -55,7 +54,12 @@ def without_tune(local_ray):
             attempt.training.close()
             agenda.stopped(trial, report.paused)
 
-    with patch("rayirl.service.scheduling.run_trials", run_trials):
+    return patch("rayirl.service.running.scheduling.run_trials", run_trials)
+
+
+@pytest.fixture(scope="module")
+def without_tune(local_ray):
+    with in_this_process():
         yield
 
 

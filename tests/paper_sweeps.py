@@ -3,10 +3,10 @@
 import math
 import random
 
-from rayirl.service import extension
-from rayirl.service.agenda import Agenda
-from rayirl.service.journal import Journal
-from rayirl.service.record import SweepRecord
+from rayirl.service.records.journal import Journal
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.running import extension
+from rayirl.service.running.agenda import Agenda
 from rayirl.service.sweep import check
 
 BASE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "stop": {"env_steps": 10_000}}

@@ -12,10 +12,10 @@ from stack import MISSING, Stack, wait_for
 
 import rayirl
 from rayirl import places
-from rayirl.service import lease
-from rayirl.service.jobs import Jobs
+from rayirl.service.clusters.jobs import Jobs
 from rayirl.service.privacy import environment
-from rayirl.service.record import SweepRecord
+from rayirl.service.records import lease
+from rayirl.service.records.record import SweepRecord
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"needs {MISSING}: see the Makefile")

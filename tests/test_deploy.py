@@ -15,7 +15,8 @@ from stack import COMPOSE
 from rayirl import InputError
 from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.errors import redact
-from rayirl.service import placement, preflight, shipping
+from rayirl.service.clusters import preflight, shipping
+from rayirl.service.experiments import placement
 from rayirl.service.machine import versions
 from rayirl.service.privacy import environment
 from rayirl.service.sweep import check

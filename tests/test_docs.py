@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from rayirl.algorithms.catalogue import METHODS
-from rayirl.service.experiment import Experiment
-from rayirl.service.source import Source
+from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check
 
 ROOT = Path(__file__).parent.parent

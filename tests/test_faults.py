@@ -15,10 +15,10 @@ from mlflow import MlflowClient
 from stack import wait_for
 
 import rayirl
-from rayirl.service import tracking
 from rayirl.service.embedded_ray import embedded_ray
+from rayirl.service.mirroring import tracking
 from rayirl.service.privacy import MLFLOW_PRIVATE, RAY_PRIVATE
-from rayirl.service.record import SweepRecord
+from rayirl.service.records.record import SweepRecord
 from rayirl.service.sweep import check
 
 SMALL = {"algorithm": "flow_dqn", "params": {"hidden": [8], "steps_per_update": 20}}

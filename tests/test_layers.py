@@ -16,15 +16,36 @@ LAYERS = [
     {"service"},
     {"cli", "pyfunc", "estimator"},
 ]
-LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+SERVICE = [
+    {"machine", "privacy", "streams"},
+    {"embedded_ray", "experiments"},
+    {"records"},
+    {"mirroring"},
+    {"models", "clusters"},
+    {"running"},
+    {"sweep"},
+]
 
 
-@pytest.mark.parametrize("name", sorted(LEVEL))
-def test_imports_point_down(name):
-    files = [*(ROOT / "rayirl").glob(f"{name}.py"), *(ROOT / "rayirl" / name).rglob("*.py")]
-    source = "".join(file.read_text() for file in files if file.name != "job_start.py")
-    used = set(re.findall(r"^\s*(?:from|import) rayirl(?:\.| import )(\w+)", source, re.MULTILINE))
-    assert files
-    assert not [other for other in used - {name} if LEVEL[other] >= LEVEL[name]]
-    if LEVEL[name] < LEVEL["algorithms"]:
-        assert not re.search(r"^\s*(?:from|import) (?:ray|mlflow)\b", source, re.MULTILINE)
+def source_of(path):
+    files = [*path.parent.glob(f"{path.name}.py"), *path.rglob("*.py")]
+    return "".join(file.read_text() for file in files if file.name != "job_start.py")
+
+
+@pytest.mark.parametrize(("package", "layers"), [("rayirl", LAYERS), ("rayirl.service", SERVICE)])
+def test_imports_point_down(package, layers):
+    level = {name: level for level, names in enumerate(layers) for name in names}
+    folder = ROOT / package.replace(".", "/")
+    parts = {path.stem for path in [*folder.glob("[!_]*.py"), *folder.glob("[!_]*/")]}
+    assert parts == set(level)
+    for name in parts:
+        pattern = rf"^\s*(?:from|import) {package}(?:\.(\w+)| import (.*))"
+        found = re.findall(pattern, source_of(folder / name), re.MULTILINE)
+        used = {word for one, many in found for word in [one, *many.split(", ")]} & parts
+        assert not [other for other in used - {name} if level[other] >= level[name]], name
+
+
+def test_the_lower_half_needs_neither_ray_nor_mlflow():
+    for name in set().union(*LAYERS[: LAYERS.index({"algorithms"})]):
+        source = source_of(ROOT / "rayirl" / name)
+        assert not re.search(r"^\s*(?:from|import) (?:ray|mlflow)\b", source, re.MULTILINE), name

@@ -14,7 +14,7 @@ import pytest
 from conftest import ROOT, in_process
 
 from rayirl.service import sweep
-from rayirl.service.plan import make_plan
+from rayirl.service.running.plan import make_plan
 
 ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
 PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]

@@ -17,7 +17,7 @@ import rayirl
 from rayirl import storage
 from rayirl.algorithms.catalogue import METHODS
 from rayirl.cli.main import app
-from rayirl.service.experiment import Experiment
+from rayirl.service.experiments.experiment import Experiment
 
 STORED = TESTS / "stored"
 SWEEP, PUBLIC = STORED / "sweep-1", STORED / "public.txt"

@@ -13,8 +13,8 @@ from scipy import stats
 
 from rayirl.report import statistics
 from rayirl.report.verdict import Entrant, judge
-from rayirl.service import extension
-from rayirl.service.record import SweepRecord
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.running import extension
 from rayirl.service.sweep import check
 from rayirl.sheets.cells import as_text
 

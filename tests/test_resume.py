@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from conftest import rayirl_cli
+from conftest import in_this_process, rayirl_cli
 from mlflow import MlflowClient
 from stack import wait_for
 from test_faults import started
@@ -20,8 +20,11 @@ from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.c2m.shapes import blobs
 from rayirl.demos.table_files import write_table
-from rayirl.service import extension, lease, sweep, tracking, worker
-from rayirl.service.record import SweepRecord
+from rayirl.service import sweep
+from rayirl.service.mirroring import tracking
+from rayirl.service.records import lease
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.running import extension, worker
 
 QUICK = {"hidden": [8], "steps_per_update": 40}
 ON_THE_LAKE = {"env": LAKE.id, "env_config": LAKE.config, "evaluation": {"episodes": 2}}
@@ -143,6 +146,7 @@ class TestOnOneRay:
             assert steps(job)[-1].ended
         assert trial.status()["status"] == "finished"
 
+    @in_this_process()
     def test_seeds_are_added_and_the_stop_is_raised(self, home):
         (before,) = rayirl.run(TOY).trials
         assert rayirl.resume("toy").trials == [before]

@@ -9,9 +9,9 @@ import pytest
 from paper_sweeps import BASE, planned, played
 
 from rayirl import InputError
-from rayirl.service import extension
-from rayirl.service.halving import Halving
-from rayirl.service.results import SweepResult
+from rayirl.service.records.results import SweepResult
+from rayirl.service.running import extension
+from rayirl.service.running.halving import Halving
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.usefixtures("home")

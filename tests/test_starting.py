@@ -10,8 +10,8 @@ import pytest
 from conftest import ROOT, TESTS, in_process
 
 from rayirl.algorithms.catalogue import METHODS
-from rayirl.service.schema import experiment_schema
-from rayirl.service.source import Source
+from rayirl.service.experiments.schema import experiment_schema
+from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check
 
 SAMPLED = [(name, ["--sample-env"]) for name in ("flow_dqn", "cameo", "dist_irl", "bc")]

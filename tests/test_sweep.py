@@ -19,7 +19,7 @@ import rayirl
 from rayirl import storage
 from rayirl.service import sweep
 from rayirl.service.privacy import environment
-from rayirl.service.record import SweepRecord
+from rayirl.service.records.record import SweepRecord
 
 EXPERIMENT = """
 env: beside:Faulty
@@ -210,7 +210,7 @@ def test_list_evaluate_and_check(ran):
     (listed,) = in_process("list", "--json", home=ran.home).json["sweeps"]
     assert (listed["name"], listed["finished"], listed["best"]) == ("walk", 2, 1000)
     assert "the valve is stuck" in in_process("list", "walk", home=ran.home).stdout
-    played = rayirl_cli(
+    played = in_process(
         "evaluate", "walk", "--episodes=2", "--max-steps=7", "--json", home=ran.home
     )
     assert played.json["return_mean"] == 7

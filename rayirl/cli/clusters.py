@@ -27,14 +27,15 @@ from rayirl.cli.common import (
     working,
 )
 from rayirl.errors import InputError, StorageError, redact
-from rayirl.service import extension, tracking
-from rayirl.service.driver import Driver, check_name, version_notes
-from rayirl.service.plan import Plan, make_plan
-from rayirl.service.record import SweepRecord
-from rayirl.service.source import Source
+from rayirl.service.experiments.source import Source
+from rayirl.service.mirroring import tracking
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.running import extension
+from rayirl.service.running.driver import Driver, check_name, version_notes
+from rayirl.service.running.plan import Plan, make_plan
 
 if TYPE_CHECKING:
-    from rayirl.service.jobs import Jobs
+    from rayirl.service.clusters.jobs import Jobs
 
 RESULT_MARK = "rayirl result: "
 STARTED = r"Running .*\d trials? in |Waiting up to "
@@ -92,7 +93,7 @@ def resume_as_job(
 
 def drive(shipped: Path) -> None:
     """What a job runs on the cluster."""
-    from rayirl.service.jobs import REQUEST, STAGED
+    from rayirl.service.clusters.jobs import REQUEST, STAGED
 
     request = storage.read_json(shipped / REQUEST)
     folder, home = places.place(request["folder"]), Path(request["home"])
@@ -173,7 +174,7 @@ def stop(job: Job, address: Address, as_json: AsJson = False) -> None:
 
 
 def _connect(address: str) -> "Jobs":
-    from rayirl.service.jobs import Jobs
+    from rayirl.service.clusters.jobs import Jobs
 
     return Jobs(address)
 

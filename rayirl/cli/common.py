@@ -12,8 +12,8 @@ from typer import Argument, Exit, Option
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
 from rayirl.places import Place
-from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
-from rayirl.service.results import SweepResult
+from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.records.results import SweepResult
 from rayirl.service.streams import sending
 
 TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130

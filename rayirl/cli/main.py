@@ -37,14 +37,15 @@ from rayirl.cli.report import report
 from rayirl.cli.starting import init, schema
 from rayirl.errors import Halted, InputError, redact
 from rayirl.places import place
-from rayirl.service import models, sweep, tracking, ui
-from rayirl.service.cluster import is_jobs_address
-from rayirl.service.driver import Driver
-from rayirl.service.placement import check_this_machine
-from rayirl.service.plan import make_plan
-from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
-from rayirl.service.results import SweepResult
-from rayirl.service.source import Source
+from rayirl.service import models, sweep
+from rayirl.service.clusters.cluster import is_jobs_address
+from rayirl.service.experiments.placement import check_this_machine
+from rayirl.service.experiments.source import Source
+from rayirl.service.mirroring import tracking, ui
+from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.records.results import SweepResult
+from rayirl.service.running.driver import Driver
+from rayirl.service.running.plan import make_plan
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(demos.app, name="demos")

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from rayirl.cli import tables
 from rayirl.cli.common import TRIAL_FAILED, AsJson, show, sweep_names
-from rayirl.service.record import SweepRecord
+from rayirl.service.records.record import SweepRecord
 
 
 def report(
@@ -32,7 +32,7 @@ def report(
     rayirl report pole pole-wide --metric eval/cvar
     """
     from rayirl.report import tables as texts  # These bring SciPy and Matplotlib.
-    from rayirl.service.reporting import Report
+    from rayirl.service.records.reporting import Report
 
     found = Report.of([SweepRecord.find(name) for name in names], metric, mode)
     comparison = found.comparison

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from rayirl.algorithms.catalogue import METHODS
 from rayirl.cli import tables
 from rayirl.cli.common import show
-from rayirl.service import starter
-from rayirl.service.schema import experiment_schema
+from rayirl.service.experiments import starter
+from rayirl.service.experiments.schema import experiment_schema
 
 
 def init(

@@ -15,9 +15,9 @@ from rich.table import Table
 
 from rayirl.algorithms.trial import Trial
 from rayirl.places import place
-from rayirl.service.plan import Plan
-from rayirl.service.record import SweepRecord, TrialRecord, reference
-from rayirl.service.results import SweepResult, TrialResult, label
+from rayirl.service.records.record import SweepRecord, TrialRecord, reference
+from rayirl.service.records.results import SweepResult, TrialResult, label
+from rayirl.service.running.plan import Plan
 
 MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60
 ALSO_SHOWN = ("eval/return_mean", "truth/w1", "irl/log_likelihood", "irl/replanned_return")

@@ -17,10 +17,10 @@ from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, describe, suggest
 from rayirl.places import Place
-from rayirl.service import tracking
-from rayirl.service.record import SweepRecord, home, sweep_folder, sweep_folders
-from rayirl.service.results import SweepResult
-from rayirl.service.source import Source
+from rayirl.service.experiments.source import Source
+from rayirl.service.mirroring import tracking
+from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.records.results import SweepResult
 
 if TYPE_CHECKING:
     from rayirl.c2m.model import ClusterModel

@@ -6,14 +6,16 @@ from typing import Any
 
 from rayirl import places
 from rayirl.errors import InputError
-from rayirl.service import lease, placement, tracking
-from rayirl.service.driver import Driver, check_name
 from rayirl.service.embedded_ray import ray_is_running
-from rayirl.service.live_mirror import LiveMirror
-from rayirl.service.plan import Plan, make_plan
-from rayirl.service.record import TAKEN_LIVE, SweepRecord, home, sweep_folder
-from rayirl.service.results import SweepResult
-from rayirl.service.source import Source
+from rayirl.service.experiments import placement
+from rayirl.service.experiments.source import Source
+from rayirl.service.mirroring import tracking
+from rayirl.service.mirroring.live_mirror import LiveMirror
+from rayirl.service.records import lease
+from rayirl.service.records.record import TAKEN_LIVE, SweepRecord, home, sweep_folder
+from rayirl.service.records.results import SweepResult
+from rayirl.service.running.driver import Driver, check_name
+from rayirl.service.running.plan import Plan, make_plan
 
 
 def run(

@@ -1,0 +1,1 @@
+"""Other machines: joining them, checking them, and shipping jobs to them."""

@@ -1,0 +1,170 @@
+"""Sweeps as jobs of Ray's Jobs API, which outlive the machine that submitted them."""
+
+import asyncio
+import json
+import logging
+import re
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from importlib.metadata import requires
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import ray
+from ray.job_submission import JobSubmissionClient
+
+from rayirl.algorithms.trial import Trial
+from rayirl.errors import InputError, describe, redact, suggest
+from rayirl.places import Place, address_of
+from rayirl.service.clusters import shipping
+from rayirl.service.clusters.cluster import CONNECT_SECONDS, TOKEN_HELP, is_jobs_address
+from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.machine import versions
+from rayirl.service.mirroring import tracking
+from rayirl.service.privacy import environment
+from rayirl.service.records.record import SweepRecord, Writers, home
+
+FOLDER, REQUEST, STAGED = "rayirl-job", "request.json", "sweep"
+ENTRYPOINT = f"python {FOLDER}/start.py"  # No text of the user's enters a shell.
+SWEEP, SWEEP_FOLDER = "rayirl.sweep", "rayirl.folder"
+STOP_SECONDS = 45
+
+
+class _Client(JobSubmissionClient):
+    def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+        """Ray's own requests have no time limit."""
+        answer_within = CONNECT_SECONDS if endpoint == "/api/version" else 600
+        options.setdefault("timeout", (CONNECT_SECONDS, answer_within))
+        return super()._do_request(method, endpoint, **options)
+
+
+class Jobs:
+    def __init__(self, address: str) -> None:
+        self.address = address if "://" in address else f"http://{address}"
+        if not is_jobs_address(self.address):
+            raise InputError(f"give the Jobs API as http://HOST:8265, not {address}.")
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        # Either of these would win over the address given.
+        named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], self.address)
+        with self._asking(), environment(named):
+            self.client = _Client(self.address)
+
+    def submit(
+        self,
+        experiment: Experiment,
+        trials: Sequence[Trial],
+        folder: Place,
+        request: dict[str, Any],
+        inputs: Writers | None,
+        say: Callable[[str], None],
+    ) -> str:
+        """The job's id. A new sweep travels as a record with its `inputs`, else they are None."""
+        home().mkdir(parents=True, exist_ok=True)  # A job that finds it can use it too.
+        request = request | {
+            "folder": address_of(folder),
+            "home": str(home()),
+            "tracking": tracking.for_another_machine(),
+            "versions": versions(),
+            "requirements": [each for each in requires("rayirl") or () if "extra" not in each],
+        }
+        job_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', experiment.name)}-{secrets.token_hex(3)}"
+        with shipping.shipment(experiment.runtime, trials, say) as runtime_env:
+            own = Path(runtime_env["working_dir"], FOLDER)
+            own.mkdir(exist_ok=True)
+            shutil.copy(Path(__file__).with_name("job_start.py"), own / "start.py")
+            (own / REQUEST).write_text(json.dumps(request))
+            if inputs is not None:
+                SweepRecord.create(own / STAGED, experiment, trials, inputs)
+            shipping.check_upload(own.parent, [], "the sweep with its demonstrations")
+            runtime_env["env_vars"]["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
+            with self._asking():
+                return self.client.submit_job(
+                    entrypoint=ENTRYPOINT,
+                    submission_id=job_id,
+                    runtime_env=runtime_env,
+                    metadata={SWEEP: experiment.name, SWEEP_FOLDER: str(folder)},
+                )
+
+    def all(self) -> list[dict[str, Any]]:
+        """Those that rayirl submitted, oldest first."""
+        with self._asking():
+            jobs = [job for job in self.client.list_jobs() if SWEEP in (job.metadata or {})]
+        return [_described(job) for job in sorted(jobs, key=lambda job: job.start_time)]
+
+    def find(self, reference: str) -> dict[str, Any]:
+        """By its id, or by a sweep's name: the one that runs, or else the newest."""
+        jobs = sorted(self.all(), key=lambda job: job["status"] == "running")
+        known = {key: job for job in jobs for key in (job["name"], job["id"])}
+        if reference not in known:
+            hint = suggest(reference, known, most=0) or "`rayirl jobs list` shows them."
+            raise InputError(f"no job '{reference}' at {self.address}. {hint}")
+        return known[reference]
+
+    def logs(self, job_id: str) -> list[str]:
+        with self._asking():
+            return redact(self.client.get_job_logs(job_id)).splitlines()
+
+    def follow(
+        self, job_id: str, on_line: Callable[[str], None], until: str | None = None
+    ) -> dict[str, Any]:
+        """Pass on its output until it has ended, or a line starts as the pattern `until` does."""
+
+        async def tail() -> bool:
+            rest = ""
+            async for text in self.client.tail_job_logs(job_id):
+                *lines, rest = (rest + text).split("\n")
+                for line in lines:
+                    on_line(redact(line))
+                    if until and re.match(until, line):
+                        return False
+            return True
+
+        with self._asking():
+            ended = asyncio.run(tail())
+        return self._wait(job_id) if ended else self.find(job_id)
+
+    def stop(self, job_id: str) -> dict[str, Any]:
+        with self._asking():
+            self.client.stop_job(job_id)
+        return self._wait(job_id)
+
+    def _wait(self, job_id: str) -> dict[str, Any]:
+        with self._asking():
+            while not (job := self.client.get_job_info(job_id)).status.is_terminal():
+                time.sleep(0.3)
+        return _described(job)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        try:
+            yield
+        except ray.exceptions.AuthenticationError:
+            raise InputError(
+                f"the token for {self.address} is missing or wrong. {TOKEN_HELP}"
+            ) from None
+        except (OSError, RuntimeError, ValueError, KeyError, aiohttp.ClientError) as error:
+            raise InputError(
+                f"Ray's Jobs API at {self.address} could not be used ({describe(error)[:300]}). "
+                "Check the address, which usually ends in :8265, and any tunnel to it."
+            ) from None
+
+
+def _described(job: Any) -> dict[str, Any]:
+    status, code = job.status.value.lower(), job.driver_exit_code
+    # Where the driver ran, its log has the cause.
+    cause = redact(job.message or "").strip() if status == "failed" and code is None else None
+    return {
+        "id": job.submission_id,
+        "name": job.metadata[SWEEP],
+        "folder": job.metadata[SWEEP_FOLDER],
+        "started": datetime.fromtimestamp(job.start_time / 1000).astimezone().isoformat(),
+        "status": status,
+        "exit_code": code,
+        "error": cause and "\n".join(cause.splitlines()[-12:]),
+    }

@@ -1,0 +1,125 @@
+"""Before any trial on a cluster: its processes fit, and every node can do its part."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rayirl import places, storage
+from rayirl.algorithms.trial import Reservation, Trial
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError
+from rayirl.places import Place
+from rayirl.service.experiments import placement
+from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.machine import differing, versions
+
+WAIT, AUTOSCALER_SECONDS = "RAYIRL_WAIT_SECONDS", 600
+MANAGED = "RAY_CLOUD_INSTANCE_ID"  # Ray's autoscaler sets this on the nodes that it manages.
+PROBE_SECONDS, INSTALL_SECONDS = 120, 1200
+MUST_AGREE = ("rayirl", "torch", "gymnasium", "numpy")
+
+
+def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
+    seconds = experiment.resources.wait_seconds
+    if seconds is None:
+        seconds = float(os.environ.get(WAIT) or AUTOSCALER_SECONDS * (MANAGED in os.environ))
+    for reservation in placement.reservations(experiment):
+        if placement.fits(reservation, _supply()):
+            continue
+        shortage = placement.shortage(reservation, _supply())
+        if seconds:
+            say(f"Waiting up to {seconds:g} s for nodes: {shortage}.")
+            if _grows_to_fit(reservation, seconds):
+                continue
+            shortage = f"after {seconds:g} s {placement.shortage(reservation, _supply())}"
+        raise InputError(
+            f"{shortage}. Add nodes, or start a sweep that asks for less. To wait for nodes, set "
+            f"resources.wait_seconds, or {WAIT} on the head.",
+            ("resources",),
+        )
+
+
+def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) -> None:
+    """Nodes that join later go unchecked."""
+    envs = {str((e.id, [*map(list, e.wrappers)])): e for trial in trials if (e := trial.env)}
+    recipes = [env.with_own_reward() for env in envs.values()]
+    probes = folder.parent / f".preflight-{uuid.uuid4().hex}"
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    seconds = INSTALL_SECONDS if experiment.runtime.pip else PROBE_SECONDS
+    storage.write_json(probes / "driver", {})
+    try:
+        calls = [
+            _probe.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            ).remote(recipes, probes, node["NodeID"], versions())
+            for node in nodes
+        ]
+        ray.wait(calls, num_returns=len(calls), timeout=seconds)
+        for node, call in zip(nodes, calls, strict=True):
+            if problem := _answer(call, seconds):
+                name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
+                raise InputError(f"on node {name}, {problem}")
+    finally:
+        places.remove(probes)
+
+
+@ray.remote(num_cpus=0, max_retries=0)
+def _probe(
+    recipes: list[EnvRecipe], probes: Place, node_id: str, wanted: dict[str, str]
+) -> str | None:
+    for name, own, other in differing(wanted):
+        if name in MUST_AGREE:
+            return (
+                f"{name} is {own}, and the driver's is {other}. Use one image for all nodes, or "
+                "pin it in runtime.pip."
+            )
+    try:
+        if not places.is_file(probes / "driver"):
+            return (
+                f"{probes.parent} is not the driver's folder of that name. Set `storage` to a "
+                "folder that every node mounts, or to s3://..."
+            )
+        storage.write_json(probes / node_id, {})
+    except InputError as error:
+        return str(error)
+    try:
+        for recipe in recipes:
+            recipe.make().close()
+    except InputError as error:
+        return f"{error} For a cluster, name what it needs in runtime.pip or runtime.py_modules."
+    return None
+
+
+def _answer(call: Any, seconds: float) -> str | None:
+    try:
+        return ray.get(call, timeout=1)
+    except ray.exceptions.GetTimeoutError:
+        return f"a check got no answer in {seconds} s. Does making the env hang there?"
+    except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
+        return None  # It has left the cluster.
+    except ray.exceptions.RayError as error:
+        cause = " ".join(str(error).strip().splitlines()[-3:])
+        return f"rayirl cannot start: {cause} Install its requirements there, or mend runtime.pip."
+
+
+def _supply() -> list[placement.Amounts]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _grows_to_fit(reservation: Reservation, seconds: float) -> bool:
+    """A waiting placement group is what asks an autoscaler for nodes."""
+    bundles = [bundle for bundle in reservation.bundles if any(bundle.values())]
+    group, deadline = ray.util.placement_group(bundles), time.monotonic() + seconds
+    try:
+        while (
+            not (fitting := placement.fits(reservation, _supply())) and time.monotonic() < deadline
+        ):
+            time.sleep(0.5)
+        return fitting
+    finally:
+        ray.util.remove_placement_group(group)

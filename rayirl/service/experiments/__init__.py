@@ -1,0 +1,1 @@
+"""The experiment file: reading it, its keys, and writing a first one."""

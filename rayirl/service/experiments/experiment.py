@@ -1,0 +1,159 @@
+"""The keys of an experiment file."""
+
+import re
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rayirl.algorithms.trial import Evaluation, Resources, Stop
+from rayirl.errors import InputError, redact
+from rayirl.service.experiments.runtime import Runtime
+from rayirl.settings import Count, Integer, Real, Settings
+
+MAX_TRIALS = 10_000
+
+
+class Tune(Settings):
+    num_samples: Annotated[Count, Field(le=MAX_TRIALS)] = 1
+    """Random draws of the sampled settings, for each point of the grid."""
+    metric: str | None = None
+    """What ranks configurations. By default the algorithm's first score."""
+    mode: Literal["max", "min"] | None = None
+    """By default the metric's own direction."""
+    scheduler: Literal["asha"] | None = None
+    """Prunes configurations that lag, judged by their seeds together."""
+    grace: Annotated[Real, Field(ge=0.001, lt=1)] = 0.2
+    """The share of the stop at which `asha` first prunes."""
+    reduction: Annotated[Real, Field(ge=1.5, le=100)] = 2
+    """At each rung, one in this many go on, to train this many times as long."""
+    searcher: Literal["optuna"] | None = None
+    """Proposes params from the results so far."""
+    max_concurrent: Count | None = None
+    """Trials at once. By default as many as fit."""
+    max_failures: Annotated[Integer, Field(ge=0, le=1000)] | None = None
+    """Retries of a trial. By default only a lost worker is retried, and an error is final."""
+
+    @property
+    def adapts(self) -> bool:
+        return bool(self.scheduler or self.searcher)
+
+    @model_validator(mode="after")
+    def _rungs_need_a_scheduler(self) -> Self:
+        for key in ("grace", "reduction"):
+            if not self.scheduler and getattr(self, key) != Tune.model_fields[key].default:
+                raise InputError("this has no effect without `scheduler: asha`.", (key,))
+        return self
+
+
+class Experiment(Settings):
+    name: str
+    """Of the sweep's folder and its MLflow experiment. By default the file's stem."""
+    env: Any = None
+    """A Gymnasium id, or module:Class from a module beside this file."""
+    env_config: dict[str, Any] = {}
+    """Passed to gymnasium.make."""
+    wrappers: Any = []
+    """Innermost first, each as {"module:Wrapper": arguments}."""
+    algorithm: dict[str, dict[str, Any]]
+    """A name, a list of names, or a mapping from names to params of their own."""
+    params: dict[str, Any] = {}
+    """For every algorithm named."""
+    seeds: list[Annotated[Integer, Field(ge=0, lt=2**31)]] = [0]
+    """Each configuration runs once per seed."""
+    stop: Stop
+    evaluation: Evaluation = Evaluation()
+    tune: Tune = Tune()
+    resources: Resources = Resources()
+    runtime: Runtime = Runtime()
+    storage: str | None = None
+    """The folder or s3:// URI that holds the sweep. By default RAYIRL_HOME."""
+    demos: Any = None
+    """Demonstrations: a path, or a mapping with `path` and `columns`."""
+    reward_from: Any = None
+    """A model whose learnt reward replaces the env's."""
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_folder_name(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w .,+=@()-]*", name) or len(name.encode()) > 100:
+            raise InputError(
+                f"{name[:120]!r} cannot name a folder. Use up to 100 letters, digits, spaces and "
+                "._-+,=@(), starting with a letter or digit: --set name=..."
+            )
+        if name.lower().startswith("mlflow."):
+            raise InputError("names that start with 'mlflow.' belong to the MLflow store.")
+        return name
+
+    @field_validator("algorithm", mode="before")
+    @classmethod
+    def _as_a_mapping(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("grid"), list):
+            given = given["grid"]
+        names = [given] if isinstance(given, str) else given
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            given = dict.fromkeys(names)
+        if not given or not isinstance(given, dict):
+            raise InputError(
+                "give a name, a list of names, or a mapping from names to their params."
+            )
+        return {name: {} if own is None else own for name, own in given.items()}
+
+    @field_validator(
+        "env_config", "params", "evaluation", "tune", "resources", "runtime", "stop", mode="before"
+    )
+    @classmethod
+    def _may_be_left_blank(cls, given: Any) -> Any:
+        return {} if given is None else given
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _is_a_list(cls, given: Any) -> Any:
+        if not given or not isinstance(given, list):
+            raise InputError("list at least one seed, such as [0, 1, 2].")
+        return given
+
+    @field_validator("seeds")
+    @classmethod
+    def _are_distinct(cls, seeds: list[int]) -> list[int]:
+        if len(set(seeds)) < len(seeds):
+            raise InputError("a seed is listed twice, and would only repeat its result.")
+        return seeds
+
+    @field_validator("env_config", "wrappers", "evaluation")
+    @classmethod
+    def _hold_no_password(cls, given: Any) -> Any:
+        plain = given.env_config if isinstance(given, Evaluation) else given
+        if redacted(plain) != plain:
+            raise InputError(
+                "a URI here holds a password or a token, and this would be recorded. Let the env "
+                "read it from an environment variable."
+            )
+        return given
+
+    def given(self, algorithm: str) -> dict[str, Any]:
+        """The params that the file gives an algorithm, search spaces included."""
+        return self.params | self.algorithm[algorithm]
+
+    def for_the_record(self) -> dict[str, Any]:
+        described = self.model_dump(exclude_none=True, exclude={"evaluation", "runtime"})
+        if not self.tune.scheduler:
+            del described["tune"]["grace"], described["tune"]["reduction"]
+        # The default number of episodes is each method's own, so it is not filled in.
+        described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
+        described["runtime"] = self.runtime.without_secrets().model_dump(exclude_defaults=True)
+        return redacted(described)
+
+
+def check_searcher(tune: Tune) -> None:
+    if tune.searcher and not find_spec(tune.searcher):
+        message = "Optuna is an extra. In rayirl's folder: pip install '.[optuna]'"
+        raise InputError(message, ("tune", "searcher"))
+
+
+def redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(redacted, value))
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,99 @@
+"""A first experiment for an algorithm, which runs as it is written."""
+
+import json
+import shutil
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from textwrap import wrap
+from typing import Any
+
+from rayirl import places, storage
+from rayirl.algorithms.catalogue import find_method
+from rayirl.envs import inventory
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Arena
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.tabular import Table
+from rayirl.errors import InputError
+from rayirl.service.experiments.schema import experiment_schema
+from rayirl.settings import MethodParams
+
+SCHEMA_FILE, ENV_FILE = "rayirl.schema.json", "inventory.py"
+LAKE = EnvRecipe(id="FrozenLake-v1")
+SHOP = EnvRecipe(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps": 50})
+
+
+def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
+    """Replaces nothing but the schema. Returns what it wrote."""
+    kind = find_method(algorithm).params
+    if sample_env and algorithm in ("c2m", "maxent_irl"):
+        needs = "no env" if algorithm == "c2m" else "a transition table, which the sample lacks"
+        raise InputError(f"{algorithm} takes {needs}. Leave out --sample-env.")
+    if file.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"name a file such as {algorithm}.yaml, not '{file}'.")
+    demos = file.with_name(f"{file.stem}-demos.csv") if kind.takes_demos else None
+    text = "\n".join(_lines(kind, sample_env, demos)) + "\n"
+    writers: dict[Path, Callable[[Path], object]] = {file: lambda to: to.write_text(text, "utf-8")}
+    if demos:
+        writers[demos] = partial(_demonstrate, sample_env)
+    for path in filter(Path.exists, writers):
+        raise InputError(f"{path} exists. Name another file: rayirl init {algorithm} NAME.yaml")
+    if sample_env and (own := places.read(env := file.with_name(ENV_FILE))) is None:
+        writers[env] = partial(shutil.copyfile, inventory.__file__)
+    elif sample_env and b"class Inventory(" not in (own or b""):
+        raise InputError(f"{env} exists, and is not the sample. Use another folder.")
+    writers[file.with_name(SCHEMA_FILE)] = lambda to: storage.write_json(to, experiment_schema())
+    for path, writer in writers.items():
+        with places.using(path, "write"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            writer(path)
+    return list(writers)
+
+
+def _lines(kind: type[MethodParams], sample_env: bool, demos: Path | None) -> list[str]:
+    name, chosen = kind.algorithm, dict[str, Any]()
+    env = LAKE.id if demos else "CartPole-v1"
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}", f"algorithm: {name}"]
+    if sample_env:
+        lines += [f"env: inventory:Inventory  # The class in {ENV_FILE}, beside this file."]
+        lines += ["env_config: {mean_demand: 3, max_episode_steps: 50}"]
+    elif name != "c2m":
+        lines += [f"env: {env}  # A Gymnasium id, or module:Class from a module beside this file."]
+    if name == "cameo":
+        chosen["success_return"] = 150 if sample_env else 475
+    elif sample_env or demos:
+        chosen["gamma"] = 0.9
+    if demos:
+        lines += [f"demos: {json.dumps(demos.name)}  # Ten sample episodes. Put yours here."]
+    stops = {"c2m": "iterations: 8", "cameo": f"env_steps: {'5e5' if sample_env else '1e7'}"}
+    lines += [
+        "seeds: [0]  # `rayirl report` needs three or more to name a winner.",
+        f"stop: {{{stops.get(name, 'env_steps: 20000')}}}  # Or env_steps, iterations, seconds.",
+        "# tune: {num_samples: 12, scheduler: asha}  # Draws, of which those that lag are pruned.",
+        "# resources: {cpus: 1}  # For each trial.",
+        "",
+        "# These are the defaults. To sweep one, write {grid: [a, b]} or {loguniform: [a, b]}.",
+        "params:",
+    ]
+    for key, field in kind.model_fields.items():
+        lines += [f"  ## {line}" for line in wrap(" ".join(str(field.description).split()), 94)]
+        setting = f"{key}: {json.dumps(chosen.get(key, field.default))}"
+        lines.append(f"  {setting}" if key in chosen else f"  # {setting}")
+    return lines
+
+
+def _demonstrate(sample_env: bool, to: Path) -> None:
+    """The lake's optimal policy, or a shopkeeper who orders ten items when stock runs low."""
+    from rayirl.demos.table_files import write_table
+    from rayirl.demos.whole_episodes import of_played
+
+    arena = Arena(SHOP if sample_env else LAKE, 1)
+    table = Table.of(arena.envs[0])
+    best = table.q_values(0.9).argmax(1).tolist() if table else []
+
+    def act(seen: Any) -> list[int]:
+        return [best[obs] if best else 2 * int(obs[0] < 4) for obs in seen]
+
+    played = arena.play(act, range(10), traced=True)
+    write_table(of_played(to, played, Encoding.of(arena.envs[0].observation_space)), to)

@@ -1,0 +1,1 @@
+"""MLflow: its store, the mirror of a record in it, and its UI."""

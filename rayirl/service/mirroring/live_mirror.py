@@ -1,0 +1,74 @@
+"""Keeps the MLflow mirror up to date from a thread, so that training never waits for it."""
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from rayirl.errors import StorageError
+from rayirl.service.mirroring import tracking
+from rayirl.service.records.record import SweepRecord
+
+if TYPE_CHECKING:
+    from rayirl.service.mirroring.mirror import Mirror
+
+PAUSE_SECONDS = 4
+
+
+class LiveMirror:
+    """Use it under `tracking.mlflow_settings`."""
+
+    def __init__(
+        self, record: SweepRecord, say: Callable[[str], None], replaces: str | None, on: bool = True
+    ) -> None:
+        self.record, self.say, self.replaces, self.on = record, say, replaces, on
+        self.problem: str | None = None
+        self._mirror: Mirror | None = None
+        self._changed: set[str] = set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def changed(self, trial_id: str) -> None:
+        self._changed.add(trial_id)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def finish(self) -> None:
+        """Send the rest, once the trials have stopped. `problem` then says if that failed."""
+        self._sync(list(self.record.trials), live=False)
+
+    def _follow(self) -> None:
+        warned = False
+        while self.on and not self._stopping.is_set():
+            changed = [self._changed.pop() for _ in range(len(self._changed))]
+            self._sync(changed, live=True)
+            if self.problem:
+                self._changed.update(changed)
+                if not warned:
+                    self.say(f"{self.problem}. Training goes on, and the mirror will catch up.")
+                warned = True
+            self._stopping.wait(PAUSE_SECONDS)
+
+    def _sync(self, trial_ids: list[str], live: bool) -> None:
+        if not self.on:
+            self.problem = "Neither the cluster nor your machine set MLFLOW_TRACKING_URI"
+            return
+        from rayirl.service.mirroring.mirror import Mirror
+
+        try:
+            self._mirror = self._mirror or Mirror(self.record)
+            if self.replaces:
+                self._mirror.retire(self.replaces)
+                self.replaces = None
+            self._mirror.sync(trial_ids, live)
+            self.problem = None
+        except StorageError as error:
+            self.problem = f"The mirror {error}".rstrip(".")
+        except Exception as error:
+            # A call may have taken effect though it failed, so ask the store afresh next time.
+            self._mirror, self.problem = None, tracking.outage(error)

@@ -1,0 +1,89 @@
+"""What a trial's MLflow run holds besides its metrics, and what the parent run holds."""
+
+import json
+import platform
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+
+from rayirl.algorithms.trial import Trial
+from rayirl.errors import redact
+from rayirl.report.comparison import Comparison
+from rayirl.report.statistics import iqm
+from rayirl.service.records.record import SweepRecord
+
+PARAM_LENGTH = 6_000
+
+
+def params(trial: Trial) -> list[Param]:
+    settings = trial.params | trial.model_dump(include={"algorithm", "seed", "config_id"})
+    if env := trial.env:
+        settings |= {f"env_config.{key}": value for key, value in env.config.items()}
+        settings |= {"env": env.id} | ({"wrappers": env.wrappers} if env.wrappers else {})
+    settings = trial.swept | settings | trial.inputs
+    return list({_key(k): Param(_key(k), _text(v)) for k, v in settings.items()}.values())
+
+
+def swept_numbers(trial: Trial, time: float) -> list[Metric]:
+    """MLflow sorts params as text, which puts 1e-05 after 0.1. It sorts metrics as numbers."""
+    return [
+        Metric(_key(f"swept/{_key(name)}", "/"), value, int(time * 1000), 0)
+        for name, value in trial.swept.items()
+        if type(value) in (int, float) and abs(value) < 1e300
+    ]
+
+
+def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
+    if not trial.demos:
+        return []
+    digest = trial.demos.rpartition("-")[2].partition(".")[0]
+    source = json.dumps({"uri": str(record.folder / trial.demos)})
+    name = _text(trial.inputs.get("demos") or trial.params["train_data"])[:500]
+    dataset = Dataset(name, digest, "s3" if "://" in source else "local", source)
+    return [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+
+
+def model_files(run_id: str) -> dict[str, str]:
+    """What makes a model folder an MLflow model. JSON is YAML too."""
+    python = platform.python_version()
+    flavor = {"loader_module": "rayirl.pyfunc", "python_version": python}
+    files = {}
+    if requirement := _own_requirement():
+        needs = {"python": python, "build_dependencies": ["pip"], "dependencies": [requirement]}
+        files["python_env.yaml"] = json.dumps(needs, indent=2)
+    model = {"artifact_path": "model", "run_id": run_id, "flavors": {"python_function": flavor}}
+    return files | {"MLmodel": json.dumps(model, indent=2)}
+
+
+@cache
+def _own_requirement() -> str | None:
+    """By where it was installed from (PEP 610): by name, pip might fetch a stranger's package."""
+    for found in metadata.distributions(name="rayirl"):
+        if origin := json.loads(found.read_text("direct_url.json") or "{}"):
+            url, vcs = redact(origin["url"]), origin.get("vcs_info")
+            return f"rayirl @ {vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else f"rayirl @ {url}"
+    return None
+
+
+def curves(comparison: Comparison, time: float) -> Iterator[Metric]:
+    """The IQM of each configuration's seeds. Their number is in the key, as `resume` adds some."""
+    for group in comparison.groups:
+        steps, values = group.curves
+        if len(values) > 1:
+            where = f" on {group.env}" * (len(comparison.envs) > 1)
+            name = _key(f"{group.label}{where}".replace("=", ":"), ":")[:150]
+            key = f"{comparison.curve_metric}/IQM of {len(values)} seeds/{name} {group.config_id}"
+            for step, value in zip(steps.tolist(), iqm(values.T).tolist(), strict=True):
+                yield Metric(key, value, int(time * 1000), int(step))
+
+
+def _key(name: str, also: str = "") -> str:
+    """MLflow refuses a whole batch for one key with other characters, or that looks like a path."""
+    return "".join(c if c.isalnum() or c in "_-. " + also else "_" for c in name)[:250]
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value))[:PARAM_LENGTH]

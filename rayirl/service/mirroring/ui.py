@@ -1,0 +1,57 @@
+"""The MLflow UI, served from this process so that nothing can outlive it."""
+
+import socket
+import warnings
+from collections.abc import Callable
+
+from rayirl.errors import InputError, redact
+from rayirl.service.mirroring import tracking
+from rayirl.service.privacy import environment
+from rayirl.service.records.record import home
+
+LOOPBACK = "127.0.0.1"
+# MLflow opens on its pages for language models, and keeps the other choice only in the browser.
+_ENTRANCE = """<!doctype html><script>
+localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
+localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+location.replace("/#/experiments?workflowType=machine_learning");
+</script>"""
+
+
+def serve(port: int, say: Callable[[str], None]) -> None:
+    uri = tracking.tracking_uri()
+    if uri.startswith(("http://", "https://")):
+        say(f"MLFLOW_TRACKING_URI names a server with its own UI: {redact(uri)}")
+        return
+    tracking.require_store()
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on port {port} ({error.strerror}). Choose one with --port."
+        ) from None
+    # What `mlflow server` passes to the processes that it starts.
+    server = {
+        "_MLFLOW_SERVER_FILE_STORE": uri,
+        "_MLFLOW_SERVER_REGISTRY_STORE": uri,
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / "mlflow.artifacts").as_uri(),
+        "_MLFLOW_SGI_NAME": "uvicorn",
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
+        # Its pages probe for features that a local store lacks, and each miss logs an error.
+        "MLFLOW_LOGGING_LEVEL": "CRITICAL",
+    }
+    with listener, tracking.mlflow_settings(), environment(server):
+        import uvicorn
+        from starlette.responses import HTMLResponse
+        from starlette.routing import Route
+
+        with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecations.
+            from mlflow.server.fastapi_app import app
+
+        app.router.routes.insert(0, Route("/sweeps", lambda _: HTMLResponse(_ENTRANCE)))
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/sweeps"
+        say(f"The MLflow UI is at {address} (Ctrl-C stops it)")
+        uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=2)).run(
+            [listener]
+        )

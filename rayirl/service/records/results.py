@@ -1,0 +1,133 @@
+"""What a sweep came to, read from its record."""
+
+import json
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Self
+
+from rayirl.service.records.merit import Merit, merit_of, ranks_by_env
+from rayirl.service.records.record import SweepRecord, TrialRecord
+
+ENDED = ("finished", "pruned", "failed")
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    id: str
+    config_id: str
+    env: str | None
+    env_config: dict[str, Any]
+    algorithm: str
+    seed: int
+    params: dict[str, Any]
+    swept: dict[str, Any]
+    status: str
+    """`finished`, `pruned`, `failed` or `interrupted`; while live also `pending` or `running`."""
+    metrics: dict[str, float]
+    """The last value of each."""
+    model: str | None
+    mlflow_run_id: str | None
+    error: str | None
+    notes: list[str]
+    resumed_from: int | None = None
+    """After `resume`, the env steps that it went on from; None if it had finished."""
+
+    @classmethod
+    def read(cls, record: TrialRecord, live: bool, run_id: str | None = None) -> Self:
+        trial, state = record.stored, record.status()
+        status = state["status"] if live or state["status"] in ENDED else "interrupted"
+        return cls(
+            **trial.describe(),
+            status=status,
+            metrics=record.latest_metrics(),
+            model=str(record.model) if status == "finished" else None,
+            mlflow_run_id=run_id,
+            error=state.get("error"),
+            notes=state.get("notes", []),
+        )
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    name: str
+    folder: str
+    metric: str
+    mode: str
+    trials: list[TrialResult]
+
+    @classmethod
+    def read(cls, record: SweepRecord) -> Self:
+        live, runs, tune = record.is_live(), record.run_ids(), record.experiment.tune
+
+        def read(each: TrialRecord) -> TrialResult:
+            return TrialResult.read(each, live, runs.get(each.id))
+
+        # From S3 the time goes on waiting for answers.
+        with ThreadPoolExecutor(1 if isinstance(record.folder, Path) else 16) as readers:
+            trials = list(readers.map(read, record.trials.values()))
+        return cls(record.name, str(record.folder), str(tune.metric), str(tune.mode), trials)
+
+    @property
+    def status(self) -> str:
+        statuses = {trial.status for trial in self.trials}
+        if statuses & {"pending", "running"}:
+            return "running"
+        return next((each for each in ("interrupted", "failed") if each in statuses), "finished")
+
+    def groups(self) -> list[list[TrialResult]]:
+        """The seeds of each configuration on each env: env by env, and best first."""
+        by_env: dict[str | None, dict[str, list[TrialResult]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for trial in self.trials:
+            by_env[trial.env][trial.config_id].append(trial)
+        return [
+            group
+            for configs in by_env.values()
+            for group in sorted(configs.values(), key=self._merit, reverse=True)
+        ]
+
+    def scores(self, trials: list[TrialResult], metric: str | None = None) -> list[float]:
+        metric = metric or self.metric
+        return [t.metrics[metric] for t in trials if t.status == "finished" and metric in t.metrics]
+
+    @property
+    def best(self) -> TrialResult | None:
+        """The best trial of the best configuration: with several envs, by rank, on the first."""
+        groups = self.groups()
+        merits: dict[str, dict[str, Merit]] = defaultdict(dict)
+        for group in groups:
+            merits[group[0].config_id][group[0].env or ""] = self._merit(group)
+        ranks = ranks_by_env(merits)
+        for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
+            if finished := [trial for trial in group if trial.status == "finished"]:
+                return max(finished, key=lambda trial: self._merit([trial]))
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def _merit(self, trials: list[TrialResult]) -> Merit:
+        failed = sum(trial.status == "failed" for trial in trials)
+        return merit_of(self.scores(trials), failed, self.mode)
+
+
+def label(swept: dict[str, Any], algorithm: str) -> str:
+    """A configuration, named by what sets it apart: `lr=0.001 hidden=[64,64]`."""
+
+    def short(value: Any) -> str:
+        if isinstance(value, float):
+            is_typed = float(f"{value:.7g}") == value  # A drawn one has many more digits.
+            return f"{value:.{7 if is_typed else 4}g}"
+        return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+    words = [
+        short(value)
+        if key in ("algorithm", "env")
+        else f"{key.removeprefix('env_config.')}={short(value)}"
+        for key, value in sorted(swept.items(), key=lambda item: item[0] == "env")
+    ]
+    return " ".join(words) or algorithm

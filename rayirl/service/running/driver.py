@@ -1,0 +1,182 @@
+"""The one process that runs a sweep: it connects to Ray, holds the lease, and feeds the mirror."""
+
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rayirl import places
+from rayirl.algorithms.trial import Trial
+from rayirl.errors import Damaged, Halted, InputError, StorageError
+from rayirl.places import Place
+from rayirl.service.clusters import cluster, shipping
+from rayirl.service.embedded_ray import embedded_ray, ray_is_running
+from rayirl.service.experiments import placement
+from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.machine import differing
+from rayirl.service.mirroring import tracking
+from rayirl.service.mirroring.live_mirror import LiveMirror
+from rayirl.service.records import lease
+from rayirl.service.records.record import MANIFEST, TAKEN_LIVE, SweepRecord, TrialRecord, reference
+from rayirl.service.records.results import SweepResult
+from rayirl.service.running import extension
+from rayirl.service.running.plan import Plan
+from rayirl.service.running.progress import Progress
+from rayirl.service.running.proposals import Proposer
+
+
+@dataclass(frozen=True)
+class Driver:
+    address: str | None = None
+    """Of a cluster to join. Without one: the caller's Ray, or else an embedded one."""
+    quiet: bool = False
+    in_job: bool = False
+    """A job has been shipped already."""
+    mirrored: bool = True
+
+    def run(self, plan: Plan, overwrite: bool = False) -> SweepResult:
+        # A cluster is checked first, so that a refused sweep neither takes a name nor replaces one.
+        check_name(plan.folder, overwrite)
+        checked = self._cluster(plan.experiment, plan.trials, plan.folder)
+        with checked, lease.holding(plan.folder) as held:
+            replaced = _clear(plan.folder, overwrite)
+            record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+            trials, variables = list(record.trials.values()), plan.experiment.runtime.variables()
+            self._drive(record, trials, held, plan.notes, variables, replaced)
+        return SweepResult.read(record)
+
+    def resume(self, record: SweepRecord, overrides: Sequence[str] = ()) -> SweepResult:
+        with lease.holding(record.folder) as held:
+            record = SweepRecord(record.folder)  # The driver before may have just changed it.
+            experiment = extension.changed(record, overrides)
+            trials = [each.stored for each in record.trials.values()]
+            with ExitStack() as stack:
+                if experiment != record.experiment or extension.has_work(record):
+                    stack.enter_context(self._cluster(experiment, trials, record.folder))
+                record = extension.extend(record, experiment)
+                places.remove(record.folder / TAKEN_LIVE)
+                notes = version_notes(record.versions, "it began with")
+                variables = experiment.runtime.variables()
+                began = self._drive(record, extension.reopen(record), held, notes, variables)
+        result = SweepResult.read(record)
+        resumed = [replace(trial, resumed_from=began.get(trial.id)) for trial in result.trials]
+        return replace(result, trials=resumed)
+
+    @contextmanager
+    def _cluster(
+        self, experiment: Experiment, trials: Sequence[Trial], folder: Place
+    ) -> Iterator[None]:
+        """Join and check a Ray that is not our own. Ours starts later, once the record is safe."""
+        with ExitStack() as stack:
+            if self.address:
+                runtime_env = None
+                if not self.in_job:
+                    shipped = shipping.shipment(experiment.runtime, trials, self._say)
+                    runtime_env = stack.enter_context(shipped)
+                stack.enter_context(cluster.joined(self.address, runtime_env))
+            if ray_is_running():
+                from rayirl.service.clusters import preflight
+
+                preflight.check_placement(experiment, self._say)
+                if self.address or len(sys.modules["ray"].nodes()) > 1:
+                    preflight.check_nodes(experiment, trials, folder)
+            else:
+                placement.check_this_machine(experiment)
+            yield
+
+    def _drive(
+        self,
+        record: SweepRecord,
+        trials: list[TrialRecord],
+        held: Place,
+        notes: list[str],
+        variables: dict[str, str],
+        replaces: str | None = None,
+    ) -> dict[str, int]:
+        """The env steps from which each of `trials` began. The record lacks secret `variables`."""
+        began, name = dict[str, int](), shlex.quote(reference(record.folder))
+        to_come = Proposer(record).trials_left
+        progress = Progress(record, len(trials), to_come, self.quiet)
+        with tracking.mlflow_settings(), progress:
+            for note in notes:
+                progress.say(note)
+            mirror = LiveMirror(record, progress.say, replaces, self.mirrored)
+
+            def on_report(trial_id: str, report: Any) -> None:
+                if report.began_at is not None:
+                    began.setdefault(trial_id, report.began_at)
+                mirror.changed(trial_id)
+                progress.update(trial_id, report)
+
+            try:
+                if trials or to_come:
+                    with embedded_ray(variables):
+                        from rayirl.service.running.scheduling import run_trials
+
+                        mirror.start()
+                        run_trials(record, trials, held, on_report)
+            except StorageError as error:
+                raise Halted(
+                    f"{error}\nThe sweep has stopped, and what it recorded is kept. Once that is "
+                    f"mended: rayirl resume {name}"
+                ) from None
+            finally:
+                mirror.stop()
+                with suppress(StorageError):
+                    if places.is_file(held):  # Otherwise the runs are another driver's now.
+                        mirror.finish()
+        if mirror.problem:
+            print(f"{mirror.problem}. Nothing is lost: run `rayirl sync {name}`.", file=sys.stderr)
+        return began
+
+    def _say(self, message: str) -> None:
+        if not self.quiet:
+            print(message, file=sys.stderr, flush=True)
+
+
+def version_notes(others: dict[str, str], whose: str) -> list[str]:
+    listed = [f"{name} {own}, where {whose} {other}" for name, own, other in differing(others)]
+    return [f"Results may differ: this runs on {'; '.join(listed)}."] if listed else []
+
+
+def check_name(folder: Place, overwrite: bool) -> None:
+    places.check_bucket(folder)
+    with places.using(folder):
+        if not folder.exists():
+            return
+    if lease.is_held(folder):
+        message = f"a sweep named '{folder.name}' is running. Stop it, or use --set name=..."
+    elif places.is_file(folder / MANIFEST):
+        if overwrite:
+            return
+        message = _taken(folder)
+    elif folder / lease.FOLDER in places.children(folder):
+        return  # Its driver died while creating it.
+    else:
+        message = f"{folder} exists and is not a sweep. Choose another name with --set name=..."
+    raise InputError(message, ("name",))
+
+
+def _taken(folder: Place) -> str:
+    return (
+        f"a sweep named '{folder.name}' already exists in {folder.parent}. Go on with `rayirl "
+        f"resume {shlex.quote(reference(folder))}`, choose another name with --set name=..., or "
+        "replace it with --overwrite."
+    )
+
+
+def _clear(folder: Place, overwrite: bool) -> str | None:
+    """Empty the folder but for its leases, and return the uid of any sweep that was there."""
+    uid = None
+    if places.is_file(folder / MANIFEST):
+        if not overwrite:
+            raise InputError(_taken(folder), ("name",))
+        with suppress(Damaged):
+            uid = SweepRecord(folder).uid
+        places.remove(folder / MANIFEST)
+    for child in places.children(folder):
+        if child.name != lease.FOLDER:
+            places.remove(child)
+    return uid

@@ -1,0 +1,320 @@
+"""An experiment, checked and expanded into its trials. Nothing here starts Ray or writes a file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rayirl.algorithms.catalogue import METHODS, Method, find_method
+from rayirl.algorithms.trial import Evaluation, Trial
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import Relabelled
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError, suggest, under
+from rayirl.places import Place, place
+from rayirl.service.experiments import search_space
+from rayirl.service.experiments.experiment import (
+    MAX_TRIALS,
+    Experiment,
+    Tune,
+    check_searcher,
+    redacted,
+)
+from rayirl.service.experiments.placement import check_uses
+from rayirl.service.experiments.search_space import Axis, Point
+from rayirl.service.experiments.source import Source
+from rayirl.service.privacy import environment
+from rayirl.service.records.record import Writers, home
+from rayirl.service.running.inputs import Inputs
+from rayirl.settings import MethodParams
+
+INPUTS = ("demos", "reward_from")
+MOST_FIRST_DRAWS = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    experiment: Experiment
+    trials: list[Trial]
+    folder: Place
+    notes: list[str]
+    inputs: Writers
+    memory: int = 0
+    """The bytes of its largest replay buffer."""
+
+
+def make_plan(source: Source) -> Plan:
+    with source.locating():
+        experiment = Experiment.parse({"name": source.default_name} | source.data)
+        _check_needs(experiment)
+        check_searcher(experiment.tune)
+        runtime = experiment.runtime.rooted(source.folder)
+        tune = _with_ranking(experiment)
+        experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
+        planner = _Planner(experiment, source.folder)
+        with environment(runtime.variables()):
+            trials = planner.trials()
+        check_uses(experiment.resources, [_method(name) for name in experiment.algorithm])
+        with under("storage"):
+            storage = place(experiment.storage, source.folder) if experiment.storage else home()
+    notes = planner.inputs.notes + planner.notes
+    return Plan(
+        experiment, trials, storage / experiment.name, notes, planner.inputs.writers, planner.memory
+    )
+
+
+class _Planner:
+    def __init__(self, experiment: Experiment, folder: Path) -> None:
+        self.experiment, self.folder = experiment, folder
+        self.notes: list[str] = []
+        self.memory = 0
+        self.inputs = Inputs(folder)
+        self._probe = cache(self._probe_env)
+
+    def trials(self) -> list[Trial]:
+        experiment = self.experiment
+        for axis in search_space.find_axes(
+            experiment.evaluation.env_config, ("evaluation", "env_config")
+        ):
+            raise InputError("evaluation cannot be swept: give one value.", axis.key)
+        axes = {name: self._axes(name) for name in experiment.algorithm}
+        count = len(experiment.seeds) * sum(map(self._most_points, axes.values()))
+        if count > MAX_TRIALS:
+            raise InputError(
+                f"this makes {count:,} trials, and the limit is {MAX_TRIALS:,}. Use a smaller "
+                "grid, fewer seeds, or random draws with tune.num_samples.",
+                next((axis.key for each in axes.values() for axis in each), ("seeds",)),
+            )
+        samples = experiment.tune.num_samples
+        if experiment.tune.searcher:
+            samples = self._first_draws(axes)
+        found: dict[str, Trial] = {}
+        for name, each in axes.items():
+            for point in search_space.extremes(each):
+                self._params(name, search_space.fill(self._settings(name), point)["params"])
+                if experiment.tune.searcher:  # What it proposes later meets no env.
+                    self._trial(name, point)
+            for point in search_space.points(each, samples):
+                trial = self._trial(name, point)
+                found.setdefault(trial.id, trial)
+        if len(found) * len(experiment.seeds) < count and not experiment.tune.searcher:
+            self.notes.append(
+                f"Only {len(found)} of the configurations differ; each runs once per seed."
+            )
+        if experiment.tune.num_samples > 1 and all(
+            a.kind == "grid" for e in axes.values() for a in e
+        ):
+            self.notes.append("tune.num_samples has no effect, since nothing is drawn at random.")
+        return [trial.with_seed(seed) for trial in found.values() for seed in experiment.seeds]
+
+    def _first_draws(self, axes: dict[str, list[Axis]]) -> int:
+        """How many configurations Optuna starts from, if it can search these axes."""
+        samples = self.experiment.tune.num_samples
+        for name, each in axes.items():
+            for axis in each:
+                with self._blaming(name):
+                    _check_for_optuna(axis)
+        if not any(axis.kind != "grid" for each in axes.values() for axis in each):
+            message = "Optuna has nothing to search. Give a param a range or a choice."
+            raise InputError(message, ("tune", "searcher"))
+        if samples < 3:
+            message = "Optuna needs the number of configurations to try: 3 or more, such as 20."
+            raise InputError(message, ("tune", "num_samples"))
+        first = min(max(samples // 3, 2), MOST_FIRST_DRAWS)
+        self.notes.append(f"After {first} random draws, Optuna proposes {samples - first} more.")
+        return first
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        """What may hold a search space."""
+        experiment = self.experiment
+        shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
+        shared["demos"] = experiment.demos if _method(name).params.takes_demos else None
+        return shared | {"params": experiment.given(name)}
+
+    def _axes(self, name: str) -> list[Axis]:
+        with self._blaming(name):
+            return list(search_space.find_axes(self._settings(name)))
+
+    def _most_points(self, axes: list[Axis]) -> int:
+        drawn = any(axis.kind != "grid" for axis in axes)
+        return search_space.grid_size(axes) * (self.experiment.tune.num_samples if drawn else 1)
+
+    def _trial(self, name: str, point: Point) -> Trial:
+        experiment, stop = self.experiment, self.experiment.stop
+        settings = search_space.fill(self._settings(name), point)
+        given = settings["params"]
+        recipe = None if experiment.env is None else self._recipe(settings)
+        env: Any = recipe and self._probe(json.dumps(recipe.model_dump()))
+        implied, reward = {}, None
+        if settings["reward_from"] is not None:
+            reward, learnt = self.inputs.reward(settings["reward_from"], env)
+            implied["gamma"] = self._params(name, {"gamma": learnt.gamma} | given).gamma
+            with self._blaming(name), under("params", "gamma"):
+                env = Relabelled(env, learnt, implied["gamma"])
+        with self._blaming(name):
+            kind = _method(name).params
+            implied |= kind.implied(env) | kind.budgeted(stop.env_steps, stop.iterations)
+        params = self._params(name, implied | given)
+        if recipe and params.names_modules():
+            recipe = recipe.model_copy(update={"folder": str(self.folder)})
+        self._check(params, recipe, env)
+        if recipe and reward:
+            recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
+        demos = self.inputs.demos(settings["demos"], env) if params.takes_demos else None
+        if getattr(params, "train_data", None):
+            with self._blaming(name), under("params", "train_data"):
+                demos = self.inputs.labelled_sets(params)
+
+        swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
+        swept |= search_space.named(point)
+        return Trial(
+            id="",
+            config_id="",
+            algorithm=name,
+            env=recipe,
+            demos=demos,
+            inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
+            params={},
+            seed=0,
+            swept=redacted(swept),
+            stop=stop,
+            evaluation=Evaluation.parse(
+                {"episodes": _method(name).episodes}
+                | experiment.evaluation.model_dump(exclude_unset=True)
+            ),
+            resources=experiment.resources,
+        ).configured(params, given)
+
+    def _check(self, params: MethodParams, recipe: EnvRecipe | None, env: Any) -> None:
+        name, where = params.algorithm, recipe.id if recipe else "a trial with no env"
+        try:
+            with self._blaming(name):
+                if recipe:
+                    params.check_trial(recipe, env, self.experiment.resources.actors)
+                    copies = max(self.experiment.resources.learners, 1)
+                    self.memory = max(self.memory, copies * params.memory(env))
+        except InputError as error:
+            if error.key:
+                raise
+            raise InputError(f"{name} cannot run on {where}: {error}", ("env",)) from None
+        if reason := params.lacks(str(self.experiment.tune.metric), env):
+            raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
+
+    def _params(self, name: str, given: dict[str, Any]) -> Any:
+        method = _method(name)
+        with self._blaming(name), under("params"):
+            for key in sorted(given.keys() - method.params.model_fields.keys()):
+                if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
+                    raise InputError(
+                        f"{name} has no such param; {owners[0]} has. Among several, write "
+                        f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
+                        (key,),
+                    )
+            return method.params.parse(given)
+
+    @contextmanager
+    def _blaming(self, name: str) -> Iterator[None]:
+        """Point an error at the algorithm's own params, where that is what the user wrote."""
+        try:
+            yield
+        except InputError as error:
+            if error.key[:1] == ("params",) and set(error.key[1:2]) & set(
+                self.experiment.algorithm[name]
+            ):
+                raise InputError(error.message, ("algorithm", name, *error.key[1:])) from None
+            raise
+
+    def _recipe(self, settings: dict[str, Any]) -> EnvRecipe:
+        if not isinstance(settings["env"], str):
+            raise InputError("give one Gymnasium id, or several as {grid: [a, b]}.", ("env",))
+        wrappers = settings["wrappers"] or []
+        if isinstance(wrappers, list):
+            wrappers = [{each: {}} if isinstance(each, str) else each for each in wrappers]
+            wrappers = [
+                {name: options or {} for name, options in each.items()}
+                if isinstance(each, dict)
+                else each
+                for each in wrappers
+            ]
+        own_code = ":" in settings["env"] or bool(wrappers)
+        recipe = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
+        recipe["search_path"] = self.experiment.runtime.search_path()
+        return EnvRecipe.parse(recipe | {"folder": str(self.folder) if own_code else None})
+
+    def _probe_env(self, recipe_json: str) -> Any:
+        """The env, made once and closed again, for its spaces and its spec."""
+        recipe = EnvRecipe.parse(json.loads(recipe_json))
+        recipe.check_portable()
+        env = recipe.make()
+        env.close()
+        if overrides := self.experiment.evaluation.env_config:
+            try:
+                check_same_spaces(recipe.with_config(overrides), env)
+            except InputError as error:
+                raise InputError(error.message, ("evaluation", "env_config")) from None
+        return env
+
+
+def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
+    with recipe.make() as other:
+        same_observations = Encoding.of(other.observation_space) == Encoding.of(
+            env.observation_space
+        )
+        if not same_observations or other.action_space != env.action_space:
+            raise InputError(
+                "this changes the env's spaces, so the trained model would not fit it."
+            )
+
+
+def _check_for_optuna(axis: Axis) -> None:
+    if axis.key[0] == "params" and axis.kind == "grid":
+        message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
+        raise InputError(message, axis.key)
+    names_files = axis.key[1:2] in (("train_data",), ("label_column",))
+    if names_files or (axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid")):
+        raise InputError(
+            "Optuna searches params alone, on one env or a grid of them. Give one value here, or "
+            "remove tune.searcher.",
+            axis.key,
+        )
+
+
+def _method(name: str) -> Method:
+    with under("algorithm"):
+        return find_method(name)
+
+
+def _check_needs(experiment: Experiment) -> None:
+    kinds = [_method(name).params for name in experiment.algorithm]
+    if experiment.env is None:
+        uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
+        if uses_env or any(kind.needs_env for kind in kinds):
+            raise InputError("this key is required.", ("env",))
+    learners = [kind.algorithm for kind in kinds if kind.takes_demos]
+    if learners and experiment.demos is None:
+        message = f"{learners[0]} learns from demonstrations. Add `demos: PATH`."
+        raise InputError(message, ("algorithm",))
+    if experiment.demos is not None and not learners:
+        message = f"{kinds[0].algorithm} takes none. Use dist_irl or bc, or remove this key."
+        raise InputError(message, ("demos",))
+
+
+def _with_ranking(experiment: Experiment) -> Tune:
+    """`tune`, with its metric and mode filled in."""
+    scores = [_method(name).scores for name in experiment.algorithm]
+    shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
+    played = ("eval/return_mean", "eval/return_std", "eval/length_mean")
+    default = next((each for each in shared if experiment.env or each not in played), None)
+    if default is None:
+        raise InputError("these share no score to be ranked by. Run them apart.", ("algorithm",))
+    metric = experiment.tune.metric or default
+    if metric not in shared:
+        raise InputError(
+            f"unknown metric '{metric}'. {suggest(metric, shared)}", ("tune", "metric")
+        )
+    return experiment.tune.model_copy(
+        update={"metric": metric, "mode": experiment.tune.mode or scores[0][metric]}
+    )
