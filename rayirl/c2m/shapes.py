@@ -82,8 +82,11 @@ def bands(rng: Generator, size: int) -> Labelled:
 
 
 def sheets(rng: Generator, size: int) -> Labelled:
-    """Like images: curved patches in many dimensions, which touch, and some have two styles."""
-    sizes, inner = _sizes(rng, size, most=14, least=20), rng.integers(2, 8)
+    """Like images: many curved patches in many dimensions. They touch, and some have two styles."""
+    sizes = max(
+        (_sizes(rng, min(3 * size // 2, 2000), most=14, least=20) for _ in range(3)), key=len
+    )
+    inner = rng.integers(2, 8)
     apart, noise, kinship = rng.uniform(0.28, 0.85), rng.uniform(0.1, 0.5), rng.integers(2, 14)
     shared, between = (rng.normal(size=(n, 40)) / n**0.5 for n in (inner, kinship))
     shared, parts = shared * rng.uniform(0.2, 0.8), []

@@ -1,7 +1,6 @@
 """The keys of an experiment file."""
 
 import re
-from importlib.util import find_spec
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -143,12 +142,6 @@ class Experiment(Settings):
         described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
         described["runtime"] = self.runtime.without_secrets().model_dump(exclude_defaults=True)
         return redacted(described)
-
-
-def check_searcher(tune: Tune) -> None:
-    if tune.searcher and not find_spec(tune.searcher):
-        message = "Optuna is an extra. In rayirl's folder: pip install '.[optuna]'"
-        raise InputError(message, ("tune", "searcher"))
 
 
 def redacted(value: Any) -> Any:

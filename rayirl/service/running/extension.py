@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Trial
 from rayirl.errors import InputError
-from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment, check_searcher
+from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment
+from rayirl.service.experiments.rules import check_searcher
 from rayirl.service.experiments.source import Source
 from rayirl.service.records.record import SweepRecord, TrialRecord
 from rayirl.service.records.results import ENDED

@@ -8,22 +8,21 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rayirl.algorithms.catalogue import METHODS, Method, find_method
+from rayirl.algorithms.catalogue import METHODS
 from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError, suggest, under
+from rayirl.errors import InputError, under
 from rayirl.places import Place, place
-from rayirl.service.experiments import search_space
+from rayirl.service.experiments import rules, search_space
 from rayirl.service.experiments.experiment import (
     MAX_TRIALS,
     Experiment,
-    Tune,
-    check_searcher,
     redacted,
 )
 from rayirl.service.experiments.placement import check_uses
+from rayirl.service.experiments.rules import method_of
 from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.source import Source
 from rayirl.service.privacy import environment
@@ -32,7 +31,6 @@ from rayirl.service.running.inputs import Inputs
 from rayirl.settings import MethodParams
 
 INPUTS = ("demos", "reward_from")
-MOST_FIRST_DRAWS = 10
 
 
 @dataclass(frozen=True)
@@ -49,15 +47,15 @@ class Plan:
 def make_plan(source: Source) -> Plan:
     with source.locating():
         experiment = Experiment.parse({"name": source.default_name} | source.data)
-        _check_needs(experiment)
-        check_searcher(experiment.tune)
+        rules.check_needs(experiment)
+        rules.check_searcher(experiment.tune)
         runtime = experiment.runtime.rooted(source.folder)
-        tune = _with_ranking(experiment)
+        tune = rules.with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         planner = _Planner(experiment, source.folder)
         with environment(runtime.variables()):
             trials = planner.trials()
-        check_uses(experiment.resources, [_method(name) for name in experiment.algorithm])
+        check_uses(experiment.resources, [method_of(name) for name in experiment.algorithm])
         with under("storage"):
             storage = place(experiment.storage, source.folder) if experiment.storage else home()
     notes = planner.inputs.notes + planner.notes
@@ -90,7 +88,9 @@ class _Planner:
             )
         samples = experiment.tune.num_samples
         if experiment.tune.searcher:
-            samples = self._first_draws(axes)
+            samples = rules.first_draws([axis for each in axes.values() for axis in each], samples)
+            more = experiment.tune.num_samples - samples
+            self.notes.append(f"After {samples} random draws, Optuna proposes {more} more.")
         found: dict[str, Trial] = {}
         for name, each in axes.items():
             for point in search_space.extremes(each):
@@ -110,33 +110,19 @@ class _Planner:
             self.notes.append("tune.num_samples has no effect, since nothing is drawn at random.")
         return [trial.with_seed(seed) for trial in found.values() for seed in experiment.seeds]
 
-    def _first_draws(self, axes: dict[str, list[Axis]]) -> int:
-        """How many configurations Optuna starts from, if it can search these axes."""
-        samples = self.experiment.tune.num_samples
-        for name, each in axes.items():
-            for axis in each:
-                with self._blaming(name):
-                    _check_for_optuna(axis)
-        if not any(axis.kind != "grid" for each in axes.values() for axis in each):
-            message = "Optuna has nothing to search. Give a param a range or a choice."
-            raise InputError(message, ("tune", "searcher"))
-        if samples < 3:
-            message = "Optuna needs the number of configurations to try: 3 or more, such as 20."
-            raise InputError(message, ("tune", "num_samples"))
-        first = min(max(samples // 3, 2), MOST_FIRST_DRAWS)
-        self.notes.append(f"After {first} random draws, Optuna proposes {samples - first} more.")
-        return first
-
     def _settings(self, name: str) -> dict[str, Any]:
         """What may hold a search space."""
         experiment = self.experiment
         shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
-        shared["demos"] = experiment.demos if _method(name).params.takes_demos else None
+        shared["demos"] = experiment.demos if method_of(name).params.takes_demos else None
         return shared | {"params": experiment.given(name)}
 
     def _axes(self, name: str) -> list[Axis]:
         with self._blaming(name):
-            return list(search_space.find_axes(self._settings(name)))
+            axes = list(search_space.find_axes(self._settings(name)))
+            for axis in axes if self.experiment.tune.searcher else ():
+                rules.check_for_optuna(axis)
+        return axes
 
     def _most_points(self, axes: list[Axis]) -> int:
         drawn = any(axis.kind != "grid" for axis in axes)
@@ -155,7 +141,7 @@ class _Planner:
             with self._blaming(name), under("params", "gamma"):
                 env = Relabelled(env, learnt, implied["gamma"])
         with self._blaming(name):
-            kind = _method(name).params
+            kind = method_of(name).params
             implied |= kind.implied(env) | kind.budgeted(stop.env_steps, stop.iterations)
         params = self._params(name, implied | given)
         if recipe and params.names_modules():
@@ -182,7 +168,7 @@ class _Planner:
             swept=redacted(swept),
             stop=stop,
             evaluation=Evaluation.parse(
-                {"episodes": _method(name).episodes}
+                {"episodes": method_of(name).episodes}
                 | experiment.evaluation.model_dump(exclude_unset=True)
             ),
             resources=experiment.resources,
@@ -204,7 +190,7 @@ class _Planner:
             raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
 
     def _params(self, name: str, given: dict[str, Any]) -> Any:
-        method = _method(name)
+        method = method_of(name)
         with self._blaming(name), under("params"):
             for key in sorted(given.keys() - method.params.model_fields.keys()):
                 if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
@@ -267,54 +253,3 @@ def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
             raise InputError(
                 "this changes the env's spaces, so the trained model would not fit it."
             )
-
-
-def _check_for_optuna(axis: Axis) -> None:
-    if axis.key[0] == "params" and axis.kind == "grid":
-        message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
-        raise InputError(message, axis.key)
-    names_files = axis.key[1:2] in (("train_data",), ("label_column",))
-    if names_files or (axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid")):
-        raise InputError(
-            "Optuna searches params alone, on one env or a grid of them. Give one value here, or "
-            "remove tune.searcher.",
-            axis.key,
-        )
-
-
-def _method(name: str) -> Method:
-    with under("algorithm"):
-        return find_method(name)
-
-
-def _check_needs(experiment: Experiment) -> None:
-    kinds = [_method(name).params for name in experiment.algorithm]
-    if experiment.env is None:
-        uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
-        if uses_env or any(kind.needs_env for kind in kinds):
-            raise InputError("this key is required.", ("env",))
-    learners = [kind.algorithm for kind in kinds if kind.takes_demos]
-    if learners and experiment.demos is None:
-        message = f"{learners[0]} learns from demonstrations. Add `demos: PATH`."
-        raise InputError(message, ("algorithm",))
-    if experiment.demos is not None and not learners:
-        message = f"{kinds[0].algorithm} takes none. Use dist_irl or bc, or remove this key."
-        raise InputError(message, ("demos",))
-
-
-def _with_ranking(experiment: Experiment) -> Tune:
-    """`tune`, with its metric and mode filled in."""
-    scores = [_method(name).scores for name in experiment.algorithm]
-    shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
-    played = ("eval/return_mean", "eval/return_std", "eval/length_mean")
-    default = next((each for each in shared if experiment.env or each not in played), None)
-    if default is None:
-        raise InputError("these share no score to be ranked by. Run them apart.", ("algorithm",))
-    metric = experiment.tune.metric or default
-    if metric not in shared:
-        raise InputError(
-            f"unknown metric '{metric}'. {suggest(metric, shared)}", ("tune", "metric")
-        )
-    return experiment.tune.model_copy(
-        update={"metric": metric, "mode": experiment.tune.mode or scores[0][metric]}
-    )

@@ -1,0 +1,95 @@
+"""The commands that use a stored model."""
+
+from typing import Annotated
+
+from typer import Option
+
+from rayirl.cli import tables
+from rayirl.cli.common import (
+    AsJson,
+    EnvOverrides,
+    Episodes,
+    MaxSteps,
+    Model,
+    OtherEnv,
+    Seed,
+    show,
+    working,
+)
+from rayirl.cli.policies import chosen_rows
+from rayirl.errors import InputError
+from rayirl.service import models
+
+
+def evaluate(
+    reference: Model,
+    episodes: Episodes = 100,
+    seed: Seed = 0,
+    env: OtherEnv = None,
+    overrides: EnvOverrides = None,
+    max_steps: MaxSteps = None,
+    risk: Annotated[str | None, Option(help="Act by mean, cvar, wang or mean_variance.")] = None,
+    risk_level: float | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a model on fresh episodes.
+
+    This imports the env that the model names.
+
+    \b
+    rayirl evaluate pole --episodes 20
+    rayirl evaluate lake --set env_config.is_slippery=false
+    """
+    with working():
+        model = models.load_player(reference)
+        if risk or risk_level is not None:
+            if not hasattr(model, "with_risk"):
+                raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
+            model = model.with_risk(risk or model.params.risk, risk_level)
+        recipe = models.env_for(model.env, env, overrides or ())
+        metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
+    played = {
+        "model": reference,
+        "env": recipe.id,
+        "env_config": recipe.config,
+        "episodes": episodes,
+    }
+    report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
+    show(report if as_json else tables.facts(report))
+
+
+def policies(
+    reference: Model,
+    where: Annotated[
+        list[str] | None, Option(metavar="TEST", help="Keep rows such as 'cvar>=400'.")
+    ] = None,
+    sort: Annotated[str, Option(metavar="COLUMN", help="Largest first.")] = "return_mean",
+    ascending: Annotated[bool, Option("--ascending", help="Smallest first.")] = False,
+    limit: Annotated[int | None, Option(min=1, help="At most this many; a table shows 20.")] = None,
+    set_policy: Annotated[
+        bool, Option("--set-policy", help="Show the actions taken in each state.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List, sort and filter the policies of a CAMEO set.
+
+    \b
+    rayirl policies ways --where 'cvar>=400' --sort mean_obs_0
+    """
+    model = models.load(reference)
+    if not hasattr(model, "table"):
+        raise InputError(f"'{reference}' is no set. Name a `cameo` model, with no #ID.")
+    if set_policy:
+        if len(model) and not model.set_policy:
+            raise InputError("a set-policy needs an env with discrete states and actions.")
+        key, rows = "set_policy", [{"state": s, "actions": a} for s, a in model.set_policy.items()]
+    else:
+        key, rows = "policies", chosen_rows(model.table, where or (), sort, ascending)
+    if as_json:
+        show({key: rows[:limit]})
+    elif rows:
+        show(tables.records(rows, limit or (None if set_policy else 20)))
+    else:
+        tables.say(
+            f"None of the set's {len(model)} policies match." if len(model) else "The set is empty."
+        )

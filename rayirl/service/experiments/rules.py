@@ -1,0 +1,78 @@
+"""What the keys of an experiment must agree on, and the defaults that follow from others."""
+
+from importlib.util import find_spec
+
+from rayirl.algorithms.catalogue import Method, find_method
+from rayirl.errors import InputError, suggest, under
+from rayirl.service.experiments.experiment import Experiment, Tune
+from rayirl.service.experiments.search_space import Axis
+
+MOST_FIRST_DRAWS = 10
+
+
+def method_of(name: str) -> Method:
+    with under("algorithm"):
+        return find_method(name)
+
+
+def check_needs(experiment: Experiment) -> None:
+    kinds = [method_of(name).params for name in experiment.algorithm]
+    if experiment.env is None:
+        uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
+        if uses_env or any(kind.needs_env for kind in kinds):
+            raise InputError("this key is required.", ("env",))
+    learners = [kind.algorithm for kind in kinds if kind.takes_demos]
+    if learners and experiment.demos is None:
+        message = f"{learners[0]} learns from demonstrations. Add `demos: PATH`."
+        raise InputError(message, ("algorithm",))
+    if experiment.demos is not None and not learners:
+        message = f"{kinds[0].algorithm} takes none. Use dist_irl or bc, or remove this key."
+        raise InputError(message, ("demos",))
+
+
+def with_ranking(experiment: Experiment) -> Tune:
+    """`tune`, with its metric and mode filled in."""
+    scores = [method_of(name).scores for name in experiment.algorithm]
+    shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
+    played = ("eval/return_mean", "eval/return_std", "eval/length_mean")
+    default = next((each for each in shared if experiment.env or each not in played), None)
+    if default is None:
+        raise InputError("these share no score to be ranked by. Run them apart.", ("algorithm",))
+    metric = experiment.tune.metric or default
+    if metric not in shared:
+        raise InputError(
+            f"unknown metric '{metric}'. {suggest(metric, shared)}", ("tune", "metric")
+        )
+    return experiment.tune.model_copy(
+        update={"metric": metric, "mode": experiment.tune.mode or scores[0][metric]}
+    )
+
+
+def check_searcher(tune: Tune) -> None:
+    if tune.searcher and not find_spec(tune.searcher):
+        message = "Optuna is an extra. In rayirl's folder: pip install '.[optuna]'"
+        raise InputError(message, ("tune", "searcher"))
+
+
+def first_draws(axes: list[Axis], samples: int) -> int:
+    """How many random configurations Optuna starts from."""
+    if all(axis.kind == "grid" for axis in axes):
+        message = "Optuna has nothing to search. Give a param a range or a choice."
+        raise InputError(message, ("tune", "searcher"))
+    if samples < 3:
+        message = "Optuna needs the number of configurations to try: 3 or more, such as 20."
+        raise InputError(message, ("tune", "num_samples"))
+    return min(max(samples // 3, 2), MOST_FIRST_DRAWS)
+
+
+def check_for_optuna(axis: Axis) -> None:
+    if axis.key[0] == "params" and axis.kind == "grid":
+        message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
+        raise InputError(message, axis.key)
+    names_files = axis.key[1:2] in (("train_data",), ("label_column",))
+    if names_files or (axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid")):
+        raise InputError(
+            "Optuna searches params alone, on one env or a grid of them. Give one value here, or "
+            "remove tune.searcher.",
+            axis.key,
+        )
