@@ -113,18 +113,18 @@ def images():
     )
     rng, names = np.random.default_rng(SEEDS[0]), np.unique(letters["alphabet"])
     alphabets = [tuple(letters[key][letters["alphabet"] == name] for key in "Xy") for name in names]
-    draws = (rng.permutation(900)[:720] for _ in range(10))
+    draws = (rng.permutation(900)[:720] for _ in range(5))
     tasks = {
         "Fashion-MNIST": [(fashion["X"], fashion["y"])],
         "Omniglot, 4 alphabets": alphabets[4:],
     }
-    tasks["Fashion-MNIST, 10 draws of 720"] = [
+    tasks["Fashion-MNIST, 5 draws of 720"] = [
         (fashion["X"][rows], fashion["y"][rows]) for rows in draws
     ]
     models = {
         "Shipped": rayirl.load("rayirl/c2m"),
-        "On digits and 4 other alphabets": train([PUBLIC["digits"], *alphabets[:4]], 4),
-        "On those alphabets, projected": train(alphabets[:4], 4, projection=True),
+        "On digits": train([PUBLIC["digits"]], 2),
+        "On 4 other alphabets": train(alphabets[:4], 3),
     }
     return compare(models, tasks)
 
