@@ -124,6 +124,7 @@ def images():
     models = {
         "Shipped": rayirl.load("rayirl/c2m"),
         "On digits": train([PUBLIC["digits"]], 2),
+        "On digits and 2 alphabets, lr 3e-4": train([PUBLIC["digits"], *alphabets[:2]], 2, lr=3e-4),
         "On 4 other alphabets": train(alphabets[:4], 3),
     }
     return compare(models, tasks)

@@ -1,6 +1,7 @@
 """The command that clusters a table. It starts no Ray."""
 
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -81,7 +82,7 @@ def c2m(
     if as_json:
         show(found | {"left_out": left_out, "labels": labels.tolist()})
     else:
-        lists = {key: ", ".join(map(str, found[key]))[:200] for key in ("sizes", "columns")}
+        lists = {key: shorten(", ".join(map(str, found[key])), 200) for key in ("sizes", "columns")}
         show(tables.facts({key: v for key, v in (found | lists).items() if v is not None}))
 
 
