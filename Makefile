@@ -35,4 +35,4 @@ lint: install
 test: lint
 	@# The tests start many processes, which would each compile the package where Python may not save it.
 	$(BIN)/python -m compileall -q rayirl
-	$(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder
