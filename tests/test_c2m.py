@@ -27,6 +27,7 @@ SETS = {
     "blobs": shapes.blobs(np.random.default_rng(0)),
     "wine": datasets.load_wine(return_X_y=True),
     "more than the sample": datasets.make_blobs(5000, 6, centers=4, random_state=0),
+    "far apart in 40 dimensions": datasets.make_blobs(300, 40, centers=5, random_state=2),
     "one cluster": (np.random.default_rng(0).normal(size=(200, 3)), np.zeros(200, int)),
     "six rows": (np.array([[0], [0.1], [0.3], [9], [9.2], [9.3]]), np.arange(6) // 3),
     "three rows, repeated": (np.tile(np.eye(3), (30, 1)), np.arange(90) % 3),

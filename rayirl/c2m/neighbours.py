@@ -13,6 +13,7 @@ from rayirl.c2m.agreement import adjusted_rand, mislabelled, most_mislabelled
 from rayirl.c2m.candidates import candidates
 from rayirl.c2m.features import Clusters
 from rayirl.c2m.graph import Graph
+from rayirl.c2m.islands import mended
 from rayirl.c2m.points import numbered
 
 FEATURES, MEMBERS, WIDTH = 23, 5, 32
@@ -53,7 +54,8 @@ class Neighbours(nn.Module):
 
     def search(self, points: np.ndarray, counts: Sequence[int]) -> np.ndarray:
         found = candidates(graph := Graph(points), counts)
-        return found[self._rate(_embedded(graph, found)).argmax()]
+        best = found[self._rate(_embedded(graph, found)).argmax()]
+        return mended(graph, best) if len(counts) > 1 else best
 
     @staticmethod
     def lesson(
