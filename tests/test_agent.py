@@ -161,11 +161,18 @@ def test_adam_against_torchs_whatever_the_gradients_layout():
 
 
 def test_only_a_clearly_better_snapshot_is_exported():
-    rng = np.random.default_rng(0)
+    rng, played = np.random.default_rng(0), []
 
-    def chosen(true_mean):
-        earlier = [{"score": 5.0, "weights": true_mean} for _ in range(3)]
-        return play_off({"weights": 0.0}, earlier, lambda mean: rng.normal(mean, 1, 100))["weights"]
+    def play(mean, part):
+        played.extend(returns := rng.normal(mean, 1, 100)[part])
+        return returns
+
+    def chosen(true_mean, score=5.0):
+        played.clear()
+        earlier = [{"score": score, "weights": true_mean} for _ in range(3)]
+        return play_off({"weights": 0.0}, earlier, play)["weights"]
 
     assert np.mean([chosen(1e-9) != 0 for _ in range(500)]) < 0.02
     assert all(chosen(1.0) == 1.0 for _ in range(50))
+    assert (chosen(-5.0, score=-5.0), len(played)) == (0.0, 30)
+    assert (chosen(9.0), len(played)) == (9.0, 60)

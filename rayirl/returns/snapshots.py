@@ -9,6 +9,7 @@ from rayirl.storage import Arrays
 
 KEPT = 3
 STANDARD_ERRORS = 3
+HEAT, REST = slice(30), slice(30, None)
 
 Snapshot = dict[str, Any]
 """`env_steps`, `score` and `weights`."""
@@ -27,19 +28,23 @@ def clearly_better(returns: np.ndarray, rival: np.ndarray) -> bool:
 
 
 def play_off(
-    final: Snapshot, earlier: list[Snapshot], play: Callable[[Arrays], np.ndarray]
+    final: Snapshot, earlier: list[Snapshot], play: Callable[[Arrays, slice], np.ndarray]
 ) -> Snapshot:
-    """`play` gives the returns of some weights on one set of fresh episodes.
+    """`play` gives the returns of some weights on a part of one set of fresh episodes.
 
-    A snapshot's own score only earns it a place: the best of many noisy scores flatters.
+    A snapshot's own score only earns it a place in the heat: the best of many noisy scores
+    flatters. The rest is played only if the heat's winner leads without having clearly won.
     """
     if not earlier:
         return final
-    to_beat = play(final["weights"])
-    winner, best = final, to_beat.mean()
+    to_beat = play(final["weights"], HEAT)
+    leader, best = final, to_beat
     for snapshot in earlier:
-        if snapshot["score"] > best:
-            returns = play(snapshot["weights"])
-            if returns.mean() > best and clearly_better(returns, to_beat):
-                winner, best = snapshot, returns.mean()
-    return winner
+        if snapshot["score"] > best.mean():
+            returns = play(snapshot["weights"], HEAT)
+            if returns.mean() > best.mean():
+                leader, best = snapshot, returns
+    if leader is not final and not clearly_better(best, to_beat):
+        best = np.append(best, play(leader["weights"], REST))
+        to_beat = np.append(to_beat, play(final["weights"], REST))
+    return leader if clearly_better(best, to_beat) else final

@@ -9,11 +9,11 @@ from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.returns import episode_figures, figures
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.snapshots import Snapshot, keep_best, play_off
+from rayirl.returns.snapshots import HEAT, Snapshot, keep_best, play_off
 from rayirl.returns.truth import Calibration, Comparison, Truth
 from rayirl.storage import Arrays, State
 
-PLAY_OFF_EPISODES, SHOWN_STATES = 30, 20_000
+SHOWN_STATES = 20_000
 
 
 class QTraining(LoopTraining):
@@ -63,9 +63,9 @@ class QTraining(LoopTraining):
     def _play(self, model: ReturnModel, purpose: str, count: int) -> list[Episode]:
         return self.arena.play(model.act_batch, episode_seeds(self.trial.seed, purpose, count))
 
-    def _play_off_returns(self, weights: Arrays) -> np.ndarray:
-        count = max(self.evaluation.episodes, PLAY_OFF_EPISODES)
-        return self._returns(self._play(self.model(weights), "play-off", count))
+    def _play_off_returns(self, weights: Arrays, part: slice) -> np.ndarray:
+        seeds = episode_seeds(self.trial.seed, "play-off", max(self.evaluation.episodes, HEAT.stop))
+        return self._returns(self.arena.play(self.model(weights).act_batch, seeds[part]))
 
     def _returns(self, episodes: list[Episode]) -> np.ndarray:
         """What training is after. A learnt reward means something only under its discount."""
