@@ -1,5 +1,7 @@
 """The commands. Each is a few calls to the service, and a table."""
 
+import atexit
+import gc
 import shlex
 import signal
 import sys
@@ -236,6 +238,9 @@ def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Most objects are those of Ray's and MLflow's imports, and searching them takes seconds.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
             signal.signal(ending, signal.default_int_handler)

@@ -18,6 +18,9 @@ TUNING = {
     # glibc otherwise hands each batch's memory back to the system, and faults it in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
+    # Tune's actors need processes with variables of their own, so Ray's spare ones only delay them.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
@@ -45,6 +48,9 @@ def embedded_ray(variables: dict[str, str] | None = None) -> Iterator[None]:
         # Even with no dashboard and no usage stats, this process asks cloud metadata servers where
         # it runs. Ray has no switch for that, and a sweep needs nothing else from it.
         stack.enter_context(patch.object(node.Node, "start_api_server"))
+        # One machine has nothing to autoscale, and trials keep their own logs.
+        for idle in ("start_monitor", "start_log_monitor"):
+            stack.enter_context(patch.object(node.Node, idle))
         # Socket paths are limited to about 100 characters, which a TMPDIR may use up.
         scratch = tempfile.mkdtemp(
             prefix="rayirl-", dir="/tmp" if len(tempfile.gettempdir()) > 20 else None
