@@ -7,7 +7,7 @@ import numpy as np
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.envs.recipe import EnvRecipe
 
 ROW_COL = {"wrappers": [{"rayirl.envs.grids:RowCol": {}}]}

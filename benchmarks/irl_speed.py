@@ -15,7 +15,7 @@ from common import HERE, SEEDS, header, main, row
 from irl_tasks import POLE
 
 import rayirl
-from rayirl.service.models import evaluate
+from rayirl.service.playing import evaluate
 
 MOST_SECONDS = 60
 

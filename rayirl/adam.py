@@ -26,7 +26,7 @@ class Adam:
         # The fused kernel ignores strides, and a channels-last image gives its gradient others.
         gradients = [each.contiguous() for each in gradients]
         adam(
-            *(self.parameters, list(gradients), first, second, [], steps),
+            *(self.parameters, gradients, first, second, [], steps),
             lr=lr,
             beta1=0.9,
             beta2=0.999,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayirl.service.models import load
+from rayirl.service.models import is_critic, load
 
 
 class Predictor:
@@ -22,7 +22,7 @@ class Predictor:
         return self.model
 
     def predict(self, model_input: Any, params: Any = None) -> np.ndarray:
-        if hasattr(self.model, "cluster"):
+        if is_critic(self.model):
             return np.asarray(self.model.cluster(model_input))
         return np.array(self.model.act_batch(_observations(model_input, _parts(self.model))))
 

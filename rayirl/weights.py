@@ -1,6 +1,7 @@
 """A network's weights as NumPy arrays, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
@@ -10,6 +11,14 @@ from rayirl.errors import InputError
 from rayirl.storage import Arrays
 
 Network = TypeVar("Network", bound=nn.Module)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For a network's first weights. The caller's own random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def weights_of(module: nn.Module) -> Arrays:
@@ -27,7 +36,7 @@ def restored(build: Callable[[], Network], weights: Arrays) -> Network:
         wanted = build().state_dict()
     if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
         raise InputError("its weights do not fit its description")
-    with torch.random.fork_rng(devices=[]):  # Loading a model leaves the caller's seed alone.
+    with seeded(0):
         network = build()
     load_weights(network, weights)
     return network

@@ -199,3 +199,26 @@ class Blinker(gymnasium.Env):
         frame[:, 4 * self.side : 4 * self.side + 4] += 200
         self.frames = [*self.frames[1:], frame]
         return np.stack(self.frames)
+
+
+class TiredSlider(Slider):
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps += 1
+        return *super().step(action)[:3], self.steps == 20, {}
+
+
+class LunarLanderDice(gymnasium.Env):
+    """Legal oddities: 32-bit spaces, observations as arrays, and a name like one of Box2D's."""
+
+    observation_space = action_space = spaces.Discrete(2, dtype=np.int32)
+    P = [[[(1.0, 1, action, True)] for action in range(2)]] * 2
+
+    def reset(self, *, seed=None, options=None):
+        return np.array(0), {}
+
+    def step(self, action):
+        return np.array(1), float(action), True, False, {}

@@ -176,3 +176,21 @@ def test_only_a_clearly_better_snapshot_is_exported():
     assert all(chosen(1.0) == 1.0 for _ in range(50))
     assert (chosen(-5.0, score=-5.0), len(played)) == (0.0, 30)
     assert (chosen(9.0), len(played)) == (9.0, 60)
+
+
+def test_an_env_with_legal_oddities():
+    loop = Loop("sample_envs:LunarLanderDice")
+    model, env = loop.train(1_024), loop.recipe.make()
+    model.check_spaces(env.observation_space, env.action_space)
+    assert Truth.of(loop.recipe, 0.9).compare(model).metrics()["truth/policy_value"] == 1
+    assert model.act_batch([]) == []
+    with pytest.raises(InputError, match=r"0\.05 is 5%"):
+        model.returns(0, 1).icdf(5)
+
+
+def test_a_bonus_that_has_not_faded_is_noted():
+    loop = Loop("rayirl/Modes-v0", exploration="curiosity", schedule_steps=1_024)
+    loop.train(256)
+    assert "curiosity's bonus" in loop.agent.notes()[0]
+    loop.train(1_024)
+    assert loop.agent.notes() == []

@@ -2,13 +2,14 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from numba import njit
 
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Actions, Architecture
 from rayirl.cameo.rollouts import classic, lanes
 from rayirl.cameo.rollouts.real import RealRollouts
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import EnvError
@@ -166,3 +167,25 @@ def test_a_bad_descriptor_is_named(name, message):
     judge = judge_of("CartPole-v1", descriptors=f"sample_envs:{name}")
     with pytest.raises(EnvError, match=f"descriptor sample_envs:{name} {message}"):
         judge.score(random_thetas(judge, 2), 1, np.random.default_rng(0))
+
+
+def test_an_env_that_truncates_itself_is_not_compiled():
+    assert judge_of("sample_envs:TiredSlider").rollouts.name == RealRollouts.name
+
+
+def test_a_decorated_step_that_writes_only_its_ends(monkeypatch):
+    @njit
+    def sparing(state, action, obs, reward, terminated, lanes):
+        for i in range(lanes):
+            state[0, i] += 0.1 * action[0, i]
+            obs[0, i], reward[i] = state[0, i], -abs(state[0, i])
+            if abs(state[0, i]) > 2:
+                terminated[i] = 1
+
+    def scores():
+        judge = judge_of("sample_envs:Slider", max_steps=30)
+        return judge.score(random_thetas(judge, 99), 2, np.random.default_rng(0)).scores
+
+    expected = scores()
+    monkeypatch.setattr("sample_envs.slide", sparing)
+    assert scores() == pytest.approx(expected)

@@ -16,8 +16,9 @@ from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
 from rayirl.cameo.selection import select
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.service.playing import evaluate
 
 SMALL_GRID = {"size": 3, "max_episode_steps": 12}
 
@@ -180,3 +181,14 @@ def test_merging_keeps_the_best_and_adds_the_visits():
         hub.merge(copy.changes())
     assert (hub.thetas[0, 0], hub.visits[0], len(hub)) == (5, 4, 1)
     assert not hub.put(7, np.float32([0]), -1)
+
+
+def test_a_set_plays_for_as_long_as_the_env_allows():
+    task = task_of("Pendulum-v1", {"max_episode_steps": 5}, success_return=-1e3, max_policies=1)
+    longer = task.env.with_config({"max_episode_steps": 9})
+    assert evaluate(policy_set(searched(task, 1)), longer, 2, 0, None)["eval/length_mean"] == 9
+
+
+def test_the_mean_of_proposals_counts_those_that_add_nothing():
+    task = task_of("CartPole-v1", {"max_episode_steps": 9}, success_return=9)
+    assert 8.7 < searched(task, 3).last["search/return_mean"] <= 9

@@ -251,3 +251,49 @@ def test_convert_asks_for_the_time_limit_and_inspect_does_not(tmp_path, home):
     written = demos("convert", file, "--time-limit", LIMIT, "--json").json
     assert written["truncated"] == np.sum(DEMOS.lengths == LIMIT)
     assert len(read_demos(tmp_path / written["path"])) == len(DEMOS)
+
+
+@pytest.mark.parametrize(
+    ("text", "obs"),
+    [
+        ("episode;obs;action;reward\n0;[0.5, 0.25];1;0,5\n0;[1.5, 2];1;0,5", [[0.5, 0.25]]),
+        ('episode,obs,action,tags\n0,1.250,1,"3,4"\n0,2.500,1,a', [1.25]),
+        ('episode,obs,action\n0,1.5,"[0.1, 0.2]"\n0,2.5,"[0.3, 0.4]"\n0,3.5,', [1.5, 2.5]),
+    ],
+)
+def test_lists_and_unread_columns_leave_numbers_as_they_are(text, obs, tmp_path):
+    (tmp_path / "log.csv").write_text(text)
+    assert read_demos([tmp_path / "log.csv"]).obs[""].tolist() == obs
+
+
+def test_returns_include_the_reward_of_a_dropped_step(tmp_path):
+    rows = [
+        f"{episode},{step},0,{episode * (step == 2)}" for episode in (1, 2, 6) for step in range(3)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join(["episode,obs,action,reward", *rows]))
+    assert read_demos(tmp_path).returns.tolist() == [1, 2, 6]
+    assert read_demos({"path": tmp_path, "episodes": 2}).summary()["return_mean"] == 1.5
+
+
+def test_a_folders_hidden_copies_are_passed_over_and_unread_files_are_named(tmp_path):
+    for folder in (tmp_path / "day1", tmp_path / ".ipynb_checkpoints"):
+        folder.mkdir()
+        (folder / "log.csv").write_text(LOG)
+    demos = read_demos({"path": tmp_path, "columns": COLUMNS})
+    assert demos.lengths.tolist() == [2, 1]
+    write_table(demos, tmp_path / "all.parquet")
+    assert "log.csv and other CSV are unread" in read_demos(tmp_path).notes[-1]
+
+
+def test_columns_for_a_dict_go_by_name_or_say_their_order(tmp_path):
+    space = gymnasium.spaces.Dict(dict.fromkeys(["temp", "flow"], gymnasium.spaces.Box(0, 99, ())))
+
+    def fitted(*names):
+        (tmp_path / "log.csv").write_text(LOG.replace("temp,flow", ",".join(names)))
+        demos = read_demos({"path": tmp_path, "columns": COLUMNS | {"obs": names}})
+        return fit_to_env(demos, FACTS._replace(observation_space=space))
+
+    assert fitted("temp", "flow").obs[".temp"][0] == 20.5
+    assert fitted("a", "b").notes[-1].endswith("in this order: flow, temp.")
+    with pytest.raises(InputError, match="name only some"):
+        fitted("temp", "flow_rate")

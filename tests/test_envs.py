@@ -5,8 +5,9 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from sample_envs import Riddle
 
+from rayirl.envs.checks import check_api
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, check_api, episode_metrics, episode_seeds
+from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.errors import EnvError, InputError

@@ -122,6 +122,10 @@ REFUSED = [
     (GOOD + "params: {lr: .nan}", "not a number"),
     (GOOD.replace("CartPole", "Pendulum"), "line 1: env: .*continuous"),
     (GOOD + "tune: {metric: truth/w1}", "line 4: tune.metric: .*transition table"),
+    (
+        GOOD.replace("CartPole", "FrozenLake") + "tune: {metric: truth/w1}\nparams: {gamma: 1}",
+        "converge",
+    ),
     (GOOD + "env_config: {a: {gird: [1, 2]}}", "line 4: env_config.a: .*Did you mean 'grid'"),
     (GOOD + "env_config: {a: {grid_search: [1]}}", "Did you mean 'grid'"),
     (GOOD + "evaluation: {env_config: {a: {grid: [1]}}}", "cannot be swept"),

@@ -179,7 +179,9 @@ def test_c51_reports_the_mass_that_it_clips(bounds, clipped):
     loop = Loop("rayirl/Bimodal-v0", algorithm="c51", epsilon_final=1, **bounds)
     loop.train(2048)
     assert loop.agent.diagnostics()["clipped_mass"] == pytest.approx(clipped, abs=0.05)
-    assert ("too narrow" in str(loop.agent.notes())) == bool(clipped)
+    again = Loop("rayirl/Bimodal-v0", algorithm="c51", **bounds).agent
+    again.restore(loop.agent.state())
+    assert ("too narrow" in str(again.notes())) == bool(clipped)
 
 
 def test_c51_says_when_its_atoms_are_far_apart():

@@ -22,7 +22,7 @@ SERVICE = [
     {"records"},
     {"mirroring"},
     {"models", "clusters"},
-    {"running"},
+    {"running", "playing"},
     {"sweep"},
 ]
 

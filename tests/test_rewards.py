@@ -152,7 +152,7 @@ def test_the_margin_by_hand():
 
 @given(st.integers(0, 1000), st.floats(0.1, 100))
 def test_distances_ignore_scale_and_shaping(seed, scale):
-    coverage, used = Coverage.of_table(SLIPPERY, 0.9)
+    coverage, used = Coverage.of_table(SLIPPERY, 0.9), SLIPPERY.reachable_entries()
     reward, potential = np.random.default_rng(seed).normal(size=(2, 16))
     first = reward[SLIPPERY.next_state]
     later = 0.9 * potential[SLIPPERY.next_state] * ~SLIPPERY.terminated

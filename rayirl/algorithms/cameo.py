@@ -16,11 +16,11 @@ from rayirl.cameo.model import Policy
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, chain_counts
 from rayirl.cameo.selection import Selection, select
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.storage import State
 
-ITERATIONS, RESTARTS, MIXED = 50, 5, 1.1
+ITERATIONS, RESTARTS, MAX_R_HAT = 50, 5, 1.1
 
 
 @ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS)
@@ -62,7 +62,8 @@ class CameoTraining:
     def finish(self) -> Outcome:
         evaluation, task = self.trial.evaluation, self.task
         env = task.env.with_config(evaluation.env_config)
-        max_steps = evaluation.max_steps or task.max_steps
+        with env.make() as made:
+            max_steps = evaluation.max_steps or task.params.step_limit(made)
         selection = select(self.search, env, evaluation.episodes, max_steps)
         policies = selection.policies
         best = (
@@ -76,14 +77,21 @@ class CameoTraining:
         )
         arena.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
-        cut = any(episode.cut for episode in episodes)
+        asked_to_cut = task.params.max_steps or evaluation.max_steps
+        notes = self._notes(selection, env == task.env)
+        if not asked_to_cut and any(episode.cut for episode in episodes):
+            notes.append(
+                f"The env has no time limit, so episodes end at {max_steps:,} steps "
+                "(params.max_steps)."
+            )
         drawn = figures.draw_all(task, np.array(self.history), selection)
-        return Outcome(policies, metrics, drawn, self._notes(selection, cut))
+        return Outcome(policies, metrics, drawn, notes)
 
-    def _notes(self, selection: Selection, cut: bool) -> list[str]:
+    def _notes(self, selection: Selection, same_env: bool) -> list[str]:
         task, params, notes = self.task, self.task.params, []
         if not selection.policies:
             again = " on fresh episodes" if self.search.archive.succeeding.any() else ""
+            again += " under evaluation.env_config" if again and not same_env else ""
             notes.append(
                 f"No policy reached {task.success_return:g}{again}, so the set is empty. The best "
                 f"return seen was {self.search.best[0]:.4g}. Raise the stop, or lower "
@@ -101,19 +109,15 @@ class CameoTraining:
             )
         if (
             task.deterministic
+            and same_env
             and (selection.policies.table["return_std"] > 1e-9 * task.temperature).any()
         ):
             notes.append(
                 "The search took the env for deterministic. Set params.deterministic: false."
             )
-        if not task.has_time_limit and cut:
+        if self.metrics.get("posterior/r_hat", 1) > MAX_R_HAT:
             notes.append(
-                f"The env has no time limit, so episodes end at {task.max_steps:,} steps "
-                "(params.max_steps)."
-            )
-        if self.metrics.get("posterior/r_hat", 1) > MIXED:
-            notes.append(
-                f"R-hat is above {MIXED}: the chains have not mixed. "
+                f"R-hat is above {MAX_R_HAT}: the chains have not mixed. "
                 "Raise the stop or the temperature."
             )
         return notes

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rayirl.c2m.limits import MAX_BYTES, check_size
 from rayirl.c2m.roles import LABELS
 from rayirl.errors import InputError
-from rayirl.sheets.files import start_of
+from rayirl.sheets.files import magic_bytes
 from rayirl.sheets.sheet import Sheet
 
 NAMED_COLUMNS = 64
@@ -18,7 +18,7 @@ NAMED_COLUMNS = 64
 
 def read_arrays(path: Path) -> Sheet:
     """The columns x0, x1, ..., or one column X of lists where they are many; and any `label`."""
-    if start_of(path)[:1] == b"\x80":
+    if magic_bytes(path)[:1] == b"\x80":
         raise InputError(f"{path} is a pickle, which could run code. Save it with numpy.save.")
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)

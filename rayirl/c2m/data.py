@@ -75,7 +75,7 @@ class Data:
         return [name for name in names if name not in left_out], left_out
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
-        sheet = self.sheet.of(names)
+        sheet = self.sheet.select(names)
         if len(sheet.rows) < 2:
             had = "only one row" if len(sheet.rows) else "no rows"
             raise InputError(f"{sheet.path} has {had} of data. Clustering takes two or more.")

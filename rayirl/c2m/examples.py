@@ -12,7 +12,7 @@ from rayirl.c2m.limits import check_size
 from rayirl.c2m.roles import LABELS
 from rayirl.c2m.shapes import Labelled
 from rayirl.errors import InputError
-from rayirl.sheets.files import counting, matches
+from rayirl.sheets.files import matches, natural_order
 
 MAX_FILES, FEWEST_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
 
@@ -73,7 +73,7 @@ def draw(sets: Sequence[Labelled], rng: Generator) -> Labelled:
 def _tables_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    inside = sorted(path.glob("[!._]*"), key=counting)
+    inside = sorted(path.glob("[!._]*"), key=natural_order)
     if not (
         files := [
             each for each in inside if each.suffix.lower() in SUFFIXES and each.suffix != ".txt"

@@ -18,7 +18,7 @@ from rayirl.c2m.params import SETS_PER_ITERATION, UPDATES_PER_ITERATION, C2MPara
 from rayirl.c2m.points import numbered
 from rayirl.c2m.shapes import Labelled
 from rayirl.storage import State
-from rayirl.weights import load_weights, weights_of
+from rayirl.weights import load_weights, seeded, weights_of
 
 HELD_OUT_FROM, HELD_OUT_SHARE, SPOILT_COPIES = 4, 0.2, 20
 TRAINING, UPDATING, LOOKING, EXAMINING = range(4)  # Streams of random numbers.
@@ -64,8 +64,7 @@ class Learner:
         self.params, self.seed, self.updates = params, seed, 0
         held = round(HELD_OUT_SHARE * len(files)) if len(files) >= HELD_OUT_FROM else 0
         self.trained_on, self.held_out = files[: len(files) - held], files[len(files) - held :]
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             critic = deepcopy(shipped().critic) if params.from_shipped else CRITICS[params.method]()
         self.model = ClusterModel(params, critic, projection.learnt(self.trained_on, params))
         self.optimizer = Adam(critic.parameters())

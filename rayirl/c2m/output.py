@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rayirl.c2m.data import Data, unused
 from rayirl.places import replacing
 from rayirl.sheets.cells import as_text
-from rayirl.sheets.files import start_of
+from rayirl.sheets.files import magic_bytes
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 
@@ -34,7 +34,9 @@ def write(data: Data, labels: np.ndarray, path: Path) -> None:
                 np.save(file, labels)
         else:
             separator = "\t" if suffix == ".tsv" else data.sheet.separator
-            marked = start_of(data.sheet.path).startswith(BOM_UTF8)  # Excel needs it for accents.
+            marked = magic_bytes(data.sheet.path).startswith(
+                BOM_UTF8
+            )  # Excel needs it for accents.
             _write_csv(table, scratch, separator, "utf-8-sig" if marked else "utf-8")
 
 

@@ -34,7 +34,7 @@ def reason_against(sheet: Sheet, name: str) -> str | None:
 def _tells_rows_apart(sheet: Sheet, name: str) -> bool:
     """Whole numbers that count the rows, or that all differ under a name like an id's."""
     with suppress(BadRow):
-        values = sheet.of([name]).numbers(name)
+        values = sheet.select([name]).numbers(name)
         is_telling = len(values) >= _COUNTED_FROM and sheet.table.num_columns > 1
         if is_telling and values.ndim == 1 and values.dtype.kind in "iu":
             gaps = np.diff(np.sort(values))

@@ -32,8 +32,11 @@ class Archive:
     def full(self) -> bool:
         return len(self) == len(self.keys)
 
-    def scores_of(self, keys: np.ndarray) -> np.ndarray:
+    def score_of(self, key: int) -> float:
         """-inf for a behaviour that is not here."""
+        return float(self.scores[self.rows[key]]) if key in self.rows else -np.inf
+
+    def scores_of(self, keys: np.ndarray) -> np.ndarray:
         rows = np.array([self.rows.get(key, -1) for key in keys.tolist()], int)
         return np.where(rows >= 0, self.scores[rows], -np.inf)
 

@@ -40,20 +40,22 @@ class ArchiveChains:
         finds, costs = state.get("arms", np.zeros((2, ARMS)))
         arms = rng.choice(ARMS, self.count, p=_chances(finds, costs))
         thetas = self._propose(archive, arms, rng)
-        scores, keys, spent = self._race(thetas, archive, rng)
+        first = self.judge.score(thetas, 1, rng)
+        return_sum = first.scores.sum()
+        scores, keys, spent = self._race(thetas, first, archive, rng)
 
         success = self.task.success_return
         accepted, found = np.zeros((2, self.count), bool)
         slack = self.task.temperature * rng.exponential(size=self.count)
         for index, key in enumerate(keys.tolist()):
-            held = archive.scores[archive.rows[key]] if key in archive.rows else -np.inf
+            held = archive.score_of(key)
             if scores[index] > held - slack[index]:  # Metropolis: log u < (G' - G) / T
                 accepted[index] = archive.put(key, thetas[index], scores[index])
                 found[index] = accepted[index] and held < success <= scores[index]
         archive.visit(keys)
         fresh = [np.bincount(arms, amounts, ARMS) for amounts in (found, spent)]
         state["arms"] = MEMORY * np.array([finds, costs]) + fresh
-        return Step(accepted, thetas, scores, keys)
+        return Step(accepted, thetas, scores, keys, return_sum)
 
     def _propose(self, archive: Archive, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         noise = metropolis.normal((self.count, self.task.architecture.size), rng)
@@ -79,12 +81,13 @@ class ArchiveChains:
         afresh = rng.random(self.count) < 0.25 * (archive.failing == len(archive))
         return np.where(afresh[:, None], metropolis.normal(noise.shape, rng), thetas)
 
-    def _race(self, thetas: np.ndarray, archive: Archive, rng: np.random.Generator) -> Scored:
-        """One episode each; only a success that might add something earns the full count.
+    def _race(
+        self, thetas: np.ndarray, first: Scored, archive: Archive, rng: np.random.Generator
+    ) -> Scored:
+        """After one episode each, only a success that might add something earns the full count.
 
         The first episode chose it, so it has no part in the score.
         """
-        first = self.judge.score(thetas, 1, rng)
         promising = (first.scores >= self.task.success_return) & (
             first.scores > archive.scores_of(first.keys)
         )

@@ -10,7 +10,7 @@ from numba import njit
 from rayirl.cameo.descriptors import find_function, summary_column
 from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
 from rayirl.cameo.rollouts.table import TableRollouts
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.errors import EnvError, describe
 
 
@@ -83,16 +83,16 @@ class Cells(Behaviours):
     """A cell of a grid over descriptors. One with no bounds has a grid with no edges."""
 
     def __init__(self, task: Task) -> None:
-        shape, bins = task.architecture, task.params.bins
-        self.width, self.actions = shape.encoding.width, shape.actions
+        architecture, bins = task.architecture, task.params.bins
+        self.width, self.actions = architecture.encoding.width, architecture.actions
         wanted = task.params.descriptors
         self.names = tuple(wanted) or ("drift", "reach")
         self.functions = {n: find_function(n, task.env) for n in wanted if ":" in n}
         self.needs_traces = bool(self.functions)
-        gain = shape.scaling[1].astype(float)
-        action_spans = np.nan_to_num(np.ptp(shape.actions.limits, axis=0), posinf=2)
+        gain = architecture.scaling[1].astype(float)
+        action_spans = np.nan_to_num(np.ptp(architecture.actions.limits, axis=0), posinf=2)
         spans = np.r_[
-            2 / gain, 1 / gain, action_spans if len(action_spans) else shape.actions.count
+            2 / gain, 1 / gain, action_spans if len(action_spans) else architecture.actions.count
         ]
         self.mix, span = np.zeros((len(spans), len(self.names))), np.ones(len(self.names))
         for index, name in enumerate(wanted):

@@ -20,6 +20,8 @@ class Step:
     """The proposals, with their `scores` and `keys`."""
     scores: np.ndarray
     keys: np.ndarray
+    return_sum: float
+    """Of an unbiased estimate for each proposal, which `scores` need not be."""
 
 
 class Sampler(Protocol):
@@ -54,9 +56,11 @@ class Chains:
             )
         state["steps"] = state.get("steps", 0) + 1
 
-        step = Step(accepted, thetas, proposed["scores"], proposed["keys"])
+        step = Step(
+            accepted, thetas, proposed["scores"], proposed["keys"], proposed["scores"].sum()
+        )
         for index in np.flatnonzero(step.scores >= self.task.success_return):
-            if step.scores[index] > archive.scores_of(step.keys[index : index + 1])[0]:
+            if step.scores[index] > archive.score_of(int(step.keys[index])):
                 archive.put(int(step.keys[index]), thetas[index], step.scores[index])
         archive.visit(state["keys"])
         return step

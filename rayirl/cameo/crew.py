@@ -12,7 +12,7 @@ from rayirl.cameo.chains import Sampler
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.rescoring import Rescored, rescore
 from rayirl.cameo.rollouts.real import RealRollouts
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.storage import Arrays, State
 
@@ -43,8 +43,9 @@ class Report:
     changes: Arrays = field(default_factory=dict)
     env_steps: int = 0
     accepted: int = 0
+    return_sum: float = 0.0
     scores: list[np.ndarray] = field(default_factory=list)
-    """Of the proposals at each step, beside their `keys`."""
+    """Of the proposals at each step, beside their `keys`, by which benchmarks count finds."""
     keys: list[np.ndarray] = field(default_factory=list)
     best: tuple[float, np.ndarray | None] = (-np.inf, None)
     draws: list[np.ndarray] = field(default_factory=list)
@@ -53,7 +54,7 @@ class Report:
 
 class Crew:
     def __init__(self, task: Task, chains: int) -> None:
-        self.task, self.chains, self.round = task, chains, -2
+        self.task, self.chains, self.round = task, chains, -2  # So no order follows on.
 
     @cached_property
     def judge(self) -> Judge:
@@ -87,6 +88,7 @@ class Crew:
     def _step(self, state: State, rng: np.random.Generator, report: Report) -> None:
         step = self.sampler.step(state, self.archive, rng)
         report.accepted += int(step.accepted.sum())
+        report.return_sum += float(step.return_sum)
         report.scores.append(step.scores)
         report.keys.append(step.keys)
         top = np.nan_to_num(step.scores, nan=-np.inf).argmax()

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rayirl.cameo.selection import CVAR_LEVEL, Selection
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 
 BLUE, ORANGE, PATHS, COMPARED = "#1565c0", "#d9730d", 5, 200
 HISTORY = ("env_steps", "search/best_return", "search/return_mean", "search/behaviours")

@@ -12,6 +12,7 @@ from rayirl.cameo.chains import Chains, Step
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.storage import State
+from rayirl.weights import seeded
 
 LEARNING_RATE, KEPT_TRANSITIONS = 3e-3, 32
 
@@ -44,8 +45,7 @@ class FlowChains(Chains):
 
     def __init__(self, judge: Judge, count: int) -> None:
         super().__init__(judge, count)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
+        with seeded(0):
             self.learnt = {name: Learnt(module) for name, module in self.networks().items()}
 
     def networks(self) -> dict[str, nn.Module]:
@@ -111,10 +111,12 @@ class CuriousChains(FlowChains):
 
     def _errors(self, transitions: np.ndarray) -> Tensor:
         """[C], the mean squared distance between the predicted and the true next state."""
-        shape, rows = self.task.architecture, torch.tensor(transitions)
-        numbers, (shift, gain) = shape.encoding.numbers, torch.tensor(shape.scaling)
-        features = rows.new_zeros(*rows.shape[:-1], shape.encoding.features)
+        architecture, rows = self.task.architecture, torch.tensor(transitions)
+        numbers, (shift, gain) = architecture.encoding.numbers, torch.tensor(architecture.scaling)
+        features = rows.new_zeros(*rows.shape[:-1], architecture.encoding.features)
         features[..., :numbers] = ((rows - shift) * gain)[..., :numbers]
-        features.scatter_(-1, rows[..., numbers:].long() + torch.tensor(shape.first_ones), 1.0)
+        features.scatter_(
+            -1, rows[..., numbers:].long() + torch.tensor(architecture.first_ones), 1.0
+        )
         now, later = features.unbind(2)
         return (self.learnt["curiosity"].module(now) - later).square().sum(-1).mean(-1)

@@ -8,8 +8,8 @@ import numpy as np
 from rayirl.cameo.behaviours import behaviours_of
 from rayirl.cameo.rollouts.choice import fastest_rollouts
 from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
-from rayirl.cameo.survey import Task
-from rayirl.envs.episodes import checked_reward
+from rayirl.cameo.task import Task
+from rayirl.envs.checks import checked_reward
 
 MAX_VALUES_AT_ONCE = 2**24
 
@@ -51,8 +51,8 @@ class Judge:
     ) -> Iterator[tuple[np.ndarray, Outcomes]]:
         """The policies in batches that are small enough to hold, each with its outcomes."""
         rollouts = rollouts or self.rollouts
-        shape, steps = self.task.architecture, rollouts.max_steps * traced
-        width, actions = shape.encoding.width, shape.actions.columns
+        architecture, steps = self.task.architecture, rollouts.max_steps * traced
+        width, actions = architecture.encoding.width, architecture.actions.columns
         batch = max(1, MAX_VALUES_AT_ONCE // (episodes * (steps + 2) * (width + actions)))
         for start in range(0, len(thetas), batch):
             some = np.array(thetas[start : start + batch], np.float32)

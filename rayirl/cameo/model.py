@@ -25,7 +25,8 @@ class Policy:
     architecture: Architecture
     theta: np.ndarray
     env: EnvRecipe | None
-    max_steps: int
+    max_steps: int | None
+    """The search's own cut, if it had one. Otherwise an env's time limit holds."""
 
     def act(self, obs: Any) -> Any:
         """The action for one observation, given as the wrapped env gives it."""
@@ -56,7 +57,12 @@ class PolicySet:
     """A row for each policy, whose `id` is its index."""
     choices: np.ndarray
     env: EnvRecipe | None
-    max_steps: int
+    searched_steps: int
+    """The longest episode of the search."""
+
+    @property
+    def max_steps(self) -> int | None:
+        return self.params.max_steps
 
     def __len__(self) -> int:
         return len(self.thetas)
@@ -93,7 +99,7 @@ class PolicySet:
             "algorithm": self.params.algorithm,
             "params": self.params.model_dump(),
             "architecture": self.architecture.model_dump(),
-            "max_steps": self.max_steps,
+            "max_steps": self.searched_steps,
             "env": self.env and self.env.model_dump(),
         }
         write_model(Path(folder), description, {"thetas": self.thetas, "choices": self.choices})
@@ -110,7 +116,7 @@ class PolicySet:
         # The compiled network does not check its bounds, so the sizes must agree.
         if (
             weights["thetas"].shape != (len(table), architecture.size)
-            or not architecture.is_whole()
+            or not architecture.is_consistent()
         ):
             raise InputError("its weights do not fit its description")
         env = description["env"] and EnvRecipe.parse(description["env"])

@@ -1,17 +1,17 @@
 """The params of `cameo`."""
 
-import math
 from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 from gymnasium import Env
-from gymnasium.spaces import Box, Discrete
 from pydantic import Field, field_validator
 
 from rayirl.cameo.descriptors import check_descriptors
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.errors import InputError
 from rayirl.settings import Count, MethodParams, Positive, Real, Share
 
@@ -77,13 +77,14 @@ class CameoParams(MethodParams):
             }
         return {"success_return": env.spec and env.spec.reward_threshold}
 
+    def step_limit(self, env: Env[Any, Any]) -> int:
+        return min(filter(None, [self.max_steps, time_limit(env)]), default=STEPS_WITHOUT_LIMIT)
+
     def names_modules(self) -> bool:
         return any(":" in name for name in self.descriptors)
 
     def check_trial(self, recipe: EnvRecipe, env: Env[Any, Any], actors: int) -> None:
-        actions, encoding = env.action_space, Encoding.of(env.observation_space)
-        if not isinstance(actions, Discrete | Box):
-            raise InputError(f"the env's actions are {actions}. Wrap them into Discrete or Box.")
+        actions, encoding = Actions.of(env.action_space), Encoding.of(env.observation_space)
         if self.success_return is None:
             lacking = "the reward, under this gamma," if isinstance(env, Relabelled) else recipe.id
             raise InputError(
@@ -95,9 +96,8 @@ class CameoParams(MethodParams):
             raise InputError(f"{actors} actors need at least one chain each.", ("params", "chains"))
         if self.method == "posterior" and self.step_size > 1:
             raise InputError("a pCN step is at most 1.", ("params", "step_size"))
-        columns = math.prod(actions.shape or ())
-        check_descriptors(self.descriptors, recipe, encoding.width, columns)
-        self._check_size([encoding.features, *self.hidden, int(getattr(actions, "n", columns))])
+        check_descriptors(self.descriptors, recipe, encoding.width, actions.columns)
+        self._check_size([encoding.features, *self.hidden, actions.count or actions.columns])
 
     def _check_size(self, widths: list[int]) -> None:
         weights = sum((before + 1) * after for before, after in pairwise(widths))

@@ -52,7 +52,7 @@ class Architecture(Settings):
             [*accumulate(self.encoding.categories, initial=self.encoding.numbers)][:-1], int
         )
 
-    def is_whole(self) -> bool:
+    def is_consistent(self) -> bool:
         scaled = len(self.shift) == len(self.gain) == self.encoding.width
         return scaled and len(self.actions.bounds) == (
             0 if self.actions.count else self.actions.columns

@@ -9,7 +9,7 @@ import numpy as np
 
 from rayirl.cameo import diagnostics
 from rayirl.cameo.crew import Crew, Order, Report, new_archive
-from rayirl.cameo.survey import Task
+from rayirl.cameo.task import Task
 from rayirl.storage import State
 
 CHAINS_PER_CREW, MAX_DRAWS = 64, 1_024
@@ -24,7 +24,7 @@ def chain_counts(task: Task, crews: int) -> list[int]:
 
 
 def local_crews(task: Task, count: int = 1) -> Call:
-    """Crews in this process, which give the same results as crews on actors."""
+    """For tests and benchmarks: crews in this process, with the same results as on actors."""
     crews = [Crew(task, chains) for chains in chain_counts(task, count)]
     return lambda method, calls: [
         getattr(crews[i], method)(*arguments) for i, arguments in calls.items()
@@ -75,15 +75,13 @@ class Search:
         return reports
 
     def metrics(self, reports: list[Report]) -> dict[str, float]:
-        scores = np.concatenate([scores for report in reports for scores in report.scores])
+        proposals = sum(len(scores) for report in reports for scores in report.scores)
         metrics = {
             "env_steps": self.env_steps,
             "search/behaviours": int(self.archive.succeeding.sum()),
             "search/best_return": self.best[0],
-            "search/return_mean": float(np.nanmean(scores))
-            if np.isfinite(scores).any()
-            else math.nan,
-            "search/acceptance": sum(report.accepted for report in reports) / len(scores),
+            "search/return_mean": sum(report.return_sum for report in reports) / proposals,
+            "search/acceptance": sum(report.accepted for report in reports) / proposals,
             "search/temperature": self.task.temperature,
         }
         if len(self.draws) >= 8:

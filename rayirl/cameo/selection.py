@@ -53,6 +53,7 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
     rescored = [found[row] for row in rows.tolist()]
 
     columns = ["id", "return_mean", "return_std", "cvar", "success_rate", "length_mean", "visits"]
+    columns += list(task.params.descriptors)
     described = [
         _row(search, i, rescored[i], int(archive.visits[row])) for i, row in enumerate(rows)
     ]
@@ -100,7 +101,7 @@ def _screen(search: Search, rows: np.ndarray, episodes: int) -> np.ndarray:
 
 
 def _spread(search: Search, method: str, rows: np.ndarray, episodes: int, *more: Any) -> list[Any]:
-    """A result for each row, from the crews' `method`, on episodes that no other call plays."""
+    """A result for each row, from the crews' `method`, on episodes set by it and their count."""
     stream = [search.seed, episodes, *method.encode()]
     calls = {
         index: (search.archive.thetas[share], episodes, [index, *stream], *more)

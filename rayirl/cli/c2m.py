@@ -9,7 +9,7 @@ from typer import Argument, Option
 from rayirl import places
 from rayirl.c2m.params import Scaling
 from rayirl.cli import tables
-from rayirl.cli.common import AsJson, show
+from rayirl.cli.common import AsJson, check_target, show
 from rayirl.errors import InputError
 from rayirl.service.models import load_critic
 
@@ -55,8 +55,8 @@ def c2m(
 
     if score and (k or out):
         raise InputError("--score rates a labelling that you have, so it takes no --k or --out.")
-    _check_target("--out", out, output.SUFFIXES, overwrite)
-    _check_target("--plot", plot, PICTURES, overwrite=True)
+    check_target("--out", out, output.SUFFIXES, overwrite)
+    check_target("--plot", plot, PICTURES, overwrite=True)
     data = Data.read(path, header_row)
     if out and out.exists() and out.samefile(path):
         raise InputError("--out is the data itself. Name another file.")
@@ -89,15 +89,6 @@ def c2m(
 def _listed(given: list[str] | None, known: list[str]) -> list[str]:
     """A column's own name may hold a comma."""
     return [name for each in given or () for name in ([each] if each in known else each.split(","))]
-
-
-def _check_target(
-    option: str, path: Path | None, suffixes: tuple[str, ...], overwrite: bool
-) -> None:
-    if path and (path.suffix.lower() not in suffixes or path.is_dir()):
-        raise InputError(f"{option} takes a file that ends in {', '.join(suffixes)}; got '{path}'.")
-    if path and path.exists() and not overwrite:
-        raise InputError(f"{path} exists. Choose another {option}, or replace it with --overwrite.")
 
 
 def _draw(

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
+from rayirl.errors import InputError
 from rayirl.places import Place
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
@@ -84,3 +85,12 @@ def conclude(
     tables.say(tables.closing_words(result))
     status = "interrupted" if interrupted else result.status
     raise Exit({"failed": TRIAL_FAILED, "interrupted": INTERRUPTED}.get(status, 0))
+
+
+def check_target(
+    option: str, path: Path | None, suffixes: tuple[str, ...], overwrite: bool
+) -> None:
+    if path and (path.suffix.lower() not in suffixes or path.is_dir()):
+        raise InputError(f"{option} takes a file that ends in {', '.join(suffixes)}; got '{path}'.")
+    if path and path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another {option}, or replace it with --overwrite.")

@@ -15,11 +15,12 @@ from rayirl.cli.common import (
     Model,
     OtherEnv,
     Seed,
+    check_target,
     show,
     working,
 )
 from rayirl.errors import InputError
-from rayirl.service import models
+from rayirl.service import models, playing
 
 if TYPE_CHECKING:
     from rayirl.demos.demonstrations import Demonstrations
@@ -33,10 +34,12 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="A log's own names, such as obs=temp,flow."),
 ]
-TimeLimit = Annotated[int | None, Option(min=1, help="Episodes this long ended by a time-out.")]
+TimeLimit = Annotated[
+    int | None, Option(min=1, help="With one end flag: the length of a time-out.")
+]
 Out = Annotated[Path, Option("--out", "--output", "-o", help="A .parquet or .csv file.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
-DEFAULT_OUT = Path("demos.parquet")
+DEFAULT_OUT, SUFFIXES = Path("demos.parquet"), (".parquet", ".csv")
 
 
 @app.command()
@@ -52,11 +55,11 @@ def record(
     as_json: AsJson = False,
 ) -> None:
     """Play a model and save its episodes. The policies of a CAMEO set take turns."""
-    _check_out(out, overwrite)
+    check_target("--out", out, SUFFIXES, overwrite)
     with working():
         model = models.load_player(reference)
-        recipe = models.env_for(model.env, env, overrides or ())
-        demos = models.record(model, recipe, episodes, seed, max_steps)
+        recipe = playing.env_for(model.env, env, overrides or ())
+        demos = playing.record(model, recipe, episodes, seed, max_steps)
     _write(demos, out, as_json)
 
 
@@ -84,12 +87,12 @@ def convert(
     """Write demonstrations of any format as the flat table."""
     from rayirl.demos.fitting import EnvFacts, fit_to_env
 
-    _check_out(out, overwrite)
+    check_target("--out", out, SUFFIXES, overwrite)
     if overrides and not env:
         raise InputError("--set changes an env, so name one with --env.")
     demos = _read(paths, columns, time_limit)
     if env:
-        with working(), models.env_for(None, env, overrides or ()).make() as made:
+        with working(), playing.env_for(None, env, overrides or ()).make() as made:
             demos = fit_to_env(demos, EnvFacts.of(made))
     if not demos.ends_known:
         raise InputError(
@@ -109,13 +112,6 @@ def _read(paths: list[str], columns: list[str] | None, time_limit: int | None) -
             raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")
         names.setdefault(role.strip(), []).extend(listed.split(","))
     return read_demos({"path": paths, "columns": names, "time_limit": time_limit})
-
-
-def _check_out(out: Path, overwrite: bool) -> None:
-    if out.suffix.lower() not in (".parquet", ".csv") or out.is_dir():
-        raise InputError(f"--out takes a .parquet or .csv file; got '{out}'.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
 
 
 def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:

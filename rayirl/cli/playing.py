@@ -18,7 +18,7 @@ from rayirl.cli.common import (
 )
 from rayirl.cli.policies import chosen_rows
 from rayirl.errors import InputError
-from rayirl.service import models
+from rayirl.service import models, playing
 
 
 def evaluate(
@@ -46,8 +46,8 @@ def evaluate(
             if not hasattr(model, "with_risk"):
                 raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
             model = model.with_risk(risk or model.params.risk, risk_level)
-        recipe = models.env_for(model.env, env, overrides or ())
-        metrics = models.evaluate(model, recipe, episodes, seed, max_steps)
+        recipe = playing.env_for(model.env, env, overrides or ())
+        metrics = playing.evaluate(model, recipe, episodes, seed, max_steps)
     played = {
         "model": reference,
         "env": recipe.id,
@@ -77,9 +77,11 @@ def policies(
     rayirl policies ways --where 'cvar>=400' --sort mean_obs_0
     """
     model = models.load(reference)
-    if not hasattr(model, "table"):
+    if not models.is_policy_set(model):
         raise InputError(f"'{reference}' is no set. Name a `cameo` model, with no #ID.")
     if set_policy:
+        if where:
+            raise InputError("--set-policy shows the whole set, so leave out --where.")
         if len(model) and not model.set_policy:
             raise InputError("a set-policy needs an env with discrete states and actions.")
         key, rows = "set_policy", [{"state": s, "actions": a} for s, a in model.set_policy.items()]

@@ -1,5 +1,6 @@
 """Which columns of a table play which part, and their values."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -15,11 +16,15 @@ from rayirl.errors import InputError, suggest
 from rayirl.settings import Settings
 from rayirl.sheets.sheet import Sheet, is_text
 
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
-    Field(min_length=1),
-]
+
+def _listed(given: Any) -> Any:
+    names = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(names, list | tuple):
+        return names
+    return [os.fspath(each) if isinstance(each, os.PathLike) else each for each in names]
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
 FLAGS = ("terminated", "truncated", "done")
 RERECORD = (
     "Record again with output_write_episodes=False, output_compress_columns=[] and "
@@ -76,6 +81,9 @@ class Picker:
     def __init__(self, sheet: Sheet, columns: Columns) -> None:
         self.sheet, self.columns = sheet, columns
         self.labels = self._labels()
+        used = [i for i, name in enumerate(sheet.table.column_names) if columns.mention(name)]
+        # Semicolons come with decimal commas. Elsewhere, a stray "3,4" must not rescale the data.
+        self._used = sheet if sheet.separator == ";" else sheet.select(used)
 
     def part(self, role: str, required: bool = False) -> Leaves | None:
         """Several names make one vector. One name may stand for `name_0`, `name.goal` and so on."""
@@ -151,7 +159,7 @@ class Picker:
 
     def _numbers(self, column: str) -> np.ndarray:
         try:
-            return self.sheet.numbers(column)
+            return self._used.numbers(column)
         except BadRow as error:
             raise InputError(f"{self._where(error.row)}, column {column}: {error}") from None
 

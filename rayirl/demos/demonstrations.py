@@ -48,8 +48,6 @@ class Demonstrations:
     origin: Origin
     ends_known: bool = True
     """False where the format has one flag for both ends, so that `terminated` holds time-outs."""
-    dropped_reward: float = 0.0
-    """What the logged steps earned that could not be kept."""
     obs_names: tuple[str, ...] = ()
     """The columns of a log that make up its observation."""
     notes: tuple[str, ...] = ()
@@ -113,11 +111,10 @@ class Demonstrations:
     def summary(self) -> dict[str, Any]:
         """The counts of each kind of end are None where the format does not tell them apart."""
         episodes, ends = len(self.lasts), int(self.terminated.sum())
-        total = None if self.reward is None else float(self.reward.sum() + self.dropped_reward)
         return {
             "episodes": episodes,
             "steps": len(self),
-            "return_mean": total and total / episodes,
+            "return_mean": None if self.returns is None else float(self.returns.mean()),
             "length_min": int(self.lengths.min()),
             "length_max": int(self.lengths.max()),
             "terminated": ends if self.ends_known else None,
@@ -145,7 +142,8 @@ class Demonstrations:
     def with_time_limit(self, limit: int | None, stated: bool = True) -> Self:
         """Tell time-outs from terminal states, where the format did not.
 
-        A limit that is the env's, and not `stated` by the user, may not be the recording's.
+        A limit that is the env's, and not `stated` by the user, may not be the recording's:
+        a greatest length that is a multiple of ROUND_LIMIT, and SHARED_BY episodes, replaces it.
         """
         if self.ends_known:
             return self

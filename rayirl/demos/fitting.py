@@ -41,7 +41,8 @@ def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
         obs, next_obs = (
             _by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs)
         )
-        demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=())
+        notes = demos.notes + _note_on_order(demos, encoding)
+        demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), notes=notes)
         steps = encode(demos, encoding, Actions.of(env.action_space))
         _check_bounds("action", steps.action, env.action_space)
         for part in encoding.parts:
@@ -90,6 +91,10 @@ def _by_part(leaves: Leaves, encoding: Encoding, names: tuple[str, ...]) -> Leav
         return {path: leaves.get(path, known[path.lower()]) for path in paths}
     if list(leaves) != [""] and paths != [""]:
         raise BadRow(f"the observation has the parts {list(leaves)}, and the env's has {paths}.")
+    spelt = [f".{name.lower()}" for name in names]
+    order = [path_of(part.path).lower() for part in parts for _ in range(math.prod(part.shape))]
+    if any(name in order and name != there for name, there in zip(spelt, order, strict=False)):
+        raise BadRow(f"the columns {list(names)} name only some of the env's parts {paths}.")
     flat = np.concatenate([each.reshape(len(each), -1) for each in leaves.values()], 1)
     sizes = [math.prod(part.shape) for part in parts]
     if flat.shape[1] != sum(sizes):
@@ -99,6 +104,17 @@ def _by_part(leaves: Leaves, encoding: Encoding, names: tuple[str, ...]) -> Leav
         path: piece.reshape(-1, *part.shape)
         for path, part, piece in zip(paths, parts, pieces, strict=True)
     }
+
+
+def _note_on_order(demos: Demonstrations, encoding: Encoding) -> tuple[str, ...]:
+    keyed = sorted(
+        part.path for part in encoding.parts if part.path and isinstance(part.path[0], str)
+    )
+    known = _spellings(demos.obs, demos.obs_names)
+    if len(keyed) < 2 or all(path_of(path).lower() in known for path in keyed):
+        return ()
+    order = ", ".join(path_of(path)[1:] for path in keyed)
+    return (f"The observation's values are taken for the env's keys in this order: {order}.",)
 
 
 def _spellings(leaves: Leaves, names: tuple[str, ...]) -> Leaves:

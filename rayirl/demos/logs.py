@@ -82,8 +82,8 @@ def _concatenate(logs: list[Log]) -> Log:
     if len(logs) == 1:
         return logs[0]
     parts = []
-    for part in ("obs", "next_obs", "arrays"):
-        prefix, each = part.removesuffix("arrays"), [getattr(log, part) for log in logs]
+    for part, prefix in {"obs": "obs", "next_obs": "next_obs", "arrays": ""}.items():
+        each = [getattr(log, part) for log in logs]
         layouts = [{prefix + key: v.shape[1:] for key, v in found.items()} for found in each]
         for log, layout in zip(logs, layouts, strict=True):
             if differing := sorted(layout.items() ^ layouts[0].items()):
@@ -131,7 +131,7 @@ def _refuse_repeats(log: Log, same: np.ndarray) -> None:
 
 
 def _episodes(log: Log, same: np.ndarray, obs_names: tuple[str, ...]) -> Demonstrations:
-    flagged, notes, dropped_reward = log.flag(*FLAGS), [], 0.0
+    flagged, notes = log.flag(*FLAGS), []
     last = np.r_[~same, True] | flagged
     if log.next_obs:
         if (jumps := log.jumps() & ~last[:-1]).any():
@@ -139,10 +139,10 @@ def _episodes(log: Log, same: np.ndarray, obs_names: tuple[str, ...]) -> Demonst
                 f"{jumps.sum():,} steps do not start where the one before ended, first at "
                 f"{log.origin.of(int(jumps.argmax()) + 1)}."
             )
-        if unfinished := np.sum(last & ~flagged) * bool(log.arrays.keys() & set(FLAGS)):
+        if log.arrays.keys() & set(FLAGS) and (unfinished := np.sum(last & ~flagged)):
             notes.append(f"{unfinished:,} unfinished episodes are kept, as truncated.")
     else:
-        log, last, dropped_reward = _with_next_obs(log, same, notes)
+        log, last = _with_next_obs(log, same, notes)
     if not log.arrays.keys() & {"terminated", "done"}:
         notes.append("No column says which episodes terminated, so all count as truncated.")
     terminated = log.flag("terminated")
@@ -158,16 +158,15 @@ def _episodes(log: Log, same: np.ndarray, obs_names: tuple[str, ...]) -> Demonst
         reward=log.arrays.get("reward"),
         origin=log.origin,
         ends_known=told_apart or not terminated.any(),
-        dropped_reward=dropped_reward,
         obs_names=obs_names,
         notes=tuple(notes),
     )
 
 
-def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, np.ndarray, float]:
+def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, np.ndarray]:
     """Each row leads to the next. A row with no action holds an episode's last observation.
 
-    Returns the steps that have a next observation, which of them are last, and the others' rewards.
+    Returns the steps that have a next observation, and which of them are last.
     """
     action, flagged = log.arrays["action"], log.flag(*FLAGS)
     idle = np.isnan(action.reshape(len(action), -1)).all(1) & np.r_[False, same]
@@ -179,6 +178,8 @@ def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, n
         moved = np.where(before_final, np.nan_to_num(np.roll(arrays[name], -1)), 0)
         arrays[name] = arrays[name] + moved.astype(arrays[name].dtype)
     lost = ~kept & ~final
+    if "reward" in arrays:  # Onto the step before, so that returns stay whole.
+        arrays["reward"] += np.roll(np.where(lost, np.nan_to_num(arrays["reward"]), 0), -1)
     if lost.any():
         notes.append(
             f"Dropped the last step of {lost.sum():,} episodes: with no next_obs, where it led is "
@@ -192,7 +193,7 @@ def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, n
     rows = np.flatnonzero(kept)
     steps = Log(log.obs, {}, arrays, log.origin)[rows]
     steps.next_obs = take(log.obs, rows + 1)
-    return steps, ~kept[rows + 1], float(np.nansum(arrays.get("reward", lost * 0)[lost]))
+    return steps, ~kept[rows + 1]
 
 
 def _whole_if_possible(action: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The `demos` of an experiment: where they are, and which reader they need."""
 
-import os
+import glob
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from rayirl.demos.table_files import read_csv, read_parquet
 from rayirl.errors import InputError
 from rayirl.places import local, place
 from rayirl.settings import Count, Settings
-from rayirl.sheets.files import counting, matches, reading, start_of
+from rayirl.sheets.files import magic_bytes, matches, natural_order, reading
 from rayirl.sheets.sheet import Sheet
 
 PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
@@ -32,8 +33,6 @@ class DemoSource(Settings):
 
     @classmethod
     def of(cls, given: Any) -> Self:
-        if isinstance(given, os.PathLike):
-            given = os.fspath(given)
         return cls.parse(given if isinstance(given, Mapping) else {"path": given})
 
     def read(self, folder: Path = Path()) -> Demonstrations:
@@ -64,12 +63,18 @@ class DemoSource(Settings):
         files = [file for path in paths for file in _tables_in(path)]
         source = ", ".join(self.path) if len(paths) > 1 else paths[0]
         check_size(source, size=sum(file.stat().st_size for file in files))
-        return read_logs(self._sheets(files), self.columns, source)
+        demos = read_logs(self._sheets(files), self.columns, source)
+        if unread := {file for path in paths for file in _inside(path, TEXT[:2])} - set(files):
+            note = (
+                f"A folder's Parquet files come first, so {min(unread)} and other CSV are unread."
+            )
+            return replace(demos, notes=(*demos.notes, note))
+        return demos
 
     def _sheets(self, files: list[Path]) -> Iterator[Sheet]:
         for file in files:
             with reading(file):
-                start = start_of(file)
+                start = magic_bytes(file)
                 if start[:1] == b"\x80" or file.suffix.lower() in PICKLES:
                     raise InputError(f"{file} {other_tools.PICKLED}")
                 if start == b"PAR1" or file.suffix.lower() in PARQUET:
@@ -97,15 +102,21 @@ def _reader_of_other_tool(path: Path) -> Any:
     if (path / "state.json").is_file():
         return other_tools.read_imitation_folder
     if path.is_file() and path.suffix.lower() in (".npz", ".pt", ".pth"):
-        return None if start_of(path)[:1] == b"\x80" else other_tools.read_imitation_npz
+        return None if magic_bytes(path)[:1] == b"\x80" else other_tools.read_imitation_npz
     return None
 
 
 def _tables_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    inside = sorted(path.rglob("[!._]*"), key=counting)
     for suffixes in (PARQUET, TEXT[:2], PICKLES):
-        if files := [each for each in inside if each.suffix.lower() in suffixes and each.is_file()]:
+        if files := _inside(path, suffixes):
             return files
     raise InputError(f"{path} holds no episodes: it has no Parquet or CSV files.")
+
+
+def _inside(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Hidden folders are passed over: Jupyter, for one, keeps copies there."""
+    found = (folder / name for name in glob.iglob("**/[!._]*", root_dir=folder, recursive=True))
+    files = [each for each in found if each.suffix.lower() in suffixes and each.is_file()]
+    return sorted(files, key=natural_order)

@@ -1,6 +1,5 @@
 """Playing whole episodes with a policy, many at a time."""
 
-import math
 from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
@@ -9,11 +8,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rayirl.envs.encoding import Encoding
+from rayirl.envs.checks import checked_reward
 from rayirl.envs.learnt import ENV_REWARD
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
-from rayirl.errors import EnvError, InputError
 
 Policy = Callable[[Sequence[Any]], Sequence[Any]]
 """From a list of observations to as many actions."""
@@ -34,36 +32,6 @@ class Episode:
 
     def worth(self, gamma: float = 1.0) -> float:
         return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
-
-
-def check_api(env: gymnasium.Env[Any, Any]) -> None:
-    """Envs written for the old Gym fail in obscure ways, so try the bare env's first step."""
-    started: Any = env.unwrapped.reset(seed=0)
-    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
-        raise EnvError("the env's reset must return (observation, info).")
-    env.unwrapped.action_space.seed(0)
-    stepped: Any = env.unwrapped.step(env.unwrapped.action_space.sample())
-    if not (isinstance(stepped, tuple) and len(stepped) == 5):
-        raise EnvError(
-            "the env's step must return (observation, reward, terminated, truncated, info)."
-        )
-
-
-def checked_reward(reward: Any) -> float:
-    try:
-        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise EnvError(f"the env gave a reward of {reward!r}, which is not a number.") from None
-    if not math.isfinite(value):
-        raise EnvError(f"the env gave a reward of {'NaN' if math.isnan(value) else value}.")
-    return value
-
-
-def checked_rows(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
-    try:
-        return encoding.encode(observations)
-    except InputError as error:
-        raise EnvError(f"the env's {error}") from None
 
 
 def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
@@ -102,8 +70,8 @@ class Arena:
         if episode.trace is not None:
             episode.trace.append((deepcopy(episode.last), copy(action)))
         episode.last, reward, terminated, truncated, info = env.step(action)
-        episode.rewards.append(checked_reward(reward))
-        episode.env_return += checked_reward(info.get(ENV_REWARD, reward))
+        episode.rewards.append(reward := checked_reward(reward))
+        episode.env_return += checked_reward(info[ENV_REWARD]) if ENV_REWARD in info else reward
         if not (terminated or truncated or len(episode.rewards) >= self.max_steps):
             return False
         episode.last = deepcopy(episode.last)  # Some envs write every observation into one array.

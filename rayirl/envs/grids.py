@@ -63,8 +63,8 @@ def grid_shape(env: gymnasium.Env[Any, Any]) -> tuple[int, int] | None:
     bare: Any = env.unwrapped
     shape = getattr(bare, "shape", None) or (getattr(bare, "nrow", 0), getattr(bare, "ncol", 0))
     fits = np.shape(shape) == (2,) and np.prod(shape) > 0
-    return (
-        (shape[0], shape[1])
-        if fits and bare.observation_space == Discrete(np.prod(shape))
-        else None
+    states = bare.observation_space
+    numbered = (
+        fits and isinstance(states, Discrete) and (states.start, states.n) == (0, np.prod(shape))
     )
+    return (shape[0], shape[1]) if numbered else None

@@ -86,13 +86,14 @@ class EnvRecipe(Settings):
     def _find_env(self) -> EnvSpec:
         module_name, _, name = self.id.rpartition(":")
         classes: dict[str, Any] = {}
-        extras.register(name)
         if module_name:
             classes = {
                 attribute: value
                 for attribute, value in vars(self._import(module_name, ("env",))).items()
                 if isinstance(value, type) and issubclass(value, gymnasium.Env)
             }
+        if name not in classes:
+            extras.register(name)
         if name in gymnasium.registry:
             return gymnasium.registry[name]
         if name in classes:

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.grids import RowCol
@@ -28,6 +29,12 @@ def find_table(env: gymnasium.Env[Any, Any]) -> tuple[Table, np.ndarray] | None:
     states = np.arange(len(table.start)) + getattr(env.unwrapped.observation_space, "start", 0)
     seen = [altering[0].observation(state) for state in states] if altering else list(states)
     return table, Encoding.of(env.observation_space).encode(seen)
+
+
+def find_solvable(env: gymnasium.Env[Any, Any], gamma: float) -> tuple[Table, np.ndarray] | None:
+    """As `find_table`, where the states are seen as they are and returns converge."""
+    found = find_table(env) if isinstance(env.observation_space, Discrete) else None
+    return found if found and found[0].settles(gamma) else None
 
 
 def table_steps(table: Table, rows: np.ndarray) -> Steps:

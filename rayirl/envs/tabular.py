@@ -15,7 +15,7 @@ MAX_STATE_ACTIONS = 20_000
 BINS = 4_096
 
 
-class Atoms(NamedTuple):
+class ExactReturn(NamedTuple):
     """A discrete distribution: increasing `values` and their `masses`."""
 
     values: np.ndarray
@@ -72,7 +72,7 @@ class Table:
         onward, still_to_come = gamma * self.chance * ~self.terminated, np.ones(len(self.start))
         for _ in range(1_000):
             still_to_come = (onward * still_to_come[self.next_state]).sum(-1).max(1)
-        return bool(still_to_come.max() < 0.4)
+        return bool(still_to_come.max() < 0.4)  # A gamma of 0.999 leaves 0.37.
 
     def reachable(self) -> np.ndarray:
         """The states in which an agent can be asked to act, nearest to the start first."""
@@ -81,6 +81,11 @@ class Table:
         for state in found:
             found += sorted(set(self.next_state[state][goes_on[state]].tolist()) - set(found))
         return np.array(found)
+
+    def reachable_entries(self) -> np.ndarray:
+        """A mask [S, A, O] of the outcomes that can happen."""
+        acts = np.isin(np.arange(len(self.start)), self.reachable())
+        return (self.chance > 0) & acts[:, None, None]
 
     def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
         """Q [S, A]: optimal, or that of a `policy` of actions [S] or chances [S, A]."""
@@ -96,7 +101,7 @@ class Table:
     def start_value(self, gamma: float, policy: np.ndarray | None = None) -> float:
         return float(self.start @ _values(self.q_values(gamma, policy), policy))
 
-    def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[Atoms]]:
+    def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[ExactReturn]]:
         """Z[s][a], the discounted return of taking a in s and then following `policy` [S].
 
         Iterates Z(s) = r + gamma Z(s') on atoms. Atoms nearer than 1/BINS of the range of returns
@@ -113,7 +118,7 @@ class Table:
             still_to_come = (onward * still_to_come[next_state]).sum(-1)
         owner, values, masses = self._back_up(atoms, np.arange(states * actions), gamma)
         cuts = np.searchsorted(owner, np.arange(1, states * actions))
-        flat = list(map(Atoms, np.split(values, cuts), np.split(masses, cuts)))
+        flat = list(map(ExactReturn, np.split(values, cuts), np.split(masses, cuts)))
         return [flat[state * actions : (state + 1) * actions] for state in range(states)]
 
     def _back_up(
@@ -164,7 +169,7 @@ def _follows_its_table(env: gymnasium.Env[Any, Any], actions: range, pairs: int)
     if listed is None or altering_layers(env):
         return False
     tried: Counter[tuple[int, int]] = Counter()
-    state, _ = env.reset(seed=0)
+    state = int(env.reset(seed=0)[0])
     for _ in range(min(max(4 * pairs, 500), 20_000)):
         action = min((tried[state, action], action) for action in actions)[1]  # To see rare states.
         tried[state, action] += 1
@@ -174,5 +179,5 @@ def _follows_its_table(env: gymnasium.Env[Any, Any], actions: range, pairs: int)
             for _, to, r, ends in _outcomes(listed, state, action)
         ):
             return False
-        state = env.reset()[0] if terminated or truncated else after
+        state = int(env.reset()[0] if terminated or truncated else after)
     return True

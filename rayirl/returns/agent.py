@@ -33,6 +33,8 @@ class Team(Protocol):
 
 
 class Agent:
+    """`rewards.imitator.Imitator` overrides what it takes in, what steps earn, and its losses."""
+
     def __init__(
         self, network: QNetwork, params: QParams, seed: int, team: Team | None = None
     ) -> None:
@@ -96,7 +98,8 @@ class Agent:
         with torch.no_grad():
             batch = self.buffer.sample(1_024, torch.Generator().manual_seed(0))
             sizes = self._earned(batch).abs() / float(self.network.unit)
-        return self.target.head.notes(float(sizes[sizes > 0].median()) if sizes.any() else math.inf)
+        usual = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
+        return self.target.head.notes(usual) + self.explorer.notes()
 
     def _take_in(self, batch: Batch) -> None:
         peak = float(batch.pop("running_return").abs().max())
@@ -124,10 +127,6 @@ class Agent:
             losses.append(loss)
         return torch.cat(losses)
 
-    def losses(self, batch: Batch) -> Tensor:
-        """Per-sample losses [B], with no update."""
-        return self._losses(*self._prepare(batch))
-
     @torch.no_grad()
     def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
         """All that does not depend on the weights being trained: features, actions and targets."""
@@ -143,8 +142,10 @@ class Agent:
         ahead = self.buffer.look_ahead(batch, self._rewards)
         later = self.target(features := self.network.inputs(ahead["next_obs"]))
         double = self.params.double_q
-        ranks = self.network.rank(self.network(features)) if double else self.target.rank(later)
-        return later[torch.arange(len(later)), ranks.argmax(-1)], ahead
+        scores = (
+            self.network.scores(self.network(features)) if double else self.target.scores(later)
+        )
+        return later[torch.arange(len(later)), scores.argmax(-1)], ahead
 
     def _rewards(self, batch: Batch) -> Tensor:
         """[B], in units."""
@@ -248,6 +249,7 @@ class Agent:
             "optimizer": self.optimizer.state(),
             "buffer": self.buffer.state(),
             "explorer": self.explorer.state(),
+            "head": self.target.head.diagnostics(),
             "generator": self.generator.get_state().numpy(),
             **{name: getattr(self, name) for name in _COUNTERS},
         }
@@ -258,6 +260,7 @@ class Agent:
         self.optimizer.restore(state["optimizer"])
         self.buffer.restore(state["buffer"])
         self.explorer.restore(state["explorer"])
+        self.target.head.restore_diagnostics(state.get("head", {}))
         self.generator.set_state(torch.tensor(state["generator"]))
         for name in _COUNTERS:
             setattr(self, name, state[name])

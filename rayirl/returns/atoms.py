@@ -23,7 +23,7 @@ class Atoms(ReturnDistribution):
         """Quickly, and with the levels crowded in the tails, where rare disasters are."""
         if isinstance(z, Atoms):
             return z
-        edges = torch.linspace(-4.5, 4.5, 73, device=z._like.device)
+        edges = torch.linspace(-4.5, 4.5, 73, device=z.device)
         masses = ndtr(edges).diff()
         return cls(z.quantiles(ndtr(edges[:-1] + 1 / 16)).movedim(0, -1), masses / masses.sum())
 
@@ -39,8 +39,11 @@ class Atoms(ReturnDistribution):
         return (self.masses * (self.values <= self._tensor(value)[..., None])).sum(-1)
 
     def icdf(self, value: Any) -> Tensor:
-        below = (self.masses.cumsum(-1)[..., :-1] < self._tensor(value)[..., None]).sum(-1, True)
+        below = (self.masses.cumsum(-1)[..., :-1] < self._levels(value)[..., None]).sum(-1, True)
         return self.values.expand(*below.shape[:-1], -1).gather(-1, below).squeeze(-1)
+
+    def log_prob(self, value: Any) -> Tensor:
+        raise NotImplementedError("atoms have no density. Use cdf, or train flow_dqn.")
 
     def cvar(self, level: float) -> Tensor:
         return self._distorted(lambda u: (u / checked_share(level)).clamp_max(1))

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rayirl.envs.checks import checked_reward, checked_rows
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import checked_reward, checked_rows
 from rayirl.storage import Arrays, State
 
 
@@ -39,7 +39,7 @@ class Collector:
         self.episodes: list[Progress] = []
 
     def collect(
-        self, steps: int, greedy: Callable[[np.ndarray], np.ndarray], epsilon: float
+        self, steps: int, choose: Callable[[np.ndarray], np.ndarray], epsilon: float
     ) -> tuple[Arrays, list[tuple[float, int]]]:
         """`steps` transitions as columns, and the (return, length) of the episodes that ended."""
         if not self.episodes:
@@ -51,7 +51,7 @@ class Collector:
             actions = self.rng.integers(self.actions, size=len(rows))
             exploit = self.rng.random(len(rows)) >= epsilon
             if exploit.any():
-                actions = np.where(exploit, greedy(rows), actions)
+                actions = np.where(exploit, choose(rows), actions)
             parts.append({"obs": rows, "action": actions, **self._step(actions.tolist(), ended)})
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ended
 

@@ -32,7 +32,7 @@ class ReturnDistribution(Distribution):
     def __init__(self, like: Tensor) -> None:
         """`like` has the batch's shape, dtype and device."""
         super().__init__(like.shape, validate_args=False)
-        self._like = like
+        self._like, self.device = like, like.device
 
     def quantiles(self, levels: Tensor) -> Tensor:
         """Every member's quantiles at the same `levels` [N], as [N, *batch]."""
@@ -58,6 +58,11 @@ class ReturnDistribution(Distribution):
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         levels = self._like.new_empty(self._extended_shape(sample_shape)).uniform_()
         return self.icdf(levels.clamp_min(1e-9))
+
+    def _levels(self, value: Any) -> Tensor:
+        if isinstance(value, int | float) and not 0 <= value <= 1:
+            raise InputError(f"a quantile's level lies in [0, 1]: 0.05 is 5%. Got {value}.")
+        return self._tensor(value)
 
     def _tensor(self, value: Any) -> Tensor:
         if isinstance(value, Tensor) and value.is_floating_point():

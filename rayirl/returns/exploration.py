@@ -12,7 +12,7 @@ WIDTHS, QUANTILES = [64, 64], 8
 
 def upper_spread(z: ReturnDistribution) -> Tensor:
     """sqrt of E (Z - median)^2 over the upper half (Mavrin et al., 2019): [*batch]."""
-    upper = z.quantiles(0.5 + torch.arange(16, device=z.mean.device) / 32)
+    upper = z.quantiles(0.5 + torch.arange(16, device=z.device) / 32)
     return ((upper - upper[0]).square().mean(0) / 2).sqrt()
 
 

@@ -15,7 +15,7 @@ from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork
 from rayirl.returns.params import QParams
 from rayirl.storage import State
-from rayirl.weights import load_weights, weights_of
+from rayirl.weights import load_weights, seeded, weights_of
 
 LEARNING_RATE, BATCHES_PER_STEP, STEPS_PER_DRAW = 1e-3, 4, 1_000
 
@@ -26,8 +26,7 @@ class Explorer:
     def __init__(self, network: QNetwork, params: QParams, seed: int) -> None:
         self.network, self.params, self.seed, self.dynamics = network, params, seed, None
         if params.exploration == "curiosity":
-            with torch.random.fork_rng(devices=[]):
-                torch.manual_seed(seed)
+            with seeded(seed):
                 self.dynamics = Dynamics(network.encoding.features, network.head.shape[0])
             self.dynamics.to(network.unit.device)
         self.model = self.dynamics or network.doubt
@@ -51,6 +50,14 @@ class Explorer:
     def largest_return(self) -> float:
         """Roughly what its bonus can add to a return, in units."""
         return self.params.exploration_weight * PEAK_IN_UNITS if self.dynamics else 0.0
+
+    def notes(self) -> list[str]:
+        if not (self.dynamics and self.network.boldness):
+            return []
+        return [
+            "The returns include curiosity's bonus, which had not yet faded. Train for longer, "
+            "or lower params.exploration_share or params.schedule_steps."
+        ]
 
     def bonus(self, batch: Batch) -> Tensor | float:
         """[B] in the network's unit. At weight 1, usual steps add up to the largest return."""

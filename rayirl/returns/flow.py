@@ -71,7 +71,7 @@ class Flow(ReturnDistribution):
         return z
 
     def icdf(self, value: Any) -> Tensor:
-        return self.push(ndtri(self._tensor(value)))
+        return self.push(ndtri(self._levels(value)))
 
     def cdf(self, value: Any) -> Tensor:
         return ndtr(self._pull(self._tensor(value)))

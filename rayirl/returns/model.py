@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
@@ -38,6 +38,8 @@ class ReturnModel:
         return self.act_batch([obs])[0]
 
     def act_batch(self, observations: Sequence[Any]) -> list[int]:
+        if not len(observations):
+            return []
         chosen = self.network.greedy(self.encoding.encode(observations))
         return (chosen + self.actions.start).tolist()
 
@@ -69,8 +71,8 @@ class ReturnModel:
         return self.network.returns(rows, (np.arange(len(rows)), self.network.greedy(rows)))
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
-        own: Any = Discrete(len(self.actions), start=self.actions.start)
-        if actions != own or Encoding.of(observations) != self.encoding:
+        own = Actions(count=len(self.actions), start=self.actions.start)
+        if Actions.of(actions) != own or Encoding.of(observations) != self.encoding:
             raise InputError("the env's spaces differ from those that the model was trained on.")
 
     def save(self, folder: str | Path) -> None:

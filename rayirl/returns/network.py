@@ -55,7 +55,7 @@ class QNetwork(nn.Module):
         """Those that `forward` uses."""
         return [each for name, each in self.named_parameters() if not name.startswith("doubt.")]
 
-    def rank(self, outputs: Tensor) -> Tensor:
+    def scores(self, outputs: Tensor) -> Tensor:
         """What actions are chosen by, in units: [*batch, P] to [*batch]."""
         if self.risk.measure == "mean":
             return self.head.values(outputs)
@@ -66,7 +66,7 @@ class QNetwork(nn.Module):
     def explore(self, rows: np.ndarray) -> np.ndarray:
         """The action to take in training, before any that are taken at random."""
         features = self.inputs(torch.as_tensor(rows, device=self.unit.device))
-        values = self.rank(outputs := self(features))
+        values = self.scores(outputs := self(features))
         if self.exploration == "optimism":
             values = values + self.boldness * upper_spread(self.head.distribution(outputs))
         if self.doubt:
@@ -76,12 +76,12 @@ class QNetwork(nn.Module):
     @torch.inference_mode()
     def greedy(self, rows: np.ndarray) -> np.ndarray:
         """The index of the best action for each row."""
-        return self.rank(self._outputs(rows)).argmax(-1).cpu().numpy()
+        return self.scores(self._outputs(rows)).argmax(-1).cpu().numpy()
 
     @torch.inference_mode()
     def values(self, rows: np.ndarray) -> np.ndarray:
         """[B, A], what actions are ranked by, in reward units."""
-        return self.rank(self._outputs(rows)).cpu().numpy() * float(self.unit)
+        return self.scores(self._outputs(rows)).cpu().numpy() * float(self.unit)
 
     def draw(self, rows: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
         """An action for each row, with chances softmax(values / temperature)."""

@@ -9,7 +9,8 @@ from pydantic import Field, model_validator
 
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
-from rayirl.envs.wrapping import altering_layers, layers
+from rayirl.envs.solvable import find_solvable
+from rayirl.envs.wrapping import layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
 from rayirl.settings import Count, Integer, MethodParams, Real, Share
@@ -109,6 +110,7 @@ class QParams(ScheduledParams):
         frames = encoding.image.frames if encoding.image else 0
         stacked = any(isinstance(layer, FrameStackObservation) for layer in layers(env))
         new = encoding.width // (frames if stacked and frames else 1)
+        # Two observations, as 8-byte numbers of frames or as floats, and the other columns.
         row = new + 16 * frames + 130 if frames else 8 * encoding.width + 16
         given = "buffer_size" in self.model_fields_set
         return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
@@ -130,11 +132,8 @@ class QParams(ScheduledParams):
     def lacks(self, metric: str, env: Env[Any, Any]) -> str | None:
         if metric == "eval/learnt_return" and not isinstance(env, Relabelled):
             return "it needs reward_from"
-        env = env.env if isinstance(env, Relabelled) else env
-        if metric.startswith("truth/") and (
-            altering_layers(env) or not hasattr(env.unwrapped, "P")
-        ):
-            return "it needs a transition table that no wrapper changes"
+        if metric.startswith("truth/") and not find_solvable(env, self.gamma):
+            return "it needs a transition table that no wrapper changes, and returns that converge"
         return None
 
     def priority_correction(self, env_steps: int) -> float:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from rayirl.returns.distribution import ReturnDistribution
 
 Measure = Literal["mean", "cvar", "wang", "mean_variance"]
-LEVELS = {
+MEASURES = {
     "mean": (1.0, 1.0, 1.0, "the mean takes no level. Set `risk` to cvar, wang or mean_variance"),
     "cvar": (0.1, 1e-4, 1.0, "cvar's is the share of worst returns, from 0.0001 to 1"),
     "wang": (-0.75, -4.0, 4.0, "wang's is a shift from -4 to 4, cautious below 0"),
@@ -25,9 +25,9 @@ class Risk(NamedTuple):
 
     @classmethod
     def of(cls, measure: str, level: float | None) -> Self:
-        if measure not in LEVELS:
-            raise InputError(f"unknown measure. {suggest(measure, LEVELS)}", ("risk",))
-        default, lowest, highest, meaning = LEVELS[measure]
+        if measure not in MEASURES:
+            raise InputError(f"unknown measure. {suggest(measure, MEASURES)}", ("risk",))
+        default, lowest, highest, meaning = MEASURES[measure]
         if level is not None and not lowest <= level <= highest:
             raise InputError(f"{meaning}; got {level:g}.", ("risk_level",))
         return cls(measure, default if level is None else level)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
 
 from rayirl.envs.episodes import Episode
 from rayirl.envs.learnt import Reward
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table, relabel
-from rayirl.envs.tabular import Atoms, Table
+from rayirl.envs.solvable import find_solvable, relabel
+from rayirl.envs.tabular import ExactReturn, Table
 from rayirl.returns.model import ReturnModel
 from rayirl.returns.risk import Risk
 
 LEVELS = (np.arange(1_000) + 0.5) / 1_000
+COARSE_LEVELS = LEVELS[2::5]  # The midpoints of 200 equal strata.
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class Truth:
         q = table.q_values(gamma)
         self.optimal = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
         self.optimal_value = float(table.start @ q.max(1))
-        self._solved: dict[bytes, list[list[Atoms]]] = {}
+        self._solved: dict[bytes, list[list[ExactReturn]]] = {}
 
     @classmethod
     def of(cls, recipe: EnvRecipe, gamma: float, reward: Reward | None = None) -> "Truth | None":
         """Where the env can be solved: under the reward that it pays, or else under `reward`."""
         with recipe.make() as env:
-            found = isinstance(env.observation_space, Discrete) and find_table(env)
-        if not (found and found[0].settles(gamma)):
+            found = find_solvable(env, gamma)
+        if not found:
             return None
         return cls(relabel(*found, reward, gamma) if reward else found[0], gamma)
 
@@ -86,7 +86,7 @@ class Truth:
             optimal_value=self.optimal_value,
         )
 
-    def _solve(self, policy: np.ndarray) -> list[list[Atoms]]:
+    def _solve(self, policy: np.ndarray) -> list[list[ExactReturn]]:
         key = policy[self.states].tobytes()
         if key not in self._solved:
             self._solved = {key: self.table.return_distributions(self.gamma, policy)}
@@ -106,7 +106,7 @@ class Calibration:
     @classmethod
     def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> "Calibration":
         """The model predicts past time limits, so its own mean completes an unfinished episode."""
-        gamma, levels = model.params.gamma, torch.tensor(LEVELS[2::5], dtype=torch.float32)
+        gamma, levels = model.params.gamma, torch.tensor(COARSE_LEVELS, dtype=torch.float32)
         predicted = model.greedy_returns([each.first for each in episodes]).quantiles(levels)
         rest = model.greedy_returns([each.last for each in episodes]).mean.tolist()
         observed = [

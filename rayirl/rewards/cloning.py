@@ -12,7 +12,7 @@ from rayirl.envs.steps import Steps
 from rayirl.returns.layers import Inputs, Trunk
 from rayirl.rewards.params import CloningParams
 from rayirl.storage import State
-from rayirl.weights import load_weights, weights_of
+from rayirl.weights import load_weights, seeded, weights_of
 
 MIN_SPREAD = 0.05  # Of the actions' own. A demonstrator with no noise would drive it to 0.
 
@@ -59,8 +59,7 @@ class Cloning:
         self, expert: Steps, encoding: Encoding, actions: Actions, params: CloningParams, seed: int
     ) -> None:
         self.params, self.generator = params, torch.Generator().manual_seed(seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             self.network = PolicyNetwork(encoding, actions, params.hidden)
         self.obs, self.action = torch.tensor(expert.obs), torch.tensor(expert.action)
         self.network.inputs.observe(self.obs)

@@ -29,16 +29,15 @@ class Coverage:
     gamma: float
 
     @classmethod
-    def of_table(cls, table: Table, gamma: float) -> tuple[Self, np.ndarray]:
-        """Every reachable state-action alike, and the mask [S, A, O] of the entries used."""
-        used = table.chance > 0
-        used[np.setdiff1d(np.arange(len(used)), table.reachable())] = False
+    def of_table(cls, table: Table, gamma: float) -> Self:
+        """The `reachable_entries`, with every state-action alike."""
+        used = table.reachable_entries()
         state, action, _ = np.nonzero(used)
         _, pair = np.unique(state * used.shape[1] + action, return_inverse=True)
         one_hot, chance = sparse.eye_array(len(used), format="csr"), table.chance[used]
         outcomes_of = sparse.csr_array((chance, (pair, np.arange(len(pair)))))
         after = one_hot[table.next_state[used]]
-        return cls(one_hot[state], after, table.terminated[used], chance, outcomes_of, gamma), used
+        return cls(one_hot[state], after, table.terminated[used], chance, outcomes_of, gamma)
 
     @classmethod
     def of_steps(cls, steps: Steps, encoding: Encoding, gamma: float) -> Self:

@@ -16,7 +16,7 @@ from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
 from rayirl.rewards.params import ImitatorParams
 from rayirl.storage import State
-from rayirl.weights import load_weights, weights_of
+from rayirl.weights import load_weights, seeded, weights_of
 
 COLUMNS = ("obs", "action", "next_obs", "discount")
 
@@ -34,8 +34,7 @@ class Imitator(Agent):
         self.seed = seed
 
     def watch(self, expert: Steps, encoding: Encoding, actions: Actions) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(self.seed)
+        with seeded(self.seed):
             self.objective = OBJECTIVES[self.params.reward_loss](encoding, actions, self.params)
         self.reward = self.objective.to(self.device).reward
         self.reward_optimizer = Adam(self.objective.parameters())

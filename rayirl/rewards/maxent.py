@@ -17,7 +17,7 @@ from rayirl.rewards.cloning import PolicyNetwork
 from rayirl.rewards.network import RewardNetwork, as_batch
 from rayirl.rewards.params import MaxEntParams
 from rayirl.storage import State
-from rayirl.weights import load_weights, weights_of
+from rayirl.weights import load_weights, seeded, weights_of
 
 
 class SoftPlanner:
@@ -70,8 +70,7 @@ class MaxEnt:
         rows: np.ndarray,
     ) -> None:
         self.params, self.planner = params, SoftPlanner(table, params.gamma)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+        with seeded(seed):
             self.reward = RewardNetwork(encoding, actions, "next_obs", params.hidden, params.gamma)
         self.optimizer = Adam(self.reward.parameters())
         self.counts = np.zeros(table.chance.shape[:2])

@@ -1,4 +1,4 @@
-"""The losses that train a reward: all that the methods on the Q-learning loop differ in.
+"""The losses that train a reward, one for each method on the Q-learning loop.
 
 Each takes one batch whose first half is the agent's steps, A, and whose second is the expert's, E.
 In the formulas c is 1, or 1 / (1 - gamma) for a terminal state.
@@ -50,7 +50,7 @@ class Printed(Objective):
         with torch.no_grad():
             rows, unit = torch.arange(len(batch["obs"])), float(agent.unit)
             now, later = (agent(agent.inputs(batch[name])) for name in ("obs", "next_obs"))
-            now, later = now[rows, batch["action"]], later[rows, agent.rank(later).argmax(1)]
+            now, later = now[rows, batch["action"]], later[rows, agent.scores(later).argmax(1)]
             levels = midpoints(self.QUANTILES, now)
             x, y = (agent.head.distribution(each, unit).quantiles(levels) for each in (now, later))
         y = self.reward.worth(batch) + batch["discount"] * y
@@ -131,6 +131,6 @@ def _cross_entropy(expert_logit: Tensor, weight: Tensor | float) -> Tensor:
 
 @torch.no_grad()
 def _log_pi(batch: Batch, agent: QNetwork, temperature: float) -> Tensor:
-    q = agent.rank(agent(agent.inputs(batch["obs"]))) * float(agent.unit)
+    q = agent.scores(agent(agent.inputs(batch["obs"]))) * float(agent.unit)
     log_pi = (q / temperature).log_softmax(1).gather(1, batch["action"][:, None])[:, 0]
     return log_pi.clamp_min(-5)  # Exploration takes actions that the softmax all but rules out.

@@ -35,8 +35,8 @@ class DemoParams(MethodParams):
     def lacks(self, metric: str, env: Any) -> str | None:
         if env is None:
             return None if metric in ("irl/log_likelihood", "train/loss") else "it needs an env"
-        if metric in OF_TABLES and not hasattr(env.unwrapped, "P"):
-            return "it needs a transition table"
+        if metric in OF_TABLES and not find_table(env):
+            return "it needs a transition table that no wrapper changes"
         return None
 
 
@@ -49,6 +49,8 @@ class ImitatorParams(DemoParams, C51Params, FlowParams):
     """Adam's first learning rate for the agent."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 500
     """Env steps taken at random before the first update."""
+    v_min: Real | None = None
+    """The lowest, in units of the learnt reward. By default -1 / (1 - gamma)."""
     reward_lr: Rate = 1e-3
     """Adam's first learning rate for the reward. It falls as `lr` does."""
     reward_hidden: Widths = (64,)

@@ -60,26 +60,22 @@ class Yardstick:
 
     def state_rewards(self, reward: Reward) -> np.ndarray:
         """[S]: the mean r of the steps into each state, or NaN where there are none."""
-        table, used = self.table, self._reached()
+        table, used = self.table, self.table.reachable_entries()
         rates = self.labelled(reward).reward * np.where(table.terminated, 1 - self.gamma, 1)
         return self._by_arrival(rates, used)
 
     def rank(self, reward: Reward) -> float:
         """Spearman's correlation, over states, of r with the true worth of arriving there."""
-        table, used = self.table, self._reached()
+        table, used = self.table, self.table.reachable_entries()
         later = table.q_values(self.gamma).max(1)[table.next_state] * ~table.terminated
         worth = self._by_arrival(table.reward + self.gamma * later, used).round(12)
         pairs = np.stack([self.state_rewards(reward), worth])[:, np.isfinite(worth)]
         return float(spearmanr(*pairs).statistic) if np.ptp(pairs, axis=1).all() else np.nan
 
     def distances(self, table: Table) -> dict[str, float]:
-        coverage, used = Coverage.of_table(self.table, self.gamma)
+        coverage, used = Coverage.of_table(self.table, self.gamma), self.table.reachable_entries()
         rewards = (self.table.reward[used], table.reward[used])
         return {"irl/epic": coverage.epic(*rewards), "irl/starc": coverage.starc(*rewards)}
-
-    def _reached(self) -> np.ndarray:
-        acts = np.isin(np.arange(len(self.rows)), self.table.reachable())
-        return (self.table.chance > 0) & acts[:, None, None]
 
     def _by_arrival(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         arrivals, chance = self.table.next_state[used], self.table.chance[used]

@@ -1,8 +1,8 @@
-"""Finding, loading and evaluating a stored model, without Ray."""
+"""Finding and loading a stored model, without Ray."""
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,21 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics, Player
-from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.learnt import Relabelled, Reward
-from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, describe, suggest
 from rayirl.places import Place
-from rayirl.service.experiments.source import Source
 from rayirl.service.mirroring import tracking
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
 
 if TYPE_CHECKING:
     from rayirl.c2m.model import ClusterModel
-    from rayirl.demos.demonstrations import Demonstrations
 
 SHIPPED_C2M = "rayirl/c2m"
 
@@ -47,9 +41,18 @@ def load(model: str | Path) -> Any:
         return _read(folder)
 
 
+def is_critic(model: Any) -> bool:
+    """By its methods, since importing its class would bring torch."""
+    return hasattr(model, "cluster")
+
+
+def is_policy_set(model: Any) -> bool:
+    return hasattr(model, "thetas")
+
+
 def load_player(model: str | Path) -> Any:
     loaded = load(model)
-    if hasattr(loaded, "cluster"):
+    if is_critic(loaded):
         raise InputError(f"'{model}' clusters tables, and plays no env. Use `rayirl c2m --model`.")
     return loaded
 
@@ -57,7 +60,7 @@ def load_player(model: str | Path) -> Any:
 def load_critic(model: Any) -> "ClusterModel":
     """A c2m model: one that is loaded, one as for `load`, or with None the shipped one."""
     loaded = load(model or SHIPPED_C2M) if isinstance(model, str | Path | None) else model
-    if not hasattr(loaded, "cluster"):
+    if not is_critic(loaded):
         raise InputError(f"'{model}' is not a c2m model. Train one with `algorithm: c2m`.")
     return loaded
 
@@ -117,63 +120,8 @@ def model_folder(reference: str | Path) -> Place:
     raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
 
 
-def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
-    """A model's `own` env or another, with `env_config.KEY=VALUE` overrides."""
-    recipe = EnvRecipe(id=env_id) if env_id else own
-    if recipe is None:
-        raise InputError("this model does not name its env. Give one with --env.")
-    changes = Source.of({"env_config": {}}, overrides).data
-    if set(changes) != {"env_config"} or not isinstance(changes["env_config"], dict):
-        raise InputError("here --set takes env_config.KEY=VALUE.")
-    return recipe.with_config(changes["env_config"])
-
-
-def evaluate(
-    model: Player, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
-) -> Metrics:
-    with _arena(model, recipe, episodes, max_steps) as arena:
-        return episode_metrics(
-            arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
-        )
-
-
-def record(
-    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
-) -> "Demonstrations":
-    """The policies of a set take turns, spread evenly over it where they outnumber the episodes."""
-    from rayirl.demos.whole_episodes import of_played
-
-    seeds, players = episode_seeds(seed, "record", episodes), [model]
-    with _arena(model, recipe, episodes, max_steps) as arena:
-        if hasattr(model, "table"):
-            count = min(len(model), episodes)
-            players = [model[turn * len(model) // count] for turn in range(count)]
-        played = [
-            episode
-            for turn, player in enumerate(players)
-            for episode in arena.play(player.act_batch, seeds[turn :: len(players)], traced=True)
-        ]
-        return of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
-
-
-@contextmanager
-def _arena(
-    model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
-) -> Iterator[Arena]:
-    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
-    try:
-        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
-        yield arena
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"playing {recipe.id} raised {describe(error)}") from error
-    finally:
-        arena.close()
-
-
 def _policy_of(model: Any, reference: str, policy: str) -> Any:
-    if not hasattr(model, "table"):
+    if not is_policy_set(model):
         raise InputError(
             f"'{reference}' is a single model, not a set of policies: leave out #{policy}."
         )

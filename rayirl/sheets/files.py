@@ -111,7 +111,7 @@ def _cells(path: Path, cells: list[str], names: list[str], row: int) -> list[str
     return (cells + [""] * (len(names) - len(cells)))[: len(names)]
 
 
-def start_of(file: Path) -> bytes:
+def magic_bytes(file: Path) -> bytes:
     with file.open("rb") as opened:
         return opened.read(4)
 
@@ -123,9 +123,9 @@ def matches(pattern: str, folder: Path) -> list[Path]:
     found = glob.glob(pattern, root_dir=folder, recursive=True)
     if not found:
         raise InputError(f"there is no {folder / pattern}.")
-    return [folder / name for name in sorted(found, key=counting)]
+    return [folder / name for name in sorted(found, key=natural_order)]
 
 
-def counting(path: object) -> list[Any]:
+def natural_order(path: object) -> list[Any]:
     """Sorts file2 before file10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -30,9 +30,9 @@ class Sheet:
     """Each row's number, as a spreadsheet or a data frame would show it."""
     separator: str = ","
 
-    def of(self, names: Sequence[str]) -> Self:
+    def select(self, columns: Sequence[str] | Sequence[int]) -> Self:
         """These columns alone, so that no other has a say in what a comma means."""
-        return replace(self, table=self.table.select(names))
+        return replace(self, table=self.table.select(columns))
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as [N, ...], with NaN for an empty cell. Raises a BadRow."""
@@ -43,21 +43,20 @@ class Sheet:
             return to_numpy(column)
         text = _tidy(column)
         if not pc.any(pc.starts_with(text, "[")).as_py():
-            return self._parse(text)
-        # A list or an array, as pandas writes one into a cell.
+            return self._parse(text, self._decimal_marks)
+        # A list or an array, as pandas writes one into a cell: always with decimal points.
         inside = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"[\[\],]", " "))
-        entries = pc.utf8_split_whitespace(inside)
-        width = _width(entries)
+        entries = pc.utf8_split_whitespace(pc.if_else(pc.equal(text, ""), None, inside))
+        width, filled = _width(entries), np.asarray(entries.is_valid())
         try:
-            return self._parse(entries.flatten()).reshape(-1, width)
+            return _among_gaps(self._parse(entries.flatten(), {"."}).reshape(-1, width), filled)
         except BadRow as error:
-            raise BadRow(error.message, error.row // width) from None
+            raise BadRow(error.message, int(np.flatnonzero(filled)[error.row // width])) from None
 
-    def _parse(self, given: pa.Array) -> np.ndarray:
+    def _parse(self, given: pa.Array, marks: set[str]) -> np.ndarray:
         text = pc.replace_substring_regex(given, r"(\d)[\s\x{a0}\x{202f}'](\d{3})", r"\1\2")
         for number, words in _WORDS.items():
             text = pc.if_else(pc.match_substring_regex(text, f"^({words})$"), number, text)
-        marks = self._decimal_marks
         if marks == {","}:
             text = pc.replace_substring(text, ".", "")
         if marks:
@@ -105,10 +104,17 @@ def to_numpy(column: pa.Array) -> np.ndarray:
     values = column.to_numpy(zero_copy_only=False)
     if values.dtype.kind not in "biuf":
         raise BadRow(f"it holds {column.type}, not numbers.")
-    if len(shape) == 1 or present.all():
-        return values.reshape(shape)
-    filled = np.full(shape, np.nan)
-    filled[present] = values.reshape(-1, *shape[1:])
+    if len(shape) == 1:
+        return values
+    return _among_gaps(values.reshape(present.sum(), *shape[1:]), present)
+
+
+def _among_gaps(values: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """`values` in the rows that are `present`, and NaN in the others."""
+    if present.all():
+        return values
+    filled = np.full((len(present), *values.shape[1:]), np.nan)
+    filled[present] = values
     return filled
 
 

@@ -1,4 +1,4 @@
-"""The RLlib names of inverse RL. The methods differ only in `rewards/objectives.py`."""
+"""The RLlib names of inverse RL. Their losses are in `rewards/objectives.py`."""
 
 from rayirl.algorithms.inverse.algorithm import Imitation, ImitatorConfig
 from rayirl.rewards import params

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rayirl.algorithms.inverse.examiner import Examiner
-from rayirl.algorithms.q_learning.loop import LoopTraining
+from rayirl.algorithms.q_learning.rllib_trial import RLlibTraining
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Episode
 from rayirl.returns import figures
@@ -11,7 +11,7 @@ from rayirl.returns.truth import Calibration, Comparison, Truth
 from rayirl.rewards.model import ImitatorModel
 
 
-class ImitatorTraining(LoopTraining):
+class ImitatorTraining(RLlibTraining):
     """It exports its final weights: to choose among snapshots by return would leak the reward."""
 
     def __init__(self, trial: Trial) -> None:

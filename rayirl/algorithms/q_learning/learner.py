@@ -51,8 +51,8 @@ class QLearner(TorchLearner):
         loss = self.agent.learn(dict(fresh[DEFAULT_MODULE_ID]))
         return {"loss": loss} | self.status()
 
-    def compute_loss_for_module(self, *, batch: Any, **kwargs: Any) -> Tensor:
-        return self.agent.losses(batch).mean()
+    def compute_loss_for_module(self, *, batch: Any, **kwargs: Any) -> None:
+        """RLlib asks for one, but `update` leaves losses to the agent."""
 
     def status(self) -> dict[str, Any]:
         agent = self.agent

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rayirl.algorithms.q_learning.loop import LoopTraining
+from rayirl.algorithms.q_learning.rllib_trial import RLlibTraining
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.returns import episode_figures, figures
@@ -16,7 +16,7 @@ from rayirl.storage import Arrays, State
 SHOWN_STATES = 20_000
 
 
-class QTraining(LoopTraining):
+class QTraining(RLlibTraining):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.evaluation = trial.evaluation

@@ -16,7 +16,7 @@ from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.cameo.rollouts.vectors import LANES, add, if_above, load, splat, store, times
-from rayirl.envs.episodes import checked_rows
+from rayirl.envs.checks import checked_rows
 from rayirl.errors import EnvError
 
 STARTS, PROBE_STEPS = 2_048, 300
@@ -52,6 +52,7 @@ def mismatch(
 
 @cache
 def _compile(step: Any) -> Any:
+    step = getattr(step, "py_func", step)  # Its author may have decorated it already.
     # Only our own steps are cached on disk: numba misses a change in what a function calls.
     try:
         return njit(_STEP, **OPTIONS | {"cache": step.__module__.startswith("rayirl.")})(step)
@@ -78,9 +79,9 @@ class LaneRollouts:
         self.starts = np.concatenate([rows, states], axis=1)
 
     def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
-        shape = self.architecture
+        architecture = self.architecture
         starts = self.starts[rng.integers(STARTS, size=into.returns.size)]
-        network = (shape.widths, shape.scaling, shape.actions.limits)
+        network = (architecture.widths, architecture.scaling, architecture.actions.limits)
         _play(
             self.step,
             np.require(thetas, np.float32, ["C", "W"]),
@@ -215,6 +216,8 @@ def _play(
                 value = obs[i, lane] if i < width else action[i - width, lane]
                 traces[playing[lane], int(taken[lane]), i] = value
 
+        for row in range(len(results)):  # A step may write only what is not 0.
+            store(results, row, splat(0))
         step(state, action, obs, reward, over, lanes)
         for j in range(len(action)):
             _add_to(totals, 2 * width + j, load(action, j))

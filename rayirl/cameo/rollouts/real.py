@@ -7,7 +7,7 @@ from numba import njit
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.envs.episodes import checked_rows
+from rayirl.envs.checks import checked_rows
 from rayirl.envs.recipe import EnvRecipe
 
 COPIES = 64

@@ -72,6 +72,9 @@ class Head(nn.Module, ABC):
     def prepare(self, low: float, high: float, unit: float | None) -> None:
         """The range that returns seem to have, in units. There is no unit before a reward."""
 
+    def restore_diagnostics(self, saved: dict[str, float]) -> None:
+        """Those that are running averages."""
+
     def notes(self, usual_reward: float) -> list[str]:
         """What its user should know at the end. The reward is in units."""
         return []

@@ -55,6 +55,9 @@ class CategoricalHead(Head):
     def diagnostics(self) -> dict[str, float]:
         return {"clipped_mass": self.clipped}
 
+    def restore_diagnostics(self, saved: dict[str, float]) -> None:
+        self.clipped = saved.get("clipped_mass", 0.0)
+
     def notes(self, usual_reward: float) -> list[str]:
         if self.clipped > MOST_CLIPPED:
             return [

@@ -19,7 +19,7 @@ from ray import tune
 from rayirl import places
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics, Reservation, Training
-from rayirl.envs.episodes import check_api
+from rayirl.envs.checks import check_api
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
 from rayirl.places import Place
 from rayirl.service.records.journal import Journal

@@ -23,7 +23,7 @@ CONFIGS = {
 }
 
 
-class LoopTraining(ABC):
+class RLlibTraining(ABC):
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         # RLlib calls this for any seed. Our updates are deterministic without it, and it imports

@@ -1,4 +1,4 @@
-"""A short look at an env under random actions, which sets the scales that a search works in."""
+"""A search's task, whose scales come from a short look at the env under random actions."""
 
 from copy import deepcopy
 from typing import Any, Self
@@ -9,12 +9,11 @@ import numpy as np
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
 from rayirl.envs.actions import Actions
+from rayirl.envs.checks import checked_reward, checked_rows
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import checked_reward, checked_rows
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.solvable import find_table
-from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.settings import Settings
 
 STEPS, REPEATS, MOST_SAME_ACTIONS = 1_000, 3, 8
@@ -31,7 +30,6 @@ class Task(Settings):
     success_return: float
     deterministic: bool
     survey_steps: int
-    has_time_limit: bool
     has_table: bool
     tabular: bool
     """Whether states and actions can be listed."""
@@ -43,8 +41,7 @@ class Task(Settings):
         """The same for every seed, so that the seeds of a configuration share their cells."""
         with recipe.make() as env:
             encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
-            limits = [limit for limit in (params.max_steps, time_limit(env)) if limit]
-            max_steps = min(limits, default=STEPS_WITHOUT_LIMIT)
+            max_steps = params.step_limit(env)
             # The first walks repeat their actions under other seeds, to show any chance.
             walks = [_walk(env, encoding, max_steps, seed, 0) for seed in range(REPEATS)]
             while sum(len(rewards) for _, rewards in walks) < STEPS:
@@ -68,7 +65,6 @@ class Task(Settings):
             success_return=params.success_return,
             deterministic=deterministic and params.deterministic is not False,
             has_table=bool(found),
-            has_time_limit=bool(limits),
             tabular=bool(actions.count and (found or not encoding.numbers)),
             grid=grid_shape(env) if found else None,
             survey_steps=sum(len(rewards) for _, rewards in walks),

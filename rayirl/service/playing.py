@@ -1,0 +1,71 @@
+"""Playing a stored model in an env, without Ray."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from rayirl.algorithms.trial import Metrics, Player
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.errors import InputError, describe
+from rayirl.service.experiments.source import Source
+from rayirl.service.models import is_policy_set
+
+if TYPE_CHECKING:
+    from rayirl.demos.demonstrations import Demonstrations
+
+
+def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
+    """A model's `own` env or another, with `env_config.KEY=VALUE` overrides."""
+    recipe = EnvRecipe(id=env_id) if env_id else own
+    if recipe is None:
+        raise InputError("this model does not name its env. Give one with --env.")
+    changes = Source.of({"env_config": {}}, overrides).data
+    if set(changes) != {"env_config"} or not isinstance(changes["env_config"], dict):
+        raise InputError("here --set takes env_config.KEY=VALUE.")
+    return recipe.with_config(changes["env_config"])
+
+
+def evaluate(
+    model: Player, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+) -> Metrics:
+    with _arena(model, recipe, episodes, max_steps) as arena:
+        return episode_metrics(
+            arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+        )
+
+
+def record(
+    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+) -> "Demonstrations":
+    """The policies of a set take turns, spread evenly over it where they outnumber the episodes."""
+    from rayirl.demos.whole_episodes import of_played
+
+    seeds, players = episode_seeds(seed, "record", episodes), [model]
+    with _arena(model, recipe, episodes, max_steps) as arena:
+        if is_policy_set(model):
+            count = min(len(model), episodes)
+            players = [model[turn * len(model) // count] for turn in range(count)]
+        played = [
+            episode
+            for turn, player in enumerate(players)
+            for episode in arena.play(player.act_batch, seeds[turn :: len(players)], traced=True)
+        ]
+        return of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
+
+
+@contextmanager
+def _arena(
+    model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
+) -> Iterator[Arena]:
+    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
+    try:
+        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
+        yield arena
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"playing {recipe.id} raised {describe(error)}") from error
+    finally:
+        arena.close()
