@@ -64,6 +64,14 @@ class TestOnOneRay:
     @pytest.fixture(autouse=True)
     def always_checkpoint(self, monkeypatch):
         monkeypatch.setattr(worker.Attempt, "_checkpoint_is_due", lambda self: True)
+        monkeypatch.setattr(worker, "REPORT_SECONDS", 0)
+
+    def test_quick_iterations_share_a_report_and_keep_their_own_rows(self, monkeypatch):
+        monkeypatch.setattr(worker, "REPORT_SECONDS", 1000)
+        with job_of(created(TOY)) as (job, trial):
+            (report,) = steps(job)
+        assert (report.began_at, report.metrics["env_steps"], report.ended) == (0, 3000, True)
+        assert [row["step"] for row in trial.rows()] == [1000, 2000, 3000]
 
     @pytest.mark.parametrize("name", ["flow_dqn", "dist_irl", "bc", "maxent_irl", "cameo", "c2m"])
     def test_every_kind_of_algorithm_goes_on_to_the_same_model(self, name, tmp_path):

@@ -67,7 +67,7 @@ class QParams(ScheduledParams):
     grad_clip: Annotated[Real, Field(gt=0)] | None = None
     """The largest norm of a gradient."""
     num_envs_per_env_runner: Annotated[Count, Field(le=1024)] = 8
-    """Copies of the env that are stepped side by side."""
+    """Copies of the env that are stepped side by side. Evaluation makes four times as many."""
     double_q: bool = False
     """The trained network picks the next action, and the target network values it."""
     dueling: bool = False

@@ -17,11 +17,6 @@ from rayirl.algorithms.trial import Metrics, Resources, Trial
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.storage import Arrays, State
 
-CONFIGS = {
-    config.params_class.algorithm: config
-    for config in (getattr(algorithms, name) for name in algorithms.__all__ if "Config" in name)
-}
-
 
 class RLlibTraining(ABC):
     def __init__(self, trial: Trial) -> None:
@@ -91,10 +86,16 @@ def _gpus_are_real(resources: Resources) -> bool:
     return bool(ray.get(ask.remote()))
 
 
+def _config_class(algorithm: str) -> Any:
+    """FlowDQNConfig for flow_dqn, with no other family of methods imported."""
+    spelt = {name.lower(): name for name in algorithms.__all__}
+    return getattr(algorithms, spelt[f"{algorithm.replace('_', '')}config"])
+
+
 def _configure(trial: Trial) -> Any:
     resources = trial.resources
     return (
-        CONFIGS[trial.algorithm]()
+        _config_class(trial.algorithm)()
         .environment(RecipeEnv, env_config=trial.recipe.model_dump())
         .training(**trial.params, **({"demos": trial.demos} if trial.demos else {}))
         .debugging(seed=trial.seed, log_sys_usage=False)

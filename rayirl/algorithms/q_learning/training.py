@@ -20,7 +20,7 @@ class QTraining(RLlibTraining):
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
         self.evaluation = trial.evaluation
-        copies = min(self.algo.params.num_envs_per_env_runner * 2, self.evaluation.episodes)
+        copies = min(self.algo.params.num_envs_per_env_runner * 4, self.evaluation.episodes)
         recipe = trial.recipe.with_config(self.evaluation.env_config)
         self.arena = Arena(recipe, copies, self.evaluation.max_steps)
         self.truth = Truth.of(trial.recipe, self.algo.params.gamma)

@@ -27,7 +27,7 @@ from rayirl.service.records.record import TrialRecord
 from rayirl.service.streams import sending
 
 SOONEST_SECONDS, LATEST_SECONDS, WORK_AT_RISK, TIME_FOR_SAVING = 2, 60, 0.05, 0.03
-DEATHS_WITHOUT_PROGRESS = 3
+DEATHS_WITHOUT_PROGRESS, REPORT_SECONDS = 3, 1
 DIED = "its process died: it crashed, was killed, or ran out of memory."
 _LOST = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
 
@@ -109,12 +109,17 @@ class Attempt:
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
     def step(self) -> Report:
-        report = Report()
+        """Quick iterations share a report, since a trial waits for the driver to take each one."""
+        report, due = Report(), time.monotonic() + REPORT_SECONDS
         with self._logging():
             try:
-                if self.training or self._start(report):
+                report.ended = not (self.training or self._start(report))
+                while not (report.ended or report.paused):
                     report.metrics = self._advance()
-                report.ended, report.paused = self.trial.stop.reached(self.progress), self._pauses()
+                    report.ended = self.trial.stop.reached(self.progress)
+                    report.paused = self._pauses()
+                    if time.monotonic() > due:
+                        break
             except StorageError:
                 raise
             except (Exception, SystemExit) as error:
