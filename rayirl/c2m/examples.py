@@ -74,11 +74,8 @@ def _tables_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     inside = sorted(path.glob("[!._]*"), key=natural_order)
-    if not (
-        files := [
-            each for each in inside if each.suffix.lower() in SUFFIXES and each.suffix != ".txt"
-        ]
-    ):
+    tables = set(SUFFIXES) - {".txt"}  # In a folder, that is more likely a note.
+    if not (files := [each for each in inside if each.suffix.lower() in tables]):
         raise InputError(f"{path} holds no .csv, .parquet or .npz files.")
     return files
 

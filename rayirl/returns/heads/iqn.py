@@ -10,13 +10,14 @@ from rayirl.returns.losses import quantile_loss, stratified_levels
 from rayirl.returns.params import IQNParams
 
 COSINES, WIDTH, SHOWN = 64, 64, 256
+STEP_HEIGHT = 3
 
 
 def _steps() -> Tensor:
     """[WIDTH, COSINES]: cosine series of steps at even levels, as between separate modes."""
     waves, places = torch.arange(COSINES) * torch.pi, midpoints(WIDTH, torch.zeros(()))[:, None]
     series = 2 * places * torch.sinc(places * waves / torch.pi)
-    return series * torch.where(waves == 0, 0.5, 1) * 3
+    return series * torch.where(waves == 0, 0.5, 1) * STEP_HEIGHT
 
 
 class ImplicitHead(Head):
@@ -49,6 +50,6 @@ class ImplicitHead(Head):
         return quantile_loss(outputs @ self._phi(levels), levels, y)
 
     def _phi(self, levels: Tensor) -> Tensor:
-        """[N] to [WIDTH, N]."""
+        """[N] to [WIDTH, N]. It is scaled down because a return sums WIDTH of its entries."""
         waves = torch.arange(COSINES, device=levels.device) * torch.pi
         return self.embedding(torch.cos(levels[:, None] * waves)).T / 4

@@ -65,11 +65,11 @@ def first_draws(axes: list[Axis], samples: int) -> int:
     return min(max(samples // 3, 2), MOST_FIRST_DRAWS)
 
 
-def check_for_optuna(axis: Axis) -> None:
+def check_for_optuna(axis: Axis, method: Method) -> None:
     if axis.key[0] == "params" and axis.kind == "grid":
         message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
         raise InputError(message, axis.key)
-    names_files = axis.key[1:2] in (("train_data",), ("label_column",))
+    names_files = method.params.file_params.intersection(axis.key[1:2])
     if names_files or (axis.key[0] != "params" and (axis.key, axis.kind) != (("env",), "grid")):
         raise InputError(
             "Optuna searches params alone, on one env or a grid of them. Give one value here, or "

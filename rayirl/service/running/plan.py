@@ -121,7 +121,7 @@ class _Planner:
         with self._blaming(name):
             axes = list(search_space.find_axes(self._settings(name)))
             for axis in axes if self.experiment.tune.searcher else ():
-                rules.check_for_optuna(axis)
+                rules.check_for_optuna(axis, method_of(name))
         return axes
 
     def _most_points(self, axes: list[Axis]) -> int:
