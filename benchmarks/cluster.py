@@ -152,7 +152,10 @@ def outages():
 def overhead():
     """Ray's own processes and its start-up count too. The long trials make no updates."""
     header("Sweep", "CPU-seconds, all", "The driver's", "Driver's MB at 1/4", "At the end")
-    busy = {"params": {"warmup_steps": 10**6}, "env": "rayirl/TwoEnds-v0"}
+    # A worker imports this with its env, and then reports every iteration, as a slow trial does.
+    eager = "from rayirl.service.running import worker\nworker.REPORT_SECONDS = 0\n"
+    (home() / "eager.py").write_text(eager)
+    busy = {"params": {"warmup_steps": 10**6}, "env": "eager:rayirl/TwoEnds-v0"}
     for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 500})]:
         keys = POLE | (busy if trials == 2 else {}) | {"seeds": list(range(trials)), "stop": stop}
         spent, memory = {}, []
