@@ -42,8 +42,10 @@ class Settings(BaseModel):
         if isinstance(cause, InputError):
             return cause.under(*key)
         match problem["type"]:
+            case "extra_forbidden" if ":" in str(key[-1]):
+                message = "put a space after the colon."
             case "extra_forbidden":
-                message = f"unknown key. {suggest(key[-1], cls._keys_at(key[:-1]))}"
+                message = f"unknown key. {suggest(key[-1], cls._keys_at(key[:-1]), most=60)}"
             case "missing":
                 message = "this key is required."
             case "model_type" | "dict_type":

@@ -297,3 +297,9 @@ def test_columns_for_a_dict_go_by_name_or_say_their_order(tmp_path):
     assert fitted("a", "b").notes[-1].endswith("in this order: flow, temp.")
     with pytest.raises(InputError, match="name only some"):
         fitted("temp", "flow_rate")
+
+
+def test_a_title_is_not_offered_as_the_columns(tmp_path):
+    (path := tmp_path / "log.csv").write_text("March;;\n;;\nRun;Temp;Valve\n1;71,5;0\n1;72,5;1\n")
+    with pytest.raises(InputError, match="Choose from: Run, Temp, Valve"):
+        read_demos(path)

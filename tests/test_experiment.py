@@ -106,6 +106,10 @@ REFUSED = [
     (GOOD + "seed: [1]", "line 4: seed: unknown key. Did you mean 'seeds'"),
     (GOOD.replace("env:", "Env:"), "line 1: Env: unknown key. Did you mean 'env'"),
     (GOOD + "params:\n  lr: 0.1\n  gama: 0.9", "line 6: params.gama: unknown key.*'gamma'"),
+    (GOOD + "params: {learning_rate: 0.1}", "params.learning_rate: unknown key. Choose from: lr,"),
+    (GOOD + "params: {lr: [0.1, 0.2]}", r"line 4: params.lr: .* To try each, write \{grid"),
+    (GOOD + "lr: 0.1", "line 4: lr: this belongs under params, as params.lr"),
+    (GOOD + "tune: {num_samples:2}", "line 4: tune.num_samples:2: put a space after the colon"),
     (GOOD + "tune: {num_sample: 2}", "line 4: tune.num_sample: unknown key.*'num_samples'"),
     (GOOD + "tune: {metric: eval/return}", "line 4: tune.metric: .*'eval/return_"),
     (GOOD.replace("CartPole", "CartPol"), "line 1: env: .*Did you mean 'CartPole-v1'"),
@@ -212,3 +216,9 @@ def test_any_value_gives_a_plan_or_our_own_error(home, key, value):
         assert check(experiment | {key: value}).trials
     except InputError as error:
         assert str(error)
+
+
+def test_a_missing_file_suggests_its_neighbour(tmp_path):
+    (tmp_path / "pole.yaml").write_text(GOOD)
+    with pytest.raises(InputError, match=r"Did you mean 'pole\.yaml'"):
+        check(tmp_path / "pole")

@@ -33,3 +33,16 @@ def test_a_tie_on_one_env_leaves_the_choice_to_the_others():
 def test_failed_seeds_count_against_a_configuration():
     assert best_of(("a", "x", 400), ("a", "x", None), ("b", "x", 398), ("b", "x", 398))[0] == "b"
     assert best_of(("a", "x", None)) is None
+
+
+def test_among_equal_seeds_the_longest_trained_model_is_best():
+    trials = [
+        SimpleNamespace(
+            config_id="a",
+            env="x",
+            status="finished",
+            metrics={"score": 5, "model/env_steps": steps},
+        )
+        for steps in (1000, 5000, 2000)
+    ]
+    assert SweepResult("sweep", "", "score", "max", trials).best is trials[1]

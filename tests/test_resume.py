@@ -69,8 +69,13 @@ class TestOnOneRay:
     def test_quick_iterations_share_a_report_and_keep_their_own_rows(self, monkeypatch):
         monkeypatch.setattr(worker, "REPORT_SECONDS", 1000)
         with job_of(created(TOY)) as (job, trial):
-            (report,) = steps(job)
-        assert (report.began_at, report.metrics["env_steps"], report.ended) == (0, 3000, True)
+            trained, last = steps(job)
+        assert (trained.began_at, trained.metrics["env_steps"], trained.finishing) == (
+            0,
+            3000,
+            True,
+        )
+        assert last.ended and last.metrics["model/env_steps"]
         assert [row["step"] for row in trial.rows()] == [1000, 2000, 3000]
 
     @pytest.mark.parametrize("name", ["flow_dqn", "dist_irl", "bc", "maxent_irl", "cameo", "c2m"])

@@ -69,9 +69,8 @@ def visitation(walks: list[np.ndarray], grid: tuple[int, int] | None) -> Figure:
 
 
 def paths(walks: list[np.ndarray], titles: list[str], grid: tuple[int, int] | None) -> Figure:
-    figure, panels = _figure(
-        "The behaviours that the chains visited most", (max(2.4 * len(walks), 5), 2.9), len(walks)
-    )
+    name = "The most visited behaviours" + " (star: the last state)" * bool(grid)
+    figure, panels = _figure(name, (max(2.4 * len(walks), 5), 2.9), len(walks))
     for axes, walk, title in zip(panels, walks, titles, strict=True):
         axes.set_title(title, size=10)
         if grid:

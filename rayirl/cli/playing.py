@@ -78,7 +78,7 @@ def policies(
     """
     model = models.load(reference)
     if not models.is_policy_set(model):
-        raise InputError(f"'{reference}' is no set. Name a `cameo` model, with no #ID.")
+        raise InputError(f"'{reference}' is not a policy set. Name a `cameo` model, with no #ID.")
     if set_policy:
         if where:
             raise InputError("--set-policy shows the whole set, so leave out --where.")

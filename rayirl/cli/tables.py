@@ -38,7 +38,8 @@ def count(number: int, noun: str) -> str:
 
 def summary(result: SweepResult) -> Table:
     """A row per configuration and env: the mean ± standard deviation over its finished seeds."""
-    wanted = dict.fromkeys([result.metric, *ALSO_SHOWN])
+    cautious = any(trial.params.get("risk", "mean") != "mean" for trial in result.trials)
+    wanted = dict.fromkeys([result.metric, *["eval/cvar"] * cautious, *ALSO_SHOWN])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
         [

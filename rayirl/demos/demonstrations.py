@@ -128,7 +128,8 @@ class Demonstrations:
 
     def first(self, episodes: int) -> Self:
         if episodes > len(self.lasts):
-            raise InputError(f"{self.origin} has only {len(self.lasts):,} episodes.", ("episodes",))
+            message = f"there are only {len(self.lasts):,} episodes in {self.origin}."
+            raise InputError(f"{message} To take all, leave this key out.", ("episodes",))
         kept = slice(self.lasts[episodes - 1] + 1)
         return replace(
             self,

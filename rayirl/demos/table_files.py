@@ -30,13 +30,17 @@ def read_parquet(path: Path) -> Sheet:
 def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
     """The header is the early line with the most names that are `wanted`."""
 
+    def likeness(header: files.Header) -> tuple[int, ...]:
+        words = sum(name.strip()[:1].isalpha() for name in header.names)  # A title has few.
+        return sum(map(wanted, header.names)), len(header.names), words, -header.rows
+
     def find_header(splits: files.Splits) -> files.Header:
         headers = [
             files.Header(separator, names, line)
             for separator, lines in splits.items()
             for line, names in enumerate(lines, 1)
         ]
-        return max(headers, key=lambda h: (sum(map(wanted, h.names)), len(h.names), -h.rows))
+        return max(headers, key=likeness)
 
     return files.read_csv(path, find_header)
 

@@ -103,7 +103,7 @@ def against(axes: Axes, groups: Sequence[Group], param: str, metric: str) -> Non
     axes.plot(
         pruned, [0.025] * len(pruned), "x", color="#555", transform=axes.get_xaxis_transform()
     )
-    axes.set(xlabel=_short(param) + " (x: pruned)" * bool(pruned), ylabel=metric)
+    axes.set(xlabel=_short(param) + " (x: pruned, so no score)" * bool(pruned), ylabel=metric)
 
 
 def _legend(axes: Axes, labels: Sequence[str]) -> None:

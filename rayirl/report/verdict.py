@@ -71,7 +71,7 @@ def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:
         return Verdict(f"Winner: {leader.label} ({evidence}).", leader.config_id)
     if np.ptp([*leader.scores, *nearest.scores]) == 0:
         tie = f"No winner: {leader.label} and {nearest.label} score the same on every seed."
-        return Verdict(f"{tie} Another metric may part them.", wants_seeds=True)
+        return Verdict(f"{tie} Another --metric may part them.", wants_seeds=True)
     lead = "leads" if leader.standing > nearest.standing else "is first"
     return Verdict(
         f"No winner: {leader.label} {lead}, but that may be luck ({evidence}).", wants_seeds=True

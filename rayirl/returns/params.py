@@ -83,7 +83,7 @@ class QParams(ScheduledParams):
     risk_level: Real | None = None
     """By default 0.1 for `cvar`, -0.75 for `wang` and 0.1 for `mean_variance`."""
     exploration: Literal["epsilon", "optimism", "thompson", "curiosity"] = "epsilon"
-    """The others take 2% of their actions at random, in place of the schedule of epsilon."""
+    """All but `epsilon` take 2% of their actions at random, in place of its schedule."""
     exploration_weight: Annotated[Real, Field(ge=0, le=1000)] = 1
     """The size of the optimism, of Thompson's noise, or of the bonus."""
     exploration_share: Annotated[Real, Field(gt=0, le=1)] = 0.3

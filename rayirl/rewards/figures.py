@@ -63,7 +63,8 @@ def reward_by_feature(reward: Reward, played: Mapping[str, Steps], title: str) -
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=3, markerscale=4, frameon=False)
     more = f" ({count} of {len(names):,} features)" if count < len(names) else ""
-    figure.suptitle(f"{title}{more}. Crosses end the episode.", parse_math=False)
+    crosses = any(steps.terminated.any() for steps in played.values())
+    figure.suptitle(title + more + ". Crosses end the episode." * crosses, parse_math=False)
     return figure
 
 

@@ -14,6 +14,10 @@ from rayirl.returns.truth import Calibration, Comparison, Truth
 from rayirl.storage import Arrays, State
 
 SHOWN_STATES = 20_000
+SNAPSHOT_WON = (
+    "The model is an earlier snapshot, which played better than the final weights. Its return "
+    "distributions are less trained: see model/env_steps and eval/calibration_error."
+)
 
 
 class QTraining(RLlibTraining):
@@ -41,7 +45,8 @@ class QTraining(RLlibTraining):
             drawn["quantiles"] = episode_figures.quantiles_along(model, shown, title)
         if model.encoding.numbers == 2:
             drawn["visited"] = episode_figures.visited(self.algo.visited(SHOWN_STATES), title)
-        return Outcome(model, metrics, drawn, self._notes(episodes))
+        notes = self._notes(episodes) + [SNAPSHOT_WON] * (chosen is not final)
+        return Outcome(model, metrics, drawn, notes)
 
     def look(self) -> Metrics:
         model = self.model()

@@ -1,11 +1,13 @@
 """What the keys of an experiment must agree on, and the defaults that follow from others."""
 
 from importlib.util import find_spec
+from typing import Any
 
-from rayirl.algorithms.catalogue import Method, find_method
+from rayirl.algorithms.catalogue import METHODS, Method, find_method
 from rayirl.errors import InputError, suggest, under
 from rayirl.service.experiments.experiment import Experiment, Tune
 from rayirl.service.experiments.search_space import Axis
+from rayirl.settings import MethodParams
 
 MOST_FIRST_DRAWS = 10
 
@@ -13,6 +15,31 @@ MOST_FIRST_DRAWS = 10
 def method_of(name: str) -> Method:
     with under("algorithm"):
         return find_method(name)
+
+
+def check_no_stray_param(data: dict[str, Any]) -> None:
+    named = [each for name, each in METHODS.items() if name in str(data.get("algorithm"))]
+    for key in sorted(data.keys() - Experiment.model_fields.keys()):
+        if any(key in method.params.model_fields for method in named):
+            raise InputError(f"this belongs under params, as params.{key}.", (key,))
+
+
+def parse_params(method: Method, given: dict[str, Any]) -> MethodParams:
+    name = method.params.algorithm
+    for key in sorted(given.keys() - method.params.model_fields.keys()):
+        if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
+            raise InputError(
+                f"{name} has no such param; {owners[0]} has. Among several, write "
+                f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
+                ("params", key),
+            )
+    try:
+        return method.params.parse(given)
+    except InputError as error:
+        is_list = len(error.key) == 1 and isinstance(given.get(str(error.key[0])), list)
+        wants_one = error.message.startswith("should be")
+        hint = " To try each, write {grid: [a, b]}." * (is_list and wants_one)
+        raise InputError(error.message + hint, ("params", *error.key)) from None
 
 
 def check_needs(experiment: Experiment) -> None:

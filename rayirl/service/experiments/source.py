@@ -1,7 +1,9 @@
 """An experiment as plain data, with the place that each key came from."""
 
 import datetime
+import glob
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,7 +14,7 @@ import numpy as np
 from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
-from rayirl.errors import InputError, Key
+from rayirl.errors import InputError, Key, suggest
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 1024, 20, 100_000
 _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -44,7 +46,9 @@ class Source:
             with path.open("rb") as file:
                 content = file.read(MAX_BYTES + 1)
         except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+            others = [] if os.path.exists(path) else glob.glob("*.y*ml", root_dir=path.parent)
+            hint = suggest(path.name, sorted(others))
+            raise InputError(f"cannot read {path}: {error.strerror}. {hint}".strip()) from None
         if len(content) > MAX_BYTES:
             raise InputError(
                 f"{path} is over {MAX_BYTES // 1024} KB, the limit for an experiment file."

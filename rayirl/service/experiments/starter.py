@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from textwrap import wrap
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
@@ -73,11 +73,14 @@ def _lines(kind: type[MethodParams], sample_env: bool, demos: Path | None) -> li
         "# tune: {num_samples: 12, scheduler: asha}  # Draws, of which those that lag are pruned.",
         "# resources: {cpus: 1}  # For each trial.",
         "",
-        "# These are the defaults. To sweep one, write {grid: [a, b]} or {loguniform: [a, b]}.",
+        "# Defaults are commented out. To sweep one, write {grid: [a, b]} or {loguniform: [a, b]}.",
         "params:",
     ]
     for key, field in kind.model_fields.items():
-        lines += [f"  ## {line}" for line in wrap(" ".join(str(field.description).split()), 94)]
+        words = str(field.description).split()
+        if get_origin(field.annotation) is Literal:
+            words.insert(0, f"{' | '.join(get_args(field.annotation))}.")
+        lines += [f"  ## {line}" for line in wrap(" ".join(words), 94)]
         setting = f"{key}: {json.dumps(chosen.get(key, field.default))}"
         lines.append(f"  {setting}" if key in chosen else f"  # {setting}")
     return lines

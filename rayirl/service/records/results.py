@@ -104,6 +104,8 @@ class SweepResult:
         ranks = ranks_by_env(merits)
         for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
             if finished := [trial for trial in group if trial.status == "finished"]:
+                # Among equals, an early snapshot's return distributions are the least trained.
+                finished.sort(key=lambda trial: -trial.metrics.get("model/env_steps", 0))
                 return max(finished, key=lambda trial: self._merit([trial]))
         return None
 

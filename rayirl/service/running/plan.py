@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rayirl.algorithms.catalogue import METHODS
 from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
@@ -46,6 +45,7 @@ class Plan:
 
 def make_plan(source: Source) -> Plan:
     with source.locating():
+        rules.check_no_stray_param(source.data)
         experiment = Experiment.parse({"name": source.default_name} | source.data)
         rules.check_needs(experiment)
         rules.check_searcher(experiment.tune)
@@ -190,16 +190,8 @@ class _Planner:
             raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
 
     def _params(self, name: str, given: dict[str, Any]) -> Any:
-        method = method_of(name)
-        with self._blaming(name), under("params"):
-            for key in sorted(given.keys() - method.params.model_fields.keys()):
-                if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
-                    raise InputError(
-                        f"{name} has no such param; {owners[0]} has. Among several, write "
-                        f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
-                        (key,),
-                    )
-            return method.params.parse(given)
+        with self._blaming(name):
+            return rules.parse_params(method_of(name), given)
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:

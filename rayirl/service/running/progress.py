@@ -75,10 +75,11 @@ class Progress:
             self.paused.add(trial_id)
             self.bars.remove_task(self.running.pop(trial_id)[0])
         else:
-            share = trial.stop.share(latest)
+            share = min(trial.stop.share(latest), 1)
+            detail += "; now the final evaluation" * report.finishing
             self.bars.update(bar, completed=share, detail=detail)
             due = self.printed.setdefault(trial_id, time.monotonic()) + LINE_SECONDS
-            if not self.console.is_terminal and time.monotonic() > due:
+            if not self.console.is_terminal and (report.finishing or time.monotonic() > due):
                 self.printed[trial_id] = time.monotonic()
                 self.say(f"{name} {share:.0%}: {detail}")
         self.bars.update(

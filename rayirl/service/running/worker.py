@@ -48,6 +48,8 @@ class Report:
     """One object, since Tune would keep statistics of every number in a plain result."""
 
     metrics: Metrics = field(default_factory=dict)
+    finishing: bool = False
+    """It has reached its stop, and its final evaluation comes next."""
     ended: bool = False
     paused: bool = False
     pruned: bool = False
@@ -106,20 +108,21 @@ class Attempt:
         self.job, self.journal = job, Journal(TrialRecord(job.folder), job.lease)
         self.training: Training | None = None
         self.progress: Metrics = {"iterations": 0, "seconds": 0.0, "env_steps": 0}
+        self.latest: Metrics = {}
         self.saved_at, self.saving_took = time.monotonic(), 0.0
 
     def step(self) -> Report:
-        """Quick iterations share a report, since a trial waits for the driver to take each one."""
-        report, due = Report(), time.monotonic() + REPORT_SECONDS
+        report = Report()
         with self._logging():
             try:
-                report.ended = not (self.training or self._start(report))
-                while not (report.ended or report.paused):
-                    report.metrics = self._advance()
-                    report.ended = self.trial.stop.reached(self.progress)
-                    report.paused = self._pauses()
-                    if time.monotonic() > due:
-                        break
+                if self.training and self.trial.stop.reached(self.progress):
+                    self._finish(self.training)
+                    report.ended = True
+                elif self.training or self._start(report):
+                    self._train(report)
+                else:
+                    report.ended = True
+                report.metrics = {name: x for name, x in self.latest.items() if math.isfinite(x)}
             except StorageError:
                 raise
             except (Exception, SystemExit) as error:
@@ -158,31 +161,47 @@ class Attempt:
             training.restore(state["training"])
         return True
 
-    def _advance(self) -> Metrics:
-        training, stop, began = self.training, self.trial.stop, time.monotonic()
-        assert training
-        metrics = training.step((stop.seconds or math.inf) - self.progress["seconds"])
+    def _train(self, report: Report) -> None:
+        """Quick iterations share a report, since a trial waits for the driver to take each one."""
+        due = time.monotonic() + REPORT_SECONDS
+        while True:
+            self._iterate()
+            report.finishing, report.paused = self.trial.stop.reached(self.progress), self._pauses()
+            if report.finishing:
+                return  # Its row waits for the final metrics.
+            self.journal.add_row(self.latest)
+            if report.paused or self._checkpoint_is_due():
+                self._save(self.journal.notes)
+            if report.paused:
+                self.journal.set_status("pending")
+            if report.paused or time.monotonic() > due:
+                return
+
+    def _iterate(self) -> None:
+        assert self.training
+        seconds, began = self.progress["seconds"], time.monotonic()
+        metrics = self.training.step((self.trial.stop.seconds or math.inf) - seconds)
         self.progress = {
             "iterations": self.progress["iterations"] + 1,
-            "seconds": self.progress["seconds"] + time.monotonic() - began,
+            "seconds": seconds + time.monotonic() - began,
             "env_steps": metrics["env_steps"],
         }
-        metrics, notes = metrics | self.progress, self.journal.notes
-        if done := stop.reached(self.progress):
-            outcome = training.finish()
-            self.journal.add_outcome(outcome)
-            metrics, notes = metrics | outcome.metrics, notes + outcome.notes
-        self.journal.add_row(metrics)
-        if done or self._pauses() or self._checkpoint_is_due():
-            began = time.monotonic()
-            state = {"progress": self.progress, "notes": notes, "training": training.state()}
-            self.journal.add_checkpoint(int(self.progress["iterations"]), state)
-            self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
-        if done:
-            self.journal.set_status("finished", notes=notes, node=self.start["node"])
-        elif self._pauses():
-            self.journal.set_status("pending")
-        return {name: value for name, value in metrics.items() if math.isfinite(value)}
+        self.latest = metrics | self.progress
+
+    def _finish(self, training: Training) -> None:
+        outcome = training.finish()
+        self.journal.add_outcome(outcome)
+        self.latest |= outcome.metrics
+        self.journal.add_row(self.latest)
+        self._save(notes := self.journal.notes + outcome.notes)
+        self.journal.set_status("finished", notes=notes, node=self.start["node"])
+
+    def _save(self, notes: list[str]) -> None:
+        assert self.training
+        began = time.monotonic()
+        state = {"progress": self.progress, "notes": notes, "training": self.training.state()}
+        self.journal.add_checkpoint(int(self.progress["iterations"]), state)
+        self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
 
     def _pauses(self) -> bool:
         return self.job.until <= self.trial.stop.share(self.progress) < 1
