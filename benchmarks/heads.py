@@ -64,13 +64,21 @@ def accuracy():
 
 
 def risk():
-    trials = example("risk", seeds=SEEDS)
-    header("`risk`", "Seeds on the safe route", "Mean return", "CVaR", "Predicted CVaR")
-    for measure in ("mean", "cvar"):
-        own = [trial for trial in trials if trial.params["risk"] == measure]
-        keys = ("eval/return_mean", "eval/cvar", "eval/predicted_cvar")
-        means = (f"{fmean(trial.metrics[key] for trial in own):.1f}" for key in keys)
-        row(f"`{measure}`", sum(rayirl.load(trial.model).act(0) for trial in own), *means)
+    """The ledge is state 1 and action 0. Its exact CVaR is -20."""
+    header("Params", "Seeds on the safe route", "Mean return", "CVaR", "Predicted", "The ledge's")
+    cvar, keys = {"risk": "cvar"}, ("eval/return_mean", "eval/cvar", "eval/predicted_cvar")
+    for head, params in [
+        ("flow_dqn", {"risk": "mean"}),
+        ("flow_dqn", cvar),
+        ("flow_dqn", cvar | {"gamma": 0.9}),
+        ("flow_dqn", cvar | {"gamma": 0.9, "prioritised_replay": False}),
+        ("qr_dqn", cvar),
+    ]:
+        trials = example("risk", algorithm=head, params=params, seeds=SEEDS)
+        models = [rayirl.load(trial.model) for trial in trials]
+        means = (f"{fmean(trial.metrics[key] for trial in trials):.1f}" for key in keys)
+        ledge = spread((float(model.returns(1, 0).cvar(0.1)) for model in models), digits=1)
+        row(f"`{head}` {params}", sum(model.act(0) for model in models), *means, ledge)
 
 
 class Watched(gymnasium.Wrapper):

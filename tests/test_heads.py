@@ -222,6 +222,13 @@ def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():
     assert (model.with_risk("mean").act(1), model.act(1)) == (0, 1)  # On the ledge: on, or back.
 
 
+def test_a_cautious_flow_learns_a_rare_disaster():
+    """With `prioritised_replay` off, it takes the ledge for safe."""
+    settings = {"hidden": (128, 128), "lr": 5e-4, "gamma": 0.9, "schedule_steps": 12_000}
+    model = Loop("rayirl/TwoRoutes-v0", risk="cvar", **settings).train()
+    assert model.act(0) == 1 and model.returns(1, 0).cvar(0.1) < -10
+
+
 def test_the_cvar_of_real_returns():
     returns = np.arange(1000.0)
     metrics = Calibration(returns + 1, returns, 1000, tail=0.1).metrics()

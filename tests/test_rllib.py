@@ -97,3 +97,9 @@ def test_in_a_users_own_tuner(tmp_path):
 def test_bad_configs_are_refused(change, message):
     with pytest.raises(rayirl.InputError, match=message):
         change(cartpole()).build_algo()
+
+
+def test_replay_is_prioritised_under_a_risk_unless_told_otherwise():
+    cases = [{}, {"risk": "cvar"}, {"risk": "cvar", "prioritised_replay": False}]
+    found = [cartpole().training(**case).params.prioritised_replay for case in cases]
+    assert found == [False, True, False]

@@ -15,7 +15,7 @@ LEAST_LOSS = 1e-4
 class Replay(ReplayBuffer):
     def __init__(self, params: QParams, device: torch.device, frames: int) -> None:
         super().__init__(params.buffer_size, device, frames)
-        self.n_step, self.prioritised = params.n_step, params.prioritised_replay
+        self.n_step, self.prioritised = params.n_step, bool(params.prioritised_replay)
         self.exponent, self.top_priority = params.priority_exponent, 1.0
         self.tails: dict[int, int] = {}
         """For each unfinished episode, the number of its last transition."""

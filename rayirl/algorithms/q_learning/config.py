@@ -23,8 +23,8 @@ class QConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or ALGORITHMS[self.params_class])
-        for name, default in self.params_class():
-            setattr(self, name, default)
+        for name, field in self.params_class.model_fields.items():
+            setattr(self, name, field.default)
         self.env_runner_cls = ColumnRunner
         # A restarted runner would hide its env's error and change the result of a seed.
         self.restart_failed_env_runners = False
