@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import rayirl
 from rayirl.c2m import projection, shapes
-from rayirl.c2m.agreement import accuracy, adjusted_rand
+from rayirl.c2m.agreement import accuracy, adjusted_rand, matched
 from rayirl.c2m.clique import Clique
 from rayirl.c2m.graph import Graph
 from rayirl.c2m.learner import Check, Learner
@@ -152,3 +152,9 @@ def test_the_estimator():
     pipeline = make_pipeline(StandardScaler(), rayirl.Critic2Metric())
     assert accuracy(truth, pipeline.fit_predict(table)) == 1
     assert accuracy(truth, pipeline.predict(table + 0.01)) == 1
+
+
+def test_clusters_take_the_numbers_of_the_groups_that_they_match():
+    truth = np.array([0, 0, 0, 1, 1])
+    assert matched(truth, np.array([2, 2, 1, 0, 0])).tolist() == [0, 0, 2, 1, 1]
+    assert matched(1 - truth, np.zeros(5, int)).tolist() == [1] * 5

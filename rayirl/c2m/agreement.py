@@ -13,6 +13,13 @@ def accuracy(truth: np.ndarray, labels: np.ndarray) -> float:
     return float(counts[linear_sum_assignment(counts, maximize=True)].sum() / len(truth))
 
 
+def matched(truth: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`labels`, each numbered as the group that it matches. Spare ones get numbers of their own."""
+    counts = _counts(labels, truth)
+    counts = np.pad(counts, [(0, max(counts.shape) - size) for size in counts.shape])
+    return np.asarray(linear_sum_assignment(counts, maximize=True)[1][labels])
+
+
 def adjusted_rand(truth: np.ndarray, labels: np.ndarray) -> float:
     """scikit-learn's checks of its input would take most of the time of building a set."""
     counts = _counts(truth, labels)

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.optimize import linear_sum_assignment
 
-from rayirl.c2m.agreement import accuracy
+from rayirl.c2m.agreement import accuracy, matched
 from rayirl.c2m.learner import Check
 
 SHOWN_SETS, SHOWN_POINTS = 6, 20_000
@@ -37,7 +36,7 @@ def clusterings(checks: Sequence[Check]) -> Figure:
     panels = figure.subplots(2, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
     for (above, below), check in zip(panels.T, shown, strict=True):
         _scatter(above, check.points, check.truth)
-        _scatter(below, check.points, _named_alike(check.truth, check.found))
+        _scatter(below, check.points, matched(check.truth, check.found))
         above.set_title(f"{check.truth.max() + 1} groups in {check.points.shape[1]}-d", size=10)
         share = accuracy(check.truth, check.found)
         below.set_title(f"{check.found.max() + 1} found, {share:.0%} right", size=10)
@@ -58,13 +57,6 @@ def mislabelling(checks: Sequence[Check]) -> Figure:
 
 
 _BADGE = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
-
-
-def _named_alike(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
-    """`found`, with each cluster numbered as the group that it matches, to share its colour."""
-    shared = np.zeros((max(truth.max(), found.max()) + 1,) * 2)
-    np.add.at(shared, (found, truth), 1)
-    return np.asarray(linear_sum_assignment(shared, maximize=True)[1][found])
 
 
 def _scatter(axes: Axes, table: np.ndarray, labels: np.ndarray) -> None:

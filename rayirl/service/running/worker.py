@@ -170,11 +170,13 @@ class Attempt:
             if report.finishing:
                 return  # Its row waits for the final metrics.
             self.journal.add_row(self.latest)
-            if report.paused or self._checkpoint_is_due():
-                self._save(self.journal.notes)
             if report.paused:
+                self._save(self.journal.notes)
                 self.journal.set_status("pending")
-            if report.paused or time.monotonic() > due:
+                return
+            if self._checkpoint_is_due():
+                self._save(self.journal.notes)
+            if time.monotonic() > due:
                 return
 
     def _iterate(self) -> None:
