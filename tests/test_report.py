@@ -8,12 +8,16 @@ import pytest
 from conftest import ROOT, in_process, rayirl_cli
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from paper_sweeps import planned, played
 from scipy import stats
 
-from rayirl.report import statistics
+from rayirl.report import charts, statistics
+from rayirl.report.groups import Group, Run
 from rayirl.report.verdict import Entrant, judge
+from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.results import SweepResult
 from rayirl.service.running import extension
 from rayirl.service.sweep import check
 from rayirl.sheets.cells import as_text
@@ -162,6 +166,24 @@ def test_failed_and_unfinished_trials_give_no_winner(report):
 
     played(planned("lucky", **TWO), survivors)
     assert report("lucky", "--json")["winner"] is None
+
+
+def test_among_equal_seeds_the_page_shows_the_model_that_load_gives(report):
+    record = played(planned("a", seeds=[0, 1, 2]), lambda *_: 500)
+    for trial, steps in zip(record.trials.values(), (2000, 9000, 4000), strict=True):
+        row = trial.latest_metrics() | {"model/env_steps": steps}
+        Journal(trial, lease=trial.description).add_row(row)
+    report("a")
+    best = SweepResult.read(record).best
+    assert best.metrics["model/env_steps"] == 9000
+    assert f"Its model is <code>a/{best.id}" in Path("a-report/report.html").read_text()
+
+
+def test_a_whole_number_param_has_whole_number_ticks():
+    axes = Figure().subplots()
+    groups = [Group("", None, "", [Run("", "", 0, "finished", 1)], swept={"n": n}) for n in (1, 3)]
+    charts.against(axes, groups, "n", "score")
+    assert [tick for tick in axes.get_xticks() if 1 <= tick <= 3] == [1, 2, 3]
 
 
 def test_users_text_stays_text(report):

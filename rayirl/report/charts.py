@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
 from rayirl.report.comparison import Row
 from rayirl.report.groups import Group
@@ -95,6 +95,8 @@ def against(axes: Axes, groups: Sequence[Group], param: str, metric: str) -> Non
         axes.set_xscale("log")
         axes.xaxis.set(major_formatter=FuncFormatter(lambda x, _: f"{x:g}"))
         axes.xaxis.set(minor_formatter=NullFormatter())
+    elif all(type(x) is int for x in xs):
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     placed = list(zip(xs, groups, strict=True))
     scored = np.array([(x, *group.iqm) for x, group in placed if group.iqm], float).reshape(-1, 4)
     axes.vlines(*scored[:, [0, 2, 3]].T, color=COLOURS[0], alpha=0.35)

@@ -24,6 +24,8 @@ class Run:
     """Steps and values."""
     error: str | None = None
     figures: Place | None = None
+    trained_for: float = 0
+    """The env steps behind its exported weights."""
 
 
 @dataclass(eq=False)

@@ -64,8 +64,8 @@ def _best_trials(comparison: Comparison) -> list[tuple[Group, Run]]:
     each = SHOWN_TRIALS if len(comparison.envs) == 1 else 1
     groups = [g for own in comparison.envs.values() for g in own[:each] if g.iqm][:CHARTED_ENVS]
 
-    def merit(run: Run) -> tuple[bool, float]:
-        return run.score is not None, comparison.sign * (run.score or 0)
+    def merit(run: Run) -> tuple[bool, float, float]:
+        return run.score is not None, comparison.sign * (run.score or 0), run.trained_for
 
     return [(group, max(group.runs, key=merit)) for group in groups]
 

@@ -17,7 +17,7 @@ from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
 from rayirl.service.records import rerun
 from rayirl.service.records.record import SweepRecord, curve, reference
-from rayirl.service.records.results import SweepResult, TrialResult, label
+from rayirl.service.records.results import SweepResult, TrialResult, label, trained_for
 
 ROUGH_SEEDS = 5
 
@@ -88,7 +88,7 @@ def _groups(
             score = trial.metrics.get(metric) if trial.status == "finished" else None
             facts = (trial.id, trial.seed, trial.status, score, points, trial.error, own.figures)
             if trial.id not in runs or (score is not None and runs[trial.id][1].score is None):
-                runs[trial.id] = trial, Run(record.name, *facts)
+                runs[trial.id] = trial, Run(record.name, *facts, trained_for(trial))
             name = label(_configured(trial), trial.algorithm)
             labels.setdefault(trial.config_id, f"{record.name}: " * (len(records) > 1) + name)
     shared, groups = Counter(labels.values()), dict[tuple[str, str | None], Group]()

@@ -104,9 +104,7 @@ class SweepResult:
         ranks = ranks_by_env(merits)
         for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
             if finished := [trial for trial in group if trial.status == "finished"]:
-                # Among equals, an early snapshot's return distributions are the least trained.
-                finished.sort(key=lambda trial: -trial.metrics.get("model/env_steps", 0))
-                return max(finished, key=lambda trial: self._merit([trial]))
+                return max(finished, key=lambda trial: (self._merit([trial]), trained_for(trial)))
         return None
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,6 +113,11 @@ class SweepResult:
     def _merit(self, trials: list[TrialResult]) -> Merit:
         failed = sum(trial.status == "failed" for trial in trials)
         return merit_of(self.scores(trials), failed, self.mode)
+
+
+def trained_for(trial: TrialResult) -> float:
+    """Settles a tie between seeds: an early snapshot's return distributions are less trained."""
+    return trial.metrics.get("model/env_steps", 0)
 
 
 def label(swept: dict[str, Any], algorithm: str) -> str:
