@@ -78,6 +78,7 @@ def test_listing_and_evaluating_policies(ran):
     for arguments, message in [
         (["evaluate", f"{model}#999"], "no policy 999"),
         (["policies", model, "--sort", "cvr"], "Did you mean 'cvar'"),
+        (["policies", model, "--set-policy", "--sort", "cvar"], "leave out --where, --sort"),
         (["policies", model, "--where", "__import__('os')"], "--where takes"),
     ]:
         done = in_process(*arguments, home=ran.home)

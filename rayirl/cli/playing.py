@@ -63,7 +63,9 @@ def policies(
     where: Annotated[
         list[str] | None, Option(metavar="TEST", help="Keep rows such as 'cvar>=400'.")
     ] = None,
-    sort: Annotated[str, Option(metavar="COLUMN", help="Largest first.")] = "return_mean",
+    sort: Annotated[
+        str | None, Option(metavar="COLUMN", help="Largest first; by default return_mean.")
+    ] = None,
     ascending: Annotated[bool, Option("--ascending", help="Smallest first.")] = False,
     limit: Annotated[int | None, Option(min=1, help="At most this many; a table shows 20.")] = None,
     set_policy: Annotated[
@@ -80,13 +82,16 @@ def policies(
     if not models.is_policy_set(model):
         raise InputError(f"'{reference}' is not a policy set. Name a `cameo` model, with no #ID.")
     if set_policy:
-        if where:
-            raise InputError("--set-policy shows the whole set, so leave out --where.")
+        if where or sort or ascending:
+            raise InputError(
+                "--set-policy lists states, so leave out --where, --sort and --ascending."
+            )
         if len(model) and not model.set_policy:
             raise InputError("a set-policy needs an env with discrete states and actions.")
         key, rows = "set_policy", [{"state": s, "actions": a} for s, a in model.set_policy.items()]
     else:
-        key, rows = "policies", chosen_rows(model.table, where or (), sort, ascending)
+        column = sort or "return_mean"
+        key, rows = "policies", chosen_rows(model.table, where or (), column, ascending)
     if as_json:
         show({key: rows[:limit]})
     elif rows:
