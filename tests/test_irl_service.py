@@ -1,6 +1,8 @@
 """Learning from demonstrations and reusing the reward through the service."""
 
 import shutil
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
@@ -13,6 +15,7 @@ import rayirl
 from rayirl.algorithms import DistIRL, DistIRLConfig
 from rayirl.demos.table_files import write_table
 from rayirl.demos.whole_episodes import Trajectory, join
+from rayirl.envs.recipe import EnvRecipe
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.usefixtures("without_tune")
@@ -99,6 +102,18 @@ def test_cloning_continuous_actions_with_no_env(folder):
     assert model.act([0.5, 0.3, -0.2]) == pytest.approx([1.2], abs=0.1)
     env = gymnasium.make("Pendulum-v1")
     model.check_spaces(env.observation_space, env.action_space)
+
+
+@pytest.mark.parametrize("recipe", [LAKE, EnvRecipe(id="CartPole-v1")])
+def test_a_normalised_return_needs_a_table_or_demonstrated_rewards(folder, recipe):
+    keys = {"env": recipe.id, "env_config": recipe.config, "stop": {"iterations": 1}}
+    keys |= {"algorithm": "bc", "tune": {"metric": "irl/normalised_return"}}
+    write_table(demos := demonstrate(recipe), folder / "paid.csv")
+    write_table(replace(demos, reward=None), folder / "unpaid.csv")
+    assert check(keys | {"demos": folder / "paid.csv"}).trials
+    refused = pytest.raises(rayirl.InputError, match="needs rewards in the demonstrations")
+    with nullcontext() if recipe is LAKE else refused:
+        check(keys | {"demos": folder / "unpaid.csv"})
 
 
 def test_in_plain_rllib(folder, tmp_path):

@@ -39,6 +39,10 @@ class DemoParams(MethodParams):
             return "it needs a transition table that no wrapper changes"
         return None
 
+    def needs_rewards(self, metric: str, env: Any) -> bool:
+        """Whether the demonstrations must hold rewards for a trial to log `metric`."""
+        return metric == "irl/normalised_return" and not find_table(env)
+
 
 class ImitatorParams(DemoParams, C51Params, FlowParams):
     """An agent that plays for a reward which is learnt alongside it."""

@@ -25,6 +25,7 @@ class Inputs:
         self.folder = folder
         self.writers: Writers = {}
         self.notes: list[str] = []
+        self.without_rewards: set[str] = set()
         self._demos: dict[str, str] = {}
         self._rewards: dict[str, tuple[str, Reward]] = {}
 
@@ -42,6 +43,8 @@ class Inputs:
                 demos = fit_to_env(demos, EnvFacts.of(env)) if env else demos.with_time_limit(1)
             name = self._demos[key] = f"inputs/demos-{_digest(demos.columns())}.parquet"
             self.writers[name] = partial(write_table, demos)
+            if demos.returns is None:
+                self.without_rewards.add(name)
             self.notes += [note for note in demos.notes if note not in self.notes]
         return self._demos[key]
 

@@ -149,7 +149,7 @@ class _Planner:
         self._check(params, recipe, env)
         if recipe and reward:
             recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
-        demos = self.inputs.demos(settings["demos"], env) if params.takes_demos else None
+        demos = self._demos(settings["demos"], params, env) if params.takes_demos else None
         if getattr(params, "train_data", None):
             with self._blaming(name), under("params", "train_data"):
                 demos = self.inputs.labelled_sets(params)
@@ -188,6 +188,16 @@ class _Planner:
             raise InputError(f"{name} cannot run on {where}: {error}", ("env",)) from None
         if reason := params.lacks(str(self.experiment.tune.metric), env):
             raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
+
+    def _demos(self, given: Any, params: Any, env: Any) -> str:
+        demos, metric = self.inputs.demos(given, env), self.experiment.tune.metric
+        if demos in self.inputs.without_rewards and params.needs_rewards(metric, env):
+            raise InputError(
+                "it needs rewards in the demonstrations, or an env with a transition table. "
+                "Rank by irl/state_distance or eval/return_mean.",
+                ("tune", "metric"),
+            )
+        return demos
 
     def _params(self, name: str, given: dict[str, Any]) -> Any:
         with self._blaming(name):
