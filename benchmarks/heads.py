@@ -22,6 +22,7 @@ from rayirl.returns.replay import Replay
 from rayirl.service.experiments.source import Source
 
 CAR_STEPS = 60_000
+RISK_SEEDS = list(range(100, 120))  # Five would hide an occasional fall.
 
 
 def example(name, /, **changes):
@@ -71,10 +72,11 @@ def risk():
         ("flow_dqn", {"risk": "mean"}),
         ("flow_dqn", cvar),
         ("flow_dqn", cvar | {"gamma": 0.9}),
+        ("flow_dqn", cvar | {"gamma": 0.9, "lr": 0.002}),
         ("flow_dqn", cvar | {"gamma": 0.9, "prioritised_replay": False}),
         ("qr_dqn", cvar),
     ]:
-        trials = example("risk", algorithm=head, params=params, seeds=SEEDS)
+        trials = example("risk", algorithm=head, params=params, seeds=RISK_SEEDS)
         models = [rayirl.load(trial.model) for trial in trials]
         means = (f"{fmean(trial.metrics[key] for trial in trials):.1f}" for key in keys)
         ledge = spread((float(model.returns(1, 0).cvar(0.1)) for model in models), digits=1)
