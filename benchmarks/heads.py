@@ -64,6 +64,11 @@ def accuracy():
         row(f"`{head}`", *(spread(errors[head, env]) for env in envs))
 
 
+def walks_the_safe_route(model):
+    """All the way: a policy may set out on it and then turn back for ever."""
+    return [model.act(state) for state in (0, 2, 3, 4, 5)] == [1, 0, 0, 0, 0]
+
+
 def risk():
     """The ledge is state 1 and action 0. Its exact CVaR is -20."""
     header("Params", "Seeds on the safe route", "Mean return", "CVaR", "Predicted", "The ledge's")
@@ -80,7 +85,7 @@ def risk():
         models = [rayirl.load(trial.model) for trial in trials]
         means = (f"{fmean(trial.metrics[key] for trial in trials):.1f}" for key in keys)
         ledge = spread((float(model.returns(1, 0).cvar(0.1)) for model in models), digits=1)
-        row(f"`{head}` {params}", sum(model.act(0) for model in models), *means, ledge)
+        row(f"`{head}` {params}", sum(map(walks_the_safe_route, models)), *means, ledge)
 
 
 class Watched(gymnasium.Wrapper):
