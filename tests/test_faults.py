@@ -137,6 +137,7 @@ def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch
 
 @pytest.mark.usefixtures("local_ray", "home")
 class TestOnOneRay:
+    @pytest.mark.slow
     def test_a_killed_worker_is_retried_and_overwriting_retires_old_runs(self, tmp_path, home):
         config = {"fault": "SIGTERM", "once": str(tmp_path / "died")}
         for _ in range(2):

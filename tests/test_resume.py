@@ -147,6 +147,7 @@ class TestOnOneRay:
             assert "another driver" in steps(job)[0].halt
         assert trial.rows() == []
 
+    @pytest.mark.slow
     def test_full_storage_halts_the_sweep_and_it_resumes(self, home):
         record = created(TOY)
         (trial,) = record.trials.values()

@@ -56,6 +56,7 @@ def test_rllibs_own_evaluation_and_an_exported_model(tmp_path):
     assert rayirl.load(tmp_path).act(obs) == obs["cue"]
 
 
+@pytest.mark.slow
 def test_remote_runners_and_two_learners(tmp_path):
     config = cartpole().training(prioritised_replay=True, n_step=2)
     config.env_runners(num_env_runners=2, num_cpus_per_env_runner=0.25)
@@ -74,6 +75,7 @@ def test_remote_runners_and_two_learners(tmp_path):
         algo.stop()
 
 
+@pytest.mark.slow
 def test_in_a_users_own_tuner(tmp_path):
     results = tune.Tuner(
         FlowDQN,
