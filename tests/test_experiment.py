@@ -222,3 +222,10 @@ def test_a_missing_file_suggests_its_neighbour(tmp_path):
     (tmp_path / "pole.yaml").write_text(GOOD)
     with pytest.raises(InputError, match=r"Did you mean 'pole\.yaml'"):
         check(tmp_path / "pole")
+
+
+@pytest.mark.parametrize("opening", ["[", "[{a: "])
+def test_open_brackets_are_not_scanned_past_the_limit(plan, opening):
+    """A later fault would be found first by a scanner that reads ahead."""
+    with pytest.raises(InputError, match="nested deeper"):
+        plan(GOOD + "params: " + opening * 30 + "@")

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.scanner import Scanner
 
 from rayirl.errors import InputError, Key, suggest
 
@@ -105,8 +106,9 @@ class Source:
 
     def _parse(self, content: bytes | str, root: Key, place: str) -> Any:
         try:
-            node = YAML(typ="safe", pure=True).compose(content)
-            self._index(node, root, place, _Budget())
+            composer = YAML(typ="safe", pure=True)
+            composer.Scanner = _Scanner
+            self._index(composer.compose(content), root, place, _Budget())
             reader = YAML(typ="safe", pure=True)
             reader.Constructor = _Constructor
             return _plain(reader.load(content), root)
@@ -152,6 +154,14 @@ class Source:
             meant = _OLD_BOOLEANS.get(node.value.lower())
             if meant:
                 raise InputError(f'write {meant}, or "{node.value}" in quotes for text.', key)
+
+
+class _Scanner(Scanner):
+    def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
+        """Stop at the limit: each further token costs time for every bracket left open."""
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*args, **kwargs)
 
 
 class _Constructor(SafeConstructor):
