@@ -99,6 +99,7 @@ class TestOnOneRay:
         assert [row["step"] for row in broken.rows()] == [row["step"] for row in whole.rows()]
         assert weights(broken) == weights(whole)
 
+    @pytest.mark.slow
     def test_halving_pauses_prunes_and_trains_on_to_the_same_model(self):
         grid = TOY | {"params": QUICK | {"lr": {"grid": [1e-7, 1e-2, 2e-2]}, "warmup_steps": 0}}
         tune = {"scheduler": "asha", "metric": "truth/w1", "max_concurrent": 1}
