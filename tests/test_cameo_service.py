@@ -9,7 +9,7 @@ import sys
 
 import pytest
 import ray
-from conftest import TESTS, in_process, in_this_process
+from conftest import TESTS, in_process, rayirl_cli
 from mlflow import MlflowClient
 from ray.cluster_utils import Cluster
 
@@ -40,8 +40,7 @@ def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cameo")
     shutil.copy(TESTS / "sample_envs.py", folder / "beside.py")
     (folder / "pole.yaml").write_text(MIXED)
-    with in_this_process():
-        done = in_process("run", folder / "pole.yaml", "--json", home=folder)
+    done = rayirl_cli("run", folder / "pole.yaml", "--json", home=folder)
     done.home, (done.found, done.empty, done.agent) = folder, done.json["trials"]
     return done
 
