@@ -8,7 +8,15 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import EnvError, InputError
+
+
+def check_env(recipe: EnvRecipe) -> list[str]:
+    """Make and step the env once. Raises where it is unusable, and returns notes for its user."""
+    with recipe.make() as env:
+        check_api(env)
+    return []
 
 
 def check_api(env: gymnasium.Env[Any, Any]) -> None:
