@@ -15,7 +15,7 @@ from rayirl import places
 from rayirl.errors import Damaged, InputError
 from rayirl.places import Place, replacing
 
-VERSIONS = {"sweep": 1, "checkpoint": 1, "model": 1, "demos": 1}
+VERSIONS = {"sweep": 1, "checkpoint": 2, "model": 2, "demos": 1}
 MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 
 Arrays = dict[str, np.ndarray]

@@ -32,10 +32,11 @@ def load_weights(module: nn.Module, weights: Arrays) -> None:
 
 def restored(build: Callable[[], Network], weights: Arrays) -> Network:
     """Shapes are compared before anything is allocated, so a damaged file cannot fill memory."""
-    with torch.device("meta"):
-        wanted = build().state_dict()
-    if {k: v.shape for k, v in wanted.items()} != {k: v.shape for k, v in weights.items()}:
-        raise InputError("its weights do not fit its description")
+    try:
+        with torch.device("meta"):
+            build().load_state_dict({k: torch.empty(v.shape) for k, v in weights.items()})
+    except RuntimeError:
+        raise InputError("its weights do not fit its description") from None
     with seeded(0):
         network = build()
     load_weights(network, weights)

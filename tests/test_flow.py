@@ -9,8 +9,9 @@ from torch.special import ndtr, ndtri
 from rayirl.errors import InputError
 from rayirl.returns.flow import Flow, MixtureLayer
 from rayirl.returns.heads.flow import CompiledFlowHead, FlowHead, SurrogateFlowHead
-from rayirl.returns.losses import cramer_loss, stratified_levels, surrogate_loss
+from rayirl.returns.losses import cramer_loss, surrogate_loss
 from rayirl.returns.params import FlowParams
+from rayirl.returns.strata import Strata, equal_strata, tail_strata
 
 seeds, depths = st.integers(0, 10**6), st.integers(1, 3)
 
@@ -67,6 +68,14 @@ def test_mean_and_cvar_against_samples(layers):
     assert torch.allclose(flow.cvar(0.2), samples[:20_000].mean(0), atol=0.05)
 
 
+@given(seeds)
+def test_loc_is_the_mean(seed):
+    head, outputs = random_outputs(seed, (3,))
+    by_quadrature = head.distribution(outputs, unit=7.0).cvar(1)
+    assert torch.allclose(by_quadrature, 7 * head.means(outputs), atol=0.02)
+    assert torch.equal(head.means(outputs), outputs[:, -2])
+
+
 @pytest.mark.parametrize("batch", [(), (5,), (5, 5)])
 def test_shapes_broadcast_as_in_torch(batch):
     flow = random_flow(0, 1, batch)
@@ -85,13 +94,18 @@ def test_cvar_refuses_other_levels(level):
         uniform(0, 1).cvar(level)
 
 
-def test_cramer_value_by_hand():
-    # F - G is 1/2 on [0, 1), -1/2 on [1, 2) and 0 elsewhere.
-    x, y = torch.tensor([[0.0, 2.0]]), torch.tensor([[1.0, 1.0, 1.0]])
-    assert cramer_loss(x, torch.tensor([[0.1, 0.9]]), y).item() == pytest.approx(0.5)
+def test_the_cramer_loss_by_hand():
+    # F - G is 1/4 on [0, 1), 0 on [1, 2) and 3/4 on [2, 4).
+    x, y = torch.tensor([[0.0, 2.0]], requires_grad=True), torch.tensor([[1.0, 4.0]])
+    strata, weights = Strata(torch.tensor([0, 0.25, 1])), torch.tensor([3.0, 1.0])
+    loss = cramer_loss(x, torch.tensor([[0.1, 0.9]]), y, strata, weights)
+    assert loss.item() == pytest.approx(1 / 16 + 2 * 9 / 16)
+    gradient = torch.autograd.grad(loss, x)[0].ravel().tolist()
+    assert gradient == pytest.approx([3 * (0 - 0.1), 1 * (0.25 - 0.9)])
 
 
-def test_cramer_gradient_against_quadrature():
+@pytest.mark.parametrize("strata", [equal_strata(8), tail_strata(8)])
+def test_cramer_gradient_against_quadrature(strata):
     head, outputs = random_outputs(1, (), components=3)
     outputs.requires_grad_()
     flow, generator = head.distribution(outputs), torch.Generator().manual_seed(0)
@@ -99,10 +113,22 @@ def test_cramer_gradient_against_quadrature():
     distance = torch.trapezoid((flow.cdf(grid) - ndtr((grid - 0.3) / 0.5)).square(), grid)
     (exact,) = torch.autograd.grad(distance, outputs, retain_graph=True)
 
-    levels, others = stratified_levels(8_000, 8, generator).double().chunk(2)
-    loss = cramer_loss(flow.icdf(levels), levels, 0.3 + 0.5 * ndtri(others)).mean()
+    levels, others = strata.sample(8_000, generator).double().chunk(2)
+    y = 0.3 + 0.5 * ndtri(others)
+    loss = cramer_loss(flow.icdf(levels), levels, y, strata, 8 * strata.masses).mean()
     assert torch.allclose(torch.autograd.grad(loss, outputs)[0], exact, atol=3e-3)
     assert exact.abs().max() > 0.1
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 32])
+def test_the_weighted_gradient_vanishes_at_the_target(count):
+    strata = tail_strata(count)
+    levels, others = strata.sample(100_000, torch.Generator().manual_seed(0)).chunk(2)
+    shift = torch.zeros(count, requires_grad=True)
+    x, y = (ndtri(each).exp() for each in (levels, others))
+    cramer_loss(x + shift, levels, y, strata, strata.loss_weights()).mean().backward()
+    assert (shift.grad * count).abs().max() < 0.02
+    assert strata.masses.sum().item() == pytest.approx(1) and strata.masses.min() > 0
 
 
 def test_surrogate_by_hand():
@@ -119,18 +145,19 @@ def test_surrogate_is_zero_only_at_its_target():
     assert head.loss(shifted, targets).max() < 1e-9 < head.loss(later, targets).min()
 
 
-@given(seeds, st.integers(1, 12), st.integers(1, 40))
-def test_compiled_kernels_agree_with_torch(seed, components, quantiles):
+@given(seeds, st.integers(1, 12), st.integers(1, 40), st.booleans())
+def test_compiled_kernels_agree_with_torch(seed, components, quantiles, centred):
     results = []
     for kind in (FlowHead, CompiledFlowHead):
         head, both = random_outputs(
             seed, (2, 6), kind, torch.float32, components=components, quantiles=quantiles
         )
+        head.centred.fill_(centred)
         outputs, later = both[0].clone().requires_grad_(), both[1]
         reward, discount = torch.randn(6), torch.tensor([0.9, 0, 0.5, 1, 0.9, 0])
         targets = head.targets(later, reward, discount, torch.Generator().manual_seed(seed))
         loss = head.loss(outputs, targets)
         (gradient,) = torch.autograd.grad(loss, outputs, torch.arange(6.0))
-        results.append([head.values(both), targets, loss, gradient])
+        results.append([targets, loss, gradient])
     for reference, compiled in zip(*results, strict=True):
         assert torch.allclose(reference, compiled, atol=1e-4)

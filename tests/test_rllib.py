@@ -101,7 +101,7 @@ def test_bad_configs_are_refused(change, message):
         change(cartpole()).build_algo()
 
 
-def test_replay_is_prioritised_under_a_risk_unless_told_otherwise():
-    cases = [{}, {"risk": "cvar"}, {"risk": "cvar", "prioritised_replay": False}]
-    found = [cartpole().training(**case).params.prioritised_replay for case in cases]
-    assert found == [False, True, False]
+def test_replay_is_prioritised_only_on_request():
+    cases = [{"risk": "cvar"}, {"prioritised_replay": None}, {"prioritised_replay": True}]
+    found = [bool(cartpole().training(**case).params.prioritised_replay) for case in cases]
+    assert found == [False, False, True]

@@ -8,3 +8,4 @@ gymnasium.register("rayirl/ShapedLake-v0", "rayirl.envs.lakes:ShapedLake", max_e
 gymnasium.register(
     "rayirl/Gridworld-v0", "rayirl.envs.grids:Gridworld", max_episode_steps=50, reward_threshold=-49
 )
+gymnasium.register("rayirl/Plant-v0", "rayirl.envs.plant:Plant")

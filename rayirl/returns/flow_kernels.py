@@ -3,6 +3,7 @@
 In torch the same work takes about a hundred small operations per update, whose dispatch costs more
 than their arithmetic. `flow.py` and `losses.py` are the reference that these are tested against.
 A row of `outputs` is [K logits, K means, K raw widths, loc, raw scale]; all arrays are float32.
+With `centred`, loc is the mean, and otherwise the middle of the range.
 """
 
 import math
@@ -50,61 +51,65 @@ def _mixture(row: np.ndarray, w: np.ndarray, sigma: np.ndarray) -> None:
 
 
 @_compiled
-def _push(row: np.ndarray, w: np.ndarray, sigma: np.ndarray, z: np.ndarray, x: np.ndarray) -> None:
+def _component_mean(mu: float, sigma: float) -> tuple[float, float, float]:
+    """E Phi((z - mu) / sigma) - 1/2 for a standard normal z, and its derivatives in mu and sigma."""
+    shrink = f32(1) / math.sqrt(f32(1) + sigma * sigma)
+    value, density = _normal(-mu * shrink)
+    return value, -density * shrink, density * mu * sigma * shrink * shrink * shrink
+
+
+@_compiled
+def _push(
+    row: np.ndarray, w: np.ndarray, sigma: np.ndarray, centred: bool, z: np.ndarray, x: np.ndarray
+) -> None:
     """Fill `x` with f(z)."""
     for i in range(len(z)):
         x[i] = row[-2] + f32(LEAK) * z[i]
     for k in range(len(w)):
         mu, sharpness, height = row[len(w) + k], f32(1) / sigma[k], w[k] * abs(row[-1])
+        base = _component_mean(mu, sigma[k])[0] if centred else f32(0)
         for i in range(len(z)):
-            x[i] += height * _normal((z[i] - mu) * sharpness)[0]
+            x[i] += height * (_normal((z[i] - mu) * sharpness)[0] - base)
 
 
 @_compiled
-def push(outputs: np.ndarray, z: np.ndarray) -> np.ndarray:
+def push(outputs: np.ndarray, centred: bool, z: np.ndarray) -> np.ndarray:
     """f(z), from [B, P] and [B, N] to [B, N]."""
     w, sigma = np.empty((2, outputs.shape[1] // 3), np.float32)
     x = np.empty_like(z)
     for b in range(len(outputs)):
         _mixture(outputs[b], w, sigma)
-        _push(outputs[b], w, sigma, z[b], x[b])
+        _push(outputs[b], w, sigma, centred, z[b], x[b])
     return x
 
 
 @_compiled
-def means(outputs: np.ndarray) -> np.ndarray:
-    """From [B, P] to [B]."""
-    w, sigma = np.empty((2, outputs.shape[1] // 3), np.float32)
-    result = np.empty(len(outputs), np.float32)
-    for b, row in enumerate(outputs):
-        _mixture(row, w, sigma)
-        total = f32(0)
-        for k in range(len(w)):
-            total += w[k] * _normal(row[len(w) + k] / math.sqrt(f32(1) + sigma[k] * sigma[k]))[0]
-        result[b] = row[-2] - abs(row[-1]) * total
-    return result
+def _cramer(
+    x: np.ndarray, levels: np.ndarray, y: np.ndarray, edges: np.ndarray, pull: np.ndarray
+) -> float:
+    """The distance between sorted `x` and `y`.
 
-
-@_compiled
-def _cramer(x: np.ndarray, levels: np.ndarray, y: np.ndarray, pull: np.ndarray) -> float:
-    """The distance between sorted `x` and `y`. Fills `pull` with its gradient in `x`."""
-    n, j, across, below = len(x), 0, 0.0, 0.0
-    total, within = 0.0, 0.0
-    for i in range(n):
-        total += y[i]
-        within += (2 * i + 1 - n) * (x[i] + y[i])
-    for i in range(n):
-        while j < n and y[j] < x[i]:
-            below += y[j]
+    Fills `pull` with the unweighted gradient in `x`.
+    """
+    n, j, total = len(x), 0, 0.0
+    for i in range(n + 1):
+        while j < n and (i == n or y[j] < x[i]):
+            total += (edges[j + 1] - edges[j]) * (2 * edges[i] - edges[j] - edges[j + 1]) * y[j]
             j += 1
-        across += (2 * j - n) * x[i] + total - 2 * below
-        pull[i] = (j / n - levels[i]) * (2 / n)
-    return (across - within) / (n * n)
+        if i < n:
+            total += (edges[i + 1] - edges[i]) * (2 * edges[j] - edges[i] - edges[i + 1]) * x[i]
+            pull[i] = (edges[j] - levels[i]) * (2 / n)
+    return total
 
 
 @_compiled
-def cramer(outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Losses [B] and their gradients [B, P], from `targets` [B, 3, N]: y, levels and their z."""
+def cramer(
+    outputs: np.ndarray, centred: bool, targets: np.ndarray, edges: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Losses [B] and their gradients [B, P], from `targets` [B, 3, N]: y, levels and their z.
+
+    `edges` [N + 1] and `weights` [N] are those of the strata, as in `losses.cramer_loss`.
+    """
     components = outputs.shape[1] // 3
     w, sigma = np.empty((2, components), np.float32)
     x, pull = np.empty((2, targets.shape[2]), np.float32)
@@ -112,10 +117,11 @@ def cramer(outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.nda
     for b, row in enumerate(outputs):
         z, scale, gradient = targets[b, 2], abs(row[-1]), gradients[b]
         _mixture(row, w, sigma)
-        _push(row, w, sigma, z, x)
-        losses[b] = _cramer(x, targets[b, 1], targets[b, 0], pull)
+        _push(row, w, sigma, centred, z, x)
+        losses[b] = _cramer(x, targets[b, 1], targets[b, 0], edges, pull)
+        pull *= weights
 
-        by_scale = f32(0)
+        by_scale, by_loc = f32(0), pull.sum()
         for k in range(components):
             mu, sharpness = row[components + k], f32(1) / sigma[k]
             by_step, by_shift, by_stretch = f32(0), f32(0), f32(0)
@@ -125,13 +131,18 @@ def cramer(outputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.nda
                 by_step += pull[i] * step
                 by_shift += pull[i] * density
                 by_stretch += pull[i] * density * u
+            by_mu, by_sigma = -sharpness * by_shift, -sharpness * by_stretch
+            if centred:
+                mean, mean_by_mu, mean_by_sigma = _component_mean(mu, sigma[k])
+                by_step -= by_loc * mean
+                by_mu -= by_loc * mean_by_mu
+                by_sigma -= by_loc * mean_by_sigma
             by_scale += w[k] * by_step
-            steepness = -scale * w[k] * sharpness
             softplus_slope = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
             gradient[k] = by_step
-            gradient[components + k] = steepness * by_shift
-            gradient[2 * components + k] = steepness * by_stretch * softplus_slope
+            gradient[components + k] = scale * w[k] * by_mu
+            gradient[2 * components + k] = scale * w[k] * by_sigma * softplus_slope
         for k in range(components):
             gradient[k] = scale * w[k] * (gradient[k] - by_scale)
-        gradient[-2], gradient[-1] = pull.sum(), np.sign(row[-1]) * by_scale
+        gradient[-2], gradient[-1] = by_loc, np.sign(row[-1]) * by_scale
     return losses, gradients

@@ -3,33 +3,25 @@
 import torch
 from torch import Tensor
 
-from rayirl.returns.distribution import midpoints
+from rayirl.returns.strata import Strata
 
 
-def stratified_levels(batch: int, count: int, generator: torch.Generator) -> Tensor:
-    """One uniform level in each of `count` equal strata, as [batch, count].
-
-    Fixed midpoints never see the tails, and bootstrapping compounds that bias.
-    """
-    levels = torch.rand(batch, count, generator=generator)
-    return levels.add_(torch.arange(count)).div_(count).clamp_(1e-4, 1 - 1e-4)
-
-
-def cramer_loss(x: Tensor, levels: Tensor, y: Tensor) -> Tensor:
+def cramer_loss(x: Tensor, levels: Tensor, y: Tensor, strata: Strata, weights: Tensor) -> Tensor:
     """The Cramér distance, the integral of (F - G)^2, per sample: [B].
 
-    `x` [B, N] holds F's quantiles at the stratified `levels`, and `y` [B, M] sorted samples of G.
-    The value is the distance between the two samples, E|X - Y| - E|X - X'| / 2 - E|Y - Y'| / 2.
-    The gradient, mean_i 2 (G(x_i) - level_i) dx_i, is unbiased for that of the true distance.
+    `x` [B, N] holds F's quantiles at `levels`, one in each stratum, and `y` [B, N] those of G at
+    other such levels. Each stands for its stratum's mass, and the value is the distance between
+    these two discrete distributions.
+
+    The gradient is mean_i 2 w_i (G(x_i) - level_i) dx_i, with `weights` w [N]. It is unbiased for
+    that of the quantile loss, which is least at F = G under any positive weighting of the levels.
+    With w = N * masses it is the gradient of the true Cramér distance.
     """
-    fixed, y = x.detach().contiguous(), y.contiguous()
-    n, m = x.shape[-1], y.shape[-1]
-    g_at_x = torch.searchsorted(y, fixed) / m
-    f_at_y = torch.searchsorted(fixed, y, right=True) / n
-    value = ((g_at_x - midpoints(n, x)) * fixed).mean(-1) + ((f_at_y - midpoints(m, y)) * y).mean(
-        -1
-    )
-    pull = ((g_at_x - levels) * x).mean(-1)
+    fixed, y, middle = x.detach().contiguous(), y.contiguous(), strata.midpoints
+    g_at_x = strata.edges[torch.searchsorted(y, fixed)]
+    f_at_y = strata.edges[torch.searchsorted(fixed, y, right=True)]
+    value = (strata.masses * ((g_at_x - middle) * fixed + (f_at_y - middle) * y)).sum(-1)
+    pull = (weights * (g_at_x - levels) * x).mean(-1)
     return 2 * (pull + (value - pull.detach()))
 
 

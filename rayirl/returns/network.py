@@ -11,7 +11,7 @@ from rayirl.envs.encoding import Encoding
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.exploration import Doubt, upper_spread
-from rayirl.returns.heads.base import Head
+from rayirl.returns.heads.base import PEAK_IN_UNITS, Head
 from rayirl.returns.layers import Convolutions, Inputs, Pixels, Trunk
 from rayirl.returns.params import QParams
 from rayirl.returns.risk import Risk
@@ -51,6 +51,11 @@ class QNetwork(nn.Module):
         """From what `inputs` gives to the head's outputs [B, A, P]."""
         return self.head(self.trunk(self.convolutions(features) if self.convolutions else features))
 
+    @property
+    def peak_return(self) -> float:
+        """The size of the largest return seen in training."""
+        return PEAK_IN_UNITS * float(self.unit)
+
     def own_parameters(self) -> list[Tensor]:
         """Those that `forward` uses."""
         return [each for name, each in self.named_parameters() if not name.startswith("doubt.")]
@@ -58,7 +63,7 @@ class QNetwork(nn.Module):
     def scores(self, outputs: Tensor) -> Tensor:
         """What actions are chosen by, in units: [*batch, P] to [*batch]."""
         if self.risk.measure == "mean":
-            return self.head.values(outputs)
+            return self.head.means(outputs)
         z = self.head.distribution(outputs, unit := float(self.unit))
         return self.risk(Atoms.near(z)) / unit
 

@@ -74,9 +74,8 @@ class QParams(ScheduledParams):
     """The head adds centred advantages to outputs that all actions share."""
     n_step: Annotated[Count, Field(le=100)] = 1
     """Steps of real rewards before the bootstrap. Exploration within them biases the returns."""
-    prioritised_replay: bool | None = None
-    """Draw transitions by their last loss, and correct for that fully by the schedule's end.
-    By default only under a `risk` other than the mean."""
+    prioritised_replay: bool | None = False
+    """Draw transitions by their last loss, and correct for that fully by the schedule's end."""
     priority_exponent: Share = 0.5
     """A transition's chance is in proportion to this power of its loss."""
     risk: Measure = "mean"
@@ -93,14 +92,6 @@ class QParams(ScheduledParams):
     @property
     def head_name(self) -> str:
         return self.algorithm
-
-    @model_validator(mode="before")
-    @classmethod
-    def _prioritise_for_risk(cls, data: Any) -> Any:
-        """A risk measure hangs on rare outcomes, which uniform draws teach too slowly."""
-        if isinstance(data, dict) and data.get("prioritised_replay") is None:
-            return data | {"prioritised_replay": data.get("risk", "mean") != "mean"}
-        return data
 
     @model_validator(mode="after")
     def _suit_the_head(self) -> Self:

@@ -16,6 +16,11 @@ class Head(nn.Module, ABC):
     A head works in the network's unit of return, in which returns are of order 1.
     """
 
+    has_spread = True
+    """Whether it predicts more than a mean."""
+    remedies: tuple[str, ...] = ()
+    """What its user can try if its predictions are off."""
+
     def __init__(self, features: int, actions: int, start: Tensor, dueling: bool) -> None:
         """`start` [P] is what every action predicts at first."""
         super().__init__()
@@ -38,12 +43,8 @@ class Head(nn.Module, ABC):
         """The distributions of `unit` * Z, from [*batch, P]."""
 
     def means(self, outputs: Tensor) -> Tensor:
-        """From [*batch, P], with their gradient."""
+        """The mean of each distribution, from [*batch, P] to [*batch]."""
         return self.distribution(outputs).mean
-
-    def values(self, outputs: Tensor) -> Tensor:
-        """The same, where no gradient is needed."""
-        return self.means(outputs)
 
     @abstractmethod
     def targets(

@@ -14,6 +14,7 @@ MOST_CLIPPED, COARSEST, REMEMBERED_STEPS = 0.01, 5, 4_096
 
 class CategoricalHead(Head):
     support: Tensor
+    remedies = ("set v_min and v_max to the range of the returns", "use flow_dqn")
 
     def __init__(self, features: int, actions: int, params: C51Params) -> None:
         super().__init__(features, actions, torch.zeros(params.atoms), params.dueling)

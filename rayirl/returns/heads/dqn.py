@@ -10,6 +10,8 @@ from rayirl.returns.params import QParams
 
 
 class MeanHead(Head):
+    has_spread = False
+
     def __init__(self, features: int, actions: int, params: QParams) -> None:
         super().__init__(features, actions, torch.zeros(1), params.dueling)
 

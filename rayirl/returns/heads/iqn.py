@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.heads.base import Head
-from rayirl.returns.losses import quantile_loss, stratified_levels
+from rayirl.returns.losses import quantile_loss
 from rayirl.returns.params import IQNParams
+from rayirl.returns.strata import equal_strata
 
 COSINES, WIDTH, SHOWN = 64, 64, 256
 STEP_HEIGHT = 3
@@ -23,9 +24,11 @@ def _steps() -> Tensor:
 class ImplicitHead(Head):
     """Z(s, a; tau) = outputs(s, a) . phi(tau), where phi is a network on cos(pi i tau)."""
 
+    remedies = ("use flow_dqn, which resolves rarer outcomes",)
+
     def __init__(self, features: int, actions: int, params: IQNParams) -> None:
         super().__init__(features, actions, torch.zeros(WIDTH), params.dueling)
-        self.quantiles = params.quantiles
+        self.strata = equal_strata(params.quantiles)
         first = nn.Linear(COSINES, WIDTH)
         first.weight.data = _steps()
         self.embedding = nn.Sequential(first, nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.Tanh())
@@ -40,7 +43,7 @@ class ImplicitHead(Head):
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
         """[B, 2, N]: the target's quantiles, and levels at which to take the loss."""
-        levels = stratified_levels(len(reward) + 1, self.quantiles, generator).to(reward.device)
+        levels = self.strata.sample(len(reward) + 1, generator).to(reward.device)
         later = (next_outputs @ self._phi(levels[0])).sort().values
         return torch.stack([reward[:, None] + discount[:, None] * later, levels[1:]], 1)
 

@@ -12,6 +12,7 @@ from rayirl.returns.params import QRParams
 
 class QuantileHead(Head):
     levels: Tensor
+    remedies = ("raise quantiles", "use flow_dqn, which resolves rarer outcomes")
 
     def __init__(self, features: int, actions: int, params: QRParams) -> None:
         start = torch.zeros(params.quantiles)
