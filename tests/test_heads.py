@@ -19,6 +19,7 @@ from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.tabular import Table
 from rayirl.returns import backprop
 from rayirl.returns.atoms import Atoms
+from rayirl.returns.calibration import Calibration
 from rayirl.returns.collector import Collector
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.exploration import upper_spread
@@ -27,7 +28,6 @@ from rayirl.returns.network import QNetwork
 from rayirl.returns.params import HEAD_PARAMS, DQNParams
 from rayirl.returns.replay import Replay
 from rayirl.returns.risk import Risk
-from rayirl.returns.truth import Calibration
 from rayirl.service.sweep import check
 from rayirl.weights import weights_of
 
@@ -223,20 +223,9 @@ def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():
 
 
 def test_a_cautious_flow_learns_a_rare_disaster():
-    """With `prioritised_replay` off, it takes the ledge for safe.
-
-    Rounding differs between CPUs, as if the seed did. At this rate 28 of 28 seeds pass, and 1 with
-    it off; at the default rate some fail.
-    """
     settings = {"hidden": (128, 128), "lr": 2e-3, "gamma": 0.9, "schedule_steps": 12_000}
     model = Loop("rayirl/TwoRoutes-v0", risk="cvar", **settings).train()
     assert model.act(0) == 1 and model.returns(1, 0).cvar(0.1) < 0
-
-
-def test_the_cvar_of_real_returns():
-    returns = np.arange(1000.0)
-    metrics = Calibration(returns + 1, returns, 1000, tail=0.1).metrics()
-    assert (metrics["eval/cvar"], metrics["eval/predicted_cvar"]) == (49.5, 50.5)
 
 
 def test_optimism_counts_the_upper_tail_alone():

@@ -214,6 +214,8 @@ class Outcome:
     figures: dict[str, "Figure"]
     notes: list[str] = field(default_factory=list)
     """What the user should know of this result."""
+    training_metrics: Metrics | None = None
+    """Where the model is an earlier snapshot, the scores of the final weights."""
 
 
 class Training(Protocol):

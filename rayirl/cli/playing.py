@@ -20,6 +20,13 @@ from rayirl.cli.policies import chosen_rows
 from rayirl.errors import InputError
 from rayirl.service import models, playing
 
+SHOWN = ["return_mean", "return_std", "length_mean", "cut_share"]
+SHOWN += ["discounted_return", "predicted_return", "cvar", "predicted_cvar", "cvar_level"]
+OTHER_RISK = (
+    "After the first step it predicts the policy that it was trained as. For predictions of "
+    "this one, train with this risk and risk_level."
+)
+
 
 def evaluate(
     reference: Model,
@@ -32,7 +39,7 @@ def evaluate(
     risk_level: float | None = None,
     as_json: AsJson = False,
 ) -> None:
-    """Play a model on fresh episodes.
+    """Play a model on fresh episodes, and check its predictions against them.
 
     This imports the env that the model names.
 
@@ -42,20 +49,23 @@ def evaluate(
     """
     with working():
         model = models.load_player(reference)
-        if risk or risk_level is not None:
+        if changes_risk := bool(risk) or risk_level is not None:
             if not hasattr(model, "with_risk"):
                 raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
             model = model.with_risk(risk or model.params.risk, risk_level)
         recipe = playing.env_for(model.env, env, overrides or ())
-        metrics = playing.evaluate(model, recipe, episodes, seed, max_steps)
+        cause = OTHER_RISK if changes_risk else ""
+        metrics, notes = playing.evaluate(model, recipe, episodes, seed, max_steps, cause)
     played = {
         "model": reference,
         "env": recipe.id,
         "env_config": recipe.config,
         "episodes": episodes,
     }
-    report = played | {name.removeprefix("eval/"): value for name, value in metrics.items()}
-    show(report if as_json else tables.facts(report))
+    report = played | {name: metrics.get(f"eval/{name}") for name in SHOWN}
+    show(report | {"notes": notes} if as_json else tables.facts(report))
+    for note in notes:
+        tables.say(f"Note: {note}")
 
 
 def policies(

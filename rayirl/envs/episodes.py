@@ -25,13 +25,21 @@ class Episode:
     terminated: bool = False
     cut: bool = False
     """Stopped by us, since the env had not ended it."""
-    env_return: float = 0.0
-    """The sum of the env's own rewards, even where learnt ones replace them in `rewards`."""
+    env_rewards: list[float] = field(default_factory=list)
+    """The env's own, even where learnt ones replace them in `rewards`."""
     trace: list[tuple[Any, Any]] | None = None
     """Each step's (observation, action), where they are kept."""
 
+    @property
+    def env_return(self) -> float:
+        return sum(self.env_rewards)
+
     def worth(self, gamma: float = 1.0) -> float:
-        return float(np.dot(self.rewards, gamma ** np.arange(len(self.rewards))))
+        return discounted(self.rewards, gamma)
+
+
+def discounted(rewards: Sequence[float], gamma: float) -> float:
+    return float(np.dot(rewards, gamma ** np.arange(len(rewards))))
 
 
 def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
@@ -71,7 +79,7 @@ class Arena:
             episode.trace.append((deepcopy(episode.last), copy(action)))
         episode.last, reward, terminated, truncated, info = env.step(action)
         episode.rewards.append(reward := checked_reward(reward))
-        episode.env_return += checked_reward(info[ENV_REWARD]) if ENV_REWARD in info else reward
+        episode.env_rewards.append(checked_reward(info.get(ENV_REWARD, reward)))
         if not (terminated or truncated or len(episode.rewards) >= self.max_steps):
             return False
         episode.last = deepcopy(episode.last)  # Some envs write every observation into one array.
@@ -93,9 +101,9 @@ class Arena:
 
 def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     returns = np.array([episode.env_return for episode in episodes])
-    metrics = {
+    return {
         "eval/return_mean": float(returns.mean()),
         "eval/return_std": float(returns.std()),
         "eval/length_mean": float(np.mean([len(episode.rewards) for episode in episodes])),
+        "eval/cut_share": float(np.mean([not episode.terminated for episode in episodes])),
     }
-    return metrics | {"eval/cut_share": float(np.mean([episode.cut for episode in episodes]))}

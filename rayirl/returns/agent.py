@@ -15,12 +15,14 @@ from rayirl.returns.buffer import Batch
 from rayirl.returns.explorer import Explorer
 from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork
+from rayirl.returns.outliers import outlier_notes, outlier_sides
 from rayirl.returns.params import QParams
 from rayirl.returns.replay import Replay
 from rayirl.storage import Arrays, State
 from rayirl.weights import load_weights, weights_of
 
 MAX_VALUES_AT_ONCE = 2**22
+CHECKED_TRANSITIONS, CHECKED_BATCHES = 30_000, 8
 
 
 class Team(Protocol):
@@ -99,7 +101,24 @@ class Agent:
             batch = self.buffer.sample(1_024, torch.Generator().manual_seed(0))
             sizes = self._earned(batch).abs() / float(self.network.unit)
         usual = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
-        return self.target.head.notes(usual) + self.explorer.notes()
+        return self.target.head.notes(usual) + self._outlier_notes() + self.explorer.notes()
+
+    @torch.no_grad()
+    def _outlier_notes(self) -> list[str]:
+        """Check the predictions on the newest transitions, which outnumber an evaluation's."""
+        network, head, buffer = self.network, self.network.head, self.buffer
+        if not head.has_spread:
+            return []
+        at_once = max(1, MAX_VALUES_AT_ONCE // self._values_per_row)
+        count = min(len(buffer), CHECKED_TRANSITIONS, CHECKED_BATCHES * at_once)
+        newest = torch.arange(buffer.added - count, buffer.added, device=self.device)
+        sides = []
+        for index in (newest % buffer.capacity).split(at_once):
+            later, ahead = self._later(batch := buffer.rows(index))
+            now = network(network.inputs(batch["obs"]))[torch.arange(len(index)), batch["action"]]
+            both = head.distribution(now), head.distribution(later)
+            sides.append(outlier_sides(*both, ahead["reward"], ahead["discount"]))
+        return outlier_notes(torch.cat(sides), head.remedies)
 
     def _take_in(self, batch: Batch) -> None:
         peak = float(batch.pop("running_return").abs().max())
@@ -191,10 +210,13 @@ class Agent:
         ):
             copy.copy_(source)
 
+    @property
+    def _values_per_row(self) -> int:
+        return self.network.encoding.features + math.prod(self.network.head.shape)
+
     def _updates_at_once(self) -> int:
         until_copy = self.params.target_every - self.updates % self.params.target_every
-        features, (actions, outputs) = self.network.encoding.features, self.network.head.shape
-        per_update = self.params.batch_size * (features + actions * outputs)
+        per_update = self.params.batch_size * self._values_per_row
         return min(int(self.updates_owed), until_copy, max(1, MAX_VALUES_AT_ONCE // per_update))
 
     def _sample(self, count: int) -> tuple[Batch, Tensor]:

@@ -5,11 +5,14 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.special import expit, logit
 
-from rayirl.returns.truth import LEVELS, Calibration, Comparison
+from rayirl.returns.calibration import Calibration
+from rayirl.returns.truth import LEVELS, Comparison
 
 MAX_STATES, MAX_ACTIONS = 16, 8
 TRUE, LEARNT, GREEDY = "#c3c8cf", "#d9730d", "#1565c0"
+TICKS = [0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999]
 
 
 def of_check(check: Comparison | Calibration, title: str) -> dict[str, Figure]:
@@ -51,20 +54,38 @@ def densities(comparison: Comparison, title: str) -> Figure:
 
 
 def calibration(result: Calibration, title: str) -> Figure:
-    """The predicted return from the start beside the returns that evaluation saw."""
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
-    density, cumulative = figure.subplots(1, 2)
-    grid = _grid(result.observed, result.predicted)
-    _draw(density, grid, result.observed, result.predicted, GREEDY)
+    """Draw the predicted returns from the start over the evaluation's, with their mean and CVaR.
+
+    The second panel's levels are on a logit scale, which gives rare outcomes room.
+    """
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    density, quantiles = figure.subplots(1, 2)
+    seen, predicted = (np.quantile(x, LEVELS) for x in (result.observed, result.predicted))
+    _draw(density, _grid(seen, predicted), seen, predicted, GREEDY)
     density.set(xlabel="discounted return from the start", ylabel="density (smoothed)")
-    seen = f"seen in {result.episodes} episodes"
-    cumulative.plot(result.observed, LEVELS, color=TRUE, linewidth=4, label=seen)
-    cumulative.plot(result.predicted, LEVELS, color=GREEDY, label="predicted")
-    cumulative.set(xlabel="discounted return from the start", ylabel="cumulative probability")
-    cumulative.set_xlim(grid[0], grid[-1])
-    cumulative.spines[["top", "right"]].set_visible(False)
-    cumulative.legend(frameon=False)
-    figure.suptitle(f"{title}: calibration error (W1) {result.w1:.3g}", parse_math=False)
+    marks = {"mean": np.mean, f"CVaR at {result.level:g}": result.cvar}
+    summary = [
+        f"{name}: {of(result.observed):.3g} real, {of(result.predicted):.3g} predicted"
+        for name, of in marks.items()
+    ]
+    density.set_title("\n".join(summary), size=10, loc="left")
+
+    episodes = len(result.observed)
+    rarest = np.clip(1 / episodes, 1e-3, 0.05)
+    levels = expit(np.linspace(logit(rarest), -logit(rarest), 400))
+    real = np.quantile(result.observed, levels, method="inverted_cdf")
+    quantiles.plot(levels, real, color=TRUE, linewidth=5, label=f"real, in {episodes:,} episodes")
+    quantiles.plot(levels, np.quantile(result.predicted, levels), color=GREEDY, label="predicted")
+    quantiles.set(
+        xscale="logit", xlabel="quantile level", ylabel="discounted return from the start"
+    )
+    ticks = [tick for tick in TICKS if rarest <= min(tick, 1 - tick) + 1e-9]
+    quantiles.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
+    quantiles.minorticks_off()
+    quantiles.ticklabel_format(axis="y", useOffset=False)
+    quantiles.spines[["top", "right"]].set_visible(False)
+    quantiles.legend(frameon=False, loc="lower right")
+    figure.suptitle(title, parse_math=False)
     return figure
 
 

@@ -22,6 +22,9 @@ from rayirl.weights import restored, weights_of
 class ReturnModel:
     """Acts greedily, and predicts the discounted return of any action."""
 
+    predicts_env_reward = True
+    """False if it was trained on a learnt reward, whose returns it then predicts."""
+
     def __init__(
         self,
         params: QParams,
@@ -52,7 +55,7 @@ class ReturnModel:
         return model
 
     def returns(self, obs: Any, action: int | None = None) -> ReturnDistribution:
-        """The return of taking `action` and then acting greedily, in the env's reward units.
+        """The return of taking `action` and then acting greedily, in units of the reward.
 
         Without an action, a batch with one distribution for each.
         """
@@ -65,15 +68,31 @@ class ReturnModel:
             )
         return self.network.returns(rows, (0, int(action) - self.actions.start))
 
+    def returns_batch(
+        self, observations: Sequence[Any], actions: Sequence[int] | None = None
+    ) -> ReturnDistribution:
+        """As `returns` for B observations: one batch [B], or [B, A] without `actions`."""
+        if not len(observations):
+            raise InputError("there are no observations. Give one or more.")
+        rows = self.encoding.encode(observations)
+        if actions is None:
+            return self.network.returns(rows)
+        if np.shape(actions)[:1] != (len(rows),):
+            raise InputError(f"give one action for each of the {len(rows):,} observations.")
+        return self.network.returns(rows, (np.arange(len(rows)), self._space.read(actions)))
+
     def greedy_returns(self, observations: Sequence[Any]) -> ReturnDistribution:
         """[B], the return of acting greedily from each observation."""
         rows = self.encoding.encode(observations)
         return self.network.returns(rows, (np.arange(len(rows)), self.network.greedy(rows)))
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
-        own = Actions(count=len(self.actions), start=self.actions.start)
-        if Actions.of(actions) != own or Encoding.of(observations) != self.encoding:
+        if Actions.of(actions) != self._space or Encoding.of(observations) != self.encoding:
             raise InputError("the env's spaces differ from those that the model was trained on.")
+
+    @property
+    def _space(self) -> Actions:
+        return Actions(count=len(self.actions), start=self.actions.start)
 
     def save(self, folder: str | Path) -> None:
         write_model(Path(folder), *self.stored())
@@ -85,6 +104,7 @@ class ReturnModel:
             "observations": self.encoding.model_dump(),
             "actions": {"start": self.actions.start, "count": len(self.actions)},
             "env": self.env and self.env.model_dump(),
+            "predicts_env_reward": self.predicts_env_reward,
         }
         return description, weights_of(self.network)
 
@@ -95,7 +115,9 @@ class ReturnModel:
         encoding, actions = Encoding.parse(description["observations"]), description["actions"]
         env = description["env"] and EnvRecipe.parse(description["env"])
         choices = range(actions["start"], actions["start"] + actions["count"])
-        return cls(params, encoding, choices, weights, env)
+        model = cls(params, encoding, choices, weights, env)
+        model.predicts_env_reward = description.get("predicts_env_reward", True)
+        return model
 
     def __repr__(self) -> str:
         where = f" on {self.env.id}" if self.env else ""

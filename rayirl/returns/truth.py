@@ -1,21 +1,17 @@
-"""How far a model's return distributions are from exact ones, or from what it really earns."""
+"""How far a model's return distributions are from exact ones."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from rayirl.envs.episodes import Episode
 from rayirl.envs.learnt import Reward
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.solvable import find_solvable, relabel
 from rayirl.envs.tabular import ExactReturn, Table
 from rayirl.returns.model import ReturnModel
-from rayirl.returns.risk import Risk
 
 LEVELS = (np.arange(1_000) + 0.5) / 1_000
-COARSE_LEVELS = LEVELS[2::5]  # The midpoints of 200 equal strata.
 
 
 @dataclass(frozen=True)
@@ -91,46 +87,6 @@ class Truth:
         if key not in self._solved:
             self._solved = {key: self.table.return_distributions(self.gamma, policy)}
         return self._solved[key]
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Discounted returns from the start, as quantiles at LEVELS."""
-
-    predicted: np.ndarray
-    observed: np.ndarray
-    episodes: int
-    tail: float
-    """The level of the CVaR that is reported."""
-
-    @classmethod
-    def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> "Calibration":
-        """The model predicts past time limits, so its own mean completes an unfinished episode."""
-        gamma, levels = model.params.gamma, torch.tensor(COARSE_LEVELS, dtype=torch.float32)
-        predicted = model.greedy_returns([each.first for each in episodes]).quantiles(levels)
-        rest = model.greedy_returns([each.last for each in episodes]).mean.tolist()
-        observed = [
-            each.worth(gamma) + (0 if each.terminated else gamma ** len(each.rewards) * value)
-            for each, value in zip(episodes, rest, strict=True)
-        ]
-        quantiles = (
-            np.quantile(x, LEVELS, method="inverted_cdf") for x in (predicted.numpy(), observed)
-        )
-        risk = model.network.risk
-        tail = (risk if risk.measure == "cvar" else Risk.of("cvar", None)).level
-        return cls(next(quantiles), next(quantiles), len(episodes), tail)
-
-    @property
-    def w1(self) -> float:
-        return float(np.abs(self.predicted - self.observed).mean())
-
-    def metrics(self) -> dict[str, float]:
-        worst = slice(max(round(self.tail * len(LEVELS)), 1))
-        return {
-            "eval/calibration_error": self.w1,
-            "eval/cvar": float(self.observed[worst].mean()),
-            "eval/predicted_cvar": float(self.predicted[worst].mean()),
-        }
 
 
 def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ class ImitatorModel(ReturnModel):
     @classmethod
     def of(cls, agent: ReturnModel, reward: Reward) -> Self:
         model = cls.__new__(cls)
-        vars(model).update(vars(agent), reward=reward)
+        vars(model).update(vars(agent), reward=reward, predicts_env_reward=False)
         return model
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rayirl.algorithms.trial import Metrics, Player
+from rayirl.envs.checks import check_env
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError, describe
+from rayirl.returns.risk import Risk, observed_risk
 from rayirl.service.experiments.source import Source
 from rayirl.service.models import is_policy_set
 
@@ -28,12 +30,28 @@ def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str])
 
 
 def evaluate(
-    model: Player, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
-) -> Metrics:
+    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None, cause: str = ""
+) -> tuple[Metrics, list[str]]:
+    """Play fresh episodes, check any predictions against them, and return metrics and notes.
+
+    `cause` is a known reason for which the predictions may be off.
+    """
     with _arena(model, recipe, episodes, max_steps) as arena:
-        return episode_metrics(
-            arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
-        )
+        notes = check_env(recipe)
+        played = arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+    metrics = episode_metrics(played)
+    if not getattr(model, "predicts_env_reward", False):
+        params = dict(getattr(model, "params", {}))
+        level = Risk.of(params.get("risk", "mean"), params.get("risk_level")).cvar_level
+        return metrics | observed_risk(played, params.get("gamma", 1), level), notes
+    from rayirl.returns.calibration import OTHER_ENV, Calibration  # It brings torch.
+
+    calibration = Calibration.of(model, played)
+    metrics |= calibration.metrics()
+    if not model.network.head.has_spread:
+        del metrics["eval/predicted_cvar"]
+    is_other_env = model.env and recipe != model.env
+    return metrics, notes + calibration.notes("--episodes", OTHER_ENV if is_other_env else cause)
 
 
 def record(

@@ -7,8 +7,14 @@ from rayirl.algorithms.q_learning.rllib_trial import RLlibTraining
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Episode
 from rayirl.returns import figures
-from rayirl.returns.truth import Calibration, Comparison, Truth
+from rayirl.returns.calibration import Calibration
+from rayirl.returns.truth import Truth
 from rayirl.rewards.model import ImitatorModel
+
+MOVING_REWARD = (
+    "They were learnt while the reward still changed; the policy and the reward may well be sound. "
+    "For reliable returns, train flow_dqn with reward_from."
+)
 
 
 class ImitatorTraining(RLlibTraining):
@@ -26,18 +32,20 @@ class ImitatorTraining(RLlibTraining):
         model = self.model()
         outcome, model.reward, episodes = self.examiner.finish(model, model.reward, self.env_steps)
         title = f"{self.trial.title(self.env_steps)}, learnt reward"
-        outcome.figures |= figures.of_check(self._check(model, episodes), title)
+        calibration = self._calibration(model, episodes)
+        truth = Truth.of(self.trial.recipe, model.params.gamma, model.reward)
+        outcome.figures |= figures.of_check(truth.compare(model) if truth else calibration, title)
         outcome.notes += self.notes()
-        if not self.algo.status["updates"]:
+        if self.algo.status["updates"]:
+            outcome.notes += calibration.notes(cause=MOVING_REWARD)
+        else:
             outcome.notes.append(
                 "The model is untrained: it stopped within params.warmup_steps. Raise the stop."
             )
         return outcome
 
-    def _check(self, model: ImitatorModel, episodes: list[Episode]) -> Comparison | Calibration:
+    def _calibration(self, model: ImitatorModel, episodes: list[Episode]) -> Calibration:
         """The return distributions against those that the learnt reward really gives."""
-        if truth := Truth.of(self.trial.recipe, model.params.gamma, model.reward):
-            return truth.compare(model)
         steps_of = self.examiner.evidence.steps_of
         paid = [replace(e, rewards=model.reward.worth(steps_of([e])).tolist()) for e in episodes]
         return Calibration.of(model, paid)

@@ -8,15 +8,21 @@ from rayirl.algorithms.q_learning.rllib_trial import RLlibTraining
 from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.returns import episode_figures, figures
+from rayirl.returns.calibration import OTHER_ENV, Calibration
 from rayirl.returns.model import ReturnModel
 from rayirl.returns.snapshots import HEAT, Snapshot, keep_best, play_off
-from rayirl.returns.truth import Calibration, Comparison, Truth
+from rayirl.returns.truth import Comparison, Truth
 from rayirl.storage import Arrays, State
 
 SHOWN_STATES = 20_000
 SNAPSHOT_WON = (
     "The model is an earlier snapshot, which played better than the final weights. Its return "
     "distributions are less trained: see model/env_steps and eval/calibration_error."
+)
+
+UNTRAINED = (
+    "The model is untrained: no reward but 0 was seen, or the trial ended within "
+    "params.warmup_steps. Raise the stop."
 )
 
 
@@ -36,22 +42,29 @@ class QTraining(RLlibTraining):
         chosen = play_off(final, earlier, self._play_off_returns)
         model = self.model(chosen["weights"])
         episodes = self._play(model, "final", self.evaluation.episodes)
-        metrics, check = self._assess(model, episodes)
+        metrics, calibration, comparison = self._assess(model, episodes)
         metrics["model/env_steps"] = chosen["env_steps"]
-        drawn = figures.of_check(check, title := self.trial.title(chosen["env_steps"]))
+        title = self.trial.title(chosen["env_steps"])
+        drawn = figures.of_check(comparison or calibration, title)
         if len(episodes[0].rewards) > 1 and self.algo.status["updates"]:
             seeds = episode_seeds(self.trial.seed, "final", 1)
             (shown,) = self.arena.play(model.act_batch, seeds, traced=True)
             drawn["quantiles"] = episode_figures.quantiles_along(model, shown, title)
         if model.encoding.numbers == 2:
             drawn["visited"] = episode_figures.visited(self.algo.visited(SHOWN_STATES), title)
-        notes = self._notes(episodes) + [SNAPSHOT_WON] * (chosen is not final)
-        return Outcome(model, metrics, drawn, notes)
+        outcome = Outcome(model, metrics, drawn, self._notes(episodes, calibration))
+        if chosen is not final:
+            outcome.notes.append(SNAPSHOT_WON)
+            outcome.training_metrics = self._evaluate_current_weights()[0]
+        return outcome
+
+    def model(self, weights: Arrays | None = None) -> ReturnModel:
+        model: ReturnModel = super().model(weights)
+        model.predicts_env_reward = not self.trial.recipe.reward
+        return model
 
     def look(self) -> Metrics:
-        model = self.model()
-        episodes = self._play(model, f"look at {self.env_steps}", self.evaluation.episodes_per_look)
-        metrics, _ = self._assess(model, episodes)
+        metrics, episodes = self._evaluate_current_weights()
         params, status = self.algo.params, self.algo.status
         has_bonus = params.exploration == "curiosity" and status["weights"]["boldness"] > 0
         # Snapshots are judged by their mean, which a cautious agent gives up on purpose.
@@ -60,6 +73,11 @@ class QTraining(RLlibTraining):
                 [*self.snapshots, self._snapshot(self._returns(episodes).mean())]
             )
         return metrics
+
+    def _evaluate_current_weights(self) -> tuple[Metrics, list[Episode]]:
+        model = self.model()
+        episodes = self._play(model, f"look at {self.env_steps}", self.evaluation.episodes_per_look)
+        return self._assess(model, episodes)[0], episodes
 
     def _snapshot(self, score: float) -> Snapshot:
         status = self.algo.status
@@ -79,23 +97,24 @@ class QTraining(RLlibTraining):
 
     def _assess(
         self, model: ReturnModel, episodes: list[Episode]
-    ) -> tuple[Metrics, Comparison | Calibration]:
-        """The metrics, and the most telling check that the env allows."""
+    ) -> tuple[Metrics, Calibration, Comparison | None]:
+        """The metrics, the check against the episodes, and any against an exact solution."""
         calibration = Calibration.of(model, episodes)
-        check = self.truth.compare(model) if self.truth else calibration
-        metrics = episode_metrics(episodes) | calibration.metrics() | check.metrics()
+        comparison = self.truth and self.truth.compare(model)
+        metrics = episode_metrics(episodes) | calibration.metrics()
+        if comparison:
+            metrics |= comparison.metrics()
         if self.trial.recipe.reward:
             metrics["eval/learnt_return"] = float(self._returns(episodes).mean())
-        return metrics, check
+        return metrics, calibration, comparison
 
-    def _notes(self, episodes: list[Episode]) -> list[str]:
-        notes = self.notes()
-        if not self.algo.status["updates"]:
-            notes.append(
-                "The model is untrained: no reward but 0 was seen, or the trial ended within "
-                "params.warmup_steps. Raise the stop."
-            )
-        return notes + self.arena.notes(episodes)
+    def _notes(self, episodes: list[Episode], calibration: Calibration) -> list[str]:
+        if self.algo.status["updates"]:
+            evaluated = self.trial.recipe.with_config(self.evaluation.env_config)
+            notes = calibration.notes(cause="" if evaluated == self.trial.recipe else OTHER_ENV)
+        else:
+            notes = [UNTRAINED]
+        return self.notes() + notes + self.arena.notes(episodes)
 
     def state(self) -> State:
         return super().state() | {"snapshots": self.snapshots}
