@@ -13,7 +13,7 @@ import numpy as np
 from common import HERE, SEEDS, header, main, row, spread
 
 import rayirl
-from rayirl.report.statistics import iqm
+from rayirl.report.ranking import iqm
 from rayirl.report.verdict import Entrant, judge
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.reporting import Report

@@ -36,6 +36,10 @@ class EnvError(RuntimeError):
     """An env gave something that nothing can learn from."""
 
 
+class RankingWarning(UserWarning):
+    """The choice of a sweep's best trial is open to doubt."""
+
+
 @contextmanager
 def under(*parents: str | int) -> Iterator[None]:
     """Put any InputError down to a setting."""

@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from typer import Argument, Exit, Option
 
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
-from rayirl.errors import InputError
+from rayirl.errors import InputError, RankingWarning
 from rayirl.places import Place
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
@@ -56,6 +57,22 @@ MaxSteps = Annotated[int | None, Option(min=1, help="Cut episodes at this length
 def working() -> AbstractContextManager[None]:
     """Stdout is for results, whatever a user's env or a library prints."""
     return sending(stdout=sys.stderr)
+
+
+@contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Print our own warnings as plain notes, and any other as Python does."""
+    usual = warnings.showwarning
+
+    def show_warning(message: Any, category: type[Warning], *where: Any, **options: Any) -> None:
+        if category is RankingWarning:
+            tables.say(f"Note: {message}")
+        else:
+            usual(message, category, *where, **options)
+
+    with warnings.catch_warnings(action="always", category=RankingWarning):
+        warnings.showwarning = show_warning
+        yield
 
 
 def show(result: Any) -> None:

@@ -26,6 +26,7 @@ from rayirl.cli.common import (
     Sweep,
     conclude,
     show,
+    warnings_as_notes,
     working,
 )
 from rayirl.cli.playing import evaluate, policies
@@ -188,6 +189,8 @@ def list_(
     if name and not folders:
         result = SweepResult.read(SweepRecord.find(name))
         show(result.to_dict() if as_json else tables.trials(result))
+        for note in result.notes:
+            tables.say(f"Note: {note}")
         return
     overviews = []
     for folder in folders:
@@ -245,7 +248,8 @@ def main(arguments: list[str] | None = None) -> None:
         if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
             signal.signal(ending, signal.default_int_handler)
     try:
-        app(arguments, prog_name="rayirl")
+        with warnings_as_notes():
+            app(arguments, prog_name="rayirl")
     except (InputError, Halted) as error:
         tables.say(f"Error: {error}")
         sys.exit(TRIAL_FAILED if isinstance(error, Halted) else BAD_INPUT)

@@ -50,7 +50,8 @@ def report(
             print("Normalised scores on all envs")
             show(tables.of(*texts.over_envs(comparison), tables.MAX_ROWS))
         print(comparison.overall.verdict.reason, flush=True)
-    lines = [*comparison.notes, *found.advice(), f"The page: {files['html']}"]
+    lines = [*comparison.notes, *tables.counted_notes(comparison.trial_notes)]
+    lines += [*found.advice(), f"The page: {files['html']}"]
     if files["best"]:
         lines.append(f"The leader on fresh seeds: rayirl run {shlex.quote(files['best'])}")
     tables.say("\n".join(lines))

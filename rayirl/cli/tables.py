@@ -2,8 +2,8 @@
 
 import shlex
 import sys
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from statistics import fmean, stdev
 from textwrap import shorten
@@ -13,10 +13,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rayirl.algorithms.trial import Trial
 from rayirl.places import place
+from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, TrialRecord, reference
-from rayirl.service.records.results import SweepResult, TrialResult, label
+from rayirl.service.records.results import SweepResult, configuration_label
 from rayirl.service.running.plan import Plan
 
 MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60
@@ -38,12 +38,14 @@ def count(number: int, noun: str) -> str:
 
 def summary(result: SweepResult) -> Table:
     """A row per configuration and env: the mean ± standard deviation over its finished seeds."""
-    cautious = any(trial.params.get("risk", "mean") != "mean" for trial in result.trials)
-    wanted = dict.fromkeys([result.metric, *["eval/cvar"] * cautious, *ALSO_SHOWN])
+    levels, risks = set(result.scores(result.trials, CVAR_LEVEL)), []
+    if risk_matters(result.trials, result.metric):
+        risks = [CVAR, PREDICTED_CVAR, CVAR_LEVEL] if len(levels) > 1 else [CVAR, PREDICTED_CVAR]
+    wanted = dict.fromkeys([result.metric, *risks, *ALSO_SHOWN])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
         [
-            _configuration(group[0]),
+            configuration_label(group[0]),
             group[0].env or "",
             "pruned"
             if any(trial.status == "pruned" for trial in group)
@@ -52,7 +54,15 @@ def summary(result: SweepResult) -> Table:
         ]
         for group in result.groups()
     ]
-    return of(["configuration", "env", "seeds", *metrics], rows, MAX_ROWS)
+    table = of(["configuration", "env", "seeds", *metrics], rows, MAX_ROWS)
+    if risks and len(levels) == 1:
+        meaning = f"CVaR: the mean of the worst {levels.pop() * 100:g}% of discounted returns"
+        table.caption = f"{table.caption}\n{meaning}" if table.caption else meaning
+    return table
+
+
+def counted_notes(trials_by_note: Mapping[str, Sequence[str]]) -> list[str]:
+    return [f"Note ({count(len(ids), 'trial')}): {note}" for note, ids in trials_by_note.items()]
 
 
 def closing_words(result: SweepResult) -> str:
@@ -65,10 +75,11 @@ def closing_words(result: SweepResult) -> str:
     ]
     if len(failed) > MAX_FAILURES:
         lines.append(f"{len(failed) - MAX_FAILURES} more failed: rayirl list {name}")
-    notes = Counter(note for trial in result.trials for note in trial.notes)
-    lines += [f"Note ({count(trials, 'trial')}): {note}" for note, trials in notes.items()]
-    if any(t.status == "finished" and result.metric not in t.metrics for t in result.trials):
-        lines.append(f"Note: some trials did not log {result.metric}, so it cannot rank them.")
+    noted = defaultdict(list)
+    for trial in result.trials:
+        for note in trial.notes:
+            noted[note].append(trial.id)
+    lines += counted_notes(noted) + [f"Note: {note}" for note in result.notes]
     if result.status == "interrupted":
         lines.append(f"Interrupted. To go on from the last checkpoints: rayirl resume {name}")
     if best := result.best:
@@ -83,7 +94,7 @@ def closing_words(result: SweepResult) -> str:
 
 
 def planned(plan: Plan) -> Table:
-    rows = [[t.id, _configuration(t), t.env.id if t.env else "", t.seed] for t in plan.trials]
+    rows = [[t.id, configuration_label(t), t.env.id if t.env else "", t.seed] for t in plan.trials]
     return of(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
 
 
@@ -91,7 +102,7 @@ def trials(result: SweepResult) -> Table:
     rows = [
         [
             trial.id,
-            _configuration(trial),
+            configuration_label(trial),
             f"{trial.status}: {trial.error}" if trial.error else trial.status,
             f"{trial.metrics.get('env_steps', 0):,}",
             _number(trial.metrics.get(result.metric)),
@@ -155,9 +166,9 @@ def records(rows: list[dict[str, Any]], most: int | None) -> Table:
 def facts(report: dict[str, Any]) -> Table:
     table = Table(box=None, show_header=False, pad_edge=False)
     for name, value in report.items():
-        table.add_row(
-            name.replace("_", " "), _number(value) if isinstance(value, float) else str(value)
-        )
+        if value is not None:
+            shown = _number(value) if isinstance(value, float) else str(value)
+            table.add_row(name.replace("_", " "), shown)
     return table
 
 
@@ -170,12 +181,6 @@ def of(headers: Iterable[str], rows: Sequence[Sequence[Any]], most: int | None =
     if most and len(rows) > most:
         table.caption = f"and {len(rows) - most:,} more; --json gives them all"
     return table
-
-
-def _configuration(trial: TrialResult | Trial) -> str:
-    return label(
-        {key: value for key, value in trial.swept.items() if key != "env"}, trial.algorithm
-    )
 
 
 def _spread(scores: list[float]) -> str:

@@ -15,7 +15,8 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullForm
 
 from rayirl.report.comparison import Row
 from rayirl.report.groups import Group
-from rayirl.report.statistics import band, iqm, profile
+from rayirl.report.ranking import iqm
+from rayirl.report.statistics import band, profile
 
 COLOURED, INTERVALS, LABEL_LENGTH, GREY = 6, 20, 44, "#b4b9c0"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -41,8 +42,11 @@ def svg(draw: Callable[..., None], *arguments: Any, width: float = 6) -> bytes:
     return file.getvalue()
 
 
-def curves(axes: Axes, groups: Sequence[Group], metric: str) -> None:
-    """The IQM over seeds. The leaders have colours and bands; a cross marks a pruning."""
+def curves(axes: Axes, groups: Sequence[Group], metric: str, exported: bool) -> None:
+    """Draw the IQM over seeds during training. A cross marks a pruning.
+
+    The leaders have colours and bands and, with `exported`, a diamond for each exported model.
+    """
     groups = [group for group in groups if len(group.curves[0])]
     lines = [np.c_[group.curves[0], iqm(group.curves[1].T)] for group in groups]
     axes.add_collection(LineCollection(lines[COLOURED:], colors=GREY, linewidths=0.6))
@@ -52,9 +56,13 @@ def curves(axes: Axes, groups: Sequence[Group], metric: str) -> None:
         if len(values) > 1:
             axes.fill_between(steps, *band(values), color=colour, alpha=0.14, linewidth=0)
     _legend(axes, [group.label for group in groups])
+    for group, colour in zip(groups if exported else (), COLOURS, strict=False):
+        models = [(run.trained_for, run.score) for run in group.runs if run.seed in group.by_seed]
+        axes.plot(*np.array(models, float).reshape(-1, 2).T, "D", color=colour, mfc="white", ms=5)
     ends = [line[-1] for group, line in zip(groups, lines, strict=True) if group.status == "pruned"]
     axes.plot(*np.reshape(ends, (-1, 2)).T, "x", color="#555", markersize=4)
-    axes.set(xlabel="env steps", ylabel=metric, xlim=(0, None))
+    key = " (lines: training; diamonds: each seed's exported model)" if exported else ""
+    axes.set(xlabel=f"env steps{key}", ylabel=metric, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from rayirl.report.groups import Group
+from rayirl.report.ranking import Seeds, normalised
+from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate, Sample, improvement, iqm_estimate
 from rayirl.report.verdict import Entrant, Verdict, judge, ranked
 
@@ -40,6 +42,7 @@ class Comparison:
     curve_metric: str
     """`metric`, or what stands in for it during training."""
     notes: list[str] = field(default_factory=list)
+    shows_cvar: bool = False
 
     @property
     def sign(self) -> int:
@@ -68,34 +71,21 @@ class Comparison:
         return found
 
     @cached_property
-    def normalised(self) -> dict[str, dict[str | None, dict[int, float]]]:
-        """By configuration, env and seed: 0 for the env's worst run, and 1 for its best."""
-        found: dict[str, dict[str | None, dict[int, float]]] = defaultdict(dict)
-        for env, groups in self.envs.items():
-            every = self.sign * np.concatenate([group.scores for group in groups])
-            worst, span = (every.min(), np.ptp(every) or 1) if len(every) else (0, 1)
-            for group in filter(lambda group: group.iqm, groups):
-                scaled = (self.sign * group.scores - worst) / span
-                found[group.config_id][env] = dict(zip(group.by_seed, scaled.tolist(), strict=True))
-        return dict(found)
-
-    @cached_property
     def overall(self) -> Contest:
         """Over several envs the test takes each seed's mean, since a seed's runs may be alike."""
         if len(self.envs) == 1:
             return next(iter(self.contests.values()))
-        rows, labels, lost = [], {}, defaultdict[str, int](int)
+        results: dict[str, dict[str | None, Seeds]] = defaultdict(dict)
         for group in self.groups:
-            labels[group.config_id] = group.label
-            lost[group.config_id] += group.lost
-        for config, by_env in self.normalised.items():
+            scores = {seed: self.sign * score for seed, score in group.by_seed.items()}
+            results[group.config_id][group.env] = Seeds(scores, lost=group.lost)
+        rows, labels = [], {group.config_id: group.label for group in self.groups}
+        for config, by_env in normalised(results).items():
             seeds = set.intersection(*map(set, by_env.values()))
-            if len(by_env) == len(self.envs) and seeds:
-                sample = [np.array(list(scores.values())) for scores in by_env.values()]
-                means = np.mean([[each[seed] for seed in seeds] for each in by_env.values()], 0)
-                iqm = iqm_estimate(sample)
-                entrant = Entrant(config, labels[config], means, iqm.value, lost[config])
-                rows.append(Row(entrant, iqm, sample))
+            sample = [np.array(list(by_env[env].values())) for env in self.envs]
+            means = np.mean([[each[seed] for seed in seeds] for each in by_env.values()], 0)
+            iqm, lost = iqm_estimate(sample), sum(each.lost for each in results[config].values())
+            rows.append(Row(Entrant(config, labels[config], means, iqm.value, lost), iqm, sample))
         if not rows and any(contest.rows for contest in self.contests.values()):
             return Contest(
                 [], Verdict("No winner: no configuration has the same seeds on every env.")
@@ -105,6 +95,15 @@ class Comparison:
     @property
     def leader(self) -> str | None:
         return self.overall.rows[0].entrant.config_id if self.overall.rows else None
+
+    @cached_property
+    def trial_notes(self) -> dict[str, list[str]]:
+        """Each note that a trial left, with its trials as SWEEP/TRIAL."""
+        found = defaultdict(list)
+        for run in (run for group in self.groups for run in group.runs):
+            for note in run.notes:
+                found[note].append(f"{run.sweep}/{run.id}")
+        return dict(found)
 
     def records(self) -> list[dict[str, Any]]:
         """A row for each configuration and env, as JSON and CSV give them."""
@@ -122,6 +121,7 @@ class Comparison:
             | {"mean": float(group.scores.mean()) if group.iqm else None}
             | _estimates(rows.get((group.config_id, env)))
             | {"scores": group.scores.tolist()}
+            | {name.removeprefix("eval/"): group.mean_of(name) for name in CVAR_METRICS}
             for env, groups in self.envs.items()
             for group in groups
         ]
@@ -142,6 +142,7 @@ class Comparison:
             "winners": {env or "": each.verdict.winner for env, each in self.contests.items()},
             "verdict": self.overall.verdict.reason,
             "notes": self.notes,
+            "trial_notes": [{"note": n, "trials": ids} for n, ids in self.trial_notes.items()],
         }
 
     def _entrants(self, groups: list[Group]) -> list[Entrant]:

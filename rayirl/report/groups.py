@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import mean
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ class Run:
     score: float | None = None
     """Of a finished trial that logged the metric."""
     curve: list[tuple[float, float]] = field(default_factory=list)
-    """Steps and values."""
+    """Steps, and the values of the weights in training at each."""
     error: str | None = None
     figures: Place | None = None
     trained_for: float = 0
     """The env steps behind its exported weights."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -55,6 +58,12 @@ class Group:
     @property
     def lost(self) -> int:
         return sum(run.status in ("finished", "failed") and run.score is None for run in self.runs)
+
+    def mean_of(self, metric: str) -> float | None:
+        """The mean of another metric over the seeds that have a score."""
+        scored = [run for run in self.runs if run.seed in self.by_seed]
+        values = [run.metrics[metric] for run in scored if metric in run.metrics]
+        return mean(values) if values else None
 
     @cached_property
     def iqm(self) -> Estimate | None:

@@ -45,7 +45,9 @@ def _env(comparison: Comparison, env: str | None, charted: bool) -> dict[str, An
     groups, contest, metric = comparison.envs[env], comparison.contests[env], comparison.metric
     drawn, params = {}, {}
     if charted and any(len(group.curves[0]) for group in groups):
-        drawn["Learning curves"] = _chart(charts.curves, groups, comparison.curve_metric)
+        curved = comparison.curve_metric
+        exported = curved == metric and not metric.startswith("train/")
+        drawn["Learning curves"] = _chart(charts.curves, groups, curved, exported)
     if charted and contest.rows:
         sign = comparison.sign
         drawn["Intervals"] = _chart(charts.intervals, contest.rows, metric, sign, width=4.5)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
+from rayirl.report.ranking import iqm
+
 RESAMPLES, MOST_DRAWS, TAILS = 10_000, 2_000_000, (2.5, 97.5)
 
 Sample = Sequence[np.ndarray]
@@ -20,12 +22,6 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
-
-
-def iqm(scores: np.ndarray) -> np.ndarray:
-    """The mean of the middle half of the last axis."""
-    cut = scores.shape[-1] // 4
-    return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(-1)
 
 
 def iqm_estimate(sample: Sample) -> Estimate:

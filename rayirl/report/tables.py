@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 from rayirl.report.comparison import Comparison, Row
 from rayirl.report.groups import Group
-from rayirl.report.statistics import Estimate, iqm
+from rayirl.report.ranking import iqm
+from rayirl.report.risk import CVAR_METRICS
+from rayirl.report.statistics import Estimate
 from rayirl.sheets.cells import as_text
 
 ESTIMATES = ["IQM", "95% interval", "P(leader is better)"]
+
+CVAR_HEADERS = dict(zip(CVAR_METRICS, ["real CVaR", "predicted CVaR", "CVaR level"], strict=True))
 
 
 class Table(NamedTuple):
@@ -21,11 +25,13 @@ class Table(NamedTuple):
 
 def of_env(comparison: Comparison, env: str | None) -> Table:
     rows = {row.entrant.config_id: row for row in comparison.contests[env].rows}
+    risks = CVAR_HEADERS if comparison.shows_cvar else {}
     cells = [
         [group.label, group.config_id, _seeds(group), *_estimates(rows.get(group.config_id))]
+        + ["" if (value := group.mean_of(metric)) is None else number(value) for metric in risks]
         for group in comparison.envs[env]
     ]
-    return Table(["configuration", "config_id", "seeds", *ESTIMATES], cells)
+    return Table(["configuration", "config_id", "seeds", *ESTIMATES, *risks.values()], cells)
 
 
 def over_envs(comparison: Comparison) -> Table:

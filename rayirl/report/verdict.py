@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
+from rayirl.report.ranking import Standing
 from rayirl.report.statistics import welch
 
 FEWEST_SEEDS = 3
@@ -31,8 +33,10 @@ class Verdict:
 
 
 def ranked(entrants: Sequence[Entrant]) -> list[Entrant]:
-    """Those that lost seeds come last: what is left of them would flatter them."""
-    return sorted(entrants, key=lambda each: (each.lost > 0, -each.standing))
+    """Sort by the IQM rule, best first."""
+    return sorted(
+        entrants, key=lambda e: Standing(not e.lost, e.standing, fmean(e.scores)), reverse=True
+    )
 
 
 def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.envs.learnt import Relabelled, Reward
-from rayirl.errors import InputError, describe, suggest
+from rayirl.errors import InputError, RankingWarning, describe, suggest
 from rayirl.places import Place
 from rayirl.service.mirroring import tracking
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
@@ -106,9 +107,11 @@ def model_folder(reference: str | Path) -> Place:
         if places.is_file(folder / storage.MODEL_FILE):
             return folder
     if sweep := sweep_folder(path):
-        best = SweepResult.read(record := SweepRecord(sweep)).best
-        if best is None:
+        result = SweepResult.read(record := SweepRecord(sweep))
+        if (best := result.best) is None:
             raise InputError(f"no trial of '{reference}' has finished, so it has no model.")
+        for note in result.notes:
+            warnings.warn(f"{result.name}: {note}", RankingWarning, stacklevel=1)
         return record.trials[best.id].model
     if sweep := sweep_folder(path.parent):
         return _trial_model(SweepRecord(sweep), path.name)

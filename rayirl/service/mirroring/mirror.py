@@ -156,9 +156,11 @@ class Mirror:
             report.write(Path(scratch))
             self.client.log_artifacts(self.runs[_PARENT], scratch, "report")
         self._log(_PARENT, list(run_contents.curves(report.comparison, self.record.created)))
-        self._tag(
-            _PARENT, {"rayirl.verdict": report.comparison.overall.verdict.reason[:TAG_LENGTH]}
-        )
+        said = {
+            "rayirl.verdict": report.comparison.overall.verdict.reason,
+            "rayirl.notes": " ".join(report.comparison.notes),
+        }
+        self._tag(_PARENT, {name: text[:TAG_LENGTH] for name, text in said.items()})
 
     def _log(self, key: str, metrics: list[Metric]) -> None:
         for start in range(0, len(metrics), METRICS_PER_BATCH):
@@ -170,9 +172,7 @@ class Mirror:
         for row in rows:
             step, stamp = int(row["step"]), int(row["time"] * 1000)
             if step > sent:
-                batch += [
-                    Metric(name, value, stamp, step) for name, value in row["metrics"].items()
-                ]
+                batch += [Metric(*item, stamp, step) for item in run_contents.metrics(row).items()]
             if batch and (len(batch) >= METRICS_PER_BATCH or row is rows[-1]):
                 self.client.log_batch(self.runs[key], batch)
                 self.sent[key], batch = step, []
@@ -186,7 +186,7 @@ class Mirror:
         said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
         for name, text in said.items():
             if text:
-                self._tag(record.id, {name: text})
+                self._tag(record.id, {name: text[:TAG_LENGTH]})
             elif self.tags[record.id].pop(name, None):  # Of an attempt before a `resume`.
                 self.client.delete_tag(self.runs[record.id], name)
 

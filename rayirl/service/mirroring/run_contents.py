@@ -9,11 +9,11 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
-from rayirl.algorithms.trial import Trial
+from rayirl.algorithms.trial import Metrics, Trial
 from rayirl.errors import redact
 from rayirl.report.comparison import Comparison
-from rayirl.report.statistics import iqm
-from rayirl.service.records.record import SweepRecord
+from rayirl.report.ranking import iqm
+from rayirl.service.records.record import Row, SweepRecord, training_metrics
 
 PARAM_LENGTH = 6_000
 
@@ -25,6 +25,13 @@ def params(trial: Trial) -> list[Param]:
         settings |= {"env": env.id} | ({"wrappers": env.wrappers} if env.wrappers else {})
     settings = trial.swept | settings | trial.inputs
     return list({_key(k): Param(_key(k), _text(v)) for k, v in settings.items()}.values())
+
+
+def metrics(row: Row) -> Metrics:
+    """A row's point on each training curve, and an exported model's scores as `model/...`."""
+    exported = row["metrics"] if "model/env_steps" in row["metrics"] else {}
+    scores = {f"model/{k}": x for k, x in exported.items() if k.startswith(("eval/", "truth/"))}
+    return training_metrics(row) | scores
 
 
 def swept_numbers(trial: Trial, time: float) -> list[Metric]:

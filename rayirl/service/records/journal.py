@@ -61,11 +61,13 @@ class Journal:
             scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return state
 
-    def add_row(self, metrics: Metrics) -> None:
+    def add_row(self, metrics: Metrics, training: Metrics | None = None) -> None:
         if not self._scratch:
             self._check_lease()
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         row = {"step": metrics["env_steps"], "time": time.time(), "metrics": finite}
+        if training:
+            row["training"] = {name: x for name, x in training.items() if math.isfinite(x)}
         # A train/ metric is NaN in an iteration that has nothing to average, which says nothing.
         if spoilt := [
             name for name in metrics if name not in finite and not name.startswith("train/")

@@ -17,16 +17,20 @@ from rayirl import places, storage
 from rayirl.algorithms.trial import Metrics, Trial
 from rayirl.errors import Damaged, InputError, suggest
 from rayirl.places import Place
+from rayirl.report.ranking import Merits
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import versions
 from rayirl.service.records import lease
-from rayirl.service.records.merit import Merits
 
 MANIFEST, EXPERIMENT_FILE, DESCRIPTION = "sweep.json", "experiment.yaml", "trial.json"
 TAKEN_LIVE = ".taken-live"
 
 Row = dict[str, Any]
-"""An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`."""
+"""An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`.
+
+The `metrics` of a row that finished a trial hold its exported model's scores. If that model is an
+earlier snapshot, `training` holds those of the final weights.
+"""
 Writers = dict[str, Callable[[Path], None]]
 """What writes each input of a sweep, by its path within the sweep's folder."""
 
@@ -88,8 +92,18 @@ def latest(rows: list[Row]) -> Metrics:
     return found
 
 
+def training_metrics(row: Row) -> Metrics:
+    """The metrics of the weights that were in training at the row's step."""
+    metrics = row["metrics"]
+    if metrics.get("model/env_steps", row["step"]) >= row["step"]:
+        return dict(metrics)
+    own = {name: x for name, x in metrics.items() if not name.startswith(("eval/", "truth/"))}
+    return own | row.get("training", {})
+
+
 def curve(rows: list[Row], metric: str) -> list[tuple[float, float]]:
-    return [(row["step"], row["metrics"][metric]) for row in rows if metric in row["metrics"]]
+    values = (training_metrics(row).get(metric) for row in rows)
+    return [(row["step"], x) for row, x in zip(rows, values, strict=True) if x is not None]
 
 
 class SweepRecord:

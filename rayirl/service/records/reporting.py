@@ -15,9 +15,16 @@ from rayirl.errors import InputError, suggest
 from rayirl.report import page, tables
 from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
+from rayirl.report.risk import risk_matters
 from rayirl.service.records import rerun
 from rayirl.service.records.record import SweepRecord, curve, reference
-from rayirl.service.records.results import SweepResult, TrialResult, label, trained_for
+from rayirl.service.records.results import (
+    SweepResult,
+    TrialResult,
+    configuration_label,
+    configured,
+    trained_for,
+)
 
 ROUGH_SEEDS = 5
 
@@ -41,7 +48,11 @@ class Report:
         groups = _groups(records, results, metric, curve_metric)
         names = [record.name for record in records]
         notes = _notes(results, groups, metric)
-        return cls(records, Comparison(names, metric, mode, groups, curve_metric, notes))
+        for result in results:
+            if (result.metric, result.mode) == (metric, mode):
+                notes += [f"{result.name}: " * (len(results) > 1) + note for note in result.notes]
+        risky = risk_matters((trial for result in results for trial in result.trials), metric)
+        return cls(records, Comparison(names, metric, mode, groups, curve_metric, notes, risky))
 
     def advice(self) -> list[str]:
         """The commands that add seeds, where they might settle it."""
@@ -84,18 +95,25 @@ def _groups(
     for record, result in zip(records, results, strict=True):
         for trial in result.trials:
             own = record.trials[trial.id]
-            points = curve(own.rows(), curve_metric)
             score = trial.metrics.get(metric) if trial.status == "finished" else None
-            facts = (trial.id, trial.seed, trial.status, score, points, trial.error, own.figures)
             if trial.id not in runs or (score is not None and runs[trial.id][1].score is None):
-                runs[trial.id] = trial, Run(record.name, *facts, trained_for(trial))
-            name = label(_configured(trial), trial.algorithm)
+                run = Run(
+                    *(record.name, trial.id, trial.seed, trial.status, score),
+                    curve=curve(own.rows(), curve_metric),
+                    error=trial.error,
+                    figures=own.figures,
+                    trained_for=trained_for(trial),
+                    metrics=trial.metrics,
+                    notes=trial.notes,
+                )
+                runs[trial.id] = trial, run
+            name = configuration_label(trial)
             labels.setdefault(trial.config_id, f"{record.name}: " * (len(records) > 1) + name)
     shared, groups = Counter(labels.values()), dict[tuple[str, str | None], Group]()
     for trial, run in runs.values():
         config, name = trial.config_id, labels[trial.config_id]
         name += f" ({config})" * (shared[name] > 1)
-        empty = Group(config, trial.env, name, [], trial.algorithm, _configured(trial))
+        empty = Group(config, trial.env, name, [], trial.algorithm, configured(trial))
         groups.setdefault((config, trial.env), empty).runs.append(run)
     for key, group in groups.items():  # Pruned in one sweep, it may have finished in another.
         whole = {run.sweep for run in group.runs} - {
@@ -104,10 +122,6 @@ def _groups(
         if whole:
             groups[key] = replace(group, runs=[run for run in group.runs if run.sweep in whole])
     return list(groups.values())
-
-
-def _configured(trial: TrialResult) -> dict[str, Any]:
-    return {key: value for key, value in trial.swept.items() if key != "env"}
 
 
 def _ranking(results: list[SweepResult], metric: str | None, mode: str | None) -> tuple[str, str]:

@@ -5,10 +5,11 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import fmean
 from typing import Any, Self
 
-from rayirl.service.records.merit import Merit, merit_of, ranks_by_env
+from rayirl.algorithms.trial import Trial
+from rayirl.report.ranking import Merit, Results, Seeds, disagreement, mean_ranks, merit_of
+from rayirl.report.risk import CVAR, CVAR_LEVEL
 from rayirl.service.records.record import SweepRecord, TrialRecord
 
 ENDED = ("finished", "pruned", "failed")
@@ -97,18 +98,40 @@ class SweepResult:
     @property
     def best(self) -> TrialResult | None:
         """The best trial of the best configuration: with several envs, by rank, on the first."""
-        groups = self.groups()
-        merits: dict[str, dict[str, Merit]] = defaultdict(dict)
-        for group in groups:
-            merits[group[0].config_id][group[0].env or ""] = self._merit(group)
-        ranks = ranks_by_env(merits)
-        for group in sorted(groups, key=lambda group: fmean(ranks[group[0].config_id])):
+        ranks = mean_ranks(self._results())
+        for group in sorted(self.groups(), key=lambda group: ranks[group[0].config_id]):
             if finished := [trial for trial in group if trial.status == "finished"]:
                 return max(finished, key=lambda trial: (self._merit([trial]), trained_for(trial)))
         return None
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of the ranking. Each trial has `notes` of its own."""
+        notes, finished = [], [trial for trial in self.trials if trial.status == "finished"]
+        if any(self.metric not in trial.metrics for trial in finished):
+            notes.append(f"Some trials did not log {self.metric}, so it cannot rank them.")
+        if self.metric == CVAR and len(set(self.scores(finished, CVAR_LEVEL))) > 1:
+            notes.append(
+                f"Each trial measures {CVAR} at its own level ({CVAR_LEVEL}), and these differ, "
+                "so the ranking favours the higher levels. Compare trials of one level."
+            )
+        labels = {trial.config_id: configuration_label(trial) for trial in self.trials}
+        if (best := self.best) and (note := disagreement(self._results(), best.config_id, labels)):
+            notes.append(note)
+        return notes
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"notes": self.notes}
+
+    def _results(self) -> Results:
+        sign = 1 if self.mode == "max" else -1
+        results: dict[str, dict[str | None, Seeds]] = {t.config_id: {} for t in self.trials}
+        for group in self.groups():
+            scores = {t.seed: sign * score for t in group for score in self.scores([t])}
+            failed = sum(trial.status == "failed" for trial in group)
+            lost = failed + sum(trial.status == "finished" for trial in group) - len(scores)
+            results[group[0].config_id][group[0].env] = Seeds(scores, failed, lost)
+        return results
 
     def _merit(self, trials: list[TrialResult]) -> Merit:
         failed = sum(trial.status == "failed" for trial in trials)
@@ -116,8 +139,17 @@ class SweepResult:
 
 
 def trained_for(trial: TrialResult) -> float:
-    """Settles a tie between seeds: an early snapshot's return distributions are less trained."""
-    return trial.metrics.get("model/env_steps", 0)
+    """The env steps behind its exported model. Among equal seeds, the longest trained is best."""
+    return trial.metrics.get("model/env_steps", trial.metrics.get("env_steps", 0))
+
+
+def configured(trial: TrialResult | Trial) -> dict[str, Any]:
+    """The settings that set its configuration apart, which its env is not one of."""
+    return {key: value for key, value in trial.swept.items() if key != "env"}
+
+
+def configuration_label(trial: TrialResult | Trial) -> str:
+    return label(configured(trial), trial.algorithm)
 
 
 def label(swept: dict[str, Any], algorithm: str) -> str:

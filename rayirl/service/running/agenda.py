@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.service.records.merit import Merit, Merits, merit_of, places
+from rayirl.report.ranking import Merit, Merits, merit_of, places
 from rayirl.service.records.record import Row, SweepRecord, TrialRecord, curve, latest
 from rayirl.service.running.halving import PRUNED, Halving
 from rayirl.service.running.proposals import Proposer

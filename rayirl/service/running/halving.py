@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rayirl.service.records.merit import Merits, ranks_by_env
+from rayirl.report.ranking import Merits, ranks_by_env
 
 PRUNED = 0.0
 FEWEST_FINALISTS = 2  # A report cannot test a leader that has no rival.

@@ -193,7 +193,7 @@ class Attempt:
         outcome = training.finish()
         self.journal.add_outcome(outcome)
         self.latest |= outcome.metrics
-        self.journal.add_row(self.latest)
+        self.journal.add_row(self.latest, outcome.training_metrics)
         self._save(notes := self.journal.notes + outcome.notes)
         self.journal.set_status("finished", notes=notes, node=self.start["node"])
 
