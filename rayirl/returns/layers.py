@@ -80,6 +80,10 @@ class Pixels(nn.Module):
         """Their range is known."""
 
     def forward(self, rows: Tensor) -> Tensor:
+        """[B, pixels] within [0, 1]. An image of fractions within [-1, 1] is scaled already."""
+        if rows.is_floating_point() and (dim := rows.abs().amax(1) <= 1).any():
+            is_scaled = dim & rows.frac().any(1)
+            return torch.where(is_scaled[:, None], rows, rows / self.brightest)
         return rows / self.brightest
 
 
