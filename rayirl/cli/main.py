@@ -32,7 +32,7 @@ from rayirl.cli.common import (
 from rayirl.cli.playing import evaluate, policies
 from rayirl.cli.report import report
 from rayirl.cli.starting import init, schema
-from rayirl.errors import Halted, InputError, redact
+from rayirl.errors import EnvError, Halted, InputError, redact
 from rayirl.places import place
 from rayirl.service import sweep
 from rayirl.service.clusters.cluster import is_jobs_address
@@ -250,6 +250,6 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with warnings_as_notes():
             app(arguments, prog_name="rayirl")
-    except (InputError, Halted) as error:
+    except (InputError, EnvError, Halted) as error:
         tables.say(f"Error: {error}")
         sys.exit(TRIAL_FAILED if isinstance(error, Halted) else BAD_INPUT)

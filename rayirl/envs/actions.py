@@ -46,6 +46,9 @@ class Actions(Settings):
         if self.count:
             return (columns[:, 0].astype(int) + self.start).tolist()
         values = columns if np.dtype(self.dtype).kind == "f" else columns.round()
+        if self.dtype == "float64":  # A bound such as 0.1 lies further out in float32.
+            low, high = np.array(self.bounds, dtype=float).T
+            values = np.fmin(np.fmax(values, low), high)
         return values.astype(self.dtype).reshape(len(columns), *self.shape)
 
     def read(self, given: Any) -> np.ndarray:

@@ -1,45 +1,66 @@
 """What an env gives, checked, so that a fault is blamed on the env."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from rayirl.envs.encoding import Encoding
+from rayirl.envs import normalizers
+from rayirl.envs.arguments import holds_lists
+from rayirl.envs.conforming import checked_reward as checked_reward
+from rayirl.envs.encoding import BadRow, Encoding
+from rayirl.envs.extras import Atari
+from rayirl.envs.learnt import ENV_REWARD, Relabelled
+from rayirl.envs.precision import notes_on_casting, notes_on_encoding
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.repeatability import notes_on_repeating
+from rayirl.envs.walks import STEPS, Seen, keeping_global_generators, random_walk
+from rayirl.envs.wrapping import altering_layers, layers
 from rayirl.errors import EnvError, InputError
+
+Env = gymnasium.Env[Any, Any]
 
 
 def check_env(recipe: EnvRecipe) -> list[str]:
-    """Make and step the env once. Raises where it is unusable, and returns notes for its user."""
-    with recipe.make() as env:
-        check_api(env)
-    return []
-
-
-def check_api(env: gymnasium.Env[Any, Any]) -> None:
-    """Envs written for the old Gym fail in obscure ways, so try the bare env's first step."""
-    started: Any = env.unwrapped.reset(seed=0)
-    if not (isinstance(started, tuple) and len(started) == 2 and isinstance(started[1], dict)):
-        raise EnvError("the env's reset must return (observation, info).")
-    env.unwrapped.action_space.seed(0)
-    stepped: Any = env.unwrapped.step(env.unwrapped.action_space.sample())
-    if not (isinstance(stepped, tuple) and len(stepped) == 5):
-        raise EnvError(
-            "the env's step must return (observation, reward, terminated, truncated, info)."
-        )
-
-
-def checked_reward(reward: Any) -> float:
+    """Play the env briefly. Raises where it is unusable, and returns notes for its user."""
+    recipe = recipe.with_own_reward()
     try:
-        value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    except (TypeError, ValueError):
-        raise EnvError(f"the env gave a reward of {reward!r}, which is not a number.") from None
-    if not math.isfinite(value):
-        raise EnvError(f"the env gave a reward of {'NaN' if math.isnan(value) else value}.")
-    return value
+        notes = check_copies(recipe.make)
+    except EnvError as error:
+        given = [recipe.config, *recipe.wrappers]
+        if "list" in str(error) and any(map(holds_lists, given)):
+            raise EnvError(f"{error} To pass a tuple, write {{tuple: [a, b]}}.") from error
+        raise
+    with closing(recipe.make_as_given()) as env:
+        return normalizers.notes_on(env) + notes
+
+
+@keeping_global_generators()
+def check_copies(make: Callable[[], Env]) -> list[str]:
+    """As `check_env`, for the envs that `make` returns."""
+    with closing(make()) as env:
+        encoding, walk = Encoding.of(env.observation_space), list(random_walk(env, 0, STEPS))
+        checked_rows(encoding, observations := [each.obs for each in walk])
+        notes = list(notes_on_encoding(env.observation_space, observations))
+        notes += _notes_on_env_reward(env, walk)
+        try:
+            notes += notes_on_repeating(make, env, walk)
+        except BadRow as error:
+            raise EnvError(f"the env's {error}") from None
+    if altering_layers(env):
+        # The bare env need not be usable without its wrappers.
+        with closing(make()) as env, suppress(Exception):
+            observations = [each.obs for each in random_walk(env.unwrapped, 0, STEPS)]
+            notes += notes_on_casting(env.unwrapped.observation_space, observations)
+    return list(dict.fromkeys(notes))
+
+
+@keeping_global_generators()
+def check_api(env: Env) -> None:
+    """Raise an EnvError unless `env` resets and steps as Gymnasium specifies."""
+    list(random_walk(env, 0, 1))
 
 
 def checked_rows(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
@@ -47,3 +68,14 @@ def checked_rows(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
         return encoding.encode(observations)
     except InputError as error:
         raise EnvError(f"the env's {error}") from None
+
+
+def _notes_on_env_reward(env: Env, walk: list[Seen]) -> list[str]:
+    """An env may use the key by chance, unaware that evaluation reports it."""
+    is_ours = any(isinstance(layer, Atari | Relabelled) for layer in layers(env))
+    if is_ours or all(np.array_equal(each.env_reward, each.reward) for each in walk):
+        return []
+    return [
+        f"eval/return_mean sums the env's info['{ENV_REWARD}'], which differs from the reward "
+        "that training sees. To evaluate by that reward, rename the key."
+    ]

@@ -60,7 +60,9 @@ class Part(Settings):
         values = values.reshape(len(values), -1)
         if not np.abs(values).max() < 1e38:
             row = (np.abs(values) < 1e38).all(1).argmin()
-            raise BadRow(f"{name} holds NaN or infinity.", int(row))
+            finite = np.isfinite(values[row]).all()
+            problem = "a number too large for float32" if finite else "NaN or infinity"
+            raise BadRow(f"{name} holds {problem}.", int(row))
         if self.sizes:
             values = values - self.starts
             wrong = (values < 0) | (values >= self.sizes) | (values % 1 != 0)

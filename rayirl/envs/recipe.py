@@ -2,18 +2,24 @@
 
 import filecmp
 import importlib
+import json
 import os
 import sys
+from contextlib import closing
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
 
-from rayirl.envs import extras
+from rayirl.envs import extras, normalizers
+from rayirl.envs.building import build_env, build_wrapper, check_spaces, is_env_class
+from rayirl.envs.conforming import Conforming
 from rayirl.envs.learnt import Relabelled, Reward
-from rayirl.errors import InputError, Key, describe, suggest
+from rayirl.envs.normalizers import Moments
+from rayirl.errors import InputError, Key, describe, suggest, under
 from rayirl.places import place
 from rayirl.settings import Settings
 from rayirl.storage import read_model
@@ -24,7 +30,7 @@ SHIPPED = "RAYIRL_SHIPPED"
 
 class EnvRecipe(Settings):
     id: str
-    """A Gymnasium id, `module:Id` or `module:EnvClass`."""
+    """A Gymnasium id, `module:Id`, `module:EnvClass` or `module:factory`."""
     config: dict[str, Any] = {}
     wrappers: list[dict[str, dict[str, Any]]] = []
     """Innermost first, each as `{"module:Wrapper": keyword arguments}`."""
@@ -34,6 +40,8 @@ class EnvRecipe(Settings):
     """Where others of them are."""
     reward: tuple[str, float] | None = None
     """The folder of a model whose reward replaces the env's, and the discount to use it with."""
+    statistics: list[Moments] = []
+    """Those of its Normalize wrappers, outermost first. Where they are missing, `make` measures."""
 
     def with_own_reward(self) -> "EnvRecipe":
         return self.model_copy(update={"reward": None})
@@ -41,27 +49,39 @@ class EnvRecipe(Settings):
     def with_config(self, overrides: dict[str, Any]) -> "EnvRecipe":
         return self.model_copy(update={"config": self.config | overrides})
 
+    def with_statistics(self) -> "EnvRecipe":
+        """With the statistics of its Normalize wrappers, so that every process uses the same."""
+        with closing(self.make_as_given()) as env:
+            return self.model_copy(update={"statistics": normalizers.measure(env)})
+
     def make(self) -> gymnasium.Env[Any, Any]:
-        target = self._find_env()
-        try:
-            env = gymnasium.make(target, **{"disable_env_checker": True, **self.config})
-        except Exception as error:
-            key = ("env_config",) if self.config else ("env",)
-            raise InputError(f"making {self.id} raised {describe(error)}", key) from error
-        for position, wrapper in enumerate(self.wrappers):
-            for name, options in wrapper.items():
-                env = self._wrap(env, name, options, ("wrappers", position))
+        """A new copy of the env, as every method plays it."""
+        env = self.make_as_given()
+        if running := normalizers.running_normalizers(env):
+            known = len(running) == len(self.statistics)
+            statistics = self.statistics if known else _measured(json.dumps(self.model_dump()))
+            env = normalizers.frozen(env, statistics)
+        env = Conforming(env)
         if self.reward:
             folder, gamma = self.reward
             env = Relabelled(env, _stored_reward(folder), gamma)
         return env
 
+    def make_as_given(self) -> gymnasium.Env[Any, Any]:
+        """A new copy of the env in the user's wrappers alone."""
+        env = build_env(self.id, self._find_env(), self.config)
+        for position, wrapper in enumerate(self.wrappers):
+            for name, options in wrapper.items():
+                with under("wrappers", position):
+                    env = build_wrapper(name, self.find(name, ()), env, options)
+        check_spaces(env)
+        return env
+
     def check_portable(self) -> None:
         """Trials run in other processes, which know nothing that this one defined or registered."""
         maker = self._find_env().entry_point
-        package = (
-            (maker if isinstance(maker, str) else maker.__module__).split(".")[0].split(":")[0]
-        )
+        origin = maker if isinstance(maker, str) else maker.__module__ or self.id
+        package = origin.split(".")[0].split(":")[0]
         if package == "__main__" or (
             ":" not in self.id and package not in ("gymnasium", "rayirl", *extras.PACKAGES)
         ):
@@ -85,37 +105,27 @@ class EnvRecipe(Settings):
 
     def _find_env(self) -> EnvSpec:
         module_name, _, name = self.id.rpartition(":")
-        classes: dict[str, Any] = {}
-        if module_name:
-            classes = {
-                attribute: value
-                for attribute, value in vars(self._import(module_name, ("env",))).items()
-                if isinstance(value, type) and issubclass(value, gymnasium.Env)
-            }
-        if name not in classes:
+        module = self._import(module_name, ("env",)) if module_name else None
+        try:
+            maker = attrgetter(name)(module)
+        except AttributeError:
+            maker = None
+        if maker is None:
             extras.register(name)
         if name in gymnasium.registry:
             return gymnasium.registry[name]
-        if name in classes:
-            return EnvSpec(name, entry_point=classes[name])
         versions = [spec for key, spec in gymnasium.registry.items() if _unversioned(key) == name]
-        if versions:
+        if versions and not is_env_class(maker):
             return max(versions, key=lambda spec: spec.version or 0)
-        hint = suggest(name, [*classes, *gymnasium.registry], most=0)
-        hint = hint or "For an env of your own, write module:Id or module:EnvClass."
-        raise InputError(f"unknown env '{self.id}'. {hint}", ("env",))
-
-    def _wrap(
-        self, env: gymnasium.Env[Any, Any], name: str, options: dict[str, Any], key: Key
-    ) -> gymnasium.Env[Any, Any]:
-        wrapper = self.find(name, key)
-        try:
-            wrapped = wrapper(env, **options)
-        except Exception as error:
-            raise InputError(f"{name} raised {describe(error)}", key) from error
-        if not isinstance(wrapped, gymnasium.Env):
-            raise InputError(f"{name} did not return a Gymnasium env.", key)
-        return wrapped
+        if callable(maker):
+            return EnvSpec(name, entry_point=maker)
+        if maker is not None:
+            raise InputError(
+                f"{self.id} is a {type(maker).__name__} object, and trials need several copies of "
+                "the env. Name its class, or a function that returns a new one.",
+                ("env",),
+            )
+        raise InputError(f"unknown env '{self.id}'. {_hint(name, module)}", ("env",))
 
     def _import(self, module_name: str, key: Key) -> Any:
         # Last on the path, so that a file such as queue.py cannot break other packages.
@@ -142,6 +152,20 @@ class EnvRecipe(Settings):
 def _stored_reward(folder: str) -> Reward:
     """A sweep names its copy by its contents, so the cache cannot go stale."""
     return Reward.from_stored(*read_model(place(folder)))
+
+
+@lru_cache(8)
+def _measured(recipe_json: str) -> list[Moments]:
+    return EnvRecipe.parse(json.loads(recipe_json)).with_statistics().statistics
+
+
+def _hint(name: str, module: Any) -> str:
+    """What an unknown env's name may have meant."""
+    if name in getattr(sys.modules.get("gym.envs.registration"), "registry", ()):
+        return "It is registered with the old Gym package. Use gymnasium in place of gym."
+    makers = [key for key, value in (vars(module) if module else {}).items() if callable(value)]
+    hint = suggest(name, [*makers, *gymnasium.registry], most=0)
+    return hint or "For an env of your own, write module:Id, module:EnvClass or module:factory."
 
 
 def _unversioned(env_id: str) -> str:

@@ -6,12 +6,16 @@ from typing import Any
 import gymnasium
 from gymnasium import wrappers
 
+from rayirl.envs.conforming import Conforming, CopyObservations
+
 STEPS_WITHOUT_LIMIT = 1_000
 _CHANGE_NO_STEP = (
     wrappers.TimeLimit,
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
+    Conforming,
+    CopyObservations,
 )
 
 

@@ -15,7 +15,9 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.scanner import Scanner
 
+from rayirl.envs.arguments import TUPLE
 from rayirl.errors import InputError, Key, suggest
+from rayirl.service.experiments.search_space import LISTS, RANGES
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 1024, 20, 100_000
 _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -166,9 +168,10 @@ class _Scanner(Scanner):
 
 class _Constructor(SafeConstructor):
     def construct_number(self, node: Any) -> float:
-        """5e4 is a whole number, as envs need of a time limit."""
+        """5e4 and 2.5e3 are whole numbers, as envs need of a time limit. 1.0 stays a float."""
         value: float = self.construct_yaml_float(node)
-        return int(value) if "." not in node.value and value.is_integer() else value
+        is_whole = "e" in node.value.lower() and value.is_integer() and abs(value) < 2**63
+        return int(value) if is_whole else value
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_number)
@@ -188,6 +191,13 @@ class _Budget:
             raise InputError(f"an experiment holds at most {MAX_VALUES:,} values.", key[:1])
 
 
+def _is_argument(key: Key) -> bool:
+    """Whether the value at `key` goes to an env or a wrapper as it is."""
+    in_wrapper = key[:1] == ("wrappers",) and any(":" in str(name) for name in key[:-1])
+    in_config = "env_config" in key[:-1][:2]
+    return (in_wrapper or in_config) and key[-1] not in (*LISTS, *RANGES, TUPLE)
+
+
 def _plain(value: Any, key: Key = (), budget: _Budget | None = None) -> Any:
     """A copy of `value` that a trip through JSON leaves unchanged."""
     budget = budget or _Budget()
@@ -201,6 +211,8 @@ def _plain(value: Any, key: Key = (), budget: _Budget | None = None) -> Any:
             return value
         case Path() | datetime.date():
             return str(value)
+        case tuple() if _is_argument(key):
+            return {TUPLE: _plain(list(value), key, budget)}
         case list() | tuple() | range():
             return [_plain(item, (*key, position), budget) for position, item in enumerate(value)]
         case Mapping():

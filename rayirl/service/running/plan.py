@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rayirl.algorithms.trial import Evaluation, Trial
+from rayirl.envs.building import located
+from rayirl.envs.checks import check_env
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError, under
+from rayirl.errors import EnvError, InputError, under
 from rayirl.places import Place, place
 from rayirl.service.experiments import rules, search_space
 from rayirl.service.experiments.experiment import (
@@ -30,6 +32,8 @@ from rayirl.service.running.inputs import Inputs
 from rayirl.settings import MethodParams
 
 INPUTS = ("demos", "reward_from")
+MOST_ENVS_PLAYED = 100
+"""Of a sweep's distinct envs, before it starts. Each trial checks its own too."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +136,10 @@ class _Planner:
         experiment, stop = self.experiment, self.experiment.stop
         settings = search_space.fill(self._settings(name), point)
         given = settings["params"]
-        recipe = None if experiment.env is None else self._recipe(settings)
-        env: Any = recipe and self._probe(json.dumps(recipe.model_dump()))
+        recipe: EnvRecipe | None = None
+        env: Any = None
+        if experiment.env is not None:
+            recipe, env = self._probe(json.dumps(self._recipe(settings).model_dump()))
         implied, reward = {}, None
         if settings["reward_from"] is not None:
             reward, learnt = self.inputs.reward(settings["reward_from"], env)
@@ -232,18 +238,38 @@ class _Planner:
         recipe["search_path"] = self.experiment.runtime.search_path()
         return EnvRecipe.parse(recipe | {"folder": str(self.folder) if own_code else None})
 
-    def _probe_env(self, recipe_json: str) -> Any:
-        """The env, made once and closed again, for its spaces and its spec."""
+    def _probe_env(self, recipe_json: str) -> tuple[EnvRecipe, Any]:
+        """The checked recipe, and its env, made and closed again, for its spaces and its spec."""
         recipe = EnvRecipe.parse(json.loads(recipe_json))
         recipe.check_portable()
+        is_played = self._probe.cache_info().currsize < MOST_ENVS_PLAYED
+        with _blamed_on("env"):
+            recipe = recipe.with_statistics()
+            notes = check_env(recipe) if is_played else []
         env = recipe.make()
         env.close()
         if overrides := self.experiment.evaluation.env_config:
             try:
                 check_same_spaces(recipe.with_config(overrides), env)
-            except InputError as error:
-                raise InputError(error.message, ("evaluation", "env_config")) from None
-        return env
+                notes += check_env(recipe.with_config(overrides)) if is_played else []
+            except (InputError, EnvError) as error:
+                message = getattr(error, "message", str(error))
+                raise InputError(message, ("evaluation", "env_config")) from None
+        self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
+        return recipe, env
+
+
+@contextmanager
+def _blamed_on(key: str) -> Iterator[None]:
+    """Put an env's faults down to a setting, unless they name one."""
+    try:
+        yield
+    except (InputError, EnvError) as error:
+        if getattr(error, "key", None):
+            raise
+        raise InputError(str(error), (key,)) from error
+    except Exception as error:
+        raise InputError(f"the env raised {located(error)}.", (key,)) from error
 
 
 def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
