@@ -6,15 +6,14 @@ from abc import ABC, abstractmethod
 from typing import Any
 from unittest.mock import patch
 
-import gymnasium
 import ray
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import metrics as keys
 
 from rayirl import algorithms
+from rayirl.algorithms.q_learning.copies import RecipeEnv
 from rayirl.algorithms.trial import Metrics, Resources, Trial
-from rayirl.envs.recipe import EnvRecipe
 from rayirl.storage import Arrays, State
 
 
@@ -69,13 +68,6 @@ class RLlibTraining(ABC):
 
     def close(self) -> None:
         self.algo.stop()
-
-
-class RecipeEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """RLlib takes an env as a class and a config, and sends both to its runners."""
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        super().__init__(EnvRecipe.parse(dict(config)).make())
 
 
 def _gpus_are_real(resources: Resources) -> bool:

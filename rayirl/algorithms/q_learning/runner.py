@@ -1,10 +1,12 @@
 """An EnvRunner that returns columns in place of episode objects."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
+from rayirl.algorithms.q_learning.copies import EnvCreator, RecipeEnv
 from rayirl.returns.collector import Collector
 from rayirl.storage import Arrays
 from rayirl.weights import load_weights
@@ -13,8 +15,17 @@ from rayirl.weights import load_weights
 class ColumnRunner(SingleAgentEnvRunner):
     """`collect` feeds training and skips connectors; the inherited `sample` serves evaluation."""
 
+    config: Any
+
     def make_env(self) -> None:
-        super().make_env()
+        config = self.config
+        if config.env and config.env is not RecipeEnv:
+            self.config = copy(config)
+            vars(self.config)["env"] = EnvCreator(config.env)  # A frozen config refuses setattr.
+        try:
+            super().make_env()
+        finally:
+            self.config = config
         self.config.params.check_spaces(
             self.env.single_observation_space, self.env.single_action_space
         )
