@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayirl.c2m.arrays import read_arrays
 from rayirl.c2m.header import MISSING, find_header
 from rayirl.c2m.limits import MAX_BYTES, check_size
-from rayirl.c2m.roles import reason_against
+from rayirl.c2m.roles import plain_name, reason_against
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError, suggest
 from rayirl.sheets import files
@@ -57,6 +56,7 @@ class Data:
 
     def find(self, wanted: str) -> str:
         found = [name for name in self.names if name.lower() == wanted.strip().lower()]
+        found += [n for n in self.names if plain_name(self.sheet, n).lower() == wanted.lower()]
         if not found:
             hint = suggest(wanted, self.names)
             raise InputError(f"{self.sheet.path} has no column '{wanted}'. {hint}")
@@ -89,7 +89,7 @@ class Data:
     def labels(self, name: str) -> np.ndarray:
         """Numbered from 0."""
         with files.reading(self.sheet.path):
-            text = pc.utf8_trim_whitespace(self.sheet.table[name].cast(pa.string()).fill_null(""))
+            text = self.sheet.text(name)
         if (row := pc.index(pc.match_substring_regex(text, MISSING), True).as_py()) >= 0:
             raise self._at(name, row, "the label is missing. Fill it in, or remove the row.")
         cells = pc.replace_substring_regex(text, r"^(-?\d+)[.,]0+$", r"\1").to_pylist()

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
 from rayirl.c2m.limits import check_size
-from rayirl.c2m.roles import LABELS
+from rayirl.c2m.roles import LABELS, plain_name
 from rayirl.c2m.shapes import Labelled
 from rayirl.errors import InputError
 from rayirl.sheets.files import matches, natural_order
@@ -81,7 +81,7 @@ def _tables_in(path: Path) -> list[Path]:
 
 
 def _label_column(data: Data) -> str:
-    named = [name for name in data.names if re.fullmatch(LABELS, name)]
+    named = [name for name in data.names if re.fullmatch(LABELS, plain_name(data.sheet, name))]
     if len(named) == 1:
         return named[0]
     if data.sheet.path.suffix.lower() in ARRAYS:

@@ -7,7 +7,9 @@ from pathlib import Path
 from statistics import multimode
 
 from rayirl.errors import InputError
-from rayirl.sheets.files import Header, Splits
+from rayirl.sheets.files import Header
+from rayirl.sheets.lines import SPACE, Splits, is_comment
+from rayirl.sheets.reprs import CALL
 
 NUMERIC = r"^\s*[-+−]?((\d{1,3}([.,' \xa0]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"  # noqa: RUF001
 MISSING = r"(?i)^\s*(na|#?n/a|nan|null|)\s*$"
@@ -19,13 +21,15 @@ Rows = list[list[str]]
 def find_header(path: Path, row: int | None, splits: Splits) -> Header:
     """The fullest row above the first row of numbers, unless `row` gives it: 0 says none."""
     # A comma may be a decimal mark, so it comes last among those that split equally well.
-    separator = max("\t;|,", key=lambda each: _alike(splits[each]) or (each == ","))
+    options = SPACE if SPACE in splits else "\t;|,"
+    separator = max(options, key=lambda each: _alike(splits[each]) or (each == ","))
     rows = splits[separator]
     if row is None:
         row = _header_row(path, rows)
     if row > len(rows):
         raise InputError(f"{path} has no header in row {row}: it must be in the first 50.")
-    names = rows[row - 1] if row else [f"x{index}" for index in range(max(map(len, rows)))]
+    width = max((len(cells) for cells in rows if not is_comment(cells, [], separator)), default=0)
+    names = rows[row - 1] if row else [f"x{index}" for index in range(width)]
     return Header(separator, names, row)
 
 
@@ -61,9 +65,8 @@ def _header_row(path: Path, rows: Rows) -> int:
 
 def _numbers(cells: list[str]) -> list[str]:
     """With the words for a missing one."""
-    return [
-        c.strip() for c in cells if re.match(NUMERIC, c) or (c.strip() and re.match(MISSING, c))
-    ]
+    number = rf"{NUMERIC}|[\[(]*{CALL}"
+    return [c.strip() for c in cells if re.match(number, c) or (c.strip() and re.match(MISSING, c))]
 
 
 def _words(cells: list[str]) -> int:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from rayirl.c2m.header import MISSING, NUMERIC
 from rayirl.envs.encoding import BadRow
+from rayirl.sheets.lines import uncommented
 from rayirl.sheets.sheet import Sheet, is_text
 
 LABELS = r"(?i)(labels?|class|cluster|target|group)(_\d+)?"
@@ -20,15 +21,22 @@ _COUNTED_FROM = 8
 def reason_against(sheet: Sheet, name: str) -> str | None:
     column = sheet.table[name]
     if is_text(column):
-        filled = column.filter(pc.invert(pc.match_substring_regex(column, MISSING)))
-        numeric = pc.mean(pc.match_substring_regex(filled, rf"{NUMERIC}|^\s*\[[-\d\s.]")).as_py()
+        text = sheet.text(name)
+        filled = text.filter(pc.invert(pc.match_substring_regex(text, MISSING)))
+        numeric = pc.mean(pc.match_substring_regex(filled, rf"{NUMERIC}|^\[+[-\d\s.]")).as_py()
         if (numeric or 0) < 0.5:
             return "empty" if numeric is None else "text"
     elif not _holds_numbers(column.type):
         return "not numbers"
-    if re.fullmatch(rf"{_ID}|.*[a-z](Id|ID)", name) or _tells_rows_apart(sheet, name):
+    plain = plain_name(sheet, name)
+    if re.fullmatch(rf"{_ID}|.*[a-z](Id|ID)", plain) or _tells_rows_apart(sheet, name):
         return "an id"
-    return "labels" if re.fullmatch(LABELS, name) else None
+    return "labels" if re.fullmatch(LABELS, plain) else None
+
+
+def plain_name(sheet: Sheet, name: str) -> str:
+    """Return a column's name without the comment marker that may start the header."""
+    return uncommented(name) if name == sheet.table.column_names[0] else name
 
 
 def _tells_rows_apart(sheet: Sheet, name: str) -> bool:

@@ -16,14 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rayirl.errors import InputError, describe
+from rayirl.sheets.lines import Splits, is_comment, split, splits_of
 from rayirl.sheets.sheet import MAX_NESTING, Sheet
 
-SEPARATORS, HEADER_WITHIN, ROWS_AT_ONCE = ",;\t|", 50, 50_000
+HEADER_WITHIN, ROWS_AT_ONCE = 50, 50_000
 
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
-
-Splits = dict[str, list[list[str]]]
-"""The first rows of a file, as each separator splits them."""
 
 
 class Header(NamedTuple):
@@ -69,16 +67,13 @@ def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
             raise InputError(f"{path} {NOT_UTF8}")
         if not "".join(lines).strip():
             raise InputError(f"{path} is empty.")
-        splits = {each: list(csv.reader(lines, delimiter=each)) for each in SEPARATORS}
-        separator, names, skipped = find_header(splits)
+        separator, names, skipped = find_header(splits_of(lines))
         file.seek(0)
-        list(islice(csv.reader(file, delimiter=separator), skipped))
+        list(islice(split(file, separator), skipped))
         rows = (
             [*_cells(path, cells, names, row), str(row)]
-            for row, cells in _records(
-                path, csv.reader(file, delimiter=separator, strict=True), skipped
-            )
-            if "".join(cells).strip() and cells != names
+            for row, cells in _records(path, split(file, separator, strict=True), skipped)
+            if "".join(cells).strip() and cells != names and not is_comment(cells, names, separator)
         )
         schema = pa.schema([(name, pa.string()) for name in [*names, ""]])
         batches = [

@@ -1,6 +1,5 @@
 """One file of a table, whose cells become arrays of numbers."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,13 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayirl.envs.encoding import BadRow
+from rayirl.sheets.numbers import (
+    AMBIGUOUS,
+    EMPTY,
+    AmbiguousNumber,
+    decimal_marks,
+    first_match,
+    parse,
+)
+from rayirl.sheets.reprs import unwrap
 
 MAX_NESTING = 16
-_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_WORDS = {
-    "1": "true|yes|y|t|wahr|vrai|verdadero|vero",
-    "0": "false|no|n|f|falsch|faux|falso",
-    "nan": "|na|n/a|#n/a|null|none",
+_UNREADABLE = {
+    r"\[.*\.\.\.": "the array was printed with '...' in place of most of its values. Write it with "
+    ".tolist(), or save the table as Parquet.",
+    r"^(\[.*)?\{": "the cell holds a dict. Give each of its values a column, and log reset()'s "
+    "observation without its info.",
 }
 
 
@@ -29,58 +37,87 @@ class Sheet:
     rows: np.ndarray
     """Each row's number, as a spreadsheet or a data frame would show it."""
     separator: str = ","
+    decimal: str | None = None
+    """The decimal mark, where the user stated it."""
 
     def select(self, columns: Sequence[str] | Sequence[int]) -> Self:
         """These columns alone, so that no other has a say in what a comma means."""
         return replace(self, table=self.table.select(columns))
 
+    def head(self, count: int) -> Self:
+        return replace(self, table=self.table[:count], rows=self.rows[:count])
+
+    def column(self, name: str) -> pa.Array:
+        """Return a column in one piece, with any categories decoded."""
+        column = self.table[name].combine_chunks()
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+    def text(self, name: str) -> pa.Array:
+        """Return a column as trimmed text, with "" for an empty cell and 1 for `np.int64(1)`."""
+        return unwrap(pc.utf8_trim_whitespace(self.column(name).cast(pa.string()).fill_null("")))
+
     def numbers(self, name: str) -> np.ndarray:
         """A column as [N, ...], with NaN for an empty cell. Raises a BadRow."""
-        column = self.table[name].combine_chunks()
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+        column = self.column(name)
         if not is_text(column):
             return to_numpy(column)
         text = _tidy(column)
-        if not pc.any(pc.starts_with(text, "[")).as_py():
-            return self._parse(text, self._decimal_marks)
-        # A list or an array, as pandas writes one into a cell: always with decimal points.
-        inside = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"[\[\],]", " "))
-        entries = pc.utf8_split_whitespace(pc.if_else(pc.equal(text, ""), None, inside))
-        width, filled = _width(entries), np.asarray(entries.is_valid())
-        try:
-            return _among_gaps(self._parse(entries.flatten(), {"."}).reshape(-1, width), filled)
-        except BadRow as error:
-            raise BadRow(error.message, int(np.flatnonzero(filled)[error.row // width])) from None
+        bare = unwrap(text)
+        if first_match(bare, r"^[\[{]") >= 0:
+            return _lists(bare)
+        return parse(bare, self._decimal_mark(text) if bare is text else ".")
 
-    def _parse(self, given: pa.Array, marks: set[str]) -> np.ndarray:
-        text = pc.replace_substring_regex(given, r"(\d)[\s\x{a0}\x{202f}'](\d{3})", r"\1\2")
-        for number, words in _WORDS.items():
-            text = pc.if_else(pc.match_substring_regex(text, f"^({words})$"), number, text)
-        if marks == {","}:
-            text = pc.replace_substring(text, ".", "")
+    def assumes_point(self) -> bool:
+        """Tell whether cells such as 1.200 are read as decimals with nothing to confirm it."""
+        if self.decimal or self.separator not in "\t|" or self._decimal_marks:
+            return False
+        return any(first_match(_tidy(each), AMBIGUOUS) >= 0 for each in self.table.columns)
+
+    def _decimal_mark(self, text: pa.Array) -> str:
+        """Find the decimal mark of a column from its own cells, or else from the other columns."""
+        if self.decimal or (row := first_match(text, AMBIGUOUS)) < 0:
+            return self.decimal or "."
+        own, cell = decimal_marks(text), text[row].as_py()
+        marks = own or self._decimal_marks
+        if len(own) == 1 or marks == {","}:
+            return min(marks)
+        # A program that writes 1.2 as 1.200 would write 950 as 950.000.
+        beside_integers = first_match(text, r"^[-+]?\d{2,3}$") >= 0
+        padded = beside_integers and first_match(text, r"\.\d\d0$") >= 0
         if marks:
-            text = pc.replace_substring(text, ",", "." if "," in marks else "")
-        if (row := pc.index(pc.match_substring_regex(text, _NUMBER), False).as_py()) >= 0:
-            cell = given[row].as_py()[:40]
-            if not marks and re.fullmatch(r"-?\d+,\d{3}", cell):
-                raise BadRow(f"'{cell}' could be a decimal or thousands. Write a point.", row)
-            raise BadRow(f"'{cell}' is not a number.", row)
-        whole = pc.all(pc.match_substring_regex(text, r"^-?\d{1,18}$")).as_py()
-        return np.asarray(text.cast(pa.int64() if whole else pa.float64()))
+            is_point = marks == {"."} and (self.separator == "," or not padded)
+        elif self.separator == ";" or first_match(text, ",") >= 0:
+            is_point = False
+        else:
+            is_point = not (padded if self.separator in ", " else beside_integers)
+        if is_point:
+            return "."
+        whole, decimal = cell.replace(cell[-4], ""), cell.replace(",", ".") + "0"
+        raise AmbiguousNumber(
+            f"'{cell}' is ambiguous: its mark could be for decimals or for thousands. Write such "
+            f"numbers as {whole} or as {decimal}.",
+            row,
+        )
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """Of the point and the comma, those that some cell uses as no thousands mark could be."""
-        marks = set()
-        for column in map(_tidy, filter(is_text, self.table.columns)):
-            for mark, other in (".,", ",."):
-                decimal = rf"^[-+]?(\d*|\d{{1,3}}(\{other}\d{{3}})+)\{mark}\d+(e[-+]?\d+)?$"
-                grouped = rf"^[-+]?[1-9]\d{{0,2}}\{mark}\d{{3}}$"
-                fits = (pc.match_substring_regex(column, each) for each in (decimal, grouped))
-                if mark not in marks and pc.any(pc.and_not(*fits)).as_py():
-                    marks.add(mark)
-        return marks
+        columns = map(_tidy, filter(is_text, self.table.columns))
+        return {mark for column in columns for mark in decimal_marks(column)}
+
+
+def _lists(text: pa.Array) -> np.ndarray:
+    """Parse lists and arrays as pandas writes them into cells: always with decimal points."""
+    for pattern, message in _UNREADABLE.items():
+        if (row := first_match(text, f"(?s){pattern}")) >= 0:
+            raise BadRow(message, row)
+    inside = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, r"[\[\],]", " "))
+    empty = pc.match_substring_regex(text, f"{EMPTY}|^nan$")
+    entries = pc.utf8_split_whitespace(pc.if_else(empty, None, inside))
+    width, filled = _width(entries), np.asarray(entries.is_valid())
+    try:
+        return _among_gaps(parse(entries.flatten(), ".").reshape(-1, width), filled)
+    except BadRow as error:
+        raise BadRow(error.message, int(np.flatnonzero(filled)[error.row // width])) from None
 
 
 def is_text(column: pa.Array) -> bool:

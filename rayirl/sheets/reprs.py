@@ -1,0 +1,28 @@
+"""Cells that hold Python's text for a value, as `csv` and pandas write tensors and arrays."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+CALL = r"\b(?:(?:np|numpy|jnp|tf|torch)\.\w+|tensor|array|decimal)\("
+_BOOLEAN = r"\bnp\.(true|false)_"
+_TUPLE = r"^\[*\(.*,[ )]"  # Without the comma, (5) is an accountant's -5.
+_REWRITES = {
+    r",\s*\w+=(\([^()]*\)|<[^>]*>|[^,()]*)": "",  # dtype=float32, shape=(4,), grad_fn=<...>
+    r"^\((.*)\)$": r"[\1]",
+    _BOOLEAN: r"\1",
+    rf"""{CALL}|[()'"]""": "",
+}
+
+
+def unwrap(text: pa.Array) -> pa.Array:
+    """Reduce `np.int64(1)` to `1`, and `tensor([1., 2.])` or `(1., 2.)` to `[1., 2.]`.
+
+    Returns `text` itself where no cell is of that kind.
+    """
+    wrapped = pc.match_substring_regex(text, f"(?is){CALL}|{_BOOLEAN}|{_TUPLE}")
+    if not pc.any(wrapped).as_py():
+        return text
+    bare = text
+    for pattern, replacement in _REWRITES.items():
+        bare = pc.replace_substring_regex(bare, f"(?is){pattern}", replacement)
+    return pc.if_else(wrapped, bare, text)
