@@ -34,6 +34,16 @@ Columns = Annotated[
     list[str] | None,
     Option("--column", metavar="ROLE=NAME", help="A log's own names, such as obs=temp,flow."),
 ]
+ActionWords = Annotated[
+    str | None,
+    Option(
+        metavar="WORD,...",
+        help="The actions' words in the env's order, as left,right; or discrete or continuous.",
+    ),
+]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help="A CSV's decimal mark, where its numbers do not tell.")
+]
 TimeLimit = Annotated[
     int | None, Option(min=1, help="With one end flag: the length of a time-out.")
 ]
@@ -65,10 +75,15 @@ def record(
 
 @app.command()
 def inspect(
-    paths: Paths, columns: Columns = None, time_limit: TimeLimit = None, as_json: AsJson = False
+    paths: Paths,
+    columns: Columns = None,
+    actions: ActionWords = None,
+    decimal: Decimal = None,
+    time_limit: TimeLimit = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check demonstrations of any format, and say what they hold."""
-    _report(_read(paths, columns, time_limit), {}, as_json)
+    _report(_read(paths, columns, actions, decimal, time_limit).without_time_limit(), {}, as_json)
 
 
 @app.command()
@@ -76,6 +91,8 @@ def convert(
     paths: Paths,
     out: Out = DEFAULT_OUT,
     columns: Columns = None,
+    actions: ActionWords = None,
+    decimal: Decimal = None,
     env: Annotated[
         str | None, Option(help="Check them against this env, and take its time limit.")
     ] = None,
@@ -90,10 +107,11 @@ def convert(
     check_target("--out", out, SUFFIXES, overwrite)
     if overrides and not env:
         raise InputError("--set changes an env, so name one with --env.")
-    demos = _read(paths, columns, time_limit)
+    demos = _read(paths, columns, actions, decimal, time_limit)
     if env:
         with working(), playing.env_for(None, env, overrides or ()).make() as made:
             demos = fit_to_env(demos, EnvFacts.of(made))
+    demos = demos.without_time_limit()
     if not demos.ends_known:
         raise InputError(
             f"{demos.origin} marks time-outs and terminal states alike. To tell them apart, give "
@@ -102,16 +120,28 @@ def convert(
     _write(demos, out, as_json)
 
 
-def _read(paths: list[str], columns: list[str] | None, time_limit: int | None) -> "Demonstrations":
+def _read(
+    paths: list[str],
+    columns: list[str] | None,
+    actions: str | None,
+    decimal: str | None,
+    time_limit: int | None,
+) -> "Demonstrations":
+    from rayirl.demos.action_kinds import KINDS
     from rayirl.demos.source import read_demos
 
-    names: dict[str, list[str]] = {}
+    names: dict[str, list[str] | None] = {}
     for assignment in columns or ():
-        role, _, listed = assignment.partition("=")
-        if not listed.strip():
+        role, equals, listed = map(str.strip, assignment.partition("="))
+        if listed:
+            names[role] = [*(names.get(role) or ()), *listed.split(",")]
+        elif equals and role in ("step", "time"):
+            names[role] = None
+        else:
             raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")
-        names.setdefault(role.strip(), []).extend(listed.split(","))
-    return read_demos({"path": paths, "columns": names, "time_limit": time_limit})
+    words = actions if actions is None or actions in KINDS else actions.split(",")
+    settings = {"actions": words, "decimal": decimal, "time_limit": time_limit}
+    return read_demos({"path": paths, "columns": names} | settings)
 
 
 def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:

@@ -10,10 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
+from rayirl.demos.action_kinds import advice_on_words, indices_of
 from rayirl.demos.demonstrations import Leaves
+from rayirl.demos.log import FLAGS
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError, suggest
 from rayirl.settings import Settings
+from rayirl.sheets.numbers import AmbiguousNumber, first_match
 from rayirl.sheets.sheet import Sheet, is_text
 
 
@@ -25,7 +28,7 @@ def _listed(given: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)]
-FLAGS = ("terminated", "truncated", "done")
+_DECIMAL = """give the decimal mark: `decimal: ","` or `decimal: "."`, or --decimal MARK"""
 RERECORD = (
     "Record again with output_write_episodes=False, output_compress_columns=[] and "
     "output_max_rows_per_file set."
@@ -44,9 +47,13 @@ class Columns(Settings):
     truncated: Names = ("truncated",)
     done: Names = ("done",)
     """One flag for both kinds of end."""
+    step: Names | None = ()
+    """A step counter. By default one is looked for; null says that there is none."""
+    time: Names | None = ()
+    """A time or a date, found like `step`."""
 
     def mention(self, column: str) -> bool:
-        return any(_split(column, name) for _, names in self for name in names)
+        return any(_split(column, name) for _, names in self for name in names or ())
 
 
 RLLIB = Columns.model_construct(
@@ -115,6 +122,57 @@ class Picker:
             raise InputError(f"{self._where(row)}: {role} is {values[row]}, not true or false.")
         return values == 1
 
+    def actions(self, words: tuple[str, ...]) -> np.ndarray:
+        """Return the actions as numbers: where `words` are given, as indices into them."""
+        if not words:
+            return self.array("action", required=True)  # type: ignore[return-value]
+        name, *others = (self.find(name, "action") for name in self.columns.action)
+        if others or pa.types.is_nested(self.sheet.table[name].type):
+            raise InputError(
+                "words stand for actions that are one value in each row.", ("actions",)
+            )
+        try:
+            return indices_of(self.sheet.text(name), words)
+        except BadRow as error:
+            raise self.at(error, name) from None
+
+    def writes_integers(self, role: str) -> bool:
+        """Tell whether a role's cells are integers as written, even if some are empty."""
+        for name in self.sheet.table.column_names:
+            if any(_split(name, each) for each in getattr(self.columns, role)):
+                column = self.sheet.column(name)
+                while pa.types.is_nested(column.type):
+                    column = column.flatten()
+                if is_text(column) and first_match(self.sheet.text(name), r"\d[.,eE]") >= 0:
+                    return False
+                if pa.types.is_floating(column.type):
+                    return False
+        return True
+
+    def notes(self) -> list[str]:
+        if not self._used.assumes_point():
+            return []
+        return [f"Numbers such as 1.200 are read as decimals. If they are thousands, {_DECIMAL}."]
+
+    def find(self, name: str, role: str) -> str:
+        """Return the sheet's own spelling of a column that must be there once."""
+        found = [each for each in self.sheet.table.column_names if _same(each, name)]
+        if len(found) > 1:
+            raise InputError(f"{self.sheet.path} has two columns '{name}'. Keep one.")
+        if not found:
+            raise self.missing(name, role)
+        return found[0]
+
+    def at(self, error: BadRow, column: str) -> InputError:
+        """Return the error of a cell, with its place and any setting that would mend it."""
+        advice = ""
+        if isinstance(error, AmbiguousNumber):
+            advice = f" Or {_DECIMAL}."
+        elif any(_same(column, name) for name in self.columns.action):
+            is_word = error.message.endswith("is not a number.")
+            advice = advice_on_words(self.sheet.text(column)) if is_word else ""
+        return InputError(f"{self._where(error.row)}, column {column}: {error}{advice}")
+
     def missing(self, name: str, role: str) -> InputError:
         have = [each[:40] for each in self.sheet.table.column_names]
         return InputError(
@@ -129,15 +187,16 @@ class Picker:
             found = [each for each in self.sheet.table.column_names if _same(each, name)]
             if not found and "episode" in self.columns.model_fields_set:
                 raise self.missing(name, "episode")
-            for column in map(self.sheet.table.column, found):
+            for each in found:
+                column = self.sheet.column(each)
                 if not pa.types.is_integer(column.type) or column.null_count:
-                    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+                    text = self.sheet.text(each)
                     column = pc.fill_null_forward(pc.if_else(pc.equal(text, ""), None, text))
                     column = column.fill_null("")
                 parts.append(column)
         if len(parts) > 1:
             parts = [pc.binary_join_element_wise(*(p.cast(pa.string()) for p in parts), "/")]
-        return parts[0].to_numpy() if parts else None
+        return parts[0].to_numpy(zero_copy_only=False) if parts else None
 
     def _leaves(self, name: str) -> Iterator[tuple[str, np.ndarray]]:
         groups: dict[str, dict[int | None, str]] = {}
@@ -161,25 +220,26 @@ class Picker:
         try:
             return self._used.numbers(column)
         except BadRow as error:
-            raise InputError(f"{self._where(error.row)}, column {column}: {error}") from None
+            raise self.at(error, column) from None
 
     def _where(self, row: int) -> str:
         episode = "" if self.labels is None else f", episode {self.labels[row]}"
         return f"{self.sheet.path}{episode}, row {self.sheet.rows[row]}"
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
+    """Return a column's name with underscores for its spaces and hyphens."""
     return re.sub(r"[\s-]", "_", name.strip())
 
 
 def _same(column: str, name: str) -> bool:
-    return _plain(column).lower() == _plain(name).lower()
+    return plain(column).lower() == plain(name).lower()
 
 
 def _split(column: str, name: str) -> tuple[str, int | None] | None:
     """The path and the entry that `column` holds of `name`: obs.goal_2 is (".goal", 2) of obs."""
-    pattern = rf"{re.escape(_plain(name))}(\..+?)??(?:_(\d{{1,9}}))?"
-    found = re.fullmatch(pattern, _plain(column), re.IGNORECASE)
+    pattern = rf"{re.escape(plain(name))}(\..+?)??(?:_(\d{{1,9}}))?"
+    found = re.fullmatch(pattern, plain(column), re.IGNORECASE)
     if not found:
         return None
     path = column.strip()[found.start(1) : found.end(1)]

@@ -11,6 +11,7 @@ from rayirl.errors import InputError
 
 MAX_STEPS, MAX_BYTES = 20_000_000, 4 * 2**30
 ROUND_LIMIT, SHARED_BY = 50, 3
+LOG_LAST_OBS = "Log each episode's last observation, as one more row with no action."
 
 Leaves = dict[str, np.ndarray]
 """The arrays of N observations by their path: "" for a plain one, ".goal" or ".0" inside one."""
@@ -45,12 +46,19 @@ class Demonstrations:
     terminated: np.ndarray
     truncated: np.ndarray
     reward: np.ndarray | None
+    has_next_obs: np.ndarray
+    """False for a terminal step whose next observation was not logged. `next_obs` repeats `obs`."""
     origin: Origin
     ends_known: bool = True
     """False where the format has one flag for both ends, so that `terminated` holds time-outs."""
     obs_names: tuple[str, ...] = ()
     """The columns of a log that make up its observation."""
-    notes: tuple[str, ...] = ()
+    action_words: tuple[str, ...] = ()
+    """The words that a log's actions stood for, in the order of their indices."""
+    reading_notes: tuple[str, ...] = ()
+    """What was dropped or assumed while reading."""
+    action_notes: tuple[str, ...] = ()
+    """What was assumed of the action space, which an env settles."""
 
     def __post_init__(self) -> None:
         if not len(self):
@@ -58,7 +66,7 @@ class Demonstrations:
         shapes = [{k: v.shape for k, v in each.items()} for each in (self.obs, self.next_obs)]
         if shapes[0] != shapes[1]:
             raise InputError(f"{self.origin}: obs and next_obs differ in shape: {shapes}.")
-        for name, values in self.columns().items():
+        for name, values in self._columns(self.next_obs).items():
             if values.dtype.kind not in "biuf":
                 raise InputError(f"{self.origin}: {name} holds {values.dtype}, not numbers.")
             if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
@@ -78,13 +86,38 @@ class Demonstrations:
     def __repr__(self) -> str:
         return f"<{len(self.lengths):,} demonstrations of {len(self):,} steps from {self.origin}>"
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Everything that the user should be told about these demonstrations."""
+        notes = self.reading_notes + self.action_notes
+        if count := np.sum(~self.has_next_obs):
+            notes += (
+                f"{count:,} terminal steps have no next observation. They stay terminal, but a "
+                "reward of the next observation (dist_irl, airl, gcl) cannot learn from them, "
+                f"unless the env's transition table tells where they led. {LOG_LAST_OBS}",
+            )
+        return notes
+
+    def with_notes(self, *notes: str) -> Self:
+        """Add to the notes, each of which is kept once."""
+        if not notes:
+            return self
+        return replace(self, reading_notes=tuple(dict.fromkeys(self.reading_notes + notes)))
+
     def columns(self) -> dict[str, np.ndarray]:
-        """The flat table."""
+        """The flat table. A next observation that was not logged is NaN."""
+        next_obs = dict(self.next_obs)
+        for path, values in next_obs.items() if not self.has_next_obs.all() else ():
+            next_obs[path] = values.astype(np.promote_types(values.dtype, np.float32))
+            next_obs[path][~self.has_next_obs] = np.nan
+        return self._columns(next_obs)
+
+    def _columns(self, next_obs: Leaves) -> dict[str, np.ndarray]:
         return {
             "episode": self.episode,
             **{f"obs{path}": values for path, values in self.obs.items()},
             "action": self.action,
-            **{f"next_obs{path}": values for path, values in self.next_obs.items()},
+            **{f"next_obs{path}": values for path, values in next_obs.items()},
             "terminated": self.terminated,
             "truncated": self.truncated,
             **({} if self.reward is None else {"reward": self.reward}),
@@ -121,7 +154,7 @@ class Demonstrations:
             "truncated": episodes - ends if self.ends_known else None,
             "shapes": {
                 name: list(values.shape[1:])
-                for name, values in self.columns().items()
+                for name, values in self._columns({}).items()
                 if name.startswith(("obs", "action"))
             },
         }
@@ -130,15 +163,28 @@ class Demonstrations:
         if episodes > len(self.lasts):
             message = f"there are only {len(self.lasts):,} episodes in {self.origin}."
             raise InputError(f"{message} To take all, leave this key out.", ("episodes",))
-        kept = slice(self.lasts[episodes - 1] + 1)
+        return self._take(slice(self.lasts[episodes - 1] + 1))
+
+    def _take(self, kept: Any) -> Self:
+        arrays = ("action", "terminated", "truncated", "has_next_obs")
         return replace(
             self,
             obs=take(self.obs, kept),
             next_obs=take(self.next_obs, kept),
             reward=None if self.reward is None else self.reward[kept],
             origin=self.origin.take(kept),
-            **{name: getattr(self, name)[kept] for name in ("action", "terminated", "truncated")},
+            **{name: getattr(self, name)[kept] for name in arrays},
         )
+
+    def notes_on_length(self, limit: int | None) -> list[str]:
+        """Warn of episodes that outlast the time limit, since they may be several in one."""
+        if limit is None or not (count := np.sum(self.lengths > limit)):
+            return []
+        return [
+            f"{count:,} episodes are longer than the time limit of {limit:,} steps; the longest "
+            f"has {self.lengths.max():,}. If several were read as one, name the column of their "
+            "ids or their step counter: `columns: {episode: NAME}` or `columns: {step: NAME}`."
+        ]
 
     def with_time_limit(self, limit: int | None, stated: bool = True) -> Self:
         """Tell time-outs from terminal states, where the format did not.
@@ -148,22 +194,50 @@ class Demonstrations:
         """
         if self.ends_known:
             return self
-        lengths, notes = self.lengths, self.notes
+        lengths, notes = self.lengths, list[str]()
         longest = int(lengths.max())
         shared = int(np.sum(lengths == longest))
         shorter = limit is None or longest < limit
         if not stated and shorter and shared >= SHARED_BY and longest % ROUND_LIMIT == 0:
             limit = longest
-            notes += (
+            notes.append(
                 f"{shared:,} episodes end after exactly {longest:,} steps, so they are read as "
-                "time-outs. If they are not, give the recording's time limit.",
+                "time-outs. If they are not, give the recording's time limit."
             )
         timed_out = np.zeros(len(self), bool)
         timed_out[self.lasts] = lengths >= (limit or np.inf)
         terminated, truncated = self.terminated & ~timed_out, self.truncated | timed_out
-        return replace(
-            self, terminated=terminated, truncated=truncated, ends_known=True, notes=notes
+        demos = replace(self, terminated=terminated, truncated=truncated, ends_known=True)
+        if (dropped := timed_out & ~self.has_next_obs).any():
+            last, reward = before_dropping(dropped, terminated | truncated, self.reward, notes)
+            demos = replace(demos, truncated=last & ~terminated, reward=reward)._take(~dropped)
+        return demos.with_notes(*notes)
+
+    def without_time_limit(self) -> Self:
+        """Keep flagged steps with no next observation as terminal, where no limit is known.
+
+        As time-outs they would be dropped, and their actions with them.
+        """
+        if self.ends_known or self.has_next_obs.all():
+            return self
+        return self.with_time_limit(None, stated=False).with_notes(
+            "One flag marks both kinds of end, and no time limit is known, so it is read as "
+            "terminal. If it includes time-outs, give the recording's time limit."
         )
+
+
+def before_dropping(
+    dropped: np.ndarray, last: np.ndarray, reward: np.ndarray | None, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return `last` and `reward` with those of each dropped last step moved to the step before."""
+    notes.append(
+        f"Dropped the last step of {dropped.sum():,} episodes: with no next_obs, where it led is "
+        "unknown. Those episodes count as truncated."
+    )
+    before = np.roll(dropped, -1) & ~last
+    if reward is not None:
+        reward = reward + np.where(before, np.nan_to_num(np.roll(reward, -1)), 0)
+    return last | before, reward
 
 
 def take(leaves: Leaves, steps: Any) -> Leaves:

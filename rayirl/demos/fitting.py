@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from rayirl.demos.action_kinds import MOST_ACTIONS
 from rayirl.demos.demonstrations import Demonstrations, Leaves
 from rayirl.demos.whole_episodes import path_of
 from rayirl.envs.actions import Actions
@@ -20,7 +21,6 @@ from rayirl.envs.wrapping import time_limit
 from rayirl.errors import InputError
 
 SLACK = 0.1  # Of a Box's span. Many envs overshoot their own bounds a little.
-MOST_CHOICES = 1_000
 
 
 class EnvFacts(NamedTuple):
@@ -36,20 +36,47 @@ class EnvFacts(NamedTuple):
 def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
     """`demos` in the env's own layout with their time-outs marked, or an InputError."""
     demos = demos.with_time_limit(env.time_limit, stated=False)
-    encoding = Encoding.of(env.observation_space)
+    encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     with _locating(demos):
         obs, next_obs = (
             _by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs)
         )
-        notes = demos.notes + _note_on_order(demos, encoding)
-        demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), notes=notes)
-        steps = encode(demos, encoding, Actions.of(env.action_space))
+        notes = *_note_on_order(demos, encoding), *demos.notes_on_length(env.time_limit)
+        demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), action_notes=())
+        demos = _from_words(demos, actions)
+        steps = encode(demos, encoding, actions)
         _check_bounds("action", steps.action, env.action_space)
         for part in encoding.parts:
             space = reduce(getitem, part.path, env.observation_space)
             _check_bounds(part.name, obs[path_of(part.path)], space)
             _check_bounds(f"next {part.name}", next_obs[path_of(part.path)], space)
-    return demos
+    return replace(demos, action=_as_kind_of(actions, demos.action)).with_notes(*notes)
+
+
+def _from_words(demos: Demonstrations, actions: Actions) -> Demonstrations:
+    """Number the actions that were words as the env does."""
+    if not (words := demos.action_words):
+        return demos
+    if not actions.count or len(words) > actions.count:
+        raise InputError(
+            f"{len(words)} words are listed, and the env has {actions.count or 'no'} discrete "
+            "actions. List one for each, in the env's order.",
+            ("actions",),
+        )
+    if len(words) < actions.count:
+        demos = demos.with_notes(
+            f"The env has {actions.count} actions, and {', '.join(words)} are read as its first "
+            f"{len(words)}. If they are not, list the others too, each in its place."
+        )
+    return replace(demos, action=demos.action + actions.start, action_words=())
+
+
+def _as_kind_of(actions: Actions, action: np.ndarray) -> np.ndarray:
+    """Return integers for a Discrete space, and floats for a Box of floats."""
+    is_float = np.dtype(actions.dtype).kind == "f"
+    if is_float == (action.dtype.kind == "f") or not (is_float or actions.count):
+        return action
+    return action.astype(float if is_float else np.int64)
 
 
 def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Steps:
@@ -74,7 +101,7 @@ def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
     ]
     action = demos.action
     low, high = min(action.min(), 0), action.max()
-    if action.dtype.kind != "f" and action.size == len(action) and int(high) - low < MOST_CHOICES:
+    if action.dtype.kind != "f" and action.size == len(action) and int(high) - low < MOST_ACTIONS:
         actions = Actions(count=int(high) - int(low) + 1, start=int(low))
     else:
         flat = action.reshape(len(action), -1)

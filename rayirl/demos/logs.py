@@ -1,70 +1,71 @@
 """From tables with a row per step to whole episodes: our own table, RLlib's, and people's logs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from rayirl.demos.columns import FLAGS, RERECORD, RLLIB, Columns, Picker, is_rllib
-from rayirl.demos.demonstrations import Demonstrations, Leaves, Origin, check_size, take
+from rayirl.demos import action_kinds
+from rayirl.demos.clocks import find_clocks
+from rayirl.demos.columns import RERECORD, RLLIB, Columns, Picker, is_rllib
+from rayirl.demos.demonstrations import Demonstrations, Origin, before_dropping, check_size, take
+from rayirl.demos.log import FLAGS, Log, concatenate, is_empty
+from rayirl.demos.order import put_in_order
+from rayirl.demos.table_files import is_own, stored_notes
 from rayirl.errors import InputError
 from rayirl.sheets.sheet import Sheet
 
-
-@dataclass
-class Log:
-    """Rows of all the files. `arrays` has what the files have of action, reward and the flags."""
-
-    obs: Leaves
-    next_obs: Leaves
-    arrays: dict[str, np.ndarray]
-    origin: Origin
-
-    def __getitem__(self, rows: Any) -> "Log":
-        parts = (take(each, rows) for each in (self.obs, self.next_obs, self.arrays))
-        return Log(*parts, self.origin.take(rows))  # type: ignore[call-arg, arg-type]
-
-    def flag(self, *names: str) -> np.ndarray:
-        found = [self.arrays[name] for name in names if name in self.arrays]
-        return np.any(found, axis=0) if found else np.zeros(len(self.origin.row), bool)
-
-    def jumps(self) -> np.ndarray:
-        """[N - 1]: whether the next row starts elsewhere than this one ended."""
-        jumped = np.zeros(len(self.origin.row) - 1, bool)
-        for path, after in self.next_obs.items():
-            jumped |= (after[:-1] != self.obs[path][1:]).any(tuple(range(1, after.ndim)))
-        return jumped
+_RESTARTS = "restarts"
 
 
-def read_logs(sheets: Iterable[Sheet], columns: Columns, source: object) -> Demonstrations:
-    logs, steps, rllib = [], 0, False
+def read_logs(
+    sheets: Iterable[Sheet], columns: Columns, actions: tuple[str, ...] | str | None, source: object
+) -> Demonstrations:
+    """Read the tables as one log. `actions` lists their words, or gives their kind."""
+    words, kind = (actions, "discrete") if isinstance(actions, tuple) else ((), actions)
+    logs, notes, stored, steps = [], list[str](), [], 0
+    rllib, integers, own = False, True, True
     for sheet in sheets:
         rllib = not columns.model_fields_set and is_rllib(sheet)
         check_size(source, steps := steps + len(sheet.rows))
         if len(sheet.rows):
-            logs.append(_pick(Picker(sheet, RLLIB if rllib else columns)))
+            picker = Picker(sheet, RLLIB if rllib else columns)
+            log = _pick(picker, words)
+            logs.append(log if rllib else _in_order(log, picker, notes))
+            notes += picker.notes()
+            stored.append(stored_notes(sheet))
+            integers, own = integers and picker.writes_integers("action"), own and is_own(sheet)
     if not logs:
         raise InputError(f"{source} holds no episodes.")
-    log, same = _by_episode(_concatenate(logs), ids_span_files=rllib)
+    log, same = _by_episode(concatenate(logs), ids_span_files=rllib)
     if rllib:
         _refuse_repeats(log, same)
-    names = columns.obs if len(columns.obs) > 1 else ()
-    return _episodes(log, same, names)
+    demos = _episodes(log, same, notes)
+    action, guesses = demos.action, list[str]()
+    if kind or not own:
+        action, guesses = action_kinds.typed(action, kind, integers)
+    if len(stored) == 1 and stored[0] is not None:
+        notes = stored[0]
+    return replace(
+        demos,
+        action=action,
+        obs_names=columns.obs if len(columns.obs) > 1 else (),
+        action_words=words,
+        reading_notes=tuple(dict.fromkeys(notes)),
+        action_notes=tuple(guesses),
+    )
 
 
-def _pick(picker: Picker) -> Log:
+def _pick(picker: Picker, words: tuple[str, ...]) -> Log:
     obs, sheet = picker.part("obs", required=True) or {}, picker.sheet
-    found = {role: picker.array(role, role == "action") for role in ("action", "reward", *FLAGS)}
+    found = {"action": picker.actions(words)} | {x: picker.array(x) for x in ("reward", *FLAGS)}
     arrays = {role: values for role, values in found.items() if values is not None}
     if "reward" in arrays and np.isnan(arrays["reward"]).all():
         del arrays["reward"]
-    if not picker.columns.model_fields_set:  # Without `columns`, a gap is likelier a mistake.
-        if picker.labels is None and not arrays.keys() & set(FLAGS):
-            raise picker.missing("episode", "episode")
-        if arrays.keys() & set(FLAGS) == {"truncated"}:
-            raise picker.missing("terminated", "terminated")
+    # Without `columns`, a gap is likelier a mistake.
+    if not picker.columns.model_fields_set and arrays.keys() & set(FLAGS) == {"truncated"}:
+        raise picker.missing("terminated", "terminated")
     next_obs = picker.part("next_obs") or {}
     shapes = [{path: each.shape[1:] for path, each in part.items()} for part in (obs, next_obs)]
     if next_obs and shapes[0] != shapes[1]:
@@ -78,28 +79,21 @@ def _pick(picker: Picker) -> Log:
     return Log(obs, next_obs, arrays, Origin([str(sheet.path)], none, labels, sheet.rows))
 
 
-def _concatenate(logs: list[Log]) -> Log:
-    if len(logs) == 1:
-        return logs[0]
-    parts = []
-    for part, prefix in {"obs": "obs", "next_obs": "next_obs", "arrays": ""}.items():
-        each = [getattr(log, part) for log in logs]
-        layouts = [{prefix + key: v.shape[1:] for key, v in found.items()} for found in each]
-        for log, layout in zip(logs, layouts, strict=True):
-            if differing := sorted(layout.items() ^ layouts[0].items()):
-                raise InputError(
-                    f"{log.origin} and {logs[0].origin} differ in their columns for "
-                    f"{differing[0][0]}. Every file needs the same ones."
-                )
-        parts.append({key: np.concatenate([found[key] for found in each]) for key in each[0]})
-    origins = [log.origin for log in logs]
-    origin = Origin(
-        [each.files[0] for each in origins],
-        np.repeat(np.arange(len(logs)), [len(each.row) for each in origins]),
-        np.concatenate([each.episode for each in origins]),
-        np.concatenate([each.row for each in origins]),
-    )
-    return Log(parts[0], parts[1], parts[2], origin)
+def _in_order(log: Log, picker: Picker, notes: list[str]) -> Log:
+    """Put one file's rows in order, and mark those at which a counter restarts."""
+    episode, restarts = pd.factorize(log.origin.episode)[0], np.zeros(len(log.origin.row), bool)
+    if clocks := find_clocks(picker, episode):
+        order = put_in_order(log, episode, clocks)
+        restarts[1:] = order.restarts
+        notes += order.notes
+        if (np.diff(order.rows) < 0).any():
+            log = log[order.rows]
+    if picker.labels is None and not log.has_flags and not restarts.any():
+        if not picker.columns.model_fields_set:
+            raise picker.missing("episode", "episode")
+        notes.append("No column tells episodes apart, so a file is read as one episode.")
+    log.arrays[_RESTARTS] = restarts
+    return log
 
 
 def _by_episode(log: Log, ids_span_files: bool) -> tuple[Log, np.ndarray]:
@@ -115,7 +109,8 @@ def _by_episode(log: Log, ids_span_files: bool) -> tuple[Log, np.ndarray]:
     if (np.diff(ids) < 0).any():  # Envs that run side by side write their steps in turn.
         order = np.argsort(ids, kind="stable")
         log, ids = log[order], ids[order]
-    return log, np.diff(ids) == 0
+    restarts = log.arrays.pop(_RESTARTS, np.zeros(len(ids), bool))
+    return log, (np.diff(ids) == 0) & ~restarts[1:]
 
 
 def _refuse_repeats(log: Log, same: np.ndarray) -> None:
@@ -130,73 +125,89 @@ def _refuse_repeats(log: Log, same: np.ndarray) -> None:
             raise InputError(f"{origin.of(row)}: it repeats the rows of {first}. {RERECORD}")
 
 
-def _episodes(log: Log, same: np.ndarray, obs_names: tuple[str, ...]) -> Demonstrations:
-    flagged, notes = log.flag(*FLAGS), []
-    last = np.r_[~same, True] | flagged
+def _episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrations:
+    """Cut the rows into episodes. A last step with no next observation is kept if terminal."""
+    flagged = log.flag(*FLAGS)
+    if flagged[np.r_[True, ~same] & np.r_[same, False]].sum() > flagged.sum() / 2 and (
+        not flagged[np.r_[~same, True]].any()
+    ):
+        notes.append(
+            "The end flags are on the first rows of episodes. If the rows are newest first, "
+            "reverse them or give `columns: {time: NAME}`. A flag must mark the last row."
+        )
     if log.next_obs:
-        if (jumps := log.jumps() & ~last[:-1]).any():
-            notes.append(
-                f"{jumps.sum():,} steps do not start where the one before ended, first at "
-                f"{log.origin.of(int(jumps.argmax()) + 1)}."
-            )
-        if log.arrays.keys() & set(FLAGS) and (unfinished := np.sum(last & ~flagged)):
-            notes.append(f"{unfinished:,} unfinished episodes are kept, as truncated.")
+        last = np.r_[~same, True] | flagged
+        notes += _notes_on_next_obs(log, last)
+        missing = _fill_next_obs(log, last)
     else:
-        log, last = _with_next_obs(log, same, notes)
+        log, last, missing = _with_next_obs(log, same)
+    if (dropped := missing & (~_terminated(log) | log.lacks_action())).any():
+        last, reward = before_dropping(dropped, last, log.arrays.get("reward"), notes)
+        log.arrays |= {} if reward is None else {"reward": reward}
+        log, last, missing = log[~dropped], last[~dropped], missing[~dropped]
     if not log.arrays.keys() & {"terminated", "done"}:
         notes.append("No column says which episodes terminated, so all count as truncated.")
-    terminated = log.flag("terminated")
-    if "terminated" not in log.arrays:
-        terminated = log.flag("done") & ~log.flag("truncated")
+    terminated = _terminated(log)
     told_apart = bool(log.arrays.keys() & {"terminated", "truncated"})
     return Demonstrations(
         obs=log.obs,
-        action=_whole_if_possible(log.arrays["action"]),
+        action=log.arrays["action"],
         next_obs=log.next_obs,
         terminated=terminated,
         truncated=last & ~terminated,
         reward=log.arrays.get("reward"),
+        has_next_obs=~missing,
         origin=log.origin,
         ends_known=told_apart or not terminated.any(),
-        obs_names=obs_names,
-        notes=tuple(notes),
     )
 
 
-def _with_next_obs(log: Log, same: np.ndarray, notes: list[str]) -> tuple[Log, np.ndarray]:
+def _terminated(log: Log) -> np.ndarray:
+    if "terminated" in log.arrays:
+        return log.flag("terminated")
+    return log.flag("done") & ~log.flag("truncated")
+
+
+def _notes_on_next_obs(log: Log, last: np.ndarray) -> list[str]:
+    notes = []
+    if (jumps := log.jumps() & ~last[:-1]).any():
+        notes.append(
+            f"{jumps.sum():,} steps do not start where the one before ended, first at "
+            f"{log.origin.of(int(jumps.argmax()) + 1)}."
+        )
+    if log.has_flags and (unfinished := np.sum(last & ~log.flag(*FLAGS))):
+        notes.append(f"{unfinished:,} unfinished episodes are kept, as truncated.")
+    return notes
+
+
+def _fill_next_obs(log: Log, last: np.ndarray) -> np.ndarray:
+    """Put `obs` in place of each last step's empty next_obs, and return which those are."""
+    missing = last & np.all([is_empty(values) for values in log.next_obs.values()], axis=0)
+    for path, obs in log.obs.items() if missing.any() else ():
+        filled = log.next_obs[path].copy()
+        filled[missing] = obs[missing]
+        is_whole = obs.dtype.kind != "f" and (filled % 1 == 0).all()
+        is_narrow = is_whole and (filled.astype(obs.dtype) == filled).all()
+        log.next_obs[path] = filled.astype(obs.dtype) if is_narrow else filled
+    return missing
+
+
+def _with_next_obs(log: Log, same: np.ndarray) -> tuple[Log, np.ndarray, np.ndarray]:
     """Each row leads to the next. A row with no action holds an episode's last observation.
 
-    Returns the steps that have a next observation, and which of them are last.
+    Returns the steps, which of them are last, and which have no next observation.
     """
-    action, flagged = log.arrays["action"], log.flag(*FLAGS)
-    idle = np.isnan(action.reshape(len(action), -1)).all(1) & np.r_[False, same]
+    flagged, idle = log.flag(*FLAGS), log.lacks_action() & np.r_[False, same]
     final = idle & (np.r_[~same, True] | flagged | np.r_[False, flagged[:-1]])
     before_final = np.r_[final[1:], False]
-    kept = (np.r_[same, False] & ~flagged & ~final) | (before_final & ~final)
+    leads_on = (np.r_[same, False] & ~flagged) | before_final
     arrays = dict(log.arrays)
+    if "reward" in arrays:  # Some loggers write a reward on the row after its step.
+        arrays["reward"] = np.where(leads_on, arrays["reward"], np.nan_to_num(arrays["reward"]))
     for name in arrays.keys() - {"action"}:  # Some loggers put the end and its reward on that row.
         moved = np.where(before_final, np.nan_to_num(np.roll(arrays[name], -1)), 0)
         arrays[name] = arrays[name] + moved.astype(arrays[name].dtype)
-    lost = ~kept & ~final
-    if "reward" in arrays:  # Onto the step before, so that returns stay whole.
-        arrays["reward"] += np.roll(np.where(lost, np.nan_to_num(arrays["reward"]), 0), -1)
-    if lost.any():
-        notes.append(
-            f"Dropped the last step of {lost.sum():,} episodes: with no next_obs, where it led is "
-            "unknown. Those episodes count as truncated."
-        )
-    if (lost & log.flag("terminated", "done")).any():
-        notes.append(
-            "A reward cannot learn from ends that it does not see. Log each episode's last "
-            "observation, as one more row with no action."
-        )
-    rows = np.flatnonzero(kept)
+    rows = np.flatnonzero(~final)
     steps = Log(log.obs, {}, arrays, log.origin)[rows]
-    steps.next_obs = take(log.obs, rows + 1)
-    return steps, ~kept[rows + 1]
-
-
-def _whole_if_possible(action: np.ndarray) -> np.ndarray:
-    """An empty cell, or a spreadsheet, turns a column of choices into floats."""
-    whole = action.ndim == 1 and action.dtype.kind == "f" and (np.abs(action) < 2**31).all()
-    return action.astype(np.int64) if whole and (action % 1 == 0).all() else action
+    steps.next_obs = take(log.obs, rows + leads_on[rows])
+    return steps, (~leads_on | before_final)[rows], ~leads_on[rows]

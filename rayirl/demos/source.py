@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from rayirl.demos import other_tools
+from rayirl.demos.action_kinds import ActionsSetting
 from rayirl.demos.columns import Columns, Names
 from rayirl.demos.demonstrations import Demonstrations, check_size
 from rayirl.demos.logs import read_logs
@@ -26,6 +27,10 @@ class DemoSource(Settings):
     path: Names
     """Files, folders or patterns such as logs/*.csv."""
     columns: Columns = Columns()
+    actions: ActionsSetting = None
+    """The words of a log's actions, in the env's order; or `discrete` or `continuous`."""
+    decimal: Literal[".", ","] | None = None
+    """A CSV's decimal mark, where its numbers do not tell."""
     episodes: Count | None = None
     """Take only so many, from the start."""
     time_limit: Count | None = None
@@ -48,27 +53,29 @@ class DemoSource(Settings):
             with reading(paths[0]):
                 demos = self._read(list(dict.fromkeys(paths)))
         if self.time_limit:
-            demos = demos.with_time_limit(self.time_limit)
+            notes = demos.notes_on_length(self.time_limit)
+            demos = demos.with_time_limit(self.time_limit).with_notes(*notes)
         return demos.first(self.episodes) if self.episodes else demos
 
     def _read(self, paths: list[Path]) -> Demonstrations:
         for path in paths:
             if reader := _reader_of_other_tool(path):
-                if len(paths) > 1 or self.columns.model_fields_set:
+                if len(paths) > 1 or self.columns.model_fields_set or self.actions:
                     raise InputError(
-                        f"{path} is a whole data set, so give it alone and without columns. To "
-                        "join several, first turn each into a table with `rayirl demos convert`."
+                        f"{path} is a whole data set, so give it alone and without columns or "
+                        "actions. To join several, first turn each into a table with `rayirl demos "
+                        "convert`."
                     )
                 return reader(path)
         files = [file for path in paths for file in _tables_in(path)]
         source = ", ".join(self.path) if len(paths) > 1 else paths[0]
         check_size(source, size=sum(file.stat().st_size for file in files))
-        demos = read_logs(self._sheets(files), self.columns, source)
+        demos = read_logs(self._sheets(files), self.columns, self.actions, source)
         if unread := {file for path in paths for file in _inside(path, TEXT[:2])} - set(files):
             note = (
                 f"A folder's Parquet files come first, so {min(unread)} and other CSV are unread."
             )
-            return replace(demos, notes=(*demos.notes, note))
+            return demos.with_notes(note)
         return demos
 
     def _sheets(self, files: list[Path]) -> Iterator[Sheet]:
@@ -80,7 +87,7 @@ class DemoSource(Settings):
                 if start == b"PAR1" or file.suffix.lower() in PARQUET:
                     sheet = read_parquet(file)
                 elif file.suffix.lower() in TEXT:
-                    sheet = read_csv(file, self.columns.mention)
+                    sheet = replace(read_csv(file, self.columns.mention), decimal=self.decimal)
                 else:
                     raise InputError(
                         f"{file} is not a format of demonstrations. Save it as .csv or .parquet, "

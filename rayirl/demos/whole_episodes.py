@@ -51,6 +51,7 @@ def join(source: object, episodes: Iterable[Trajectory], ends_known: bool) -> De
         terminated=terminated,
         truncated=last & ~terminated,
         reward=np.concatenate(rewards, dtype=float) if len(rewards) == len(kept) else None,
+        has_next_obs=np.ones(steps, bool),
         origin=Origin([str(source)], np.zeros(steps, np.int8), np.repeat(labels, lengths), row),
         ends_known=ends_known or not terminated.any(),
     )

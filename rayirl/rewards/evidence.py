@@ -20,6 +20,7 @@ from rayirl.envs.solvable import find_table
 from rayirl.envs.steps import Steps
 from rayirl.rewards import holdout
 from rayirl.rewards.distances import Coverage, state_distance
+from rayirl.rewards.expert import ExpertSteps
 from rayirl.rewards.params import DemoParams
 from rayirl.rewards.planning import Yardstick
 
@@ -52,7 +53,9 @@ class Evidence:
                 self.elsewhere = _yardstick(env.with_config(other), self.gamma)
             elif self.yardstick:
                 self.elsewhere = self.yardstick.with_noisy_actions()
-        self.expert = encode(demos, self.encoding, self.actions)
+        solved = (self.yardstick.table, self.yardstick.rows) if self.yardstick else None
+        self.demonstrated = ExpertSteps.of(demos, self.encoding, self.actions, solved)
+        self.expert = self.demonstrated.steps
         held = holdout.held_out(demos.episode, params.holdout)
         self.trained_on, self.held = self.expert[~held], self.expert[held]
 
@@ -61,10 +64,7 @@ class Evidence:
         metrics = {"irl/log_likelihood": self._log_likelihood(network)}
         if not episodes:
             return metrics
-        visited, rng = self.steps_of(episodes).next_obs, np.random.default_rng(0)
-        metrics["irl/state_distance"] = state_distance(
-            self.expert.next_obs, visited, self.encoding, rng
-        )
+        metrics["irl/state_distance"] = self._state_distance(self.steps_of(episodes))
         if self.yardstick:
             policy = network.greedy(self.yardstick.rows)
             metrics["irl/normalised_return"] = self.yardstick.score(policy)
@@ -115,7 +115,9 @@ class Evidence:
             firsts = lengths.cumsum() - lengths
             age = np.arange(len(steps)) - firsts.repeat(lengths)
             parts = [reward.worth(steps[i : i + 65_536]) for i in range(0, len(steps), 65_536)]
-            returns[name] = np.add.reduceat(np.concatenate(parts) * self.gamma**age, firsts)
+            usable = self.demonstrated.usable(reward.sees) if name == "expert" else True
+            worth = np.concatenate(parts) * usable
+            returns[name] = np.add.reduceat(worth * self.gamma**age, firsts)
         return returns
 
     @cached_property
@@ -133,9 +135,17 @@ class Evidence:
         return encode(of_played("the env", episodes, self.encoding), self.encoding, self.actions)
 
     def notes(self) -> list[str]:
+        """Return the notes on the demonstrations, and on what the evidence could not test."""
         if len(self.held):
-            return []
-        return ["No steps were held out, so irl/log_likelihood is that of those trained on."]
+            return list(self.demos.notes)
+        untested = "No steps were held out, so irl/log_likelihood is that of those trained on."
+        return [*self.demos.notes, untested]
+
+    def _state_distance(self, played: Steps) -> float:
+        """Compare where steps led, or where they began if some next observations are missing."""
+        seen = "next_obs" if self.demonstrated.has_next_obs.all() else "obs"
+        expert, agent = getattr(self.expert, seen), getattr(played, seen)
+        return state_distance(expert, agent, self.encoding, np.random.default_rng(0))
 
     def _log_likelihood(self, network: Any) -> float:
         fit, test = (

@@ -22,7 +22,7 @@ def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title:
     panels = figure.subplots(1, 2)
     shown = (
         (rewards, "Learnt reward for entering a cell", "RdBu", (-1, 1)),
-        (visits / visits.sum(), "The expert's occupancy", "Oranges", (0, None)),
+        (visits / max(visits.sum(), 1), "The expert's occupancy", "Oranges", (0, None)),
     )
     for axes, (values, name, colours, (low, high)) in zip(panels, shown, strict=True):
         image = axes.imshow(values, cmap=colours, vmin=low, vmax=high)

@@ -36,9 +36,10 @@ def review(
         learnt = evidence.learnt_returns(reward, episodes)
         panels["discounted return under the learnt reward"] = learnt
         reward = with_success_return(reward, learnt)
+        expert = evidence.expert[evidence.demonstrated.usable(reward.sees)]
         drawn["reward"] = _on_a_grid(evidence, reward, title) or figures.reward_by_feature(
             reward,
-            {"expert": evidence.expert} | {who: evidence.steps_of(e) for who, e in played.items()},
+            {"expert": expert} | {who: evidence.steps_of(e) for who, e in played.items()},
             title,
         )
     return Review(metrics, drawn | {"returns": figures.returns(panels, title)}, reward)
@@ -52,7 +53,9 @@ def _on_a_grid(evidence: Evidence, reward: Reward, title: str) -> Figure | None:
     if shape is None:
         return None
     table, states = yardstick.table, len(yardstick.rows)
-    arrivals = states_of(yardstick.rows, evidence.expert.next_obs)
+    arrivals = states_of(
+        yardstick.rows, evidence.expert.next_obs[evidence.demonstrated.has_next_obs]
+    )
     visits = np.bincount(arrivals[arrivals >= 0], minlength=states)
     ends = np.isin(np.arange(states), table.next_state[table.terminated & (table.chance > 0)])
     rewards = yardstick.state_rewards(reward).reshape(shape)

@@ -5,15 +5,18 @@ from typing import Any, Self
 from rayirl.algorithms.q_learning.algorithm import QLearning
 from rayirl.algorithms.q_learning.config import QConfig
 from rayirl.algorithms.q_learning.learner import QLearner
-from rayirl.demos.fitting import EnvFacts, encode, fit_to_env
+from rayirl.demos.fitting import EnvFacts, fit_to_env
 from rayirl.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.solvable import find_table
 from rayirl.errors import InputError
+from rayirl.rewards.expert import ExpertSteps
 from rayirl.rewards.holdout import held_out
 from rayirl.rewards.imitator import Imitator
 from rayirl.rewards.model import ImitatorModel
+from rayirl.rewards.objectives import OBJECTIVES
 from rayirl.storage import Arrays
 
 
@@ -48,7 +51,12 @@ class Imitation(QLearning):
         env = self._on_runners(lambda runner: EnvFacts.of(runner.collector.envs[0]))[0]
         encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
         demos = fit_to_env(read_demos(self.config.demos), env)
-        expert = encode(demos, encoding, actions)[~held_out(demos.episode, self.params.holdout)]
+        solved = None
+        if not demos.has_next_obs.all():
+            solved = self._on_runners(lambda runner: find_table(runner.collector.envs[0]))[0]
+        expert = ExpertSteps.of(demos, encoding, actions, solved).for_reward(
+            OBJECTIVES[self.params.reward_loss].sees, held_out(demos.episode, self.params.holdout)
+        )
         self._on_learners(lambda learner: learner.agent.watch(expert, encoding, actions))
         self._read_status()
 

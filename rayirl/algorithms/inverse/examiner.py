@@ -7,7 +7,7 @@ from rayirl.demos.source import read_demos
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.envs.learnt import Reward
 from rayirl.rewards.evidence import Evidence
-from rayirl.rewards.params import DemoParams
+from rayirl.rewards.params import DemoParams, ImitatorParams
 from rayirl.rewards.review import review
 
 COPIES = 16
@@ -17,7 +17,7 @@ class Examiner:
     """`eval/` metrics follow `evaluation.env_config`. Evidence comes from the env trained in."""
 
     def __init__(self, trial: Trial, params: DemoParams) -> None:
-        self.trial, evaluation = trial, trial.evaluation
+        self.trial, self.params, evaluation = trial, params, trial.evaluation
         other, max_steps = evaluation.env_config, evaluation.max_steps
         self.evidence = Evidence(read_demos(trial.demos), params, trial.env, other, max_steps)
         recipes = [trial.env] + [trial.env.with_config(other)] * bool(other) if trial.env else []
@@ -37,6 +37,8 @@ class Examiner:
         title = f"{self.trial.algorithm} on {self.trial.title(env_steps)}" if episodes else ""
         found = review(self.evidence, model.network, reward, episodes, title)
         notes = self.evidence.notes() + (self.arenas[0].notes(episodes) if episodes else [])
+        if reward and isinstance(self.params, ImitatorParams):
+            notes += self.evidence.demonstrated.notes(reward.sees)
         return Outcome(model, metrics | found.metrics, found.figures, notes), found.reward, episodes
 
     def close(self) -> None:

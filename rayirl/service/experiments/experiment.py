@@ -68,7 +68,7 @@ class Experiment(Settings):
     storage: str | None = None
     """The folder or s3:// URI that holds the sweep. By default RAYIRL_HOME."""
     demos: Any = None
-    """Demonstrations: a path, or a mapping with `path` and `columns`."""
+    """Demonstrations: a path, or a mapping with `path`, `columns` and `actions`."""
     reward_from: Any = None
     """A model whose learnt reward replaces the env's."""
 

@@ -39,10 +39,12 @@ class Inputs:
         if key not in self._demos:
             with under("demos"):
                 demos = DemoSource.of(given).read(self.folder)
-                # With no env to tell its time-outs apart, no end counts as terminal.
-                demos = fit_to_env(demos, EnvFacts.of(env)) if env else demos.with_time_limit(1)
+                if env:
+                    demos = fit_to_env(demos, EnvFacts.of(env))
+                else:  # Nothing tells time-outs apart, so an end is terminal only to keep its step.
+                    demos = demos.without_time_limit().with_time_limit(1)
             name = self._demos[key] = f"inputs/demos-{_digest(demos.columns())}.parquet"
-            self.writers[name] = partial(write_table, demos)
+            self.writers[name] = partial(write_table, demos, with_notes=True)
             if demos.returns is None:
                 self.without_rewards.add(name)
             self.notes += [note for note in demos.notes if note not in self.notes]
