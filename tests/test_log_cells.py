@@ -66,6 +66,9 @@ def test_a_comment_marker_hides_no_role_and_may_be_part_of_a_name(path):
     assert demos.obs[""].tolist() == [1, 3]
     columns = {"obs": ["% full", "x"]}
     assert read(path, "% full,x,action,done\n7,8,0,1", columns=columns).obs[""].tolist() == [[7, 8]]
+    assert read(path, '# "obs_0","obs_1",action,done\n#end\n7,8,0,1').obs[""].tolist() == [[7, 8]]
+    with pytest.raises(InputError, match="Remove what is before obs_0"):
+        read(path, "REM obs_0,obs_1,action,done\n7,8,0,1")
     path.write_text("# label,x\n1,0.5\n2,1.5\n")
     data = Data.read(path)
     assert (data.choose(), data.find("label")) == ((["x"], {"# label": "labels"}), "# label")
@@ -92,6 +95,13 @@ def test_the_numbers_that_pandas_gives_its_columns_are_a_header(path):
     pd.DataFrame(ROWS).to_csv(path, index=False)
     columns = {"obs": ["0", "1"], "action": "2", "terminated": "3"}
     assert read(path, columns=columns).obs[""].tolist() == ROWS[:, :2].tolist()
+
+
+def test_a_row_of_totals_is_no_last_observation(path):
+    text = "day,obs,action,reward,done\nmon,1,0,1,0\nmon,2,1,1,1\n"
+    with pytest.raises(InputError, match="row 4 holds totals"):
+        read(path, text + "Total,3,,2,\n")
+    assert read(path, text).returns.tolist() == [2]
 
 
 def column_of(cells, separator, other="1"):

@@ -125,6 +125,8 @@ def test_a_counter_restarts_under_one_id_and_may_repeat_on_a_last_observation(re
         "%m/%d/%Y %I:%M:%S %p",
         "%b %d, %Y %H:%M:%S",
         "%H:%M:%S",
+        "%I:%M:%S %p",
+        "%j days %H:%M:%S.%f",
         "%s",
     ],
 )
@@ -157,6 +159,18 @@ def test_a_column_of_another_name_earns_a_note(read, order, name, role):
     assert says(read(frame), f"--column {role}={name}")
     assert is_right(read(frame, **{role: name}))
     assert not says(read(frame, **{role: None}), "disagrees")
+
+
+def test_seconds_under_another_name_earn_a_note(read):
+    frame = BARE.assign(unix_time=1.7e9 + 0.1 * LOG.index)[::-1]
+    assert says(read(frame), "--column time=unix_time")
+    assert is_right(read(frame, time="unix_time"))
+
+
+def test_a_lost_first_row_or_a_stray_cell_does_not_hide_a_counter(read):
+    frame = LOG[["obs", "action"]].assign(step=LOG.k, next_obs=0).drop(index=5)
+    assert read(frame).lengths.tolist() == [5, 6, 4]
+    assert says(read(BARE.assign(step=["?", *LOG.k[1:]])[::-1]), "'step' looks like a step counter")
 
 
 def test_a_counter_that_is_also_observed_earns_a_note(read):

@@ -1,6 +1,5 @@
 """A user's table: the columns that are clustered, and those that are left out."""
 
-import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -128,8 +127,5 @@ def _csv(path: Path, header_row: int | None) -> Sheet:
         raise InputError(f"{path} {files.NOT_UTF8}") from None
     sheet = files.read_csv(path, partial(find_header, path, header_row))
     check_size(path, *sheet.table.shape)
-    if len(sheet.rows) and re.match(
-        r"(?i)\s*(grand )?(total|sum)s?:?\s*$", sheet.table[0][-1].as_py()
-    ):
-        raise InputError(f"{path}, row {sheet.rows[-1]} holds totals, and is no point. Remove it.")
+    files.refuse_totals(sheet)
     return sheet

@@ -33,7 +33,7 @@ def write(data: Data, labels: np.ndarray, path: Path) -> None:
             with scratch.open("wb") as file:
                 np.save(file, labels)
         else:
-            separator = "\t" if suffix == ".tsv" else data.sheet.separator
+            separator = "\t" if suffix == ".tsv" else data.sheet.separator.replace(" ", ",")
             marked = magic_bytes(data.sheet.path).startswith(
                 BOM_UTF8
             )  # Excel needs it for accents.

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayirl.demos.columns import Picker, plain
+from rayirl.demos.columns import plain
+from rayirl.demos.picker import Picker
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError
 from rayirl.sheets import times
@@ -47,7 +48,7 @@ def find_clocks(picker: Picker, episode: np.ndarray) -> list[Clock]:
     clocks = [_stated(picker, role) for role in ("step", "time") if getattr(columns, role)]
     open_roles = {role for role in ("step", "time") if getattr(columns, role) == ()}
     clock_names = [plain(name).lower() for name in (*(columns.step or ()), *(columns.time or ()))]
-    found = []
+    found: list[Clock] = []
     for name, count in Counter(sheet.table.column_names).items():
         if open_roles and count == 1 and plain(name).lower() not in clock_names:
             with suppress(BadRow):
@@ -86,9 +87,17 @@ def _candidates(
             source: Literal["recognised", "suspected"] = "recognised" if time_name else "suspected"
             yield Clock(name, "time", _dates(sheet, name), source, is_date=True)
         return
-    if not (step_name or time_name or _starts_with_integers(sheet, name)):
+    mentions_time = re.search("(?i)time|stamp|clock|sec", name)
+    if not (step_name or time_name or mentions_time or _starts_with_integers(sheet, name)):
         return
-    values = _numbers(sheet, name)
+    try:
+        values = _numbers(sheet, name)
+    except BadRow:  # A stray cell must not hide a counter.
+        if not (step_name and is_text(sheet.column(name))):
+            raise
+        text = sheet.text(name)
+        digits = pc.if_else(pc.utf8_is_decimal(text), text, None)
+        values = np.asarray(pd.to_numeric(digits.to_pandas(), errors="coerce"), float)
     known = ~np.isnan(values)
     counts, ids = values[known], episode[known]
     if not len(counts) or not np.ptp(counts):
@@ -100,6 +109,8 @@ def _candidates(
         clock = Clock(name, "step", [values], "recognised")
     elif time_name and not has_role:
         clock = Clock(name, "time", [values], "recognised")
+    elif mentions_time and _is_regular(counts, ids):
+        clock = Clock(name, "time", [values], "suspected")
     elif is_regular or is_named_count:
         clock = Clock(name, "step", [values], "suspected")
     else:
@@ -109,7 +120,7 @@ def _candidates(
 
 
 def _is_regular(values: np.ndarray, episode: np.ndarray) -> bool:
-    """Tell whether whole numbers mostly go one way within episodes, or are a shuffled count."""
+    """Tell whether values mostly go one way within episodes, or are a shuffled count."""
     order = np.argsort(episode, kind="stable")
     same = np.diff(episode[order]) == 0
     if values.min() < 0 or same.sum() < 3:

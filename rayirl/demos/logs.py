@@ -8,10 +8,11 @@ import pandas as pd
 
 from rayirl.demos import action_kinds
 from rayirl.demos.clocks import find_clocks
-from rayirl.demos.columns import RERECORD, RLLIB, Columns, Picker, is_rllib
+from rayirl.demos.columns import RERECORD, RLLIB, Columns, is_rllib
 from rayirl.demos.demonstrations import Demonstrations, Origin, before_dropping, check_size, take
 from rayirl.demos.log import FLAGS, Log, concatenate, is_empty
 from rayirl.demos.order import put_in_order
+from rayirl.demos.picker import Picker
 from rayirl.demos.table_files import is_own, stored_notes
 from rayirl.errors import InputError
 from rayirl.sheets.sheet import Sheet

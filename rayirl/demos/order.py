@@ -157,7 +157,10 @@ def _places(
         return by_value, "reversed" if (by_value == backward).all() else "sorted"
     falls, stride = _falls(values[places], order, clock), _stride(values[places], same)
     start = values.min() if clock.source == "stated" else min(values.min(), max(stride, 1))
-    wrong = falls & (values[places][1:] > start + stride / 2) & ~order.ends[places][:-1]
+    before, after = values[places][:-1] - start, values[places][1:] - start
+    # A restart goes back to the start, or near it if an episode's first rows are missing.
+    is_restart = (after <= stride / 2) | ((after <= 3 * stride) & (after < before / 2))
+    wrong = falls & ~is_restart & ~order.ends[places][:-1]
     if not wrong.any():
         return places, how
     if may_sort and (ties is not None or not repeats.any()):
@@ -207,13 +210,15 @@ def _disagreement(order: Order, clock: Clock) -> Iterator[str]:
         repeats = clock.source == "recognised" and clock.role == "step" and (changes == 0).any()
         if not repeats and not (changes < 0).any():
             return
+    if clock.source == "stated":
+        yield f"The column '{clock.name}' disagrees with the step counter, whose order is kept."
+        return
+    column = f"The column '{clock.name}'" if clock.name else "A column with no name"
     name = clock.name or "NAME"
     yield (
-        f"The column '{clock.name}' looks like {KINDS[clock.role]}, and disagrees with the order "
-        f"in which the rows are read. To order them by it, give `columns: {{{clock.role}: "
-        f"{name}}}` or --column {clock.role}={name}, and each episode an id."
-        if clock.source != "stated"
-        else f"The column '{name}' disagrees with the step counter, whose order is the one read."
+        f"{column} looks like {KINDS[clock.role]}, and disagrees with the order in which the rows "
+        f"are read. To order them by it, give `columns: {{{clock.role}: {name}}}` or --column "
+        f"{clock.role}={name}, and an episode column if episodes are interleaved."
     )
 
 

@@ -70,6 +70,7 @@ def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
         return header
 
     sheet = files.read_csv(path, find_header)
+    files.refuse_totals(sheet)
     return replace(sheet, table=sheet.table.rename_columns(plain(sheet.table.column_names)))
 
 

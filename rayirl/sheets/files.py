@@ -85,6 +85,13 @@ def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
     return Sheet(path, table.remove_column(len(names)), numbers, separator)
 
 
+def refuse_totals(sheet: Sheet) -> None:
+    """Raise if a CSV ends on a spreadsheet's row of totals."""
+    last = sheet.table[0][-1].as_py() if len(sheet.rows) else ""
+    if re.match(r"(?i)\s*(grand )?(total|sum)s?:?\s*$", last):
+        raise InputError(f"{sheet.path}, row {sheet.rows[-1]} holds totals, not data. Remove it.")
+
+
 def _records(path: Path, reader: Iterator[list[str]], row: int) -> Iterator[tuple[int, list[str]]]:
     try:
         for cells in reader:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 SEPARATORS, SPACE = ",;\t|", " "
 _MARKER = re.compile(r"\s*([#%!*/$>]+|--|;+(?= ))\s*")
-_COMMENT = re.compile(r"\s*(#+|%+|//)\s")
+_COMMENT = re.compile(r"\s*(#+|%+|//)")
 
 Splits = dict[str, list[list[str]]]
 """The first rows of a file, as each separator splits them."""
@@ -34,12 +34,15 @@ def splits_of(lines: list[str]) -> Splits:
 def uncommented(name: str) -> str:
     """Return the first name of a header without a comment marker, such as the `# ` of savetxt."""
     marker = _MARKER.match(name)
-    return (marker and name[marker.end() :]) or name
+    return (marker and name[marker.end() :].strip('"')) or name
 
 
 def is_comment(cells: list[str], names: list[str], separator: str) -> bool:
     """Tell whether a row below the header is a comment. `#1` and `#N/A` are cells."""
-    if not cells or not _COMMENT.match(f"{cells[0]} "):
+    marker = _COMMENT.match(cells[0]) if cells else None
+    if marker and len(cells) == 1 < len(names):
+        return True
+    if not marker or cells[0][marker.end() :][:1].strip():
         return False
     if separator == SPACE or len(cells) != len(names):
         return True

@@ -14,7 +14,7 @@ from rayirl.sheets.numbers import first_match
 LOOKS_LIKE_TIME = r"\d[-/.]\w+[-/.]\d|\d:\d\d|[[:alpha:]]{3}\.? \d+,? \d{4}|\d [[:alpha:]]+ \d{4}"
 DAY = 86_400
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-_TIME_OF_DAY = r"(?i)^\d\d?:\d\d(:\d\d)?(\.\d+)? ?([ap]m)?$"
+_DURATION = r"(?i)^(?:(\d+) days?,? )?(\d+):(\d\d(?:\.\d+)?)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?$"
 
 
 def of_temporal(column: pa.Array) -> np.ndarray:
@@ -27,8 +27,8 @@ def of_text(text: pa.Array) -> list[np.ndarray]:
     """Return the seconds under each possible reading: two for 01/02/2026. Raises a BadRow."""
     text = pc.replace_substring_regex(text, r"(:\d\d),(\d)", r"\1.\2")
     text = pc.replace_substring_regex(text, r"^(\d\d?[/.]\d\d?[/.])(\d\d)\b", r"\120\2")
-    if first_match(text, _TIME_OF_DAY) >= 0:
-        return [_past_midnight(_seconds(pc.replace_substring_regex(text, r"^\d", r"1970-1-1 \0")))]
+    if first_match(text, _DURATION) >= 0:
+        return [_past_midnight(_durations(text))]
     if first_match(text, _YEAR_LAST) < 0:
         return [_seconds(text)]
     day_first, month_first = r"\3-\2-\1", r"\3-\1-\2"
@@ -45,7 +45,21 @@ def _seconds(text: pa.Array) -> np.ndarray:
     for layout in ("ISO8601", None):
         with suppress(ValueError):
             return _parse(cells, layout, "raise")
-    seconds = _parse(cells, "mixed", "coerce")
+    return _checked(_parse(cells, "mixed", "coerce"), cells)
+
+
+def _durations(text: pa.Array) -> np.ndarray:
+    """Parse 1:30:05, 1:30 PM or 2 days 01:30:05. Read as hours, 59:02.5 sorts just as well."""
+    cells = text.to_numpy(zero_copy_only=False)
+    parts = pd.Series(cells).str.extract(_DURATION)
+    days, hours, minutes, seconds = parts.iloc[:, :4].astype(float).to_numpy().T
+    half = parts[4].fillna("").str.lower().to_numpy()
+    hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
+    total = np.nan_to_num(days) * DAY + 3600 * hours + 60 * minutes + np.nan_to_num(seconds)
+    return _checked(total, cells)
+
+
+def _checked(seconds: np.ndarray, cells: np.ndarray) -> np.ndarray:
     if (wrong := np.isnan(seconds) & (cells != "")).any():
         row = int(wrong.argmax())
         raise BadRow(f"'{cells[row][:40]}' is not a time. Write it as 2026-01-31 23:59:00.", row)
@@ -62,4 +76,5 @@ def _past_midnight(seconds: np.ndarray) -> np.ndarray:
     """Count on into the next day, if the times of day then all run one way."""
     unwrapped = np.unwrap(seconds, period=DAY)
     changes = np.diff(unwrapped)
-    return unwrapped if (changes >= 0).all() or (changes <= 0).all() else seconds
+    runs_one_way = (changes >= 0).all() or (changes <= 0).all()
+    return unwrapped if runs_one_way and seconds.max() < DAY else seconds
