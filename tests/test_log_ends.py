@@ -110,6 +110,15 @@ def test_trials_learn_the_last_step_and_carry_the_notes(saved, home, without_tun
         assert trial.algorithm == "dist_irl" or trial.metrics["eval/return_mean"] == 1
 
 
+def test_cloning_with_no_env_keeps_one_step_episodes_and_whole_prices(saved, home, without_tune):
+    obs = np.random.default_rng(0).uniform(0, 1, 200)
+    path = saved(pd.DataFrame({"obs": obs, "action": np.round(100 + 800 * obs), "done": True}))
+    keys = {"name": "price", "algorithm": "bc", "demos": str(path), "stop": {"env_steps": 2000}}
+    (trial,) = rayirl.run(keys).trials
+    assert rayirl.load(trial.model).act(0.5) == pytest.approx([500], abs=5)
+    assert any("count as continuous" in note for note in trial.notes)
+
+
 @pytest.mark.slow
 def test_a_trial_says_which_steps_its_reward_could_not_use(saved, home, without_tune):
     keys = {"name": "falls", "env": "CartPole-v1", "demos": str(saved(FALLS))}

@@ -90,7 +90,7 @@ def test_any_order_of_rows_is_restored(tmp_path_factory, lengths, start, stride,
 def test_a_counter_or_a_time_is_recognised_by_its_name(read, order, clock):
     demos = read(ORDERS[order](BARE.assign(**clock)))
     assert is_right(demos)
-    assert says(demos, f"by the column '{list(clock)[-1]}'")
+    assert any(says(demos, f"by the column '{name}'") for name in clock)
     assert not says(read(BARE.assign(**clock)), "by the column")
 
 

@@ -11,7 +11,7 @@ from rayirl.demos.clocks import find_clocks
 from rayirl.demos.columns import RERECORD, RLLIB, Columns, is_rllib
 from rayirl.demos.demonstrations import Demonstrations, Origin, before_dropping, check_size, take
 from rayirl.demos.log import FLAGS, Log, concatenate, is_empty
-from rayirl.demos.order import put_in_order
+from rayirl.demos.order import Order, put_in_order
 from rayirl.demos.picker import Picker
 from rayirl.demos.table_files import is_own, stored_notes
 from rayirl.errors import InputError
@@ -84,7 +84,7 @@ def _in_order(log: Log, picker: Picker, notes: list[str]) -> Log:
     """Put one file's rows in order, and mark those at which a counter restarts."""
     episode, restarts = pd.factorize(log.origin.episode)[0], np.zeros(len(log.origin.row), bool)
     if clocks := find_clocks(picker, episode):
-        order = put_in_order(log, episode, clocks)
+        order = put_in_order(Order.as_written(log, episode, picker.labels is not None), clocks)
         restarts[1:] = order.restarts
         notes += order.notes
         if (np.diff(order.rows) < 0).any():

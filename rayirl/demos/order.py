@@ -30,12 +30,14 @@ class Order:
     """[N], the number of the id at each place."""
     restarts: np.ndarray
     """[N - 1]: whether a clock starts again at the next place, under the same id."""
+    has_ids: bool
+    """False where the file has no episode column, so that one id covers all its episodes."""
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def as_written(cls, log: Log, episode: np.ndarray) -> Self:
+    def as_written(cls, log: Log, episode: np.ndarray, has_ids: bool) -> Self:
         rows = np.argsort(episode, kind="stable")
-        return cls(log, rows, episode[rows], np.zeros(len(rows) - 1, bool))
+        return cls(log, rows, episode[rows], np.zeros(len(rows) - 1, bool), has_ids)
 
     @property
     def same(self) -> np.ndarray:
@@ -60,9 +62,8 @@ class Order:
         return int(np.sum(self.same & (self.ends[:-1] | self.log[self.rows].jumps())))
 
 
-def put_in_order(log: Log, episode: np.ndarray, clocks: Sequence[Clock]) -> Order:
+def put_in_order(written: Order, clocks: Sequence[Clock]) -> Order:
     """Order the rows by the clocks that are trusted, with a note on any other that disagrees."""
-    written = Order.as_written(log, episode)
     order, used = _first_that_works(written, clocks)
     if (order.rows != written.rows).any():
         if all(each.source != "stated" for each in used) and order.breaks() > written.breaks():
@@ -71,22 +72,22 @@ def put_in_order(log: Log, episode: np.ndarray, clocks: Sequence[Clock]) -> Orde
             order = _oldest_episode_first(order, clocks)
     unused = [each for each in clocks if all(each is not other for other in used)]
     notes = [note for each in unused for note in _disagreement(order, each)]
-    if used and used[-1].role == "step" and not log.next_obs:
+    if used and used[-1].role == "step" and not order.log.next_obs:
         notes += _skips(order, used[-1])
     return replace(order, notes=(*order.notes, *notes))
 
 
 def _first_that_works(written: Order, clocks: Sequence[Clock]) -> tuple[Order, list[Clock]]:
-    """Try the counter alone, since times may tie or be set back; then the time before it."""
+    """Order by the time and then the counter, or by one alone where that fails."""
     trusted = [each for each in clocks if each.source != "suspected"]
     step, time = ([each for each in trusted if each.role == role][:1] for role in KINDS)
-    if time and time[0].source == "stated" and not (step and step[0].source == "stated"):
+    if time and (time[0].source == "stated" or time[0].is_date):
         attempts = [time + step, step, time]
-    else:
+    else:  # A number that is merely called `time` may be a duration.
         attempts = [step, time + step, time]
     errors: dict[str, Unordered] = {}
     for attempt in filter(None, attempts):
-        if attempt == time and step and _must_fit(written, step[0]):
+        if attempt is time and step and _must_fit(written, step[0]):
             break
         order = written
         try:
@@ -153,7 +154,7 @@ def _places(
     # A time that was only recognised may have been set back, as at the end of summer time.
     is_shuffled = clock.is_date and np.mean(changes < 0) >= 0.2
     may_sort = clock.role == "step" or clock.source == "stated" or is_shuffled
-    if may_sort and not repeats.any() and (clock.is_date or order.episode.any()):
+    if may_sort and not repeats.any() and (clock.is_date or order.has_ids):
         return by_value, "reversed" if (by_value == backward).all() else "sorted"
     falls, stride = _falls(values[places], order, clock), _stride(values[places], same)
     start = values.min() if clock.source == "stated" else min(values.min(), max(stride, 1))
