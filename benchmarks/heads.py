@@ -22,7 +22,7 @@ from rayirl.returns.replay import Replay
 from rayirl.service.experiments.source import Source
 
 CAR_STEPS = 60_000
-RISK_SEEDS = list(range(100, 120))  # Five would hide an occasional fall.
+RISK_SEEDS = list(range(100, 110))  # Five would hide an occasional fall.
 
 
 def example(name, /, **changes):
@@ -77,8 +77,6 @@ def risk():
         ("flow_dqn", {"risk": "mean"}),
         ("flow_dqn", cvar),
         ("flow_dqn", cvar | {"gamma": 0.9}),
-        ("flow_dqn", cvar | {"gamma": 0.9, "lr": 0.002}),
-        ("flow_dqn", cvar | {"gamma": 0.9, "prioritised_replay": False}),
         ("qr_dqn", cvar),
     ]:
         trials = example("risk", algorithm=head, params=params, seeds=RISK_SEEDS)

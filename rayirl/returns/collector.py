@@ -10,6 +10,7 @@ import numpy as np
 
 from rayirl.envs.checks import checked_reward, checked_rows
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt import ENV_REWARD
 from rayirl.storage import Arrays, State
 
 
@@ -20,6 +21,7 @@ class Progress:
     seed: int
     actions: list[int] = field(default_factory=list)
     total: float = 0.0
+    """Of the env's own rewards, even where learnt ones replace them."""
     running_return: float = 0.0
     """G <- gamma * G + r. It has the size of a discounted return, and is known at once."""
 
@@ -61,10 +63,12 @@ class Collector:
         marks["ends"] = np.zeros(len(actions), bool)
         for lane, action in enumerate(actions):
             episode = self.episodes[lane]
-            obs, reward, terminated, truncated, _ = self.envs[lane].step(action + self.first_action)
+            obs, reward, terminated, truncated, info = self.envs[lane].step(
+                action + self.first_action
+            )
             reward = checked_reward(reward)
             episode.actions.append(action)
-            episode.total += reward
+            episode.total += checked_reward(info[ENV_REWARD]) if ENV_REWARD in info else reward
             episode.running_return = self.gamma * episode.running_return + reward
             observations.append(obs)
             numbers.append((reward, 0.0 if terminated else self.gamma, episode.running_return))

@@ -52,7 +52,7 @@ def _mixture(row: np.ndarray, w: np.ndarray, sigma: np.ndarray) -> None:
 
 @_compiled
 def _component_mean(mu: float, sigma: float) -> tuple[float, float, float]:
-    """E Phi((z - mu) / sigma) - 1/2 for a standard normal z, and its derivatives in mu and sigma."""
+    """E Phi((z - mu) / sigma) - 1/2 for z ~ N(0, 1), and its derivatives in mu and sigma."""
     shrink = f32(1) / math.sqrt(f32(1) + sigma * sigma)
     value, density = _normal(-mu * shrink)
     return value, -density * shrink, density * mu * sigma * shrink * shrink * shrink
