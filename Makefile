@@ -25,6 +25,7 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/rayirl run tune_configs/demo.yaml --overwrite
+	$(BIN)/rayirl run tune_configs/rare_loss.yaml --overwrite
 	@echo "(First: source .venv/bin/activate)"
 
 lint: install
@@ -35,4 +36,4 @@ lint: install
 test: lint
 	@# The tests start many processes, which would each compile the package where Python may not save it.
 	$(BIN)/python -m compileall -q rayirl
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not slow' --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

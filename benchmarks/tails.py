@@ -13,17 +13,25 @@ import tempfile
 from functools import cache
 from itertools import product
 from pathlib import Path
-from statistics import fmean, stdev
 
 import numpy as np
 import torch
 from common import HERE, SEEDS, header, main, row, sweep
+from joblib import Parallel, delayed
+from scipy.stats import sem
 
 import rayirl
 from rayirl.envs import plant as plant_module
 from rayirl.envs.episodes import Arena, episode_seeds
+from rayirl.envs.recipe import EnvRecipe
+from rayirl.returns.agent import Agent
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.calibration import Calibration
+from rayirl.returns.collector import Collector
+from rayirl.returns.model import ReturnModel
+from rayirl.returns.network import QNetwork
+from rayirl.returns.params import HEAD_PARAMS
+from rayirl.weights import seeded, weights_of
 
 PLANT, GAMMA, LEVEL = "rayirl/Plant-v0", 0.99, 0.05
 HEADS, FAMILY_STEPS = ["flow_dqn", "qr_dqn", "iqn", "c51"], 12_000
@@ -74,41 +82,49 @@ def battery():
         row(trial.seed, *cvars, is_noted(trial))
 
 
-def tail_errors(trial):
-    """The absolute errors of the lower and the upper tail's mean, averaged over start states."""
-    true = true_returns(**trial.env_config)
-    z, count = rayirl.load(trial.model).returns_batch(STARTS, [1] * len(STARTS)), len(true) // 20
+def train(head, config, seed):
+    """A trial's training loop, without Ray and the evaluations, which would add a third."""
+    torch.set_num_threads(1)
+    params, recipe = (
+        HEAD_PARAMS[head](schedule_steps=FAMILY_STEPS),
+        EnvRecipe(id=PLANT, config=config),
+    )
+    envs = [recipe.make() for _ in range(params.num_envs_per_env_runner)]
+    collector = Collector(envs, params.gamma, np.random.SeedSequence(seed))
+    with seeded(seed):
+        agent = Agent(QNetwork(collector.encoding, collector.actions, params), params, seed)
+    while agent.env_steps < FAMILY_STEPS:
+        agent.learn(
+            collector.collect(params.steps_per_round, agent.network.explore, agent.epsilon)[0]
+        )
+    model = ReturnModel(params, collector.encoding, range(2), weights_of(agent.network), recipe)
+    return model, agent.notes()
+
+
+def predicted_tails(head, config, seed):
+    """The means [2, starts] of the worst and the best 5%, and whether a trial would leave a note."""
+    model, notes = train(head, config, seed)
+    played = Arena(model.env, 32).play(model.act_batch, episode_seeds(seed, "final", 100))
+    z = model.returns_batch(STARTS, [1] * len(STARTS))
     upper = (z.mean - (1 - LEVEL) * z.cvar(1 - LEVEL)) / LEVEL
-    pairs = (z.cvar(LEVEL), true[:count].mean()), (upper, true[-count:].mean())
-    return [(learnt - exact).abs().mean().item() for learnt, exact in pairs]
+    return np.array([z.cvar(LEVEL), upper]), bool(notes + Calibration.of(model, played).notes())
 
 
 def family():
-    """Cells hold the mean error over seeds ± its standard error, and how many seeds were noted."""
+    """A cell holds the mean absolute error ± its standard error, and how many seeds were noted."""
     header("Chance", "Outcome", "Steps", "Tail", "Truth", *(f"`{head}`" for head in HEADS))
-    for outcome, steps, chance in product((-100, 100), (1, 20), (0.05, 0.01, 0.003)):
+    for outcome, steps, chance in product((-100, 100), (1, 20), (0.003, 0.01, 0.05)):
         config = {"chance": chance, "outcome": outcome, "steps": steps}
-        trials = sweep(
-            name=f"family {chance} {outcome} {steps}",
-            env=PLANT,
-            env_config=config,
-            algorithm=HEADS,
-            seeds=SEEDS,
-            stop={"env_steps": FAMILY_STEPS},
-        )
-        by_head = [[trial for trial in trials if trial.algorithm == head] for head in HEADS]
-        errors, true = (
-            [np.array(list(map(tail_errors, own))) for own in by_head],
-            true_returns(**config),
-        )
-        tails = {"worst 5%": true[: len(true) // 20], "best 5%": true[-len(true) // 20 :]}
-        for side, name in enumerate(list(tails)[: 1 + (outcome > 0)]):
+        jobs = (delayed(predicted_tails)(head, config, seed) for head in HEADS for seed in SEEDS)
+        predicted, noted = map(np.array, zip(*Parallel(-1)(jobs), strict=True))
+        true = true_returns(**config).reshape(round(1 / LEVEL), -1).mean(1)[[0, -1]]
+        errors = np.abs(predicted - true[:, None]).mean(-1).T.reshape(2, len(HEADS), -1)
+        for side, name in enumerate(["worst 5%", "best 5%"][: 1 + (outcome > 0)]):
             cells = [
-                f"{fmean(x[:, side]):.1f} ± {stdev(x[:, side]) / len(x) ** 0.5:.1f}"
-                f" ({sum(bool(trial.notes) for trial in own)})"
-                for x, own in zip(errors, by_head, strict=True)
+                f"{x.mean():.1f} ± {sem(x):.1f} ({own.sum()})"
+                for x, own in zip(errors[side], noted.reshape(len(HEADS), -1), strict=True)
             ]
-            row(f"{chance:.1%}", f"{outcome:+}", steps, name, f"{tails[name].mean():.1f}", *cells)
+            row(f"{chance:.1%}", f"{outcome:+}", steps, name, f"{true[side]:.1f}", *cells)
 
 
 def equal_strata_models():

@@ -17,6 +17,7 @@ from rayirl.service import sweep
 from rayirl.service.running.plan import make_plan
 
 ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
+DEMO = "rayirl run tune_configs/demo.yaml\nrayirl run tune_configs/rare_loss.yaml"
 PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]
 PAGES += ["experiments", "commands"]
 
@@ -52,8 +53,8 @@ def test_the_examples_run(folder, page):
                 Path(named[1]).write_text(block)
             elif kind == "python":
                 exec(block, {"__name__": page})
+            block = re.sub("^make demo.*", DEMO, block, flags=re.MULTILINE)
             for line in block.splitlines() if kind == "sh" else ():
-                line = line.replace("make demo", "rayirl run tune_configs/demo.yaml")
                 if line.startswith("rayirl ") and not ELSEWHERE.search(line):
                     done = in_process(
                         *shlex.split(line.replace("=100000", "=2100"), comments=True)[1:]

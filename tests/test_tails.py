@@ -185,7 +185,7 @@ def test_a_time_limit_is_completed_by_the_whole_predicted_distribution():
 )
 def test_the_cut_share_counts_the_envs_own_time_limit(config, share):
     arena = Arena(EnvRecipe(id="sample_envs:Counter", config=config), 2)
-    played = arena.play(lambda seen: [0] * len(seen), range(4))
+    played = arena.play(lambda seen: [arena.envs[0].action_space.start] * len(seen), range(4))
     assert (episode_metrics(played)["eval/cut_share"], arena.notes(played)) == (share, [])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rayirl.algorithms.trial import Metrics, Player
@@ -9,7 +10,7 @@ from rayirl.envs.checks import check_env
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError, describe
+from rayirl.errors import EnvError, InputError, describe
 from rayirl.returns.risk import Risk, observed_risk
 from rayirl.service.experiments.source import Source
 from rayirl.service.models import is_policy_set
@@ -62,6 +63,7 @@ def record(
 
     seeds, players = episode_seeds(seed, "record", episodes), [model]
     with _arena(model, recipe, episodes, max_steps) as arena:
+        notes = check_env(recipe)
         if is_policy_set(model):
             count = min(len(model), episodes)
             players = [model[turn * len(model) // count] for turn in range(count)]
@@ -70,7 +72,8 @@ def record(
             for turn, player in enumerate(players)
             for episode in arena.play(player.act_batch, seeds[turn :: len(players)], traced=True)
         ]
-        return of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
+        demos = of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
+        return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
 
 @contextmanager
@@ -81,7 +84,7 @@ def _arena(
     try:
         model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
         yield arena
-    except InputError:
+    except (InputError, EnvError):
         raise
     except Exception as error:
         raise InputError(f"playing {recipe.id} raised {describe(error)}") from error

@@ -51,7 +51,7 @@ class Experiment(Settings):
     env: Any = None
     """A Gymnasium id, or module:Class from a module beside this file."""
     env_config: dict[str, Any] = {}
-    """Passed to gymnasium.make."""
+    """The env's arguments, and max_episode_steps."""
     wrappers: Any = []
     """Innermost first, each as {"module:Wrapper": arguments}."""
     algorithm: dict[str, dict[str, Any]]
