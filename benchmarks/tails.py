@@ -3,12 +3,10 @@
 python benchmarks/tails.py [plant] [battery] [family] [notes]
 """
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from functools import cache
 from itertools import product
@@ -102,7 +100,7 @@ def train(head, config, seed):
 
 
 def predicted_tails(head, config, seed):
-    """The means [2, starts] of the worst and the best 5%, and whether a trial would leave a note."""
+    """The means [2, starts] of the worst and the best 5%, and whether a trial would note it."""
     model, notes = train(head, config, seed)
     played = Arena(model.env, 32).play(model.act_batch, episode_seeds(seed, "final", 100))
     z = model.returns_batch(STARTS, [1] * len(STARTS))
@@ -132,7 +130,7 @@ def equal_strata_models():
     with tempfile.TemporaryDirectory() as scratch:
         command = ["git", "archive", EQUAL_STRATA_COMMIT, "rayirl"]
         archive = subprocess.check_output(command, cwd=HERE.parent)
-        tarfile.open(fileobj=io.BytesIO(archive)).extractall(scratch, filter="data")
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
         shutil.copy(plant_module.__file__, scratch)
         Path(scratch, "old.yaml").write_text(
             f"env: plant:Plant\nalgorithm: flow_dqn\nseeds: {SEEDS}\nstop: {{env_steps: 30000}}\n"

@@ -178,6 +178,20 @@ def test_only_a_clearly_better_snapshot_is_exported():
     assert (chosen(9.0), len(played)) == (9.0, 60)
 
 
+def test_a_snapshot_does_not_win_by_a_rare_loss_that_it_happened_to_miss():
+    """It earns 2 more as a rule, and loses 100 in one episode of twenty."""
+    rng = np.random.default_rng(0)
+
+    def play(is_risky, part):
+        return (is_risky * (2 - 100.0 * (rng.random(100) < 0.05)))[part]
+
+    def wins(peak):
+        earlier = [{"score": 2, "weights": 1}]
+        return sum(play_off({"weights": 0}, earlier, play, peak)["weights"] for _ in range(200))
+
+    assert wins(peak=100) == 0 and wins(peak=0) > 20
+
+
 def test_an_env_with_legal_oddities():
     loop = Loop("sample_envs:LunarLanderDice")
     model, env = loop.train(1_024), loop.recipe.make()

@@ -121,7 +121,7 @@ def test_curves_show_training_and_rankings_the_exported_model(without_tune, home
     experiment = {"name": "a", "env": "rayirl/TwoEnds-v0", "algorithm": "dqn"}
     experiment |= {"params": {"warmup_steps": 100, "hidden": [8]}, "stop": {"env_steps": 2000}}
 
-    def export_the_worst(final, earlier, play):
+    def export_the_worst(final, *_):
         """Negated values pick the action that pays 1, and not 5."""
         weights = final["weights"] | {
             name: -x for name, x in final["weights"].items() if name.startswith("head.linear")

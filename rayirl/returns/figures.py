@@ -69,6 +69,9 @@ def calibration(result: Calibration, title: str) -> Figure:
         for name, of in marks.items()
     ]
     density.set_title("\n".join(summary), size=10, loc="left")
+    density.axvline(result.observed.mean(), color="#555555", linestyle=":", label="real mean")
+    density.axvline(result.cvar(result.observed), color=LEARNT, linestyle=":", label="real CVaR")
+    density.legend(frameon=False, loc="upper left")
 
     episodes = len(result.observed)
     rarest = np.clip(1 / episodes, 1e-3, 0.05)

@@ -39,7 +39,7 @@ class QTraining(RLlibTraining):
     def finish(self) -> Outcome:
         final = self._snapshot(score=math.nan)
         earlier = [each for each in self.snapshots if each["env_steps"] < final["env_steps"]]
-        chosen = play_off(final, earlier, self._play_off_returns)
+        chosen = play_off(final, earlier, self._play_off_returns, self.model().network.peak_return)
         model = self.model(chosen["weights"])
         episodes = self._play(model, "final", self.evaluation.episodes)
         metrics, calibration, comparison = self._assess(model, episodes)
