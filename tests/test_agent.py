@@ -205,6 +205,6 @@ def test_an_env_with_legal_oddities():
 def test_a_bonus_that_has_not_faded_is_noted():
     loop = Loop("rayirl/Modes-v0", exploration="curiosity", schedule_steps=1_024)
     loop.train(256)
-    assert "curiosity's bonus" in loop.agent.notes()[0]
+    assert "curiosity's bonus" in loop.agent.notes()[-1]
     loop.train(1_024)
     assert loop.agent.notes() == []

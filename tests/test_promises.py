@@ -12,6 +12,7 @@ from importlib import import_module
 import pytest
 import typer.main
 from conftest import TESTS, in_process
+from test_agent import Loop
 
 import rayirl
 from rayirl import storage
@@ -24,7 +25,7 @@ SWEEP, PUBLIC = STORED / "sweep-1", STORED / "public.txt"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 ELSEWHERE = ["cameo.CompiledStep", "envs.extras.Atari", "envs.grids.RowCol"]
 MODELS = {
-    "returns.model.ReturnModel": "act act_batch returns with_risk save",
+    "returns.model.ReturnModel": "act act_batch returns returns_batch with_risk save",
     "returns.distribution.ReturnDistribution": "cvar",
     "cameo.model.PolicySet": "act act_batch save",
     "c2m.model.ClusterModel": "cluster score save",
@@ -128,6 +129,21 @@ def test_stored_models_answer_as_they_did(algorithm):
         )
     if "reward" in known:
         assert model.reward(14, 2, 15, True) == pytest.approx(known["reward"], rel=1e-4)
+
+
+def test_a_flow_of_format_2_and_its_checkpoint():
+    loop = Loop("FrozenLake-v1", hidden=(8,), buffer_size=100)
+    loop.agent.restore(storage.read_checkpoint(STORED / "checkpoint-2.safetensors")["agent"])
+    for model in (rayirl.load(STORED / "model-2"), loop.train(1)):
+        known = [-0.026857, 0.000023, -0.026920, 0.030749]
+        assert model.returns(14).cvar(0.5).tolist() == pytest.approx(known, abs=1e-5)
+
+
+def test_a_flow_of_format_1_keeps_its_meaning_when_saved_again(tmp_path):
+    known = ANSWERS["flow_dqn"]
+    rayirl.load(SWEEP / known["trial"]).save(tmp_path)
+    cvar = rayirl.load(tmp_path).returns(14).cvar(0.5)
+    assert cvar.tolist() == pytest.approx(known["cvar"], rel=1e-3)
 
 
 def test_stored_demonstrations_and_clustering_models():
