@@ -76,7 +76,12 @@ def test_agents_and_chains_train_on_the_reward_under_another_discount(learnt, fo
     shutil.rmtree(source)  # The sweep and its models stand alone.
     predicted = rayirl.load(agent.model).returns(4, 2).mean.item()
     assert predicted == pytest.approx(reward(4, 2, 5, True, gamma=0.8), abs=0.2)
-    assert agent.metrics["eval/return_mean"] == 1
+    metrics = agent.metrics  # The env pays 1 for the last step, and else nothing.
+    assert metrics["eval/return_mean"] == 1 and 0 < metrics["train/return_mean"] <= 1
+    assert metrics["eval/cvar"] == pytest.approx(0.8 ** (metrics["eval/length_mean"] - 1))
+    assert metrics["eval/learnt_cvar"] == pytest.approx(metrics["eval/learnt_return"])
+    played = in_process("evaluate", agent.model, "--episodes=2", "--json").json
+    assert (played["cvar"], played["predicted_cvar"]) == (pytest.approx(metrics["eval/cvar"]), None)
 
     policies, total = rayirl.load(chains.model), 0
     env = LAKE.make()

@@ -117,7 +117,9 @@ def draws(rng, count, chance):
 def test_a_correct_model_is_seldom_blamed(count, algorithm):
     atoms = ([-85, 15], [0.05, 0.95]) if algorithm == "flow_dqn" else ([10], [1.0])
     model, rng = predicting(*atoms, algorithm), np.random.default_rng(0)
-    assert sum(bool(Calibration.of(model, draws(rng, count, 0.05)).notes()) for _ in range(25)) <= 1
+    assert (
+        sum(bool(Calibration.of(model, draws(rng, count, 0.05)).errors()) for _ in range(25)) <= 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -151,6 +153,13 @@ def test_a_cautious_model_asks_for_enough_episodes(level, needed):
     (note,) = Calibration.of(model, episodes([5.0] * 100)).notes()
     assert "too few episodes" in note and f"evaluation.episodes to {needed} " in note
     assert Calibration.of(model, episodes([5.0] * needed)).notes() == []
+
+
+def test_dqn_says_that_it_predicts_no_tail_where_there_is_one():
+    model = predicting([10], [1.0], "dqn")
+    (note,) = Calibration.of(model, episodes([-85.0] * 5 + [15.0] * 95)).notes()
+    assert "no tail" in note
+    assert Calibration.of(model, episodes([9.0, 11.0] * 50)).notes() == []
 
 
 def test_the_metrics_by_hand():

@@ -19,6 +19,11 @@ SIMULATIONS, SIGNIFICANCE = 1_000, 0.01
 OPTIMISM_TOLERANCE, PESSIMISM_TOLERANCE, PEAK_TOLERANCE = 0.05, 0.1, 0.01
 """Errors that are too small to report: as shares of the returns' size, and of the largest seen."""
 FEWEST_TAIL_EPISODES, WIDEST_INTERVAL, MOST_BOOTSTRAPPED = 20, 1.0, 0.5
+DEEP_TAIL = 0.5
+NO_SPREAD = (
+    "dqn predicts a mean and no tail, so eval/predicted_cvar is far above the real CVaR. To "
+    "predict how bad it can get, use flow_dqn."
+)
 OTHER_ENV = "It predicts the returns of the env that it was trained on, and this is another."
 
 Statistic = Callable[[np.ndarray], float]
@@ -115,6 +120,11 @@ class Calibration:
                 f"Do not rely on the predicted returns{learnt}. Against the evaluation's episodes, "
                 f"and beyond sampling noise, the model's {wrong}. {cause or self._advice()}"
             )
+        if not self.model.network.head.has_spread and self.model.predicts_env_reward:
+            real, predicted = self.cvar(self.observed), self.cvar(self.predicted)
+            mean = self.observed.mean()
+            if min(mean, predicted) - real > DEEP_TAIL * abs(mean):
+                notes.append(NO_SPREAD)
         is_cautious = self.model.network.risk.measure != "mean"
         if is_cautious and len(self.observed) < (needed := self.episodes_needed()):
             unit = 10 ** (len(str(needed)) - 1)
