@@ -20,7 +20,7 @@ from rayirl.cameo.task import Task
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.storage import State
 
-ITERATIONS, RESTARTS, MAX_R_HAT = 50, 5, 1.1
+ITERATIONS, RESTARTS, MAX_R_HAT, MAX_UNRESOLVED = 50, 5, 1.1, 0.25
 
 
 @ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS)
@@ -97,6 +97,13 @@ class CameoTraining:
                 f"return seen was {self.search.best[0]:.4g}. Raise the stop, or lower "
                 "params.success_return."
             )
+        if selection.unresolved > MAX_UNRESOLVED * len(selection.policies):
+            notes.append(
+                f"The descriptors are noisier than their cells are wide: {selection.unresolved:,} "
+                "cells were left out, since their policies differed from a better one by no more "
+                "than sampling noise. search/behaviours counts such cells. Lower params.bins, or "
+                "raise the stop to compare policies on more episodes."
+            )
         if self.search.archive.full:
             notes.append(
                 f"The archive is full at {params.archive_size:,} behaviours: "
@@ -107,11 +114,9 @@ class CameoTraining:
                 f"Only the best {params.max_policies:,} behaviours were scored again for export: "
                 "raise params.max_policies."
             )
-        if (
-            task.deterministic
-            and same_env
-            and (selection.policies.table["return_std"] > 1e-9 * task.temperature).any()
-        ):
+        returns_varied = (selection.policies.table["return_std"] > 1e-9 * task.temperature).any()
+        varied = returns_varied or any(each.varied for each in selection.rescored)
+        if task.deterministic and same_env and varied:
             notes.append(
                 "The search took the env for deterministic. Set params.deterministic: false."
             )

@@ -88,16 +88,18 @@ class ArchiveChains:
 
         The first episode chose it, so it has no part in the score.
         """
-        promising = (first.scores >= self.task.success_return) & (
-            first.scores > archive.scores_of(first.keys)
-        )
-        if self.task.episodes > 1:
-            if promising.any():
-                full = self.judge.score(thetas[promising], self.task.episodes, rng)
-                first.scores[promising], first.keys[promising] = full.scores, full.keys
-                first.costs[promising] += full.costs
-            # A success on one episode is no evidence against a chain's state.
-            first.scores[~promising & (first.scores >= self.task.success_return)] = np.nan
+        if self.task.deterministic:
+            return first
+        succeeds = first.scores >= self.task.success_return
+        promising = succeeds & (first.scores > archive.scores_of(first.keys))
+        self.judge.identify(thetas, first, promising)
+        promising &= first.scores > archive.scores_of(first.keys)
+        if self.task.episodes > 1 and promising.any():
+            full = self.judge.score(thetas[promising], self.task.episodes, rng)
+            first.scores[promising] = full.scores
+            first.costs[promising] += full.costs
+        # A success on one episode is no evidence against a chain's state.
+        first.scores[succeeds & ~promising] = np.nan
         return first
 
 

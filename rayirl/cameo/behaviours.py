@@ -18,21 +18,33 @@ class Behaviours:
     names: tuple[str, ...] = ()
     """Of the descriptors."""
     needs_traces = False
+    exact = False
+    """Whether a key follows from the weights alone, whatever episodes were played."""
 
     def describe(self, outcomes: Outcomes) -> np.ndarray:
         """[P, descriptors], the mean over each policy's episodes."""
         return np.zeros((len(outcomes.returns), 0))
+
+    def measure(self, outcomes: Outcomes) -> np.ndarray:
+        """Return [P, E, K] numbers that describe each episode. Exact keys need none."""
+        raise NotImplementedError
+
+    def cells(self, means: np.ndarray) -> np.ndarray:
+        """Return the cell [P, K] of each mean of `measure`. With no grid, each has its own."""
+        return means
 
     def keys(self, thetas: np.ndarray, outcomes: Outcomes) -> np.ndarray:
         raise NotImplementedError
 
 
 class Choices(Behaviours):
-    """With a table: what a policy does in every state that it can reach.
+    """With a table: what a policy does in every state that it can reach within the time limit.
 
     Two policies share a key exactly when their trajectories have the same law, so the key holds no
     noise on a slippery env. On a deterministic one it is the path up to its first revisit.
     """
+
+    exact = True
 
     def __init__(self, rollouts: TableRollouts) -> None:
         self.rollouts, table = rollouts, rollouts.table
@@ -52,7 +64,12 @@ class Choices(Behaviours):
     def keys(self, thetas: np.ndarray, outcomes: Outcomes) -> np.ndarray:
         table, choices = self.rollouts.table, self.rollouts.choices(thetas)
         return _reachable_marks(
-            choices, table.start > 0, table.next_state, self.goes_on, self.marks
+            choices,
+            table.start > 0,
+            table.next_state,
+            self.goes_on,
+            self.marks,
+            self.rollouts.max_steps,
         )
 
 
@@ -64,11 +81,19 @@ class Paths(Behaviours):
     def __init__(self, width: int) -> None:
         self.width = width
 
+    def measure(self, outcomes: Outcomes) -> np.ndarray:
+        """Return the eight bytes of each path's hash."""
+        return self._hashes(outcomes)[..., None].view(np.uint8).astype(float)
+
     def keys(self, thetas: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-        episodes = zip(outcomes.traces[:, 0], outcomes.lengths[:, 0], strict=True)
-        return np.array(
-            [_digest(self._path(trace[: n + 1, : self.width])) for trace, n in episodes]
-        )
+        return self._hashes(outcomes)[:, 0]
+
+    def _hashes(self, outcomes: Outcomes) -> np.ndarray:
+        hashes = np.zeros(outcomes.lengths.shape, np.int64)
+        for episode, length in np.ndenumerate(outcomes.lengths):
+            rows = outcomes.traces[episode][: length + 1, : self.width]
+            hashes[episode] = _digest(self._path(rows))
+        return hashes
 
     def _path(self, rows: np.ndarray) -> np.ndarray:
         seen = set()
@@ -113,17 +138,21 @@ class Cells(Behaviours):
         self.edges = np.array([(0, bins - 1) if ends else (-(2**40), 2**40) for ends in bounds]).T
 
     def describe(self, outcomes: Outcomes) -> np.ndarray:
-        values = (outcomes.sums / outcomes.lengths[..., None]).mean(1) @ self.mix
+        return self.measure(outcomes).mean(1)
+
+    def measure(self, outcomes: Outcomes) -> np.ndarray:
+        values = (outcomes.sums / outcomes.lengths[..., None]) @ self.mix
         for name in self.functions:
-            for policy, episode in np.ndindex(outcomes.lengths.shape):
-                trace = outcomes.traces[policy, episode, : outcomes.lengths[policy, episode]]
-                values[policy, self.names.index(name)] += (
-                    self._call(name, trace) / outcomes.lengths.shape[1]
-                )
+            for episode, length in np.ndenumerate(outcomes.lengths):
+                trace = outcomes.traces[episode][:length]
+                values[episode][self.names.index(name)] = self._call(name, trace)
         return values
 
+    def cells(self, means: np.ndarray) -> np.ndarray:
+        return np.floor((means - self.low) / self.cell).clip(*self.edges)
+
     def keys(self, thetas: np.ndarray, outcomes: Outcomes) -> np.ndarray:
-        cells = np.floor((self.describe(outcomes) - self.low) / self.cell).clip(*self.edges)
+        cells = self.cells(self.describe(outcomes))
         return cells.astype(np.int64) @ (1_000_003 ** np.arange(len(self.names)))
 
     def _call(self, name: str, trace: np.ndarray) -> float:
@@ -162,17 +191,19 @@ def _reachable_marks(
     next_state: np.ndarray,
     goes_on: np.ndarray,
     marks: np.ndarray,
+    max_steps: int,
 ) -> np.ndarray:
+    """Return the XOR of each policy's marks, over the states that a breadth-first search finds."""
     keys, queue = np.zeros(len(choices), np.int64), np.empty(len(starts), np.int64)
     for index, policy in enumerate(choices):
-        seen, waiting = starts.copy(), starts.sum()
-        queue[:waiting] = np.flatnonzero(starts)
-        while waiting:
-            waiting -= 1
-            state = queue[waiting]
+        depth, done, found = np.where(starts, 0, -1), 0, starts.sum()
+        queue[:found] = np.flatnonzero(starts)
+        while done < found and depth[queue[done]] < max_steps:
+            state = queue[done]
+            done += 1
             keys[index] ^= marks[state, policy[state]]
             for outcome, to in enumerate(next_state[state, policy[state]]):
-                if goes_on[state, policy[state], outcome] and not seen[to]:
-                    seen[to], queue[waiting] = True, to
-                    waiting += 1
+                if goes_on[state, policy[state], outcome] and depth[to] < 0:
+                    depth[to], queue[found] = depth[state] + 1, to
+                    found += 1
     return keys

@@ -85,8 +85,8 @@ class Chains:
         """How much better each proposal is, in reward units."""
         return proposed["scores"] - held["scores"]
 
-    @staticmethod
-    def kept(thetas: np.ndarray, scored: Scored) -> State:
+    def kept(self, thetas: np.ndarray, scored: Scored) -> State:
+        self.judge.identify(thetas, scored, scored.scores >= self.task.success_return)
         return {"thetas": thetas, "scores": scored.scores, "keys": scored.keys}
 
 

@@ -99,18 +99,19 @@ class Crew:
                 np.column_stack([state["scores"], state["thetas"][:, :WATCHED_WEIGHTS]])
             )
 
-    def screen(
+    def screen(self, thetas: np.ndarray, episodes: int, seed: list[int]) -> list[np.ndarray]:
+        """Return each policy's returns, on fresh episodes with common seeds."""
+        batches = self.judge.play(thetas, episodes, np.random.default_rng(seed), False, common=True)
+        return [returns for _, outcomes in batches for returns in outcomes.returns]
+
+    def measure(
         self, thetas: np.ndarray, episodes: int, seed: list[int]
-    ) -> list[tuple[np.ndarray, int]]:
-        """Each policy's returns and key, on fresh episodes."""
-        judge, rng = self.judge, np.random.default_rng(seed)
-        return [
-            result
-            for some, outcomes in judge.play(thetas, episodes, rng, judge.behaviours.needs_traces)
-            for result in zip(
-                outcomes.returns, judge.scored(some, outcomes).keys.tolist(), strict=True
-            )
-        ]
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each policy's cell [K] and descriptors [E, K], on episodes with common seeds."""
+        behaviours, rng = self.judge.behaviours, np.random.default_rng(seed)
+        batches = self.judge.play(thetas, episodes, rng, behaviours.needs_traces, common=True)
+        values = np.concatenate([behaviours.measure(outcomes) for _, outcomes in batches])
+        return list(zip(behaviours.cells(values.mean(1)), values, strict=True))
 
     def rescore(
         self,
@@ -129,6 +130,9 @@ class Crew:
 
     def rollouts_name(self) -> str:
         return self.judge.rollouts.name
+
+    def has_exact_keys(self) -> bool:
+        return self.judge.behaviours.exact
 
 
 def new_archive(task: Task) -> Archive:

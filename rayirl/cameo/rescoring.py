@@ -1,4 +1,4 @@
-"""Scoring found policies again, on fresh episodes of the real env."""
+"""Scoring found policies again, on fresh episodes of the real env with common seeds."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ WALK_POINTS = 200
 class Rescored:
     returns: np.ndarray
     length: float
+    varied: bool
+    """Whether its episodes differed from one another."""
     descriptors: dict[str, float]
     walk: np.ndarray
     """Up to WALK_POINTS observations of its first episode, with at most their first two columns."""
@@ -25,7 +27,7 @@ def rescore(
     judge: Judge, real: Rollouts, thetas: np.ndarray, episodes: int, rng: np.random.Generator
 ) -> list[Rescored]:
     behaviours, width, rescored = judge.behaviours, judge.task.architecture.encoding.width, []
-    for _, outcomes in judge.play(thetas, episodes, rng, traced=True, rollouts=real):
+    for _, outcomes in judge.play(thetas, episodes, rng, traced=True, rollouts=real, common=True):
         described = behaviours.describe(outcomes).tolist()
         for index, (traces, lengths) in enumerate(
             zip(outcomes.traces, outcomes.lengths, strict=True)
@@ -36,6 +38,7 @@ def rescore(
                 Rescored(
                     returns=outcomes.returns[index],
                     length=float(lengths.mean()),
+                    varied=not np.allclose(traces, traces[0]),
                     descriptors=dict(zip(behaviours.names, described[index], strict=True)),
                     walk=traces[0, points, : min(width, 2)],
                     choices=np.unique(traces[taken & judge.task.tabular], axis=0),

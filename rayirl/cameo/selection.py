@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rayirl.cameo.distinct import distinct
 from rayirl.cameo.model import PolicySet
 from rayirl.cameo.rescoring import Rescored
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.search import Search
 from rayirl.envs.recipe import EnvRecipe
 
-COMPILED_EPISODES, SECOND_CHANCE, CVAR_LEVEL = 100, 8, 0.1
+COMPILED_EPISODES, SECOND_CHANCE, CVAR_LEVEL, MIN_COMPARED = 100, 8, 0.1, 20
 # Each stage of screening as: its episodes, in first stages; the standard errors to clear.
 STAGES = ((1, 3), (4, 3), (16, 2))
 
@@ -22,6 +23,8 @@ STAGES = ((1, 3), (4, 3), (16, 2))
 class Selection:
     policies: PolicySet
     rescored: list[Rescored]
+    unresolved: int = 0
+    """Cells left out, since their policies differed from a better one by no more than noise."""
 
 
 def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Selection:
@@ -30,9 +33,11 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
     certain = task.has_table and task.deterministic
     rows = np.flatnonzero(archive.succeeding)
     rows = rows[np.argsort(-archive.scores[rows], kind="stable")][: task.params.max_policies]
+    unresolved = 0
     if not certain:
         compiled = search.call("rollouts_name", {0: ()}) != [RealRollouts.name]
-        rows = _screen(search, rows, COMPILED_EPISODES if compiled else max(episodes // 2, 2))
+        first_stage = COMPILED_EPISODES if compiled else max(episodes // 2, 2)
+        rows, unresolved = _deduplicate(search, _screen(search, rows, first_stage), first_stage)
     elif env == task.env:
         episodes = 1
 
@@ -74,37 +79,49 @@ def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Sel
         task.env.with_own_reward(),
         task.max_steps,
     )
-    return Selection(policies, rescored)
+    return Selection(policies, rescored, unresolved)
 
 
 def _screen(search: Search, rows: np.ndarray, episodes: int) -> np.ndarray:
-    """The rows that succeed beyond the noise, one for each behaviour, best first.
+    """Return the rows that succeed beyond sampling noise, best first.
 
-    The search kept the luckiest of many scores, and its noisy keys double some behaviours. Policies
-    near the threshold go on to stages with more episodes.
+    Search scores are biased upwards, since the luckiest are kept. Policies near the threshold go on
+    to stages with more episodes.
     """
-    passed: list[tuple[float, int, int]] = []
+    margins: dict[int, float] = {}
     for times, errors in STAGES:
         unsure, played = [], _spread(search, "screen", rows, times * episodes)
-        for row, (returns, key) in zip(rows.tolist(), played, strict=True):
+        for row, returns in zip(rows.tolist(), played, strict=True):
             margin = returns.mean() - search.task.success_return
             noise = returns.std(ddof=1) / math.sqrt(len(returns))
             if margin >= errors * noise:
-                passed.append((margin, key, row))
-            elif margin > -noise:
+                margins[row] = margin
+            elif margin > -2 * noise:
                 unsure.append(row)
         rows = np.array(unsure, int)
-    best_of: dict[int, int] = {}
-    for _, key, row in sorted(passed, reverse=True):
-        best_of.setdefault(key, row)
-    return np.array(list(best_of.values()), int)
+    return np.array(sorted(margins, key=lambda row: -margins[row]), int)
+
+
+def _deduplicate(search: Search, rows: np.ndarray, first_stage: int) -> tuple[np.ndarray, int]:
+    """Return the first row of each behaviour, and the number of other cells that they fell in.
+
+    More episodes tell closer behaviours apart, so this may take as many env steps as the search.
+    """
+    if len(rows) < 2 or search.call("has_exact_keys", {0: ()})[0]:
+        return rows, 0
+    task = search.task
+    affordable = 0 if task.deterministic else search.env_steps // (len(rows) * task.max_steps)
+    episodes = min(max(affordable, 2 * first_stage, MIN_COMPARED), 16 * first_stage)
+    cells, values = map(np.stack, zip(*_spread(search, "measure", rows, episodes), strict=True))
+    kept = distinct(cells, values)
+    return rows[kept], len(np.unique(cells, axis=0)) - len(kept)
 
 
 def _spread(search: Search, method: str, rows: np.ndarray, episodes: int, *more: Any) -> list[Any]:
-    """A result for each row, from the crews' `method`, on episodes set by it and their count."""
+    """A result for each row, from the crews' `method`, on seeds that all rows share."""
     stream = [search.seed, episodes, *method.encode()]
     calls = {
-        index: (search.archive.thetas[share], episodes, [index, *stream], *more)
+        index: (search.archive.thetas[share], episodes, stream, *more)
         for index, share in enumerate(np.array_split(rows, len(search.states)))
         if len(share)
     }

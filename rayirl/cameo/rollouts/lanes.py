@@ -78,9 +78,9 @@ class LaneRollouts:
             rows.append(checked_rows(architecture.encoding, [obs])[0])
         self.starts = np.concatenate([rows, states], axis=1)
 
-    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
+    def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
         architecture = self.architecture
-        starts = self.starts[rng.integers(STARTS, size=into.returns.size)]
+        starts = self.starts[seeds % STARTS]
         network = (architecture.widths, architecture.scaling, architecture.actions.limits)
         _play(
             self.step,

@@ -41,5 +41,5 @@ class Rollouts(Protocol):
     name: str
     max_steps: int
 
-    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
-        """Fill `into`. All chance comes from `rng`."""
+    def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
+        """Fill `into`. Each of the P * E episodes draws all its random numbers from its seed."""

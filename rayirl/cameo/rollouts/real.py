@@ -23,13 +23,12 @@ class RealRollouts:
         self.gamma = float(gamma)
         self.envs: list[Any] = []
 
-    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
+    def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
         architecture, (returns, lengths, sums, traces) = self.architecture, into.flat()
-        seeds = rng.integers(2**31, size=len(returns)).tolist()
         while len(self.envs) < min(COPIES, len(seeds)):
             self.envs.append(self.recipe.make())
         envs = self.envs[: len(seeds)]
-        observations = [env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=False)]
+        observations = [env.reset(seed=int(seeds[lane]))[0] for lane, env in enumerate(envs)]
         playing, begun = np.arange(len(envs)), len(envs)
         while envs:
             rows = checked_rows(architecture.encoding, observations)
@@ -47,7 +46,7 @@ class RealRollouts:
                     traces[episode, lengths[episode], : len(last)] = last
                 if begun < len(seeds):
                     observations[lane], playing[lane] = (
-                        envs[lane].reset(seed=seeds[begun])[0],
+                        envs[lane].reset(seed=int(seeds[begun]))[0],
                         begun,
                     )
                     begun += 1

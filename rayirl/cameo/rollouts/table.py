@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, uint64
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
@@ -37,21 +37,26 @@ class TableRollouts:
         actions = self.architecture.act(thetas, owners, np.tile(self.rows, (len(thetas), 1)))
         return actions.reshape(len(thetas), -1).astype(int)
 
-    def play(self, thetas: np.ndarray, rng: np.random.Generator, into: Outcomes) -> None:
+    def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
         _play(
             self.choices(thetas),
             self.rows,
             self.max_steps,
             self.gamma,
-            rng,
+            seeds,
             self.arrays,
             into.flat(),
         )
 
 
 @njit(cache=True)
-def _draw(cumulative: np.ndarray, rng: np.random.Generator) -> int:
-    return int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
+def _draw(cumulative: np.ndarray, seed: int, step: int) -> int:
+    """Draw an index by SplitMix64 of the seed and the step, so that no generator is seeded."""
+    x = uint64((seed << 32) + step + 1) * uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> uint64(27))) * uint64(0x94D049BB133111EB)
+    uniform = ((x ^ (x >> uint64(31))) >> uint64(11)) * 2.0**-53
+    return int(np.searchsorted(cumulative, uniform * cumulative[-1], side="right"))
 
 
 @njit(cache=True)
@@ -60,15 +65,15 @@ def _play(
     rows: np.ndarray,
     max_steps: int,
     gamma: float,
-    rng: np.random.Generator,
+    seeds: np.ndarray,
     table: Any,
     into: Any,
 ) -> None:
     start, chance, next_state, reward, terminated = table
     returns, lengths, sums, traces = into
     width = rows.shape[1]
-    for episode in range(len(returns)):
-        policy, state = choices[episode * len(choices) // len(returns)], _draw(start, rng)
+    for episode, seed in enumerate(seeds):
+        policy, state = choices[episode * len(choices) // len(returns)], _draw(start, seed, 0)
         discount = 1.0
         for step in range(max_steps):
             action = policy[state]
@@ -81,7 +86,7 @@ def _play(
             outcome = (
                 state,
                 action,
-                _draw(chance[state, action], rng) if chance.shape[2] > 1 else 0,
+                _draw(chance[state, action], seed, step + 1) if chance.shape[2] > 1 else 0,
             )
             returns[episode] += discount * reward[outcome]
             discount *= gamma
