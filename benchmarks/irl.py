@@ -1,6 +1,7 @@
 """How well inverse RL does, beside rewards that need no learning and beside cloning.
 
-CARTPOLE_DEMOS=final.npz python benchmarks/irl.py [lakes] [hard] [fall] [pole] [baselines] [reading]
+CARTPOLE_DEMOS=final.npz python benchmarks/irl.py [lakes] [hard] [fall] [pole] [baselines]
+    [survival] [reading]
 
 CARTPOLE_DEMOS is imitation's tests/testdata/expert_models/cartpole_0/rollouts/final.npz.
 """
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from common import header, main, row, spread, sweep
-from irl_tasks import FALL, POLE, TWINS, big_lake, lake
+from irl_tasks import FALL, POLE, PUSH_RIGHT, TWINS, big_lake, lake
 
 from rayirl.demos.table_files import write_table
 from rayirl.demos.whole_episodes import Trajectory, join
@@ -26,7 +27,9 @@ EXACT = ["normalised_return", "replanned_return", "transferred_return", "rank", 
 RATES = {
     "bc": ("lr", [3e-4, 1e-3, 3e-3]),
     "maxent_irl": ("lr", [0.01, 0.03, 0.1]),
-} | dict.fromkeys(["gcl", "gail", "airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3]))
+    **dict.fromkeys(["gcl", "gail"], ("reward_lr", [1e-3])),
+    **dict.fromkeys(["airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3])),
+}
 
 
 def learn(task, seed, algorithm, demos=None, **keys):
@@ -117,9 +120,9 @@ def pole():
 
 
 def baselines():
-    """Each method at the best of three learning rates, judged by its agent and then its reward."""
+    """Each method at the best of its learning rates, judged by its agent and then its reward."""
     methods = {name: {key: {"grid": rates}} for name, (key, rates) in RATES.items()}
-    methods["dist_irl"] = methods["gail"] | {"objective": "printed"}
+    methods["dist_irl"] = methods["wail"] | {"objective": "printed"}
     exact = [f"irl/{key}" for key in EXACT[:3]]
     header("Task", *(f"`{name}`" for name in methods))
     for name, slippery in {"Slippery lake": True, "Lake": False}.items():
@@ -128,6 +131,15 @@ def baselines():
     task, demos = replace(POLE, steps=15_000), os.environ["CARTPOLE_DEMOS"]
     found = _best(task, tableless, ["eval/return_mean"], 0, demos)
     row("CartPole", *(found.get(name, "") for name in methods))
+
+
+def survival():
+    """The length of the agent's episodes, where the expert lets the pole fall at once."""
+    methods = ["gail", "gcl", "wail"]
+    trials = zip(*(learn(PUSH_RIGHT, seed, methods) for seed in SEEDS[:3]), strict=True)
+    shown = spread((PUSH_RIGHT.demos(seed).lengths.mean() for seed in SEEDS[:3]), digits=1)
+    header("Expert", *(f"`{name}`" for name in methods))
+    row(shown, *(spread((t.metrics["eval/length_mean"] for t in e), digits=1) for e in trials))
 
 
 def _best(task, methods, keys, digits, demos=None):
@@ -165,4 +177,12 @@ def reading():
 
 
 if __name__ == "__main__":
-    main(lakes=lakes, hard=hard, fall=fall, pole=pole, baselines=baselines, reading=reading)
+    main(
+        lakes=lakes,
+        hard=hard,
+        fall=fall,
+        pole=pole,
+        baselines=baselines,
+        survival=survival,
+        reading=reading,
+    )

@@ -1,5 +1,6 @@
 """The inverse-RL tasks, and their experts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,8 @@ class Task:
     steps: int
     episodes: int
     config: dict = field(default_factory=dict)
+    rule: Callable | None = None
+    """The expert, where the env has no transition table."""
 
     @property
     def recipe(self):
@@ -37,15 +40,17 @@ class Task:
         return of_played(self.env, played, Encoding.of(arena.envs[0].observation_space))
 
     def _expert(self, seed):
-        """With a table, any optimal action at random. Otherwise a rule for the pole."""
+        """With a table, any optimal action at random. Otherwise the `rule`."""
         table, rng = Table.of(self.recipe.make()), np.random.default_rng(seed)
         if table:
             q = table.q_values(self.gamma)
             optimal = q >= q.max(1, keepdims=True) - 1e-9
             return lambda states: [int(rng.choice(np.flatnonzero(optimal[s]))) for s in states]
-        if "Fall" in self.env:
-            return falling_expert
-        return lambda seen: (np.array(seen) @ [0.1, 0.3, 2, 1] > 0).astype(int).tolist()
+        return self.rule
+
+
+def balancing_expert(observations):
+    return (np.array(observations) @ [0.1, 0.3, 2, 1] > 0).astype(int).tolist()
 
 
 def lake(slippery, episodes, env="FrozenLake-v1", gamma=0.9, steps=20_000):
@@ -56,6 +61,7 @@ def big_lake(slippery):
     return lake(slippery, 100, "FrozenLake8x8-v1", gamma=0.97, steps=60_000)
 
 
-FALL = Task("irl_envs:TimedFall-v0", 0.97, 30_000, 10)
-POLE = Task("CartPole-v1", 0.99, 30_000, 1)
+FALL = Task("irl_envs:TimedFall-v0", 0.97, 30_000, 10, rule=falling_expert)
+POLE = Task("CartPole-v1", 0.99, 30_000, 1, rule=balancing_expert)
+PUSH_RIGHT = Task("CartPole-v1", 0.99, 15_000, 20, rule=lambda seen: [1] * len(seen))
 TWINS = Task("rayirl/TwinActions-v0", 0.9, 5_000, 10)

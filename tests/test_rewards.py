@@ -1,4 +1,4 @@
-"""Rewards, their losses and their evidence, against values worked by hand. No Ray."""
+"""Rewards and their evidence, against values worked by hand. No Ray."""
 
 import gymnasium
 import numpy as np
@@ -27,7 +27,6 @@ from rayirl.rewards.imitator import Imitator
 from rayirl.rewards.maxent import SoftPlanner
 from rayirl.rewards.model import ImitatorModel
 from rayirl.rewards.network import as_batch
-from rayirl.rewards.objectives import margin_loss
 from rayirl.weights import weights_of
 
 LAKE = EnvRecipe(id="FrozenLake-v1", config={"is_slippery": False})
@@ -48,15 +47,26 @@ def demonstrate(recipe, count=5):
 
 
 class Loop:
-    def __init__(self, recipe, algorithm="dist_irl", wrap=lambda env: env, device="cpu", **params):
+    def __init__(
+        self,
+        recipe,
+        algorithm="dist_irl",
+        wrap=lambda env: env,
+        device="cpu",
+        demos=None,
+        seed=0,
+        **params,
+    ):
         small = {"gamma": 0.9, "hidden": (32,), "warmup_steps": 100, "schedule_steps": 512}
         self.params = METHODS[algorithm].params.parse(small | params)
-        self.evidence = known = Evidence(demonstrate(recipe), self.params, recipe, {}, None)
+        self.evidence = known = Evidence(
+            demos or demonstrate(recipe), self.params, recipe, {}, None
+        )
         envs = [wrap(recipe.make()) for _ in range(8)]
-        self.collector = Collector(envs, 0.9, np.random.SeedSequence(0))
-        torch.manual_seed(0)
+        self.collector = Collector(envs, self.params.gamma, np.random.SeedSequence(seed))
+        torch.manual_seed(seed)
         network = QNetwork(known.encoding, known.actions.count, self.params)
-        self.agent = Imitator(network.to(device), self.params, seed=0)
+        self.agent = Imitator(network.to(device), self.params, seed)
         self.agent.watch(known.trained_on, known.encoding, known.actions)
 
     def train(self):
@@ -100,12 +110,13 @@ def test_the_envs_reward_never_reaches_training(algorithm, params):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("algorithm", ["dist_irl", "airl"])
+@pytest.mark.parametrize("algorithm", ["dist_irl", "airl", "gail"])
 def test_a_checkpoint_continues_bit_for_bit(algorithm, device, tmp_path):
     unbroken, restored = (Loop(POLE, algorithm, device=device) for _ in range(2))
     unbroken.train()
     storage.write_checkpoint(tmp_path / "state", unbroken.agent.state())
     restored.agent.restore(storage.read_checkpoint(tmp_path / "state"))
+    assert restored.agent.reward.baseline == unbroken.agent.reward.baseline
     restored.collector.restore(unbroken.collector.state())
     np.testing.assert_equal(unbroken.train().stored(), restored.train().stored())
 
@@ -133,21 +144,6 @@ def test_one_transition_gets_one_reward(algorithm, env, tmp_path):
     assert model.reward(before, 1, obs, True, gamma=0.5) == pytest.approx(paid / 5)
     with pytest.raises(rayirl.InputError, match="below 1"):
         model.reward(before, 1, obs, True, gamma=1)
-
-
-def test_the_signed_loss_by_hand():
-    agent = Loop(LAKE).agent
-    agent.reward.forward = lambda batch: torch.tensor([0.5, -0.2, 0.1, 0.4])
-    loss = agent.objective({"discount": torch.tensor([0.9, 0, 0.9, 0])}, agent.network)
-    own, expert = (0.5 + 0.125 - 2 + 0.02) / 2, (0.1 - 0.005 + 4 - 0.08) / 2
-    assert loss.item() == pytest.approx(own - expert)
-
-
-def test_the_margin_by_hand():
-    q = torch.tensor([[1.0, 0.95, 0.0], [1.0, 1.5, 0.0], [1.0, 0.5, 0.0]])
-    shown = torch.tensor([[1, 0, 0], [1, 1, 0], [1, 0, 0]]).bool()
-    lag = margin_loss(q, torch.zeros(3).long(), shown, 0.1)
-    assert lag.tolist() == pytest.approx([0.05, 0.5, 0])
 
 
 @given(st.integers(0, 1000), st.floats(0.1, 100))

@@ -1,5 +1,6 @@
 """A learnt reward, and an env that pays it. NumPy alone, so that using one needs no torch."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -20,9 +21,10 @@ Sees = Literal["next_obs", "obs_action"]
 
 @dataclass(frozen=True, eq=False)
 class Reward:
-    """r = tanh(MLP(x)) in [-1, 1], where x holds what it `sees` and the terminated flag.
+    """r = tanh(MLP(x)) - baseline, clipped to [-1, 1]; x is what it `sees` and the terminated flag.
 
-    A terminal state is absorbing: it pays r for ever, so the step into it is worth r / (1 - gamma).
+    A terminal state is absorbing: it pays r for ever, so the step into it is worth r / (1 - gamma),
+    or `max_repeats` times r if that factor is smaller.
     """
 
     encoding: Encoding
@@ -33,6 +35,8 @@ class Reward:
     """`shift` and `gain` of the numbers; `0.weight` [outputs, inputs], `0.bias`, and so on."""
     success_return: float | None = None
     """A discounted return near what the demonstrations and the trained agent earn."""
+    baseline: float = 0.0
+    max_repeats: float | None = None
 
     def __call__(
         self, obs: Any, action: Any, next_obs: Any, terminated: bool, gamma: float | None = None
@@ -43,8 +47,11 @@ class Reward:
 
     def worth(self, steps: Steps, gamma: float | None = None) -> np.ndarray:
         """[N], the reward of each step under a discount, by default the one it was learnt with."""
-        absorbed = 1 / (1 - self.checked_gamma(gamma))
-        return self.rates(steps) * np.where(steps.terminated, absorbed, 1)
+        return self.rates(steps) * np.where(steps.terminated, self.repeats(gamma), 1)
+
+    def repeats(self, gamma: float | None = None) -> float:
+        """Return the factor by which a terminal step's r is multiplied under a discount."""
+        return min(1 / (1 - self.checked_gamma(gamma)), self.max_repeats or math.inf)
 
     def rates(self, steps: Steps) -> np.ndarray:
         """[N], r itself. In float64, so that a step gets one reward in a batch of any size."""
@@ -59,7 +66,7 @@ class Reward:
             x += first[steps.action + self._offsets[-1]]
         for weight, bias in layers:
             x = np.maximum(x, 0) @ weight + bias
-        return np.tanh(x[:, 0])
+        return (np.tanh(x[:, 0]) - self.baseline).clip(-1, 1)
 
     def checked_gamma(self, gamma: float | None) -> float:
         if gamma is not None and not 0 <= gamma < 1:
@@ -90,7 +97,8 @@ class Reward:
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         """What a model adds to its description and its weights."""
-        described = {name: getattr(self, name) for name in ("sees", "gamma", "success_return")}
+        names = ("sees", "gamma", "success_return", "baseline", "max_repeats")
+        described = {name: getattr(self, name) for name in names}
         return {"reward": described}, {PREFIX + name: each for name, each in self.weights.items()}
 
     @classmethod

@@ -12,6 +12,7 @@ from rayirl.returns.agent import Agent, Team
 from rayirl.returns.buffer import Batch, ReplayBuffer
 from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork
+from rayirl.rewards.centring import Centring, steps_per_termination
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
 from rayirl.rewards.params import ImitatorParams
@@ -44,6 +45,9 @@ class Imitator(Agent):
         self.expert.add(batch)
         for inputs in (self.network.inputs, self.reward.inputs):
             inputs.observe(batch["obs"])
+        horizons = steps_per_termination(batch) * (1 - self.params.gamma)
+        centred = horizons <= self.objective.centred_within
+        self.centring = Centring(self.reward, batch) if centred else None
 
     def _take_in(self, batch: Batch) -> None:
         """The env's reward stops here."""
@@ -55,6 +59,8 @@ class Imitator(Agent):
         every = self.params.updates_per_reward
         for _ in range((self.updates + count) // every - self.updates // every):
             self._update_reward()
+        if self.centring:
+            self.centring.update()
         return super().update(batch, count)
 
     def _update_reward(self) -> None:
@@ -105,6 +111,8 @@ class Imitator(Agent):
         super().restore(state)
         load_weights(self.objective, state["reward"]["weights"])
         self.reward_optimizer.restore(state["reward"]["optimizer"])
+        if self.centring and self.updates:
+            self.centring.update()
 
 
 def set_policy(expert: Steps, actions: Actions) -> np.ndarray:

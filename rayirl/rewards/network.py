@@ -1,5 +1,6 @@
 """The reward while it is being learnt."""
 
+import math
 from itertools import pairwise
 
 import torch
@@ -54,6 +55,8 @@ class RewardNetwork(nn.Module):
         self.choices = (actions.count or 0) if sees == "obs_action" else 0
         self.inputs = Inputs(encoding)
         self.layers = Perceptron(encoding.features + self.choices + 1, hidden)
+        self.baseline = 0.0
+        self.max_repeats: float | None = None
 
     def features(self, batch: Batch) -> Tensor:
         seen = [self.inputs(batch["next_obs" if self.sees == "next_obs" else "obs"])]
@@ -62,17 +65,26 @@ class RewardNetwork(nn.Module):
         return torch.cat([*seen, batch["discount"][:, None] == 0], 1)
 
     def forward(self, batch: Batch) -> Tensor:
-        """r [B], within [-1, 1]."""
+        """r [B], within [-1, 1], before the baseline is subtracted."""
         return self.layers(self.features(batch)).tanh()
 
     def repeats(self, batch: Batch) -> Tensor:
-        """c [B]: 1, or 1 / (1 - gamma) for a terminal state, which pays for ever."""
-        return torch.where(batch["discount"] == 0, 1 / (1 - self.gamma), 1.0)
+        """c [B]: 1, or for a terminal state 1 / (1 - gamma), up to `max_repeats`."""
+        terminal = min(1 / (1 - self.gamma), self.max_repeats or math.inf)
+        return torch.where(batch["discount"] == 0, terminal, 1.0)
 
     def worth(self, batch: Batch) -> Tensor:
-        return self.repeats(batch) * self(batch)
+        return self.repeats(batch) * (self(batch) - self.baseline).clamp(-1, 1)
 
     def export(self) -> Reward:
         scaling = weights_of(self.inputs)
         weights = weights_of(self.layers) | {name: scaling[name] for name in ("shift", "gain")}
-        return Reward(self.encoding, self.actions, self.sees, self.gamma, weights)
+        return Reward(
+            self.encoding,
+            self.actions,
+            self.sees,
+            self.gamma,
+            weights,
+            baseline=self.baseline,
+            max_repeats=self.max_repeats,
+        )

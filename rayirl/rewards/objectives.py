@@ -1,9 +1,10 @@
 """The losses that train a reward, one for each method on the Q-learning loop.
 
 Each takes one batch whose first half is the agent's steps, A, and whose second is the expert's, E.
-In the formulas c is 1, or 1 / (1 - gamma) for a terminal state.
+In the formulas c is 1, or for a terminal state 1 / (1 - gamma), up to the reward's `max_repeats`.
 """
 
+import math
 from typing import Any, ClassVar
 
 import torch
@@ -21,6 +22,8 @@ from rayirl.rewards.network import Perceptron, RewardNetwork
 
 class Objective(nn.Module):
     sees: ClassVar[Sees] = "next_obs"
+    centred_within: ClassVar[float] = 0
+    """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
 
     def __init__(self, encoding: Encoding, actions: Actions, params: Any) -> None:
         super().__init__()
@@ -61,7 +64,7 @@ class Printed(Objective):
 class GAIL(Objective):
     """The cross-entropy of a discriminator D(s, a), whose reward is r = 2 D - 1."""
 
-    sees = "obs_action"
+    sees, centred_within = "obs_action", math.inf
 
     def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
         logit = 2 * self.reward.layers(self.reward.features(batch))
@@ -85,6 +88,8 @@ class AIRL(Objective):
 class GCL(Objective):
     """-E_E[r / T] + log E[exp(r / T) / pi(a | s)], the second over both halves; steps weigh c."""
 
+    centred_within = math.inf
+
     def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
         temperature, repeats = self.params.temperature, self.reward.repeats(batch)
         energy, weight = self.reward(batch) / temperature, repeats.chunk(2)[1]
@@ -96,6 +101,7 @@ class WAIL(Objective):
     """E_A[c r] - E_E[c r] + mean (r(e) - r(a) - |e - a|)+^2 / (4 eps): a regularised W1 dual."""
 
     sees = "obs_action"
+    centred_within = 0.25  # On longer episodes it has little survival bias, and centring harms it.
     EPSILON = 0.05
 
     def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
