@@ -27,9 +27,7 @@ EXACT = ["normalised_return", "replanned_return", "transferred_return", "rank", 
 RATES = {
     "bc": ("lr", [3e-4, 1e-3, 3e-3]),
     "maxent_irl": ("lr", [0.01, 0.03, 0.1]),
-    **dict.fromkeys(["gcl", "gail"], ("reward_lr", [1e-3])),
-    **dict.fromkeys(["airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3])),
-}
+} | dict.fromkeys(["gcl", "gail", "airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3]))
 
 
 def learn(task, seed, algorithm, demos=None, **keys):
@@ -120,9 +118,9 @@ def pole():
 
 
 def baselines():
-    """Each method at the best of its learning rates, judged by its agent and then its reward."""
+    """Each method at the best of three learning rates, judged by its agent and then its reward."""
     methods = {name: {key: {"grid": rates}} for name, (key, rates) in RATES.items()}
-    methods["dist_irl"] = methods["wail"] | {"objective": "printed"}
+    methods["dist_irl"] = methods["gail"] | {"objective": "printed"}
     exact = [f"irl/{key}" for key in EXACT[:3]]
     header("Task", *(f"`{name}`" for name in methods))
     for name, slippery in {"Slippery lake": True, "Lake": False}.items():

@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from test_rewards import LAKE, POLE, Loop, demonstrate
 
+import rayirl
 from rayirl.demos.whole_episodes import of_played
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -218,11 +219,24 @@ def test_cloning_learns_discrete_and_continuous_actions(seed):
 
 
 @pytest.mark.parametrize("algorithm", ["gail", "gcl", "wail"])
-def test_an_expert_that_falls_at_once_is_not_outlived(algorithm):
+def test_an_expert_that_falls_at_once_is_not_outlived(algorithm, tmp_path):
     demos, settings = demonstrate(POLE, 20), {"hidden": (32, 32), "warmup_steps": 500}
     model = Loop(POLE, algorithm, demos=demos, gamma=0.99, schedule_steps=5000, **settings).train()
     played = Arena(POLE, 10).play(model.act_batch, range(100, 110))
     assert np.mean([len(each.rewards) for each in played]) < 1.3 * demos.lengths.mean()
+
+    model.save(tmp_path)
+    step = (played[0].first, 1, played[0].last, True)
+    assert rayirl.load(tmp_path).reward(*step) == model.reward(*step)
+    assert model.reward.baseline != 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("algorithm", ["gail", "gcl"])
+def test_a_centred_reward_does_not_favour_ending_early(algorithm, seed):
+    fast = {"schedule_steps": 1536, "lr": 3e-3, "reward_lr": 5e-3}
+    model = lock(algorithm, endless=True, seed=seed, gamma=0.99, **fast).train()
+    assert model.act_batch([0, 1, 2]) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(("length", "repeats"), [(5, 10), (200, 40), (1000, 100), (None, 100)])

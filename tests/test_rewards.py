@@ -112,7 +112,7 @@ def test_the_envs_reward_never_reaches_training(algorithm, params):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("algorithm", ["dist_irl", "airl", "gail"])
 def test_a_checkpoint_continues_bit_for_bit(algorithm, device, tmp_path):
-    unbroken, restored = (Loop(POLE, algorithm, device=device) for _ in range(2))
+    unbroken, restored = (Loop(POLE, algorithm, device=device, gamma=0.99) for _ in range(2))
     unbroken.train()
     storage.write_checkpoint(tmp_path / "state", unbroken.agent.state())
     restored.agent.restore(storage.read_checkpoint(tmp_path / "state"))

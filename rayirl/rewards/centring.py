@@ -15,12 +15,18 @@ from rayirl.rewards.network import RewardNetwork
 
 BASELINE_STEPS = 1_024
 MIN_REPEATS, REPEATS_PER_STEP = 10, 0.2
+LOW_GAMMA = 1 - 1 / MIN_REPEATS  # Up to here the absorbing state's factor is small enough.
 
 
 def steps_per_termination(steps: Batch) -> float:
     """Return the number of steps for each terminal one, or infinity if there is none."""
     terminations = int((steps["discount"] == 0).sum())
     return len(steps["discount"]) / terminations if terminations else math.inf
+
+
+def needs_centring(expert: Batch, gamma: float, within: float) -> bool:
+    """Return whether gamma is high, and the expert terminates in `within` / (1 - gamma) steps."""
+    return gamma > LOW_GAMMA and steps_per_termination(expert) * (1 - gamma) <= within
 
 
 class Centring:

@@ -12,7 +12,7 @@ from rayirl.returns.agent import Agent, Team
 from rayirl.returns.buffer import Batch, ReplayBuffer
 from rayirl.returns.heads.base import PEAK_IN_UNITS
 from rayirl.returns.network import QNetwork
-from rayirl.rewards.centring import Centring, steps_per_termination
+from rayirl.rewards.centring import Centring, needs_centring
 from rayirl.rewards.network import as_batch
 from rayirl.rewards.objectives import OBJECTIVES, margin_loss
 from rayirl.rewards.params import ImitatorParams
@@ -45,8 +45,7 @@ class Imitator(Agent):
         self.expert.add(batch)
         for inputs in (self.network.inputs, self.reward.inputs):
             inputs.observe(batch["obs"])
-        horizons = steps_per_termination(batch) * (1 - self.params.gamma)
-        centred = horizons <= self.objective.centred_within
+        centred = needs_centring(batch, self.params.gamma, self.objective.centred_within)
         self.centring = Centring(self.reward, batch) if centred else None
 
     def _take_in(self, batch: Batch) -> None:
