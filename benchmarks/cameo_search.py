@@ -3,18 +3,24 @@
 python benchmarks/cameo_search.py [archive] [pyribs] [thesis]
 """
 
+from functools import cache
 from statistics import fmean
 
 import numpy as np
-from cameo_tasks import TASKS, budget_of, new_search, task_of, validated
+from cameo_tasks import TASKS, budget_of, counted, new_search, task_of
 from common import SEEDS, header, main, row
 from joblib import Parallel, delayed
-from pyribs_peers import run_peer, settings_of
+from pyribs_peers import SAMPLING, run_peer, settings_of
 
 from rayirl.cameo.selection import select
 from rayirl.envs.episodes import Arena, episode_metrics
 
 TUNING_SEED, SAMPLE = 0, 222
+
+
+def counts(search):
+    policies, cells = counted(search)
+    return {"behaviours": len(policies), "cells": cells}
 
 
 def ours(name, seed, method):
@@ -24,7 +30,7 @@ def ours(name, seed, method):
         (report,) = search.round(left)
         keys, scores = np.concatenate(report.keys), np.concatenate(report.scores)
         successes += keys[scores >= task.success_return].tolist()
-    result = {"behaviours": len(validated(search))}
+    result = counts(search) | {"archived": search.archive.succeeding.sum()}
     if method == "archive":
         exported = select(search, task.env, 20, task.max_steps).policies
         result["exported"], best = len(exported), exported[0]
@@ -36,14 +42,14 @@ def ours(name, seed, method):
 
 
 def theirs(name, seed, settings):
-    return len(validated(run_peer(name, seed, **settings)))
+    return counts(run_peer(name, seed, **settings))
 
 
 def each(function, calls):
     return Parallel(n_jobs=-1)(delayed(function)(*arguments) for arguments in calls)
 
 
-def means(method, keys=("behaviours",)):
+def means(method, keys):
     results = {name: each(ours, [(name, seed, method) for seed in SEEDS]) for name in TASKS}
     return [[f"{fmean(r[key] for r in results[name]):.0f}" for name in TASKS] for key in keys]
 
@@ -51,10 +57,12 @@ def means(method, keys=("behaviours",)):
 def archive():
     labels = {
         "behaviours": "Behaviours",
+        "cells": "Cells, with no test for noise",
+        "archived": "`search/behaviours`",
         "exported": "Policies in the exported set",
         "best": "Return of the set's best policy, on 100 fresh episodes of the real env",
-        "sampled": f"Behaviours among {SAMPLE} of its succeeding proposals, drawn at random",
-        "first": f"Behaviours among its first {SAMPLE}",
+        "sampled": f"Paths or cells among {SAMPLE} of its succeeding proposals, drawn at random",
+        "first": f"Paths or cells among its first {SAMPLE}",
     }
     header("`archive`", *TASKS)
     for label, cells in zip(labels.values(), means("archive", labels), strict=True):
@@ -62,23 +70,35 @@ def archive():
 
 
 def thesis():
-    header("Behaviours", *TASKS)
+    header("Behaviours (cells)", *TASKS)
     for method in ("posterior", "metropolis", "flow", "flow_curiosity"):
-        row(f"`{method}`", *means(method)[0])
+        found = zip(*means(method, ("behaviours", "cells")), strict=True)
+        row(f"`{method}`", *(f"{behaviours} ({cells})" for behaviours, cells in found))
+
+
+def tuned(peer, name):
+    """Return the peer's best settings, and in a noisy env then the best way to sample episodes."""
+
+    @cache
+    def score(*settings):
+        return theirs(name, TUNING_SEED, dict(settings))["behaviours"]
+
+    def best(options):
+        return max(options, key=lambda settings: score(*settings.items()))
+
+    deterministic = task_of(name).deterministic
+    settings = best(settings_of(peer, deterministic))
+    return settings if deterministic else best([settings | each for each in SAMPLING])
 
 
 def pyribs():
-    header("Peer", "Task", "Behaviours", "Its best settings on the tuning seed")
+    header("Peer", "Task", "Behaviours", "Cells", "Its best settings on the tuning seed")
     for peer in ("MAP-Elites", "CMA-MAE"):
         for name in TASKS:
-            options = settings_of(peer, task_of(name).deterministic)
-            best = options[np.argmax(each(theirs, [(name, TUNING_SEED, s) for s in options]))]
-            row(
-                peer,
-                name,
-                f"{fmean(each(theirs, [(name, seed, best) for seed in SEEDS])):.0f}",
-                best,
-            )
+            best = tuned(peer, name)
+            results = each(theirs, [(name, seed, best) for seed in SEEDS])
+            found = (f"{fmean(r[key] for r in results):.0f}" for key in ("behaviours", "cells"))
+            row(peer, name, *found, best)
 
 
 if __name__ == "__main__":

@@ -4,12 +4,14 @@ from functools import cache
 
 import numpy as np
 
+from rayirl.cameo.distinct import distinct
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
 from rayirl.cameo.task import Task
 from rayirl.envs.recipe import EnvRecipe
 
+EPISODES = 200
 ROW_COL = {"wrappers": [{"rayirl.envs.grids:RowCol": {}}]}
 GRID = {"id": "rayirl/Gridworld-v0"}
 PITS = GRID | {"config": {"pits": [[1, 1], [2, 3], [3, 1]]}}
@@ -47,16 +49,27 @@ def budget_of(name):
 
 
 def validated(search):
-    """A policy for each behaviour that succeeds on 100 fresh episodes, best first.
+    """Return a policy for each behaviour that succeeds on fresh episodes, best first."""
+    return counted(search)[0]
 
-    Cells are measured afresh too, since noisy descriptors put one behaviour in several.
+
+def counted(search):
+    """Return the `validated` policies, and the number of cells that succeeding ones fall in.
+
+    All policies play the same fresh episodes, and are told apart by the test that the export uses.
     """
     archive, task = search.archive, search.task
     thetas = archive.thetas[np.flatnonzero(archive.succeeding)]
     if not len(thetas):
-        return thetas
+        return thetas, 0
     rng = np.random.default_rng([search.seed, 0, *b"screen"])
-    scores, keys, _ = Judge(task).score(thetas, 1 if task.deterministic else 100, rng)
+    judge, episodes = Judge(task), 1 if task.deterministic else EPISODES
+    ((_, outcomes),) = judge.play(thetas, episodes, rng, traced=False, common=True)
+    scores, keys, _ = judge.scored(thetas, outcomes)
     order = np.argsort(-scores, kind="stable")
     order = order[scores[order] >= task.success_return]
-    return thetas[order[np.sort(np.unique(keys[order], return_index=True)[1])]]
+    firsts = np.sort(np.unique(keys[order], return_index=True)[1])
+    if task.deterministic or not len(order):
+        return thetas[order[firsts]], len(firsts)
+    values = judge.behaviours.measure(outcomes)[order]
+    return thetas[order[distinct(judge.behaviours.cells(values.mean(1)), values)]], len(firsts)

@@ -11,20 +11,22 @@ from ribs.schedulers import Scheduler
 from rayirl.cameo.judge import Judge
 
 PATH_CELLS = 2**14
+# For noisy envs. With `common`, every policy of a run plays the same seeds.
+SAMPLING = [{"episodes": n, "common": common} for n, common in product((8, 2), (False, True))]
 
 
 def settings_of(peer, deterministic):
     """A `cells` of "place" bins a path's mean row and column; "key" gives each behaviour a cell."""
     shared = [{"cells": cells, "episodes": 1} for cells in ("place", "key")]
     if not deterministic:
-        shared = [{"cells": "descriptors", "episodes": episodes} for episodes in (2, 8)]
+        shared = [{"cells": "descriptors"} | SAMPLING[0]]
     own = [{"sigma": sigma} for sigma in (0.1, 0.3, 1.0)]
     if peer == "CMA-MAE":
         own = [{"sigma": sigma, "rate": rate} for sigma, rate in product((0.3, 1.0), (0.01, 0.1))]
     return [first | second for first, second in product(shared, own)]
 
 
-def run_peer(name, seed, cells, episodes, sigma, rate=None):
+def run_peer(name, seed, cells, episodes, sigma, rate=None, common=False):
     """Every success that it evaluates is collected, whether or not its own archive keeps it."""
     search, rng = new_search(name, seed), np.random.default_rng(seed)
     task, judge = search.task, Judge(search.task)
@@ -58,7 +60,10 @@ def run_peer(name, seed, cells, episodes, sigma, rate=None):
     scheduler = Scheduler(archive, emitters)
 
     while judge.env_steps < budget_of(name):
-        ((thetas, outcomes),) = judge.play(scheduler.ask(), episodes, rng, traced=cells == "place")
+        chance = np.random.default_rng(seed) if common else rng
+        ((thetas, outcomes),) = judge.play(
+            scheduler.ask(), episodes, chance, traced=cells == "place", common=common
+        )
         scores, keys, _ = judge.scored(thetas, outcomes)
         if cells == "place":
             measures = _mean_place(outcomes, task)

@@ -44,7 +44,7 @@ def progress(history: np.ndarray, success_return: float) -> Figure:
     left.set(xlabel="env steps", ylabel="return")
     left.legend(frameon=False)
     right.plot(steps, behaviours, ".-", color=BLUE)
-    right.set(xlabel="env steps", ylabel="succeeding behaviours", ylim=(0, None))
+    right.set(xlabel="env steps", ylabel="succeeding cells or paths in the archive", ylim=(0, None))
     return figure
 
 

@@ -111,7 +111,7 @@ def _deduplicate(search: Search, rows: np.ndarray, first_stage: int) -> tuple[np
         return rows, 0
     task = search.task
     affordable = 0 if task.deterministic else search.env_steps // (len(rows) * task.max_steps)
-    episodes = min(max(affordable, 2 * first_stage, MIN_COMPARED), 16 * first_stage)
+    episodes = max(min(affordable, 16 * first_stage), 2 * first_stage, MIN_COMPARED)
     cells, values = map(np.stack, zip(*_spread(search, "measure", rows, episodes), strict=True))
     kept = distinct(cells, values)
     return rows[kept], len(np.unique(cells, axis=0)) - len(kept)
