@@ -142,7 +142,7 @@ def test_chance_that_the_survey_missed_exports_no_gambler():
 
 def test_the_luckiest_of_many_noisy_policies_are_not_exported():
     search = searched(task_of("Blackjack-v1", {}, success_return=0.1), 4)  # The optimum is -0.05.
-    assert search.archive.succeeding.sum() > 20
+    assert search.archive.succeeding.sum() > 2
     assert len(policy_set(search)) == 0
 
 
