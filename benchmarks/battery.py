@@ -25,7 +25,7 @@ class Battery(gymnasium.Env):
         return self.quote(), {}
 
     def step(self, action):
-        bought = (action == BUY and self.charge < CAPACITY) - (action == SELL and self.charge > 0)
+        bought = min(max({BUY: 1, SELL: -1}.get(action, 0), -self.charge), CAPACITY - self.charge)
         reward = -bought * self.price
         if action == RESERVE:
             reward = 3 - 80 * (self.np_random.random() < 0.02)

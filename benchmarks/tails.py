@@ -72,7 +72,11 @@ def plant():
 def battery():
     keys = {"stop": {"env_steps": 40_000}, "evaluation": {"episodes": 1000}}
     trials = sweep(
-        env="battery:Battery", algorithm={"flow_dqn": {"risk": "cvar"}}, seeds=SEEDS, **keys
+        name="battery",
+        env="battery:Battery",
+        algorithm={"flow_dqn": {"risk": "cvar"}},
+        seeds=SEEDS,
+        **keys,
     )
     header("Battery, seed", "Real CVaR at 0.1", "Predicted", "Noted")
     for trial in trials:

@@ -315,3 +315,13 @@ class OldEnv(type("Env", (), {"__module__": "gym.core"})):
 
 class OldSpaces(Doors):
     action_space = type("Discrete", (), {"__module__": "gym.spaces.discrete"})()
+
+
+class NeedsInts(gymnasium.Env):
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, action.bit_length(), True, False, {}

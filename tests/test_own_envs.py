@@ -310,3 +310,10 @@ class TestInTrials:
         with pytest.warns(UserWarning, match="Normalize"):
             algo = config.build_algo()
         assert {best_return(env) for env in algo.env_runner.collector.envs} == {300}
+
+
+def test_an_env_that_takes_only_python_ints_gets_them(home):
+    keys = {"env": "odd_envs:NeedsInts", "algorithm": "dqn", "stop": {"iterations": 1}}
+    env = check(keys).trials[0].env.make()
+    env.reset()
+    assert env.step(np.int64(1))[1] == 1

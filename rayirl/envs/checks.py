@@ -23,6 +23,18 @@ from rayirl.errors import EnvError, InputError
 Env = gymnasium.Env[Any, Any]
 
 
+def usable(recipe: EnvRecipe) -> tuple[EnvRecipe, list[str]]:
+    """As `check_env`, and with the recipe to use: some envs work with Python ints alone."""
+    try:
+        return recipe, check_env(recipe)
+    except EnvError as error:
+        if str(error).startswith("the env's step(np."):
+            with suppress(EnvError):
+                recipe = recipe.model_copy(update={"int_actions": True})
+                return recipe, check_env(recipe)
+        raise
+
+
 def check_env(recipe: EnvRecipe) -> list[str]:
     """Play the env briefly. Raises where it is unusable, and returns notes for its user."""
     recipe = recipe.with_own_reward()

@@ -23,9 +23,10 @@ class Conforming(gymnasium.Wrapper[Any, Any, Any, Any]):
     Actions and observations are copied, since an env may write into either.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], int_actions: bool = False) -> None:
         super().__init__(env)
-        self._typed = _typing_of(env.action_space)
+        is_plain = int_actions and isinstance(env.action_space, Discrete)
+        self._typed = int if is_plain else _typing_of(env.action_space)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         more = {} if options is None else {"options": options}  # A wrapper may take a seed alone.

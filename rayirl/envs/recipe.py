@@ -42,6 +42,8 @@ class EnvRecipe(Settings):
     """The folder of a model whose reward replaces the env's, and the discount to use it with."""
     statistics: list[Moments] = []
     """Those of its Normalize wrappers, outermost first. Where they are missing, `make` measures."""
+    int_actions: bool = False
+    """Whether it needs discrete actions as Python ints, where Gymnasium gives NumPy's."""
 
     def with_own_reward(self) -> "EnvRecipe":
         return self.model_copy(update={"reward": None})
@@ -61,7 +63,7 @@ class EnvRecipe(Settings):
             known = len(running) == len(self.statistics)
             statistics = self.statistics if known else _measured(json.dumps(self.model_dump()))
             env = normalizers.frozen(env, statistics)
-        env = Conforming(env)
+        env = Conforming(env, self.int_actions)
         if self.reward:
             folder, gamma = self.reward
             env = Relabelled(env, _stored_reward(folder), gamma)

@@ -52,7 +52,7 @@ class Calibration:
         )
         weights = np.array([0 if e.terminated else gamma ** len(e.rewards) for e in episodes])
         observed = np.repeat([[episode.worth(gamma)] for episode in episodes], count, 1)
-        if len(unfinished := weights.nonzero()[0]):
+        if unfinished := weights.nonzero()[0].tolist():
             rest = _sample_returns(model, [episodes[i].last for i in unfinished], count)
             observed[unfinished] += weights[unfinished, None] * rest
         predicted = _sample_returns(model, [episode.first for episode in episodes], count)

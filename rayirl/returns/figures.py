@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
-from rayirl.returns.calibration import Calibration
+from rayirl.returns.calibration import Calibration, Statistic
 from rayirl.returns.truth import LEVELS, Comparison
 
 MAX_STATES, MAX_ACTIONS = 16, 8
@@ -63,7 +63,7 @@ def calibration(result: Calibration, title: str) -> Figure:
     seen, predicted = (np.quantile(x, LEVELS) for x in (result.observed, result.predicted))
     _draw(density, _grid(seen, predicted), seen, predicted, GREEDY)
     density.set(xlabel="discounted return from the start", ylabel="density (smoothed)")
-    marks = {"mean": np.mean, f"CVaR at {result.level:g}": result.cvar}
+    marks: dict[str, Statistic] = {"mean": np.mean, f"CVaR at {result.level:g}": result.cvar}
     summary = [
         f"{name}: {of(result.observed):.3g} real, {of(result.predicted):.3g} predicted"
         for name, of in marks.items()

@@ -61,7 +61,8 @@ class Yardstick:
     def state_rewards(self, reward: Reward) -> np.ndarray:
         """[S]: the mean r of the steps into each state, or NaN where there are none."""
         table, used = self.table, self.table.reachable_entries()
-        rates = self.labelled(reward).reward * np.where(table.terminated, 1 - self.gamma, 1)
+        repeats = np.where(table.terminated, reward.repeats(self.gamma), 1)
+        rates = self.labelled(reward).reward / repeats
         return self._by_arrival(rates, used)
 
     def rank(self, reward: Reward) -> float:

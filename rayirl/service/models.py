@@ -82,8 +82,8 @@ def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored
 class LearntReward(Relabelled):
     """A Gymnasium wrapper that pays a model's learnt reward. `model` is loaded, or as for `load`.
 
-    Pass the discount that you train with: the step into a terminal state is worth r / (1 - gamma).
-    The env's own reward stays in `info["env_reward"]`.
+    Pass the discount that you train with: the step into a terminal state is worth up to
+    r / (1 - gamma). The env's own reward stays in `info["env_reward"]`.
     """
 
     def __init__(self, env: Any, model: Any, gamma: float | None = None) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rayirl.algorithms.trial import Metrics, Player
-from rayirl.envs.checks import check_env
+from rayirl.envs.checks import usable
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
@@ -37,8 +37,7 @@ def evaluate(
 
     `cause` is a known reason for which the predictions may be off.
     """
-    with _arena(model, recipe, episodes, max_steps) as arena:
-        notes = check_env(recipe)
+    with _arena(model, recipe, episodes, max_steps) as (arena, notes):
         played = arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
     metrics = episode_metrics(played)
     if not getattr(model, "predicts_env_reward", False):
@@ -62,8 +61,7 @@ def record(
     from rayirl.demos.whole_episodes import of_played
 
     seeds, players = episode_seeds(seed, "record", episodes), [model]
-    with _arena(model, recipe, episodes, max_steps) as arena:
-        notes = check_env(recipe)
+    with _arena(model, recipe, episodes, max_steps) as (arena, notes):
         if is_policy_set(model):
             count = min(len(model), episodes)
             players = [model[turn * len(model) // count] for turn in range(count)]
@@ -79,11 +77,13 @@ def record(
 @contextmanager
 def _arena(
     model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
-) -> Iterator[Arena]:
+) -> Iterator[tuple[Arena, list[str]]]:
+    """Copies of the checked env, and the notes of its check."""
+    recipe, notes = usable(recipe)
     arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
     try:
         model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
-        yield arena
+        yield arena, notes
     except (InputError, EnvError):
         raise
     except Exception as error:

@@ -7,6 +7,7 @@ from rayirl.demos.source import read_demos
 from rayirl.envs.episodes import Arena, Episode, episode_metrics, episode_seeds
 from rayirl.envs.learnt import Reward
 from rayirl.rewards.evidence import Evidence
+from rayirl.rewards.lengths import length_notes
 from rayirl.rewards.params import DemoParams, ImitatorParams
 from rayirl.rewards.review import review
 
@@ -39,6 +40,7 @@ class Examiner:
         notes = self.evidence.notes() + (self.arenas[0].notes(episodes) if episodes else [])
         if reward and isinstance(self.params, ImitatorParams):
             notes += self.evidence.demonstrated.notes(reward.sees)
+        notes += length_notes(self.evidence.demos, episodes) if reward else []
         return Outcome(model, metrics | found.metrics, found.figures, notes), found.reward, episodes
 
     def close(self) -> None:

@@ -100,7 +100,7 @@ class QTraining(RLlibTraining):
     ) -> tuple[Metrics, Calibration, Comparison | None]:
         """The metrics, the check against the episodes, and any against an exact solution."""
         calibration = Calibration.of(model, episodes)
-        comparison = self.truth and self.truth.compare(model)
+        comparison = self.truth.compare(model) if self.truth else None
         metrics = episode_metrics(episodes) | calibration.metrics()
         if comparison:
             metrics |= comparison.metrics()

@@ -10,7 +10,7 @@ from typing import Any
 
 from rayirl.algorithms.trial import Evaluation, Trial
 from rayirl.envs.building import located
-from rayirl.envs.checks import check_env
+from rayirl.envs.checks import check_env, usable
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
 from rayirl.envs.recipe import EnvRecipe
@@ -245,7 +245,7 @@ class _Planner:
         is_played = self._probe.cache_info().currsize < MOST_ENVS_PLAYED
         with _blamed_on("env"):
             recipe = recipe.with_statistics()
-            notes = check_env(recipe) if is_played else []
+            recipe, notes = usable(recipe) if is_played else (recipe, [])
         env = recipe.make()
         env.close()
         if overrides := self.experiment.evaluation.env_config:

@@ -19,7 +19,7 @@ from ray import tune
 from rayirl import places
 from rayirl.algorithms.catalogue import find_method
 from rayirl.algorithms.trial import Metrics, Reservation, Training
-from rayirl.envs.checks import check_env
+from rayirl.envs.checks import usable
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
 from rayirl.places import Place
 from rayirl.service.records.journal import Journal
@@ -154,7 +154,9 @@ class Attempt:
         self.start = {"began_at": report.began_at, "deaths": deaths, "node": node}
         self.journal.set_status("running", **self.start)
         if trial.env:
-            self.journal.notes += check_env(trial.env)
+            env, notes = usable(trial.env)
+            trial = trial.model_copy(update={"env": env})
+            self.journal.notes += notes
         self.training = training = _imported(find_method(trial.algorithm).training)(trial)
         if state:
             training.restore(state["training"])
