@@ -63,6 +63,14 @@ def without_tune(local_ray):
         yield
 
 
+def assert_mirrored(run, metrics):
+    """A trial's metrics are its exported model's, which MLflow holds apart from the curves."""
+    logged = run.data.metrics
+    assert {name: logged.get(f"model/{name}", logged.get(name)) for name in metrics} == (
+        pytest.approx(metrics)
+    )
+
+
 def command(*arguments):
     return [sys.executable, "-m", "rayirl", *map(str, arguments)]
 

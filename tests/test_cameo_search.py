@@ -186,7 +186,8 @@ def test_merging_keeps_the_best_and_adds_the_visits():
 def test_a_set_plays_for_as_long_as_the_env_allows():
     task = task_of("Pendulum-v1", {"max_episode_steps": 5}, success_return=-1e3, max_policies=1)
     longer = task.env.with_config({"max_episode_steps": 9})
-    assert evaluate(policy_set(searched(task, 1)), longer, 2, 0, None)["eval/length_mean"] == 9
+    metrics, _ = evaluate(policy_set(searched(task, 1)), longer, 2, 0, None)
+    assert metrics["eval/length_mean"] == 9
 
 
 def test_the_mean_of_proposals_counts_those_that_add_nothing():

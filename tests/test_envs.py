@@ -24,7 +24,8 @@ def solve(env_id, gamma, **config):
 @pytest.mark.parametrize("name", OURS)
 def test_our_envs_keep_gymnasiums_contract_and_their_tables(name):
     check_env(gymnasium.make(name).unwrapped, skip_render_check=True)
-    assert np.allclose(Table.of(gymnasium.make(name)).chance.sum(-1), 1)
+    if isinstance(gymnasium.make(name).observation_space, spaces.Discrete):
+        assert np.allclose(Table.of(gymnasium.make(name)).chance.sum(-1), 1)
 
 
 def test_the_toys_exact_distributions():

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 import ray
-from conftest import command, rayirl_cli
+from conftest import assert_mirrored, command, rayirl_cli
 from mlflow import MlflowClient
 from stack import wait_for
 
@@ -128,9 +128,7 @@ def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch
         (synced,) = rayirl_cli("sync", "toy", "--json", home=home, MLFLOW_TRACKING_URI=uri).json[
             "trials"
         ]
-        assert MlflowClient(uri).get_run(synced["mlflow_run_id"]).data.metrics == pytest.approx(
-            trial.metrics
-        )
+        assert_mirrored(MlflowClient(uri).get_run(synced["mlflow_run_id"]), trial.metrics)
         ui.send_signal(signal.SIGINT)
         assert ui.wait(20) == 0
 

@@ -24,6 +24,7 @@ from rayirl.returns.collector import Collector
 from rayirl.returns.frames import Frames
 from rayirl.service.experiments.source import Source
 from rayirl.service.running.plan import make_plan
+from rayirl.service.sweep import check
 
 OBSERVATIONS, REWARDS = (f"gymnasium.wrappers:Normalize{x}" for x in ("Observation", "Reward"))
 QUICK = {"hidden": [16], "warmup_steps": 200, "lr": 1e-2}

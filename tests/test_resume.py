@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from conftest import in_this_process, rayirl_cli
+from conftest import assert_mirrored, in_this_process, rayirl_cli
 from mlflow import MlflowClient
 from stack import wait_for
 from test_faults import started
@@ -178,7 +178,7 @@ class TestOnOneRay:
         assert raised[0].params["schedule_steps"] == 4000
         run = MlflowClient(f"sqlite:///{home}/mlflow.db").get_run(before.mlflow_run_id)
         assert run.info.status == "FINISHED"
-        assert run.data.metrics == pytest.approx(raised[0].metrics)
+        assert_mirrored(run, raised[0].metrics)
         fetched = rayirl.load(f"runs:/{before.mlflow_run_id}").returns(0).mean
         assert fetched.tolist() == rayirl.load(before.model).returns(0).mean.tolist() != short
         assert rayirl.load("models:/toy/1").returns(0).mean.tolist() == short

@@ -12,7 +12,7 @@ import pandas
 import pytest
 import requests
 from browser import new_page, serving
-from conftest import TESTS, command, in_process, rayirl_cli
+from conftest import TESTS, assert_mirrored, command, in_process, rayirl_cli
 from mlflow import MlflowClient
 
 import rayirl
@@ -87,7 +87,7 @@ def test_mlflow_mirrors_the_record(ran):
         run = client.get_run(trial["mlflow_run_id"])
         assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert run.info.status == trial["status"].upper()
-        assert run.data.metrics == pytest.approx(trial["metrics"])
+        assert_mirrored(run, trial["metrics"])
         assert (run.data.params["gamma"], run.data.params["seed"]) == ("0.5", str(trial["seed"]))
     run_id = ran.good[0]["mlflow_run_id"]
     history = client.get_metric_history(run_id, "eval/return_mean")
