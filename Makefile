@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-quick lint
 install: .venv/installed
 
 # On Linux the usual torch wheel brings gigabytes of CUDA. Without an NVIDIA driver, try the CPU
@@ -36,4 +37,7 @@ lint: install
 test: lint
 	@# The tests start many processes, which would each compile the package where Python may not save it.
 	$(BIN)/python -m compileall -q rayirl
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-quick: lint
+	$(PYTEST) -m 'not slow'

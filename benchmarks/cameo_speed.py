@@ -15,7 +15,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from rayirl.cameo.judge import Judge
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.service.records.record import TrialRecord
+from rayirl.service.records.trial_record import TrialRecord
 
 ROUNDS = 5
 

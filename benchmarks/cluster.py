@@ -25,7 +25,8 @@ from rayirl import storage
 from rayirl.demos.table_files import write_table
 from rayirl.service.mirroring import tracking
 from rayirl.service.privacy import environment
-from rayirl.service.records.record import SweepRecord, TrialRecord, home, sweep_folder
+from rayirl.service.records.record import SweepRecord, home, sweep_folder
+from rayirl.service.records.trial_record import TrialRecord
 
 sys.path.append(str(HERE.parent / "tests"))
 from stack import Stack, wait_for
@@ -153,7 +154,7 @@ def overhead():
     """Ray's own processes and its start-up count too. The long trials make no updates."""
     header("Sweep", "CPU-seconds, all", "The driver's", "Driver's MB at 1/4", "At the end")
     # A worker imports this with its env, and then reports every iteration, as a slow trial does.
-    eager = "from rayirl.service.running import worker\nworker.REPORT_SECONDS = 0\n"
+    eager = "from rayirl.service.running import attempt\nattempt.REPORT_SECONDS = 0\n"
     (home() / "eager.py").write_text(eager)
     busy = {"params": {"warmup_steps": 10**6}, "env": "eager:rayirl/TwoEnds-v0"}
     for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 500})]:

@@ -13,7 +13,7 @@ COPY constraints.txt .
 RUN uv pip install --system --no-cache --torch-backend "$TORCH" --constraint constraints.txt torch
 COPY pyproject.toml README.md ./
 COPY rayirl rayirl
-RUN uv pip install --system --no-cache --constraint constraints.txt '.[server,minari]'
+RUN uv pip install --system --no-cache --constraint constraints.txt '.[server,minari,optuna]'
 
 RUN useradd --create-home --uid 1000 ray
 USER ray
@@ -21,3 +21,5 @@ WORKDIR /home/ray
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://none \
     MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" \
     NUMBA_CACHE_DIR=/tmp/numba NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver there, and sets no path to it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

@@ -2,9 +2,10 @@
 # Secrets come from the environment. Ports are published on this machine alone.
 name: rayirl
 
+# Only the head builds it: services that build one tag side by side can clash.
 x-image: &image
   image: rayirl:cpu
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
 
 x-s3-login: &s3-login
   AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?}
@@ -32,6 +33,7 @@ x-node: &node
 services:
   head:
     <<: *node
+    build: {context: .., dockerfile: deploy/Dockerfile}
     # With no CPUs of its own, it runs drivers and no trials.
     command: >-
       ray start --head --block --num-cpus=0 --port=6379 --dashboard-host=0.0.0.0

@@ -3,6 +3,9 @@
 Importing this registers the `rayirl/...` envs with Gymnasium. It imports no torch, Ray or MLflow.
 """
 
+import rayirl.interrupts
+
+# isort: split
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

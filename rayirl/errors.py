@@ -1,6 +1,7 @@
 """Errors that carry a message for the user."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -29,14 +30,22 @@ class StorageError(InputError):
 
 
 class Halted(RuntimeError):
-    """A running sweep lost its storage. It can be resumed."""
+    """A sweep lost its storage, or its Ray did not start. It can be resumed."""
 
 
 class EnvError(RuntimeError):
     """An env gave something that nothing can learn from."""
 
 
-class RankingWarning(UserWarning):
+class Stalled(EnvError):
+    """A call to an env did not return in time."""
+
+
+class ResultWarning(UserWarning):
+    """A result is open to doubt. Commands print it as a note."""
+
+
+class RankingWarning(ResultWarning):
     """The choice of a sweep's best trial is open to doubt."""
 
 
@@ -47,6 +56,10 @@ def under(*parents: str | int) -> Iterator[None]:
         yield
     except InputError as error:
         raise error.under(*parents) from None
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ResultWarning, stacklevel=2)
 
 
 def redact(text: str) -> str:

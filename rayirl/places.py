@@ -1,11 +1,12 @@
 """Files and folders that may be on a disk or in S3. What is written appears whole or not at all."""
 
+import fcntl
 import os
 import secrets
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rayirl.errors import InputError, StorageError
@@ -44,8 +45,24 @@ def using(where: Place, verb: str = "read") -> Iterator[None]:
 def check_bucket(where: Place) -> None:
     if isinstance(where, S3Path):
         with using(where.bucket, "reach"):
-            if not where.bucket.exists():
-                raise InputError(f"there is no bucket {where.bucket}. Create it, or name another.")
+            try:
+                if not where.bucket.exists():
+                    raise InputError(
+                        f"there is no bucket {where.bucket}. Create it, or name another."
+                    )
+            except OSError:
+                where.iterdir()  # A policy for one prefix forbids asking after the bucket.
+
+
+@contextmanager
+def locked(folder: Place) -> Iterator[None]:
+    """Wait for any other process of this machine that holds the folder, where a lock can be had."""
+    with ExitStack() as stack:
+        if isinstance(folder, Path):
+            with suppress(OSError):
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 def is_file(where: Place) -> bool:

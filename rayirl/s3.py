@@ -2,17 +2,49 @@
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import parse_qsl, unquote
 
 from rayirl.errors import InputError
 
 OPTIONS = ("endpoint_override", "scheme", "region")
 _URI = re.compile(r"s3://([^:/@]+:[^/]*@|[^:/@]+:[^@]*@)?([\w.-]+)(/[^?]*)?(?:\?(.*))?", re.I)
+OUTAGE_SECONDS, READS = 20, 5
+
+Request = TypeVar("Request", bound=Callable[..., Any])
+_retry_seconds = ContextVar("retry_seconds", default=0)
+
+
+@contextmanager
+def outlasting_outages() -> Iterator[None]:
+    """Within the block, this thread repeats a failed request for `OUTAGE_SECONDS`."""
+    token = _retry_seconds.set(OUTAGE_SECONDS)
+    try:
+        yield
+    finally:
+        _retry_seconds.reset(token)
+
+
+def _repeated(request: Request) -> Request:
+    @wraps(request)
+    def repeat(*arguments: Any) -> Any:
+        deadline = time.monotonic() + _retry_seconds.get()
+        while True:
+            try:
+                return request(*arguments)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or time.monotonic() >= deadline:
+                    raise
+                time.sleep(1)
+
+    return cast(Request, repeat)
 
 
 @dataclass(frozen=True, order=True)
@@ -59,7 +91,8 @@ class S3Path:
 
     @property
     def store(self) -> Any:
-        return _filesystem(self.bucket, os.environ.get("AWS_ENDPOINT_URL"))
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return _filesystem(self.bucket, endpoint)
 
     def exists(self) -> bool:
         return self._kind() != "NotFound"
@@ -70,23 +103,41 @@ class S3Path:
     def is_dir(self) -> bool:
         return self._kind() == "Directory"
 
-    def iterdir(self) -> Iterator[Self]:
+    @_repeated
+    def iterdir(self) -> list[Self]:
         from pyarrow.fs import FileSelector
 
-        for entry in self.store.get_file_info(FileSelector(self.key, allow_not_found=True)):
-            if entry.base_name not in ("", ".", ".."):
-                yield self / entry.base_name
+        entries = self.store.get_file_info(FileSelector(self.key, allow_not_found=True))
+        return [self / each.base_name for each in entries if each.base_name not in ("", ".", "..")]
 
+    @_repeated
     def read_bytes(self) -> bytes:
-        with self.store.open_input_file(self.key) as file:
-            return bytes(file.read())
+        """Read the whole object, even while it is being replaced.
 
+        pyarrow asks for the size and then for that many bytes, and the object may change in
+        between. So a read is repeated unless the size is still the same after it.
+        """
+        content = None
+        for _ in range(READS):
+            with self.store.open_input_file(self.key) as file:
+                if content is not None and len(content) == file.size():
+                    return content
+                try:
+                    content = bytes(file.read())
+                except OSError as error:
+                    content, failure = None, error
+        if content is None:
+            raise failure
+        return content
+
+    @_repeated
     def upload(self, source: Path) -> None:
         """An object appears whole or not at all."""
         content = source.read_bytes()
         with self.store.open_output_stream(self.key, compression=None) as file:
             file.write(content)
 
+    @_repeated
     def _kind(self) -> str:
         return str(self.store.get_file_info(self.key).type.name)
 
@@ -101,7 +152,10 @@ def _filesystem(bucket: S3Path, endpoint: str | None) -> Any:
         options["endpoint_override"] = endpoint
     if not options.get("region"):
         named = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        options["region"] = named or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket.key))
+        options["region"] = named or "us-east-1"
+        if not endpoint:  # The bucket may be in another region than this machine.
+            with suppress(*[OSError] if named else []):
+                options["region"] = fs.resolve_s3_region(bucket.key)
     if bucket.login:
         options["access_key"], options["secret_key"] = map(unquote, bucket.login[:-1].split(":", 1))
     return fs.S3FileSystem(

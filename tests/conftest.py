@@ -42,16 +42,16 @@ def local_ray():
 
 def in_this_process():
     """Trials run in this process, which saves each sweep the start of its workers."""
-    from rayirl.service.running.worker import Attempt, Job, Report
+    from rayirl.service.running.attempt import Attempt, Job, Report
 
     def run_trials(record, trials, lease, on_report):
         agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
         while turn := agenda.next():
             trial, until = turn
-            attempt, report = Attempt(Job(trial.folder, lease, None, False, until)), Report()
+            attempt, report = Attempt(Job.of(record, trial, lease, until)), Report()
             while not (report.ended or report.paused):
                 on_report(trial.id, report := attempt.step())
-            attempt.training.close()
+            attempt.close()
             agenda.stopped(trial, report.paused)
 
     return patch("rayirl.service.running.scheduling.run_trials", run_trials)

@@ -13,8 +13,7 @@ BASE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "stop": {"env_steps": 10_
 
 
 def planned(name, **experiment):
-    plan = check(BASE | {"name": name} | experiment)
-    return SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+    return check(BASE | {"name": name} | experiment).create()
 
 
 def played(record, score, turns=math.inf, order=0, slots=3):

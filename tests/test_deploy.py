@@ -120,7 +120,7 @@ def test_what_is_shipped(tmp_path, home, monkeypatch):
         assert {str(file.relative_to(root)) for file in root.rglob("[!.]*.*")} == set(shipped)
         assert not (root / ".env").exists()
         assert {"MY_TOKEN": "hunter2", "LEVEL": "3"}.items() < runtime_env["env_vars"].items()
-    assert "hunter2" not in str(plan.experiment.for_the_record())
+    assert "hunter2" not in str(plan.create().manifest)
     monkeypatch.setattr(shipping, "MAX_UPLOAD", 40)
     with pytest.raises(InputError, match=r"Ray's limit.*runtime.excludes"):
         shipping.shipment(plan.experiment.runtime, plan.trials, print).__enter__()

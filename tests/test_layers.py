@@ -4,7 +4,7 @@ import pytest
 from conftest import ROOT
 
 LAYERS = [
-    {"errors", "version"},
+    {"errors", "version", "interrupts", "compiling"},
     {"s3"},
     {"places"},
     {"settings", "storage"},
@@ -17,7 +17,7 @@ LAYERS = [
     {"cli", "pyfunc", "estimator"},
 ]
 SERVICE = [
-    {"machine", "privacy", "streams"},
+    {"machine", "privacy", "streams", "janitor", "containment"},
     {"embedded_ray", "experiments"},
     {"records"},
     {"mirroring"},

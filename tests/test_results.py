@@ -18,8 +18,9 @@ from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
 from rayirl.service.mirroring import tracking
 from rayirl.service.models import model_folder
-from rayirl.service.records.record import SweepRecord, curve
+from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.reporting import Report
+from rayirl.service.records.rows import curve
 
 
 def trial(config, env, seed, score, **metrics):

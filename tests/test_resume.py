@@ -24,7 +24,7 @@ from rayirl.service import sweep
 from rayirl.service.mirroring import tracking
 from rayirl.service.records import lease
 from rayirl.service.records.record import SweepRecord
-from rayirl.service.running import extension, worker
+from rayirl.service.running import attempt, extension, worker
 
 QUICK = {"hidden": [8], "steps_per_update": 40}
 ON_THE_LAKE = {"env": LAKE.id, "env_config": LAKE.config, "evaluation": {"episodes": 2}}
@@ -33,17 +33,15 @@ TOY |= {"stop": {"env_steps": 3000}, "evaluation": {"episodes": 2}}
 
 
 def created(experiment):
-    plan = sweep.check(experiment)
-    return SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+    return sweep.check(experiment).create()
 
 
 @contextmanager
 def job_of(record):
     """What Tune would give the worker of the sweep's one trial."""
     (trial,) = record.trials.values()
-    reservation = find_method(trial.stored.algorithm).reserve(trial.stored.resources)
     with lease.holding(record.folder) as held:
-        yield worker.Job(trial.folder, held, reservation, counts_failures=False), trial
+        yield attempt.Job.of(record, trial, held), trial
 
 
 def steps(job, count=1000):
@@ -63,11 +61,11 @@ def weights(trial):
 class TestOnOneRay:
     @pytest.fixture(autouse=True)
     def always_checkpoint(self, monkeypatch):
-        monkeypatch.setattr(worker.Attempt, "_checkpoint_is_due", lambda self: True)
-        monkeypatch.setattr(worker, "REPORT_SECONDS", 0)
+        monkeypatch.setattr(attempt.Attempt, "_checkpoint_is_due", lambda self: True)
+        monkeypatch.setattr(attempt, "REPORT_SECONDS", 0)
 
     def test_quick_iterations_share_a_report_and_keep_their_own_rows(self, monkeypatch):
-        monkeypatch.setattr(worker, "REPORT_SECONDS", 1000)
+        monkeypatch.setattr(attempt, "REPORT_SECONDS", 1000)
         with job_of(created(TOY)) as (job, trial):
             trained, last = steps(job)
         assert (trained.began_at, trained.metrics["env_steps"], trained.finishing) == (
@@ -138,7 +136,7 @@ class TestOnOneRay:
     def test_deaths_end_a_trial_only_where_it_makes_no_progress(self, monkeypatch):
         with job_of(created(TOY | {"stop": {"iterations": 9}})) as (job, trial):
             assert not any(steps(job, 1)[0].ended for _ in range(4))
-            monkeypatch.setattr(worker.Attempt, "_checkpoint_is_due", lambda self: False)
+            monkeypatch.setattr(attempt.Attempt, "_checkpoint_is_due", lambda self: False)
             assert [steps(job, 1)[0].ended for _ in range(4)] == [False, False, False, True]
         assert "process died" in trial.status()["error"]
 

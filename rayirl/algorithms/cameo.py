@@ -17,7 +17,10 @@ from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, chain_counts
 from rayirl.cameo.selection import Selection, select
 from rayirl.cameo.task import Task
+from rayirl.envs.crashes import is_stall, read_crash
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.watchdog import Limits, active_limits, watch_process
+from rayirl.errors import Stalled
 from rayirl.storage import State
 
 ITERATIONS, RESTARTS, MAX_R_HAT, MAX_UNRESOLVED = 50, 5, 1.1, 0.25
@@ -26,6 +29,12 @@ ITERATIONS, RESTARTS, MAX_R_HAT, MAX_UNRESOLVED = 50, 5, 1.1, 0.25
 @ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS)
 class ChainActor(Crew):
     """Ray replaces a lost one and repeats its call. The search then sends it the whole archive."""
+
+    def __init__(self, task: Task, chains: int, limits: Limits | None) -> None:
+        super().__init__(task, chains)
+        if limits and limits.crash_dump and is_stall(cause := read_crash(limits.crash_dump)):
+            raise Stalled(cause)  # Its call would only stall again.
+        watch_process(limits)
 
 
 class CameoTraining:
@@ -36,7 +45,7 @@ class CameoTraining:
             ChainActor.options(  # type: ignore[attr-defined]
                 num_cpus=resources.cpus_per_actor,
                 scheduling_strategy=group and PlacementGroupSchedulingStrategy(group, index),
-            ).remote(self.task, chains)
+            ).remote(self.task, chains, active_limits())
             for index, chains in enumerate(chain_counts(self.task, resources.actors))
         ]
         self.search = Search(self.task, trial.seed, len(self.actors), self._call)

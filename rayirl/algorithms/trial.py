@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, Self
 
 from pydantic import Field, model_validator
 
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.recipe import EnvRecipe, holds_module, modules_in
 from rayirl.errors import InputError
 from rayirl.places import Place, address_of
 from rayirl.settings import Count, Integer, MethodParams, Real, Settings
@@ -130,6 +131,8 @@ class Trial(Settings):
     config_id: str
     algorithm: str
     env: EnvRecipe | None
+    modules_from_sweep: str | None = None
+    """`env.folder`, relative to the sweep's folder, to find it in a project that was copied."""
     demos: str | None = None
     """The sweep's copy of its demonstrations: a flat table, or a folder of labelled sets."""
     inputs: dict[str, Any] = {}
@@ -151,6 +154,10 @@ class Trial(Settings):
     def located(self, sweep: Place) -> Self:
         """As stored, its paths start at the sweep's folder, so that the folder can be moved."""
         env = self.env
+        if env and self.modules_from_sweep and isinstance(sweep, Path):
+            beside = os.path.normpath(sweep / self.modules_from_sweep)
+            if any(holds_module(beside, name) for name in self.modules()):
+                env = env.model_copy(update={"folder": beside})
         if env and env.reward:
             env = env.model_copy(
                 update={"reward": (address_of(sweep / env.reward[0]), env.reward[1])}
@@ -176,8 +183,7 @@ class Trial(Settings):
 
     def modules(self) -> list[str]:
         """The top-level modules that its env, wrappers and params name, as `module:Name`."""
-        settings = json.dumps([self.env and self.env.model_dump(), self.params])
-        return sorted(set(re.findall(r'"(\w+)[\w.]*:', settings)))
+        return modules_in([self.env and self.env.model_dump(), self.params])
 
     def with_seed(self, seed: int) -> Self:
         stem = self.id.removesuffix(f"-s{self.seed}")

@@ -5,12 +5,13 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from rayirl.cameo.descriptors import find_function, summary_column
 from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
 from rayirl.cameo.rollouts.table import TableRollouts
 from rayirl.cameo.task import Task
+from rayirl.compiling import njit
+from rayirl.envs.watchdog import watched
 from rayirl.errors import EnvError, describe
 
 
@@ -155,12 +156,13 @@ class Cells(Behaviours):
         cells = self.cells(self.describe(outcomes))
         return cells.astype(np.int64) @ (1_000_003 ** np.arange(len(self.names)))
 
+    @watched("a descriptor")
     def _call(self, name: str, trace: np.ndarray) -> float:
         actions = np.asarray(self.actions.for_env(trace[:, self.width :]))
         try:
             given = self.functions[name](trace[:, : self.width].copy(), actions)
             value = np.asarray(given, float)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise EnvError(f"the descriptor {name} raised {describe(error)}") from error
         if value.size != 1 or not np.isfinite(value).all():
             given = repr(np.asarray(given).tolist()).replace("nan", "NaN")[:80]
@@ -184,7 +186,7 @@ def _digest(array: np.ndarray) -> int:
     return int.from_bytes(hashlib.blake2b(array.tobytes(), digest_size=8).digest(), signed=True)
 
 
-@njit(cache=True)
+@njit()
 def _reachable_marks(
     choices: np.ndarray,
     starts: np.ndarray,

@@ -102,8 +102,9 @@ class PolicySet:
             "max_steps": self.searched_steps,
             "env": self.env and self.env.model_dump(),
         }
-        write_model(Path(folder), description, {"thetas": self.thetas, "choices": self.choices})
-        self.table.to_parquet(Path(folder) / TABLE_FILE, index=False)
+        weights = {"thetas": self.thetas, "choices": self.choices}
+        table = {TABLE_FILE: self.table.to_parquet(index=False)}
+        write_model(Path(folder), description, weights, table)
 
     @classmethod
     def from_stored(

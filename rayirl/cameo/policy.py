@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from numba import float32 as f32
-from numba import njit
 
+from rayirl.compiling import njit
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.settings import Count, Settings
@@ -70,14 +70,14 @@ class Architecture(Settings):
         return _act(thetas, owners, rows, *layout)
 
 
-@njit(cache=True, error_model="numpy", inline="always")
+@njit(error_model="numpy", inline="always")
 def squash(out: float, low: float, high: float) -> float:
     if high - low < np.inf:
         out = low + (high - low) * f32(0.5) * (f32(1) + out / (f32(1) + abs(out)))
     return min(max(out, low), high)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(error_model="numpy")
 def _act(
     thetas: np.ndarray,
     owners: np.ndarray,

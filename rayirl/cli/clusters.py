@@ -15,7 +15,6 @@ from rayirl import places, storage
 from rayirl.cli import tables
 from rayirl.cli.common import (
     BAD_INPUT,
-    INTERRUPTED,
     TRIAL_FAILED,
     AsJson,
     Detach,
@@ -24,15 +23,17 @@ from rayirl.cli.common import (
     Overwrite,
     conclude,
     show,
+    with_env,
     working,
 )
 from rayirl.errors import InputError, StorageError, redact
+from rayirl.interrupts import INTERRUPTED
 from rayirl.service.experiments.source import Source
-from rayirl.service.mirroring import tracking
-from rayirl.service.records.record import SweepRecord
-from rayirl.service.running import extension
+from rayirl.service.mirroring import embedded_store, tracking
+from rayirl.service.records.record import SweepRecord, Writers
 from rayirl.service.running.driver import Driver, check_name, version_notes
 from rayirl.service.running.plan import Plan, make_plan
+from rayirl.service.running.resumption import Resumption, plan_resumption
 
 if TYPE_CHECKING:
     from rayirl.service.clusters.jobs import Jobs
@@ -68,14 +69,14 @@ def submit(
     \b
     rayirl submit pole.yaml --address http://HOST:8265 --set storage=s3://runs
     """
+    plan = with_env(lambda: make_plan(Source.of(file, overrides or ())))
     with working():
-        plan = make_plan(Source.of(file, overrides or ()))
         jobs = _connect(address)
         with suppress(StorageError):  # The cluster may reach what this machine cannot.
             check_name(plan.folder, overwrite)
         request = {"overwrite": overwrite, "notes": plan.notes, "as_json": as_json}
         job_id = jobs.submit(
-            plan.experiment, plan.trials, plan.folder, request, plan.inputs, tables.say
+            plan.experiment, plan.trials, plan.folder, request, plan.create, tables.say
         )
     _attend(jobs, job_id, detach, as_json)
 
@@ -83,9 +84,15 @@ def submit(
 def resume_as_job(
     record: SweepRecord, address: str, overrides: list[str], detach: bool, as_json: bool
 ) -> None:
+    plan = with_env(lambda: plan_resumption(record, overrides, here=False))
+    for note in plan.notes:
+        tables.say(note)
     with working():
-        experiment, jobs = extension.changed(record, overrides), _connect(address)
-        trials = [each.stored for each in record.trials.values()]
+        experiment, jobs = (
+            record.experiment.model_copy(update={"runtime": plan.runtime}),
+            _connect(address),
+        )
+        trials = [each.trial for each in record.trials.values()]
         request = {"overrides": overrides, "as_json": as_json}
         job_id = jobs.submit(experiment, trials, record.folder, request, None, tables.say)
     _attend(jobs, job_id, detach, as_json)
@@ -97,8 +104,7 @@ def drive(shipped: Path) -> None:
 
     request = storage.read_json(shipped / REQUEST)
     folder, home = places.place(request["folder"]), Path(request["home"])
-    if tracking.is_embedded():
-        os.environ.update(request["tracking"])
+    tracking.adopt(request["tracking"])
     if home.is_dir():
         os.environ["RAYIRL_HOME"] = str(home)
     elif folder.parent == home:
@@ -109,16 +115,19 @@ def drive(shipped: Path) -> None:
     driver = Driver(
         os.environ.get("RAY_ADDRESS", "auto"),
         in_job=True,
-        mirrored=home.is_dir() or not tracking.is_embedded(),
+        mirrored=home.is_dir() or not embedded_store.is_used(),
     )
     if "overrides" in request:
-        work = partial(driver.resume, SweepRecord.find(folder), request["overrides"])
+        record = SweepRecord.find(folder)  # The job has brought its variables.
+        work = partial(
+            driver.resume, Resumption(record, request["overrides"], record.experiment.runtime, [])
+        )
     else:
         staged = SweepRecord(shipped / STAGED)
         notes = request["notes"] + version_notes(request["versions"], "your machine has")
         trials = [each.stored for each in staged.trials.values()]
-        inputs = {"inputs": partial(places.copy, staged.folder / "inputs")}
-        plan = Plan(staged.experiment, trials, folder, notes, inputs)  # type: ignore[arg-type]
+        inputs: Writers = {"inputs": partial(places.copy, staged.folder / "inputs")}
+        plan = Plan(staged.experiment, trials, folder, notes, inputs, withheld=staged.withheld)
         work = partial(driver.run, plan, request["overwrite"])
 
     def tell(result: dict[str, Any]) -> None:

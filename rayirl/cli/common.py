@@ -6,19 +6,22 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option
 
 from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
-from rayirl.errors import InputError, RankingWarning
+from rayirl.errors import InputError, ResultWarning
+from rayirl.interrupts import INTERRUPTED
 from rayirl.places import Place
+from rayirl.service.containment import contained
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
 from rayirl.service.streams import sending
 
-TRIAL_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+TRIAL_FAILED, BAD_INPUT = 1, 2
+Result = TypeVar("Result")
 
 
 def sweep_names() -> list[str]:
@@ -59,18 +62,25 @@ def working() -> AbstractContextManager[None]:
     return sending(stdout=sys.stderr)
 
 
+def with_env(work: Callable[[], Result]) -> Result:
+    """Call `work`, which runs the user's env, so that no crash or exit of it goes unexplained."""
+    with working():
+        return contained(work)
+
+
 @contextmanager
 def warnings_as_notes() -> Iterator[None]:
-    """Print our own warnings as plain notes, and any other as Python does."""
-    usual = warnings.showwarning
+    """Print each of our own warnings once, as a plain note, and any other as Python does."""
+    usual, shown = warnings.showwarning, set()
 
     def show_warning(message: Any, category: type[Warning], *where: Any, **options: Any) -> None:
-        if category is RankingWarning:
-            tables.say(f"Note: {message}")
-        else:
+        if not issubclass(category, ResultWarning):
             usual(message, category, *where, **options)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            tables.say(f"Note: {message}")
 
-    with warnings.catch_warnings(action="always", category=RankingWarning):
+    with warnings.catch_warnings(action="always", category=ResultWarning):
         warnings.showwarning = show_warning
         yield
 

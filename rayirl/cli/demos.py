@@ -17,10 +17,11 @@ from rayirl.cli.common import (
     Seed,
     check_target,
     show,
-    working,
+    with_env,
 )
 from rayirl.errors import InputError
 from rayirl.service import models, playing
+from rayirl.service.containment import watching
 
 if TYPE_CHECKING:
     from rayirl.demos.demonstrations import Demonstrations
@@ -66,11 +67,15 @@ def record(
 ) -> None:
     """Play a model and save its episodes. The policies of a CAMEO set take turns."""
     check_target("--out", out, SUFFIXES, overwrite)
-    with working():
+
+    def play() -> "Demonstrations":
         model = models.load_player(reference)
         recipe = playing.env_for(model.env, env, overrides or ())
-        demos = playing.record(model, recipe, episodes, seed, max_steps)
-    _write(demos, out, as_json)
+        for note in recipe.notes_on_folder(models.project_of(reference)):
+            tables.say(f"Note: {note}")
+        return playing.record(model, recipe, episodes, seed, max_steps)
+
+    _write(with_env(play), out, as_json)
 
 
 @app.command()
@@ -107,10 +112,15 @@ def convert(
     check_target("--out", out, SUFFIXES, overwrite)
     if overrides and not env:
         raise InputError("--set changes an env, so name one with --env.")
+
+    def facts() -> EnvFacts:
+        with watching(), playing.env_for(None, env, overrides or ()).make() as made:
+            return EnvFacts.of(made)
+
+    known = with_env(facts) if env else None
     demos = _read(paths, columns, actions, decimal, time_limit)
-    if env:
-        with working(), playing.env_for(None, env, overrides or ()).make() as made:
-            demos = fit_to_env(demos, EnvFacts.of(made))
+    if known:
+        demos = fit_to_env(demos, known)
     demos = demos.without_time_limit()
     if not demos.ends_known:
         raise InputError(

@@ -3,7 +3,6 @@
 import atexit
 import gc
 import shlex
-import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import rayirl
+from rayirl import interrupts
 from rayirl.cli import clusters, demos, tables
 from rayirl.cli.c2m import c2m
 from rayirl.cli.common import (
@@ -27,8 +27,10 @@ from rayirl.cli.common import (
     conclude,
     show,
     warnings_as_notes,
+    with_env,
     working,
 )
+from rayirl.cli.output import outlasting_readers
 from rayirl.cli.playing import evaluate, policies
 from rayirl.cli.report import report
 from rayirl.cli.starting import init, schema
@@ -43,6 +45,7 @@ from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running.driver import Driver
 from rayirl.service.running.plan import make_plan
+from rayirl.service.running.resumption import plan_resumption
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(demos.app, name="demos")
@@ -92,8 +95,9 @@ def run(
     rayirl run pole.yaml
     rayirl run pole.yaml --set name=slow --set params.lr=1e-4
     """
-    with working():
-        plan = sweep.check(file, overrides or (), overwrite=overwrite, here=not address)
+    plan = with_env(
+        lambda: sweep.check(file, overrides or (), overwrite=overwrite, here=not address)
+    )
     conclude(partial(Driver(address).run, plan, overwrite), plan.folder, show if as_json else None)
 
 
@@ -121,8 +125,8 @@ def resume(
     elif detach:
         raise InputError("only a job can detach. Give --address http://HOST:8265.")
     else:
-        work = partial(Driver(address).resume, record, overrides or ())
-        conclude(work, record.folder, show if as_json else None)
+        plan = with_env(lambda: plan_resumption(record, overrides or (), here=not address))
+        conclude(partial(Driver(address).resume, plan), record.folder, show if as_json else None)
 
 
 app.command()(report)
@@ -158,11 +162,11 @@ def check(
     \b
     rayirl check pole.yaml --set algorithm=c51
     """
-    with working():
-        plan = make_plan(source := Source.of(file, overrides or ()))
-        if not for_cluster:
-            with source.locating():
-                check_this_machine(plan.experiment, plan.memory)
+    source = Source.of(file, overrides or ())
+    plan = with_env(lambda: make_plan(source))
+    if not for_cluster:
+        with source.locating():
+            check_this_machine(plan.experiment, plan.memory)
     trials = [trial.describe() for trial in plan.trials]
     show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
     if isinstance(plan.folder, Path) and sweep_folder(plan.folder):
@@ -197,7 +201,7 @@ def list_(
         try:
             overviews.append(tables.overview(SweepRecord(folder)))
         except InputError as error:
-            tables.say(f"Left out: {error}")
+            tables.say(f"Left out '{folder.name}': {error}")
     overviews.sort(key=lambda each: each["created"])
     if overviews or as_json:
         show({"sweeps": overviews} if as_json else tables.sweeps(overviews))
@@ -210,7 +214,13 @@ app.command()(policies)
 
 
 @app.command()
-def sync(name: Sweep, as_json: AsJson = False) -> None:
+def sync(
+    name: Sweep,
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="Set the store in RAYIRL_HOME aside, and fill a new one.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Copy into MLflow whatever it lacks of a sweep.
 
     \b
@@ -218,6 +228,8 @@ def sync(name: Sweep, as_json: AsJson = False) -> None:
     """
     record = SweepRecord.find(name)
     with working():
+        for note in sweep.rebuild_store() if rebuild else ():
+            tables.say(note)
         sweep.sync(record)
     if as_json:
         show(SweepResult.read(record).to_dict())
@@ -244,12 +256,10 @@ def main(arguments: list[str] | None = None) -> None:
     # Most objects are those of Ray's and MLflow's imports, and searching them takes seconds.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if ending == signal.SIGINT or signal.getsignal(ending) != signal.SIG_IGN:  # nohup
-            signal.signal(ending, signal.default_int_handler)
     try:
-        with warnings_as_notes():
+        with interrupts.raising(), outlasting_readers(), warnings_as_notes():
             app(arguments, prog_name="rayirl")
     except (InputError, EnvError, Halted) as error:
-        tables.say(f"Error: {error}")
+        with outlasting_readers():
+            tables.say(f"Error: {error}")
         sys.exit(TRIAL_FAILED if isinstance(error, Halted) else BAD_INPUT)

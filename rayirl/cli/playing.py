@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
+from rayirl.algorithms.trial import Metrics
 from rayirl.cli import tables
 from rayirl.cli.common import (
     AsJson,
@@ -14,9 +15,10 @@ from rayirl.cli.common import (
     OtherEnv,
     Seed,
     show,
-    working,
+    with_env,
 )
 from rayirl.cli.policies import chosen_rows
+from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import InputError
 from rayirl.service import models, playing
 
@@ -47,7 +49,8 @@ def evaluate(
     rayirl evaluate pole --episodes 20
     rayirl evaluate lake --set env_config.is_slippery=false
     """
-    with working():
+
+    def play() -> tuple[EnvRecipe, Metrics, list[str]]:
         model = models.load_player(reference)
         if changes_risk := bool(risk) or risk_level is not None:
             if not hasattr(model, "with_risk"):
@@ -56,6 +59,9 @@ def evaluate(
         recipe = playing.env_for(model.env, env, overrides or ())
         cause = OTHER_RISK if changes_risk else ""
         metrics, notes = playing.evaluate(model, recipe, episodes, seed, max_steps, cause)
+        return recipe, metrics, recipe.notes_on_folder(models.project_of(reference)) + notes
+
+    recipe, metrics, notes = with_env(play)
     played = {
         "model": reference,
         "env": recipe.id,

@@ -15,8 +15,9 @@ from rich.table import Table
 
 from rayirl.places import place
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
-from rayirl.service.records.record import SweepRecord, TrialRecord, reference
+from rayirl.service.records.record import SweepRecord, reference
 from rayirl.service.records.results import SweepResult, configuration_label
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.plan import Plan
 
 MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60

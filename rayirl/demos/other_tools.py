@@ -1,8 +1,10 @@
 """The formats of Minari and imitation. Nothing is unpickled, and nothing they name is imported."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,10 @@ from rayirl.storage import read_json
 PICKLED = (
     "is pickled, and reading it could run any code. Where you trust it, load it with the tool that "
     "wrote it and export it again: with imitation.data.serialize.save, or as CSV or Parquet."
+)
+JPEG = (
+    "Minari stored these images as JPEG, which is lossy, so they differ from the env's. For exact "
+    "ones, collect the dataset with jpeg_encoding=False."
 )
 
 
@@ -45,7 +51,18 @@ def read_minari(data: Path) -> Demonstrations:
         )
         for each in episodes
     )
-    return join(data, trajectories, ends_known=True)
+    demos = join(data, trajectories, ends_known=True)
+    is_lossy = getattr(storage, "jpeg_encoding", False) and _has_image(storage.observation_space)
+    return replace(demos, reading_notes=(*demos.reading_notes, JPEG)) if is_lossy else demos
+
+
+def _has_image(space: Any) -> bool:
+    """As Minari decides which observations to compress."""
+    from minari.dataset.minari_storage import is_image_space
+
+    inner = getattr(space, "spaces", ())
+    parts = inner.values() if isinstance(inner, Mapping) else inner
+    return bool(is_image_space(space)) or any(map(_has_image, parts))
 
 
 def read_imitation_folder(folder: Path) -> Demonstrations:

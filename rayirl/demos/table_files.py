@@ -101,7 +101,7 @@ def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> 
             metadata = {_STAMP: json.dumps(stamp("demos"))}
             if with_notes:
                 metadata[_NOTES] = json.dumps(demos.reading_notes + demos.action_notes)
-            pq.write_table(pa.table(nested, metadata=metadata), scratch)
+            pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)
 
 
 def _spread(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:

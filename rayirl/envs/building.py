@@ -1,12 +1,8 @@
 """Calling what makes an env or a wrapper, and checking that the result is a Gymnasium env."""
 
-import os
-import sys
-import traceback
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -24,7 +20,9 @@ from rayirl.envs.arguments import (
     takes_any_keyword,
 )
 from rayirl.envs.conforming import PORT_RESET, CopyObservations
-from rayirl.errors import InputError, describe
+from rayirl.envs.origins import located
+from rayirl.envs.watchdog import watched
+from rayirl.errors import InputError
 
 Env = gymnasium.Env[Any, Any]
 LIMIT, CHECKER = "max_episode_steps", "disable_env_checker"
@@ -35,6 +33,7 @@ _KEEP_OBSERVATIONS = (
 )
 
 
+@watched("making the env")
 def build_env(name: str, spec: EnvSpec, config: Arguments) -> Env:
     """The env of a registered id, a class or a factory. It shares no part of `config`."""
     key, hint = ("env_config",) if config else ("env",), ""
@@ -62,6 +61,7 @@ def build_env(name: str, spec: EnvSpec, config: Arguments) -> Env:
     return env
 
 
+@watched("making a wrapper")
 def build_wrapper(name: str, wrapper: Callable[..., Any], env: Env, options: Arguments) -> Env:
     """`env` in one more wrapper, which shares no part of `options`."""
     if wrapper in _KEEP_OBSERVATIONS:
@@ -70,7 +70,7 @@ def build_wrapper(name: str, wrapper: Callable[..., Any], env: Env, options: Arg
     try:
         forms = keyword_forms(parameters, options)
         wrapped = first_that_works(lambda form: wrapper(env, **form), forms)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         hint = spelling_hint(parameters, options)
         raise InputError(f"{name} raised {located(error)}. {hint}".strip()) from error
     _check_is_env(name, wrapped, ())
@@ -89,26 +89,6 @@ def check_spaces(env: Env) -> None:
                 f"self.{name} to one of gymnasium.spaces in __init__.",
                 ("env",),
             )
-
-
-def located(error: BaseException) -> str:
-    """The error with the line that raised it: the last in the user's code, or else the last."""
-    if isinstance(error, TypeError) and "from the environment creator" in str(error):
-        error = error.__context__ or error  # Gymnasium raises it anew, without its traceback.
-    frames = list(traceback.extract_tb(error.__traceback__))
-    # A bare assert in Gymnasium says nothing without its line.
-    hidden = [__file__, gymnasium.__file__] if str(error) else [__file__]
-    frames = [f for f in frames if not f.filename.startswith(tuple(map(os.path.dirname, hidden)))]
-    frames = [each for each in frames if not _is_installed(each.filename)] or frames
-    text = describe(error).rstrip(".")
-    if not frames:
-        return text
-    last = frames[-1]
-    return f"{text} ({Path(last.filename).name}, line {last.lineno}: {last.line})"
-
-
-def _is_installed(filename: str) -> bool:
-    return filename.startswith((sys.prefix + os.sep, sys.base_prefix + "/lib/", "<"))
 
 
 def _forms(

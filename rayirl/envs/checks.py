@@ -1,7 +1,7 @@
 """What an env gives, checked, so that a fault is blamed on the env."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
@@ -10,6 +10,7 @@ import numpy as np
 from rayirl.envs import normalizers
 from rayirl.envs.arguments import holds_lists
 from rayirl.envs.conforming import checked_reward as checked_reward
+from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import BadRow, Encoding
 from rayirl.envs.extras import Atari
 from rayirl.envs.learnt import ENV_REWARD, Relabelled

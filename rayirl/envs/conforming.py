@@ -2,7 +2,8 @@
 
 import math
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
 
@@ -10,10 +11,13 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from rayirl.envs.origins import located
+from rayirl.envs.watchdog import watched
 from rayirl.errors import EnvError
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 PORT_RESET = "def reset(self, *, seed=None, options=None), which returns (observation, info)"
+LARGEST_REWARD = float(np.finfo(np.float32).max)
 _ARRAYS = np.ndarray | list | tuple
 
 
@@ -28,22 +32,69 @@ class Conforming(gymnasium.Wrapper[Any, Any, Any, Any]):
         is_plain = int_actions and isinstance(env.action_space, Discrete)
         self._typed = int if is_plain else _typing_of(env.action_space)
 
+    @watched("the env's reset")
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         more = {} if options is None else {"options": options}  # A wrapper may take a seed alone.
-        obs, info = checked_reset(self.env.reset(seed=None if seed is None else int(seed), **more))
+        try:
+            result = self.env.reset(seed=None if seed is None else int(seed), **more)
+        except SystemExit as error:
+            raise _exit_in("reset", error) from error
+        obs, info = checked_reset(result)
         return copied(obs), info
 
+    @watched("the env's step")
     def step(self, action: Any) -> Step:
-        result = self.env.step(self._typed(action))
+        try:
+            result = self.env.step(self._typed(action))
+        except SystemExit as error:
+            raise _exit_in("step", error) from error
         if type(result) is not tuple or len(result) != 5:  # Tests are inline, for speed.
             checked_step(result)
         obs, reward, terminated, truncated, info = result
         obs = obs.copy() if type(obs) is np.ndarray else copied(obs)
-        if type(reward) is not float or not math.isfinite(reward):
+        if type(reward) is not float or not abs(reward) <= LARGEST_REWARD:
             reward = checked_reward(reward)
         if type(terminated) is not bool or type(truncated) is not bool:
             terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
         return obs, reward, terminated, truncated, info if isinstance(info, dict) else {}
+
+    def close(self) -> None:
+        close(self.env)
+
+
+@watched("the env's close")
+def close(env: gymnasium.Env[Any, Any]) -> None:
+    """Close `env`, and raise an EnvError if that fails."""
+    try:
+        env.close()
+    except EnvError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise EnvError(
+            f"the env's close raised {located(error)}. rayirl makes and closes several copies, "
+            "some of which it never resets."
+        ) from error
+
+
+@contextmanager
+def closing(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
+    """Close `env` after the block. An error of the block's comes before one of closing."""
+    try:
+        yield env
+    except BaseException:
+        with suppress(EnvError):
+            close(env)
+        raise
+    close(env)
+
+
+def is_sigterm(error: BaseException) -> bool:
+    """Whether it is the SystemExit by which Ray ends a worker, as before a pre-emption."""
+    return hasattr(error, "ray_terminate_msg")
+
+
+def _exit_in(method: str, error: SystemExit) -> BaseException:
+    return error if is_sigterm(error) else EnvError(f"the env's {method} raised {located(error)}.")
 
 
 class CopyObservations(gymnasium.ObservationWrapper[Any, Any, Any]):
@@ -95,6 +146,8 @@ def checked_reward(reward: Any) -> float:
         raise EnvError(f"the env gave a reward of {_shown(reward)}, {problem}.") from None
     if not math.isfinite(value):
         raise EnvError(f"the env gave a reward of {'NaN' if math.isnan(value) else value}.")
+    if abs(value) > LARGEST_REWARD:
+        raise EnvError(f"the env gave a reward of {value:g}, too large for float32. Scale it down.")
     return value
 
 

@@ -1,6 +1,7 @@
 """Playing whole episodes with a policy, many at a time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -95,8 +96,9 @@ class Arena:
         ]
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        with ExitStack() as stack:  # Each is closed, though one may fail to.
+            for env in self.envs:
+                stack.callback(env.close)
 
 
 def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:

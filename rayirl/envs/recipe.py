@@ -4,8 +4,8 @@ import filecmp
 import importlib
 import json
 import os
+import re
 import sys
-from contextlib import closing
 from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
@@ -16,9 +16,10 @@ from gymnasium.envs.registration import EnvSpec, parse_env_id
 
 from rayirl.envs import extras, normalizers
 from rayirl.envs.building import build_env, build_wrapper, check_spaces, is_env_class
-from rayirl.envs.conforming import Conforming
+from rayirl.envs.conforming import Conforming, closing
 from rayirl.envs.learnt import Relabelled, Reward
 from rayirl.envs.normalizers import Moments
+from rayirl.envs.watchdog import watched
 from rayirl.errors import InputError, Key, describe, suggest, under
 from rayirl.places import place
 from rayirl.settings import Settings
@@ -50,6 +51,15 @@ class EnvRecipe(Settings):
 
     def with_config(self, overrides: dict[str, Any]) -> "EnvRecipe":
         return self.model_copy(update={"config": self.config | overrides})
+
+    def notes_on_folder(self, project: Path) -> list[str]:
+        """A note if its modules come from outside `project`, or not from the working directory."""
+        folder = Path(self.folder or "").resolve()
+        names = [name for name in modules_in(self.model_dump()) if holds_module(folder, name)]
+        is_shadowed = folder != Path.cwd() and any(holds_module("", name) for name in names)
+        if not names or (folder.is_relative_to(project.resolve()) and not is_shadowed):
+            return []
+        return [f"The env is the one in {folder}, where its experiment was: {', '.join(names)}."]
 
     def with_statistics(self) -> "EnvRecipe":
         """With the statistics of its Normalize wrappers, so that every process uses the same."""
@@ -129,6 +139,7 @@ class EnvRecipe(Settings):
             )
         raise InputError(f"unknown env '{self.id}'. {_hint(name, module)}", ("env",))
 
+    @watched("an import")
     def _import(self, module_name: str, key: Key) -> Any:
         # Last on the path, so that a file such as queue.py cannot break other packages.
         folder = Path(self.folder) if self.folder and SHIPPED not in os.environ else Path.cwd()
@@ -148,6 +159,15 @@ class EnvRecipe(Settings):
         if own.is_file() and not (found and filecmp.cmp(own, found)):
             raise InputError(f"Python has another module named '{module_name}'. Rename {own}.", key)
         return module
+
+
+def modules_in(settings: Any) -> list[str]:
+    """The top-level modules that plain settings name, as `module:Name`."""
+    return sorted(set(re.findall(r'"(\w+)[\w.]*:', json.dumps(settings))))
+
+
+def holds_module(folder: str | Path, name: str) -> bool:
+    return os.path.isfile(Path(folder, f"{name}.py")) or os.path.isdir(Path(folder, name))
 
 
 @lru_cache(8)

@@ -1,11 +1,12 @@
 """Whether copies of an env give the same episode for the same seed and actions, and why not."""
 
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 import gymnasium
 
+from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.walks import STEPS, Seen, random_walk
 from rayirl.envs.wrapping import altering_layers

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from rayirl.envs.building import located
 from rayirl.envs.conforming import PORT_RESET, checked_reset, checked_step, copied
 from rayirl.envs.learnt import ENV_REWARD
+from rayirl.envs.origins import located
+from rayirl.envs.watchdog import watched
 from rayirl.envs.wrapping import layers
 from rayirl.errors import EnvError
 
@@ -51,6 +52,7 @@ def random_walk(env: gymnasium.Env[Any, Any], seed: int, steps: int) -> Iterator
         yield Seen(copied(obs), reward, ended, own)
 
 
+@watched("the env")
 def _called(env: gymnasium.Env[Any, Any], name: str, call: Callable[[], Any], seed: int) -> Any:
     try:
         _seed_global_generators(seed)

@@ -10,13 +10,14 @@ import math
 
 import numpy as np
 from numba import float32 as f32
-from numba import njit
+
+from rayirl.compiling import njit
 
 LEAK = 1e-3
 MIN_SIGMA = 0.01  # At 0.1, a tenth of the mass stays between the modes.
 
 # Every fast-math flag but those that assume away NaN, which must reach the loss to be reported.
-_compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
+_compiled = njit(error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
 
 
 @_compiled

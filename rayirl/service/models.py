@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from rayirl import places, storage
 from rayirl.algorithms.catalogue import find_method
 from rayirl.envs.learnt import Relabelled, Reward
-from rayirl.errors import InputError, RankingWarning, describe, suggest
+from rayirl.errors import Damaged, InputError, RankingWarning, describe, suggest, warn
 from rayirl.places import Place
 from rayirl.service.mirroring import tracking
-from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.records.record import MANIFEST, SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
+from rayirl.service.records.trial_record import TrialRecord
 
 if TYPE_CHECKING:
     from rayirl.c2m.model import ClusterModel
@@ -39,7 +41,14 @@ def load(model: str | Path) -> Any:
     if mark and "/" not in policy and not os.path.exists(model):
         return _policy_of(load(whole), whole, policy)
     with _opened(model) as folder:
-        return _read(folder)
+        return read(folder)
+
+
+def project_of(model: str) -> Path:
+    """The folder that holds the storage of a model's sweep, or else the working directory."""
+    path = Path(model if os.path.exists(model) else home() / model).absolute()
+    sweeps = (each for each in (path, *path.parents) if places.is_file(each / MANIFEST))
+    return next((sweep.parent.parent for sweep in sweeps), Path.cwd())
 
 
 def is_critic(model: Any) -> bool:
@@ -107,7 +116,7 @@ def model_folder(reference: str | Path) -> Place:
         if places.is_file(folder / storage.MODEL_FILE):
             return folder
     if sweep := sweep_folder(path):
-        result = SweepResult.read(record := SweepRecord(sweep))
+        result = _as_last_finished(record := SweepRecord(sweep))
         if (best := result.best) is None:
             raise InputError(f"no trial of '{reference}' has finished, so it has no model.")
         for note in result.notes:
@@ -121,6 +130,20 @@ def model_folder(reference: str | Path) -> Place:
     hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
     hint = hint or "Give a model folder, a sweep, SWEEP/TRIAL or runs:/ID."
     raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
+
+
+def _as_last_finished(record: SweepRecord) -> SweepResult:
+    """Its result, where trials that have not reached a raised stop count as they last finished."""
+    result, kept = SweepResult.read(record), {}
+    for trial in result.trials:
+        if trial.status != "finished" and (earlier := record.trials[trial.id].kept_result()):
+            kept[trial.id] = replace(trial, status="finished", metrics=earlier["metrics"])
+    if kept:
+        warn(
+            f"{result.name}: {len(kept)} of its trials have not reached the raised stop. They "
+            "count with the scores and the models with which they finished before."
+        )
+    return replace(result, trials=[kept.get(trial.id, trial) for trial in result.trials])
 
 
 def _policy_of(model: Any, reference: str, policy: str) -> Any:
@@ -137,10 +160,14 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> Place:
     if trial_id not in sweep.trials:
         hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
         raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")
-    if (status := sweep.trials[trial_id].status()["status"]) != "finished":
+    trial = sweep.trials[trial_id]
+    if (status := trial.status()["status"]) != "finished":
+        if trial.kept_result():
+            warn(f"trial '{trial_id}' has not reached its raised stop: this is its earlier model.")
+            return trial.model
         cause = "was pruned" if status == "pruned" else "has not finished"
         raise InputError(f"trial '{trial_id}' {cause}, so it has no model.")
-    return sweep.trials[trial_id].model
+    return trial.model
 
 
 def _download(uri: str, folder: str) -> Path:
@@ -153,9 +180,24 @@ def _download(uri: str, folder: str) -> Path:
             raise InputError(f"no model for '{uri}': {tracking.outage(error)}.") from None
 
 
+def read(where: Place) -> Any:
+    """Load a model folder. In a sweep that was copied with its project, its env is the copy's."""
+    with places.local(where) as folder:
+        return _read(folder)
+
+
 def _read(folder: Path) -> Any:
-    description, weights = storage.read_model(folder)
+    trial = TrialRecord(folder.parent)
+    is_a_trials = folder == trial.model and places.is_file(trial.description)
+    try:
+        description, weights = storage.read_model(folder)
+    except Damaged:
+        if is_a_trials:
+            trial.check_model()  # Its error names the way to restore it.
+        raise
     with _blaming(folder):
+        if is_a_trials and description.get("env") and (env := trial.trial.env):
+            description["env"]["folder"] = env.folder
         method = find_method(description["algorithm"])
         params = method.params.parse(description["params"])
         return resolve_name(method.model).from_stored(params, description, weights, folder)
@@ -165,5 +207,7 @@ def _read(folder: Path) -> Any:
 def _blaming(folder: Path) -> Iterator[None]:
     try:
         yield
+    except Damaged:
+        raise
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

@@ -1,17 +1,19 @@
 """Playing a stored model in an env, without Ray."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rayirl.algorithms.trial import Metrics, Player
 from rayirl.envs.checks import usable
+from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.returns.risk import Risk, observed_risk
+from rayirl.service.containment import watching
 from rayirl.service.experiments.source import Source
 from rayirl.service.models import is_policy_set
 
@@ -79,14 +81,15 @@ def _arena(
     model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
 ) -> Iterator[tuple[Arena, list[str]]]:
     """Copies of the checked env, and the notes of its check."""
-    recipe, notes = usable(recipe)
-    arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
-    try:
-        model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
-        yield arena, notes
-    except (InputError, EnvError):
-        raise
-    except Exception as error:
-        raise InputError(f"playing {recipe.id} raised {describe(error)}") from error
-    finally:
-        arena.close()
+    with watching(), ExitStack() as stack:
+        recipe, notes = usable(recipe)
+        arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
+        for env in arena.envs:
+            stack.enter_context(closing(env))
+        try:
+            model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
+            yield arena, notes
+        except (InputError, EnvError):
+            raise
+        except Exception as error:
+            raise InputError(f"playing {recipe.id} raised {describe(error)}") from error

@@ -9,13 +9,14 @@ from rayirl.errors import InputError
 from rayirl.service.embedded_ray import ray_is_running
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.source import Source
-from rayirl.service.mirroring import tracking
+from rayirl.service.mirroring import embedded_store, tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
 from rayirl.service.records import lease
-from rayirl.service.records.record import TAKEN_LIVE, SweepRecord, home, sweep_folder
+from rayirl.service.records.record import TAKEN_LIVE, SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running.driver import Driver, check_name
 from rayirl.service.running.plan import Plan, make_plan
+from rayirl.service.running.resumption import plan_resumption
 
 
 def run(
@@ -46,7 +47,8 @@ def resume(
 
     `overrides` may add seeds or raise the stop.
     """
-    return Driver(address, quiet).resume(SweepRecord.find(sweep), overrides)
+    plan = plan_resumption(SweepRecord.find(sweep), overrides, here=not address)
+    return Driver(address, quiet).resume(plan)
 
 
 def check(
@@ -72,18 +74,28 @@ def sync(record: SweepRecord) -> None:
         raise InputError(
             f"'{record.name}' is running, and mirrors itself. Sync it when it has ended."
         )
-    if origin := places.read(record.folder / TAKEN_LIVE):
+    fetched = (places.read(record.folder / TAKEN_LIVE) or b"").decode(errors="replace")
+    if origin := fetched or lease.live_original(record.folder):
         raise InputError(
             f"this copy of '{record.name}' was taken while it ran, and would close its runs. Fetch "
-            f"it again, or sync the original: {origin.decode()}"
+            f"it again, or sync the original: {origin}"
         )
-    with tracking.mlflow_settings():
+    with tracking.mlflow_settings(), places.locked(record.folder):
         mirror = LiveMirror(record, print, None)
         mirror.finish()
     if mirror.problem:
-        raise InputError(
-            f"{mirror.problem}. Check MLFLOW_TRACKING_URI and the server, then try again."
-        )
+        raise InputError(f"{mirror.problem}.")
+
+
+def rebuild_store() -> list[str]:
+    """Mirror every sweep of RAYIRL_HOME into a new embedded store, and return notes on that."""
+    notes = embedded_store.set_aside()
+    for folder in sweep_folders(home()):
+        try:
+            sync(SweepRecord(folder))
+        except InputError as error:
+            notes.append(f"Left out: {error}")
+    return notes
 
 
 def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
@@ -91,8 +103,7 @@ def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
     target = home() / record.name
     if isinstance(record.folder, Path) and record.folder.resolve() == target.resolve():
         return record
-    stale = sweep_folder(target) and _is_older_copy(SweepRecord(target), record)
-    if sweep_folder(target) and not (stale or overwrite):
+    if sweep_folder(target) and not (overwrite or _is_older_copy(SweepRecord(target), record)):
         raise InputError(
             f"{target} holds another sweep, or work that {record.folder} lacks. Move it, or "
             "replace it with --overwrite."

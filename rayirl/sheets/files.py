@@ -48,7 +48,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_parquet(path: Path, check: Callable[[int, int, dict[bytes, bytes]], None]) -> Sheet:
     """Before any row is read, `check` sees the numbers of rows and values, and the metadata."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
         check(file.metadata.num_rows, values, file.metadata.metadata or {})

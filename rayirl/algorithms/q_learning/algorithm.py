@@ -3,6 +3,7 @@
 import math
 import time
 import traceback
+import warnings
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as keys
 
 from rayirl.algorithms.q_learning.config import ALGORITHMS, QConfig
+from rayirl.algorithms.q_learning.ignored import notes_on_ignored
 from rayirl.algorithms.q_learning.learner import AGENT
 from rayirl.algorithms.q_learning.runner import ColumnRunner
 from rayirl.envs.recipe import EnvRecipe
@@ -48,6 +50,8 @@ class QLearning(Algorithm):
 
     def setup(self, config: Any) -> None:
         torch.set_num_threads(max(1, int(self.config.num_cpus_for_main_process)))
+        for note in notes_on_ignored(self.config):
+            warnings.warn(note, stacklevel=1)
         super().setup(config)
         self.params = self.config.params
         self.last_step = self.deadline = math.inf
@@ -104,6 +108,9 @@ class QLearning(Algorithm):
         columns, episodes = zip(*filter(None, self._on_runners(collect)), strict=True)
         for ended in episodes:
             self.recent_episodes.extend(ended)
+            self.metrics.log_value(
+                (keys.ENV_RUNNER_RESULTS, keys.NUM_EPISODES), len(ended), reduce="sum"
+            )
         return {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
 
     def _on_runners(self, call: Callable[[ColumnRunner], Any]) -> list[Any]:
@@ -132,8 +139,12 @@ class QLearning(Algorithm):
             reduce="lifetime_sum",
         )
         latest = partial(self.metrics.log_dict, reduce="item")
-        total, length = np.mean(self.recent_episodes or [(np.nan, np.nan)], axis=0).tolist()
-        episodes = {keys.EPISODE_RETURN_MEAN: total, keys.EPISODE_LEN_MEAN: length}
+        returns, lengths = np.array(self.recent_episodes or [(np.nan, np.nan)]).T
+        episodes = {
+            f"episode_{name}_{statistic}": float(getattr(values, statistic)())
+            for name, values in {"return": returns, "len": lengths}.items()
+            for statistic in ("mean", "min", "max")
+        }
         latest(episodes | {"epsilon": self.status["epsilon"]}, key=keys.ENV_RUNNER_RESULTS)
         learning = {
             "total_loss": float(np.mean(losses or [np.nan])),

@@ -1,6 +1,7 @@
 """The AlgorithmConfig of the Q-learning methods."""
 
 import inspect
+from copy import copy
 from typing import Any, ClassVar, Self
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -65,6 +66,19 @@ class QConfig(AlgorithmConfig):
                 "must be 'sync'; add env runners instead.", ("gym_env_vectorize_mode",)
             )
         super().validate()
+
+    def build_env_to_module_connector(self, *arguments: Any, **options: Any) -> Any:
+        return AlgorithmConfig.build_env_to_module_connector(self._plain(), *arguments, **options)
+
+    def build_module_to_env_connector(self, *arguments: Any, **options: Any) -> Any:
+        return AlgorithmConfig.build_module_to_env_connector(self._plain(), *arguments, **options)
+
+    def _plain(self) -> Self:
+        """A copy without the user's connectors. Training skips them, so evaluation must too."""
+        plain = copy(self)
+        for name in ("_env_to_module_connector", "_module_to_env_connector"):
+            object.__setattr__(plain, name, None)  # A frozen config refuses setattr.
+        return plain
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=QModule)

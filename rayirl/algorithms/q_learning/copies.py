@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import closing
 from typing import Any
 
 import gymnasium
@@ -10,7 +9,7 @@ from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from rayirl.envs import normalizers
 from rayirl.envs.checks import check_copies
-from rayirl.envs.conforming import Conforming, copied
+from rayirl.envs.conforming import Conforming, closing, copied
 from rayirl.envs.recipe import EnvRecipe
 
 Env = gymnasium.Env[Any, Any]

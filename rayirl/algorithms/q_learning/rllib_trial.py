@@ -14,6 +14,7 @@ from ray.rllib.utils import metrics as keys
 from rayirl import algorithms
 from rayirl.algorithms.q_learning.copies import RecipeEnv
 from rayirl.algorithms.trial import Metrics, Resources, Trial
+from rayirl.envs.watchdog import active_limits, watch_process
 from rayirl.storage import Arrays, State
 
 
@@ -24,6 +25,10 @@ class RLlibTraining(ABC):
         # torch's compiler, which costs each trial's process 2 s and 70 MB.
         with patch("torch.use_deterministic_algorithms"):
             self.algo = _configure(trial).build_algo()
+        limits = active_limits()
+        self.algo.env_runner_group.foreach_env_runner(
+            lambda _: watch_process(limits), local_env_runner=False
+        )
         self.algo.last_step = trial.stop.env_steps or math.inf
         self.every = trial.evaluation.steps_per_look(self.algo.params.schedule_steps)
 

@@ -6,10 +6,10 @@ from operator import attrgetter
 import numpy as np
 from gymnasium.envs import classic_control
 from numba import float32 as f32
-from numba import njit
 
 from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.rollouts.lanes import OPTIONS
+from rayirl.compiling import njit
 
 Lanes = np.ndarray
 _inlined = njit(inline="always", **OPTIONS)

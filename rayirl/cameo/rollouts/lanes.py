@@ -9,20 +9,21 @@ from typing import Any
 import gymnasium
 import numpy as np
 from numba import float32 as f32
-from numba import njit, types
+from numba import types
 from numba.core.errors import NumbaError
 
 from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.cameo.rollouts.vectors import LANES, add, if_above, load, splat, store, times
+from rayirl.compiling import njit
 from rayirl.envs.checks import checked_rows
 from rayirl.errors import EnvError
 
 STARTS, PROBE_STEPS = 2_048, 300
 _FIELDS = f32[:, ::1]
 _STEP = types.void(_FIELDS, _FIELDS, _FIELDS, f32[::1], f32[::1], types.int64)
-OPTIONS: dict[str, Any] = {"cache": True, "fastmath": True, "error_model": "numpy"}
+OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 
 
 def mismatch(
@@ -133,7 +134,7 @@ def _fields(count: int) -> np.ndarray:
     return room[start : start + count * LANES].reshape(count, LANES)
 
 
-@njit(cache=True, error_model="numpy")  # No fast-math, which would assume that bounds are finite.
+@njit(error_model="numpy")  # No fast-math, which would assume that bounds are finite.
 def _squash(out: np.ndarray, limits: np.ndarray, action: np.ndarray, lanes: int) -> None:
     for j in range(len(out)):
         low, high = limits[0, j], limits[1, j]

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
+from rayirl.compiling import njit
 from rayirl.envs.checks import checked_rows
 from rayirl.envs.recipe import EnvRecipe
 
@@ -60,7 +60,7 @@ class RealRollouts:
             env.close()
 
 
-@njit(cache=True)
+@njit()
 def _record(
     playing: np.ndarray,
     rows: np.ndarray,

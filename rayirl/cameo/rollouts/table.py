@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
+from rayirl.compiling import njit
 from rayirl.envs.tabular import Table
 
 
@@ -49,7 +50,7 @@ class TableRollouts:
         )
 
 
-@njit(cache=True)
+@njit()
 def _draw(cumulative: np.ndarray, seed: int, step: int) -> int:
     """Draw an index by SplitMix64 of the seed and the step, so that no generator is seeded."""
     x = uint64((seed << 32) + step + 1) * uint64(0x9E3779B97F4A7C15)
@@ -59,7 +60,7 @@ def _draw(cumulative: np.ndarray, seed: int, step: int) -> int:
     return int(np.searchsorted(cumulative, uniform * cumulative[-1], side="right"))
 
 
-@njit(cache=True)
+@njit()
 def _play(
     choices: np.ndarray,
     rows: np.ndarray,

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rayirl.errors import InputError, describe
-from rayirl.service.embedded_ray import keeping_sigterm
+from rayirl.service.embedded_ray import starting_ray
 from rayirl.service.privacy import NO_USAGE_REPORTS, environment
 
 CONNECT_SECONDS = 4
@@ -34,7 +34,7 @@ def joined(address: str, runtime_env: dict[str, Any] | None) -> Iterator[None]:
         import ray
 
         try:
-            with keeping_sigterm():
+            with starting_ray():
                 _knock(ray._private.services.canonicalize_bootstrap_address_or_die(address))
                 ray.init(
                     address,

@@ -27,7 +27,7 @@ from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import versions
 from rayirl.service.mirroring import tracking
 from rayirl.service.privacy import environment
-from rayirl.service.records.record import SweepRecord, Writers, home
+from rayirl.service.records.record import home
 
 FOLDER, REQUEST, STAGED = "rayirl-job", "request.json", "sweep"
 ENTRYPOINT = f"python {FOLDER}/start.py"  # No text of the user's enters a shell.
@@ -61,17 +61,17 @@ class Jobs:
         trials: Sequence[Trial],
         folder: Place,
         request: dict[str, Any],
-        inputs: Writers | None,
+        create: Callable[[Path], object] | None,
         say: Callable[[str], None],
     ) -> str:
-        """The job's id. A new sweep travels as a record with its `inputs`, else they are None."""
+        """The job's id. `create` writes the record of a new sweep, which travels with the job."""
         home().mkdir(parents=True, exist_ok=True)  # A job that finds it can use it too.
         request = request | {
             "folder": address_of(folder),
             "home": str(home()),
             "tracking": tracking.for_another_machine(),
             "versions": versions(),
-            "requirements": [each for each in requires("rayirl") or () if "extra" not in each],
+            "requirements": _requirements(experiment),
         }
         job_id = f"{re.sub(r'[^A-Za-z0-9_-]', '_', experiment.name)}-{secrets.token_hex(3)}"
         with shipping.shipment(experiment.runtime, trials, say) as runtime_env:
@@ -79,8 +79,8 @@ class Jobs:
             own.mkdir(exist_ok=True)
             shutil.copy(Path(__file__).with_name("job_start.py"), own / "start.py")
             (own / REQUEST).write_text(json.dumps(request))
-            if inputs is not None:
-                SweepRecord.create(own / STAGED, experiment, trials, inputs)
+            if create:
+                create(own / STAGED)
             shipping.check_upload(own.parent, [], "the sweep with its demonstrations")
             runtime_env["env_vars"]["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
             with self._asking():
@@ -153,6 +153,13 @@ class Jobs:
                 f"Ray's Jobs API at {self.address} could not be used ({describe(error)[:300]}). "
                 "Check the address, which usually ends in :8265, and any tunnel to it."
             ) from None
+
+
+def _requirements(experiment: Experiment) -> list[str]:
+    """Those of rayirl, and of the extra that the experiment's searcher needs."""
+    listed = (each.partition(";") for each in requires("rayirl") or ())
+    extra = f'extra == "{experiment.tune.searcher}"'
+    return [name.strip() for name, _, marker in listed if marker.strip() in ("", extra)]
 
 
 def _described(job: Any) -> dict[str, Any]:

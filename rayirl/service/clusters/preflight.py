@@ -12,22 +12,23 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from rayirl import places, storage
 from rayirl.algorithms.trial import Reservation, Trial
 from rayirl.envs.recipe import EnvRecipe
-from rayirl.errors import InputError
+from rayirl.errors import EnvError, InputError
 from rayirl.places import Place
+from rayirl.service.clusters.shipping import INSTALL_SECONDS
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import differing, versions
 
 WAIT, AUTOSCALER_SECONDS = "RAYIRL_WAIT_SECONDS", 600
-MANAGED = "RAY_CLOUD_INSTANCE_ID"  # Ray's autoscaler sets this on the nodes that it manages.
-PROBE_SECONDS, INSTALL_SECONDS = 120, 1200
+MANAGED, KUBERAY_COMMAND = "RAY_CLOUD_INSTANCE_ID", "KUBERAY_GEN_RAY_START_CMD"
+PROBE_SECONDS = 120
 MUST_AGREE = ("rayirl", "torch", "gymnasium", "numpy")
 
 
 def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
     seconds = experiment.resources.wait_seconds
     if seconds is None:
-        seconds = float(os.environ.get(WAIT) or AUTOSCALER_SECONDS * (MANAGED in os.environ))
+        seconds = float(os.environ.get(WAIT) or AUTOSCALER_SECONDS * _autoscales())
     for reservation in placement.reservations(experiment):
         if placement.fits(reservation, _supply()):
             continue
@@ -44,13 +45,22 @@ def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
         )
 
 
+def _autoscales() -> bool:
+    """Ray's autoscaler marks the nodes that it manages, but KubeRay marks every pod.
+
+    Its head has --no-monitor exactly where an autoscaler runs beside it.
+    """
+    command = os.environ.get(KUBERAY_COMMAND, "")
+    return MANAGED in os.environ and ("--head" not in command or "--no-monitor" in command)
+
+
 def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) -> None:
     """Nodes that join later go unchecked."""
     envs = {str((e.id, [*map(list, e.wrappers)])): e for trial in trials if (e := trial.env)}
     recipes = [env.with_own_reward() for env in envs.values()]
     probes = folder.parent / f".preflight-{uuid.uuid4().hex}"
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    seconds = INSTALL_SECONDS if experiment.runtime.pip else PROBE_SECONDS
+    seconds = PROBE_SECONDS + (INSTALL_SECONDS if experiment.runtime.pip else 0)
     storage.write_json(probes / "driver", {})
     try:
         calls = [
@@ -90,7 +100,7 @@ def _probe(
     try:
         for recipe in recipes:
             recipe.make().close()
-    except InputError as error:
+    except (InputError, EnvError) as error:
         return f"{error} For a cluster, name what it needs in runtime.pip or runtime.py_modules."
     return None
 

@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from rayirl.algorithms.trial import Trial
-from rayirl.envs.recipe import SHIPPED
+from rayirl.envs.recipe import SHIPPED, holds_module
 from rayirl.errors import InputError
 from rayirl.service.embedded_ray import TUNING
 from rayirl.service.experiments.runtime import Runtime
+from rayirl.service.experiments.secrets import is_harmless
 from rayirl.service.records.record import MANIFEST
 
 MAX_UPLOAD = 100 * 2**20  # What Ray's Jobs API takes in one request.
 MAX_FILE, MAX_FILES = 10 * 2**20, 20_000
+INSTALL_SECONDS = 1200  # Ray's own limit is 600.
+DOLLAR = "A0_RAYIRL_DOLLAR"  # Ray sets variables in the order of their names.
 _NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "mlflow.db", MANIFEST)
 
 
@@ -43,9 +46,25 @@ def shipment(
             "working_dir": scratch,
             "py_modules": [str(Path(__file__).parents[2]), *modules],
             "excludes": ["__pycache__"],
-            "env_vars": TUNING | {SHIPPED: "1"} | runtime.variables(),
+            "env_vars": TUNING | {SHIPPED: "1"} | _variables(runtime, say),
         }
-        yield runtime_env | ({"pip": runtime.pip} if runtime.pip else {})
+        installing = {"pip": runtime.pip, "config": {"setup_timeout_seconds": INSTALL_SECONDS}}
+        yield runtime_env | (installing if runtime.pip else {})
+
+
+def _variables(runtime: Runtime, say: Callable[[str], None]) -> dict[str, str]:
+    """Ray expands $NAME in each value, and has no escape. A variable that holds $ serves as one."""
+    variables = runtime.variables()
+    for name in [name for name, value in variables.items() if "$" in value]:
+        if runtime.env_vars[name] is None:
+            variables = {DOLLAR: "$"} | variables
+            variables[name] = variables[name].replace("$", f"${{{DOLLAR}}}")
+        elif not is_harmless(name, variables[name]):
+            say(
+                f"Ray expands $NAME in {name} on the cluster. To send it as it is, leave its value "
+                "blank in runtime.env_vars, and set it in your environment."
+            )
+    return variables
 
 
 def check_upload(root: Path, excludes: Sequence[str], what: object) -> None:
@@ -62,8 +81,10 @@ def check_upload(root: Path, excludes: Sequence[str], what: object) -> None:
 def _copy(module: Path, folder: Path, excludes: Sequence[str]) -> str:
     """Ray's own `excludes` would also apply to rayirl and to the sweep."""
 
+    left_out = [*excludes, ".gitignore"]  # Ray obeys it, and would drop compiled modules.
+
     def excluded(parent: str, names: list[str]) -> list[str]:
-        return [n for n in names if _is_excluded(Path(parent, n).relative_to(module), excludes)]
+        return [n for n in names if _is_excluded(Path(parent, n).relative_to(module), left_out)]
 
     if module.is_file():
         return str(module)
@@ -98,7 +119,7 @@ def _source_folders(trials: Sequence[Trial]) -> list[Path]:
     found = []
     for folder, module in sorted(named):
         for root in (Path(folder), Path.cwd()):
-            if (root / f"{module}.py").is_file() or (root / module).is_dir():
+            if holds_module(root, module):
                 found.append(root)
                 break
     return list(dict.fromkeys(found))

@@ -32,6 +32,9 @@ class Tune(Settings):
     """Trials at once. By default as many as fit."""
     max_failures: Annotated[Integer, Field(ge=0, le=1000)] | None = None
     """Retries of a trial. By default only a lost worker is retried, and an error is final."""
+    stall_seconds: Annotated[Real, Field(ge=1, le=10**7)] | None = None
+    """A trial fails if one call to its env takes longer. By default 1,800, and 20 once
+    stop.seconds has passed."""
 
     @property
     def adapts(self) -> bool:
@@ -140,7 +143,7 @@ class Experiment(Settings):
             del described["tune"]["grace"], described["tune"]["reduction"]
         # The default number of episodes is each method's own, so it is not filled in.
         described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
-        described["runtime"] = self.runtime.without_secrets().model_dump(exclude_defaults=True)
+        described["runtime"] = self.runtime.model_dump(exclude_defaults=True)
         return redacted(described)
 
 

@@ -23,6 +23,12 @@ def check_uses(resources: Resources, methods: Sequence[Method]) -> None:
             raise InputError(
                 f"{name} has no use for this. It takes {uses or 'cpus'}.", ("resources", key)
             )
+    if resources.learners > 1 and 0 < resources.gpus_per_learner < 1:
+        raise InputError(
+            "several learners need a whole GPU each, since NCCL refuses two on one device. Set it "
+            f"to {resources.learners}, or use one learner.",
+            ("resources", "gpus"),
+        )
 
 
 def reservations(experiment: Experiment) -> list[Reservation]:

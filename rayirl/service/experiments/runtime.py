@@ -1,21 +1,18 @@
 """The `runtime` of an experiment: what a cluster needs besides the modules beside the file."""
 
 import os
-import re
 from pathlib import Path
 from typing import Self
 
-from rayirl.errors import InputError, redact
+from rayirl.errors import InputError
 from rayirl.settings import Settings
-
-_SECRET = re.compile("secret|passw|credential|token(_|$)|key(_|$)", re.IGNORECASE)
 
 
 class Runtime(Settings):
     pip: list[str] = []
     py_modules: list[str] = []
     """Packages or modules elsewhere on this machine."""
-    env_vars: dict[str, str | int | None] = {}
+    env_vars: dict[str, str | int | float | None] = {}
     """A variable with no value takes the one that it has where the command runs."""
     excludes: list[str] = []
     """Patterns of files beside the experiment that need not be shipped."""
@@ -34,9 +31,6 @@ class Runtime(Settings):
         values = {k: os.environ.get(k) if v is None else v for k, v in self.env_vars.items()}
         return {name: str(value) for name, value in values.items() if value is not None}
 
-    def without_secrets(self) -> Self:
-        kept = {
-            name: None if _SECRET.search(name) or redact(str(value)) != str(value) else value
-            for name, value in self.env_vars.items()
-        }
-        return self.model_copy(update={"env_vars": kept})
+    def notes(self) -> list[str]:
+        unset = ", ".join(name for name in self.env_vars if name not in self.variables())
+        return [f"runtime.env_vars names {unset}, with no value here."] if unset else []

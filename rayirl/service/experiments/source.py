@@ -30,6 +30,7 @@ class Source:
     """Where relative paths start, and where the user's modules are."""
     default_name: str
     places: dict[Key, str] = field(default_factory=dict)
+    file: Path | None = None
 
     @classmethod
     def of(cls, experiment: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Self:
@@ -56,7 +57,7 @@ class Source:
             raise InputError(
                 f"{path} is over {MAX_BYTES // 1024} KB, the limit for an experiment file."
             )
-        source = cls({}, path.absolute().parent, path.stem, {(): str(path)})
+        source = cls({}, path.absolute().parent, path.stem, {(): str(path)}, path.absolute())
         with source.locating():
             data = source._parse(
                 content, (), f"{path}, line {{}}" if "{" not in str(path) else "line {}"

@@ -65,8 +65,7 @@ class LiveMirror:
             if self.replaces:
                 self._mirror.retire(self.replaces)
                 self.replaces = None
-            self._mirror.sync(trial_ids, live)
-            self.problem = None
+            self.problem = self._mirror.sync(trial_ids, live)
         except StorageError as error:
             self.problem = f"The mirror {error}".rstrip(".")
         except Exception as error:

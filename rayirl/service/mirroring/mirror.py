@@ -1,21 +1,25 @@
 """Copies a sweep's record into MLflow. Any call can be repeated, and sends only what is missing."""
 
-import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Run, RunTag, ViewType
+from mlflow.entities import Metric, RunTag
 
 from rayirl import places
-from rayirl.errors import StorageError
-from rayirl.service.mirroring import run_contents, tracking
-from rayirl.service.records.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, TrialRecord
+from rayirl.errors import Damaged, InputError, StorageError, describe, redact
+from rayirl.service.embedded_ray import scratch_folder
+from rayirl.service.mirroring import packaging, run_contents, tracking
+from rayirl.service.mirroring.mlflow_experiment import SWEEP, experiment_of, runs_of
+from rayirl.service.records.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, write_yaml
 from rayirl.service.records.results import TrialResult, label
+from rayirl.service.records.trial_record import TrialRecord
 
-SWEEP, TRIAL, STATUS, ENDED = "rayirl.sweep", "rayirl.trial", "rayirl.status", "rayirl.ended"
+TRIAL, STATUS, ENDED = "rayirl.trial", "rayirl.status", "rayirl.ended"
+LACKS_FILES = "rayirl.lacks_files"
 RUN_STATUS = {
     "finished": "FINISHED",
     "failed": "FAILED",
@@ -31,21 +35,26 @@ class Mirror:
 
     def __init__(self, record: SweepRecord) -> None:
         self.record, self.client = record, tracking.connect()
-        self.experiment_id = self._experiment()
+        self.experiment_id = experiment_of(self.client, record)
         self.runs: dict[str, str] = {}
         self.tags: dict[str, dict[str, str]] = {}
         self.sent: dict[str, float] = {}
         self.deleted: set[str] = set()
         self.described = False
-        for run in self._runs_of(record.uid):
+        self.upload_problem: str | None = None
+        for run in runs_of(self.client, self.experiment_id, record.uid):
             key = run.data.tags.get(TRIAL, _PARENT)
             self.runs[key], self.tags[key] = run.info.run_id, dict(run.data.tags)
             self.sent[key] = run.data.metrics.get("env_steps", -1)
             if run.info.lifecycle_stage == "deleted":
                 self.deleted.add(key)
 
-    def sync(self, trial_ids: Iterable[str], live: bool) -> None:
-        """Once a sweep is not `live`, pass every id: trials that never started get a run too."""
+    def sync(self, trial_ids: Iterable[str], live: bool) -> str | None:
+        """Send what is missing, and return why any part of it could not be sent.
+
+        Once a sweep is not `live`, pass every id: trials that never started get a run too.
+        """
+        self.upload_problem = damage = None
         try:
             if _PARENT not in self.runs:
                 self._create(_PARENT, self.record.name, self.record.created, {})
@@ -53,39 +62,23 @@ class Mirror:
             if live:
                 self._open(_PARENT)
             for trial_id in trial_ids:
-                if trial_id not in self.deleted:
-                    self._sync_trial(self.record.trials[trial_id], live)
-            if not live:
+                try:
+                    if trial_id not in self.deleted:
+                        self._sync_trial(self.record.trials[trial_id], live)
+                except Damaged as error:
+                    damage = str(error).rstrip(".")
+            if not (live or damage):
                 self._conclude()
         finally:
             runs = {id: run for id, run in self.runs.items() if id != _PARENT}
             with suppress(StorageError):  # A sweep in someone else's folder can still be mirrored.
-                if runs != self.record.run_ids():
-                    self.record.set_run_ids(runs)
+                self.record.set_run_ids(runs)
+        return damage or self.upload_problem
 
     def retire(self, uid: str) -> None:
         """Move the runs of an overwritten sweep to MLflow's bin."""
-        for run in self._runs_of(uid):
+        for run in runs_of(self.client, self.experiment_id, uid):
             self.client.delete_run(run.info.run_id)
-
-    def _experiment(self) -> str:
-        found = self.client.get_experiment_by_name(self.record.name)
-        if found is None:
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return self.client.create_experiment(self.record.name, tracking.artifact_root(), kind)
-        if found.lifecycle_stage == "deleted":
-            self.client.restore_experiment(found.experiment_id)
-        return str(found.experiment_id)
-
-    def _runs_of(self, uid: str) -> Iterator[Run]:
-        query, token = f"tags.`{SWEEP}` = '{int(uid, 16):032x}'", None
-        while True:
-            page = self.client.search_runs(
-                [self.experiment_id], query, ViewType.ALL, page_token=token
-            )
-            yield from page
-            if not (token := page.token):
-                return
 
     def _create(self, key: str, name: str, began: float, tags: dict[str, str]) -> None:
         tags = tags | {SWEEP: self.record.uid}
@@ -96,23 +89,58 @@ class Mirror:
         """Once for each mirror, since `resume` may have changed the files."""
         if self.described or _PARENT in self.deleted:
             return
-        for name in (EXPERIMENT_FILE, MANIFEST):
-            self._send(_PARENT, self.record.folder / name)
         self._tag(_PARENT, self._versions())
-        self.described = True
+        self.described = self._uploaded(_PARENT, self._send_manifest)
+
+    def _send_manifest(self) -> None:
+        self._send(_PARENT, self.record.folder / MANIFEST)
+        with scratch_folder() as scratch:
+            write_yaml(file := Path(scratch, EXPERIMENT_FILE), self.record.manifest["experiment"])
+            self._send(_PARENT, file)
+
+    def _uploaded(self, key: str, send: Callable[[], None]) -> bool:
+        """Whether `send` succeeds. The artifact store can fail where the tracking server works."""
+        try:
+            if not self.upload_problem:
+                send()
+        except InputError:
+            raise
+        except Exception as error:
+            where = self.client.get_run(self.runs[key]).info.artifact_uri
+            self.upload_problem = redact(
+                f"MLflow has the metrics, but its artifact store {where} refused the files "
+                f"({describe(error)[:300]}). This machine needs access to that store, or the "
+                "server needs --serve-artifacts"
+            )
+        return not self.upload_problem
+
+    def _mark_files(self, key: str, are_sent: bool) -> None:
+        self._set_or_clear(key, {LACKS_FILES: "" if are_sent else "true"})
+
+    def _set_or_clear(self, key: str, tags: dict[str, str]) -> None:
+        for name, text in tags.items():
+            if text:
+                self._tag(key, {name: text[:TAG_LENGTH]})
+            elif self.tags[key].pop(name, None):
+                self.client.delete_tag(self.runs[key], name)
 
     def _conclude(self) -> None:
         statuses = {self.tags[id].get(STATUS) for id in self.record.trials}
         worst = next((s for s in ("interrupted", "failed") if s in statuses), "finished")
         ended = max(map(self._ended, self.record.trials.values()))
-        is_news = self.tags[_PARENT].get(ENDED) != str(ended) and _PARENT not in self.deleted
+        is_news = not self._is_whole(_PARENT, ended) and _PARENT not in self.deleted
         if is_news and worst != "interrupted" and len(self.record.trials) > 1:
             self._send_report()
         self._close(_PARENT, worst, ended)
 
+    def _is_whole(self, key: str, ended: float) -> bool:
+        tags = self.tags.get(key, {})
+        is_closed = tags.get(ENDED) == str(ended) and tags.get(STATUS) in RUN_STATUS
+        return is_closed and LACKS_FILES not in tags
+
     def _sync_trial(self, record: TrialRecord, live: bool) -> None:
         ended, tags = self._ended(record), self.tags.get(record.id, {})
-        if not live and tags.get(ENDED) == str(ended) and tags.get(STATUS) in RUN_STATUS:
+        if not live and self._is_whole(record.id, ended):
             return
         result = TrialResult.read(record, live)
         if result.status == "pending" and not result.metrics:
@@ -131,8 +159,11 @@ class Mirror:
         self._send_rows(record.id, rows)
         if result.status not in RUN_STATUS:
             self._open(record.id)
-        elif (tags.get(STATUS), tags.get(ENDED)) != (result.status, str(ended)):
-            self._send_files(record, result)
+        elif tags.get(STATUS) != result.status or not self._is_whole(record.id, ended):
+            said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
+            self._set_or_clear(record.id, said)
+            send = partial(self._send_files, record, result)
+            self._mark_files(record.id, self._uploaded(record.id, send))
             if result.status == "pruned":  # MLflow has no such status, so its name says it too.
                 self.client.update_run(self.runs[record.id], name=f"{name[:240]} (pruned)")
             self._close(record.id, result.status, ended)
@@ -152,9 +183,9 @@ class Mirror:
         from rayirl.service.records.reporting import Report  # It brings SciPy and Matplotlib.
 
         report = Report.of([self.record])
-        with tempfile.TemporaryDirectory() as scratch:
-            report.write(Path(scratch))
-            self.client.log_artifacts(self.runs[_PARENT], scratch, "report")
+        with scratch_folder() as scratch:
+            report.write(folder := Path(scratch, "report"))
+            self._mark_files(_PARENT, self._uploaded(_PARENT, partial(self._send, _PARENT, folder)))
         self._log(_PARENT, list(run_contents.curves(report.comparison, self.record.created)))
         said = {
             "rayirl.verdict": report.comparison.overall.verdict.reason,
@@ -183,12 +214,6 @@ class Mirror:
             self._send(record.id, record.figures)
         for file in (record.log, record.description):
             self._send(record.id, file)
-        said = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
-        for name, text in said.items():
-            if text:
-                self._tag(record.id, {name: text[:TAG_LENGTH]})
-            elif self.tags[record.id].pop(name, None):  # Of an attempt before a `resume`.
-                self.client.delete_tag(self.runs[record.id], name)
 
     def _send_model(self, record: TrialRecord, result: TrialResult) -> None:
         """A registered version points at its files, so longer training must not touch them."""
@@ -196,10 +221,11 @@ class Mirror:
         folder = tags.get(tracking.MODEL_TAG, "model")
         if ENDED in tags and self.client.search_model_versions(f"run_id = '{run}'"):
             folder = f"model-{result.metrics['env_steps']}"
-        with places.local(record.model) as path:
-            self.client.log_artifacts(run, str(path), folder)
-        for name, text in run_contents.model_files(run).items():
-            self.client.log_text(run, text, f"{folder}/{name}")
+        record.check_model()
+        with scratch_folder() as scratch:
+            places.copy(record.model, copy := Path(scratch, "model"))
+            packaging.add_mlflow_files(copy, run)
+            self.client.log_artifacts(run, str(copy), folder)
         if folder != "model":
             self._tag(record.id, {tracking.MODEL_TAG: folder})
 

@@ -1,19 +1,16 @@
 """What a trial's MLflow run holds besides its metrics, and what the parent run holds."""
 
 import json
-import platform
 from collections.abc import Iterator
-from functools import cache
-from importlib import metadata
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
 from rayirl.algorithms.trial import Metrics, Trial
-from rayirl.errors import redact
 from rayirl.report.comparison import Comparison
 from rayirl.report.ranking import iqm
-from rayirl.service.records.record import Row, SweepRecord, training_metrics
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.rows import Row, training_metrics
 
 PARAM_LENGTH = 6_000
 
@@ -51,28 +48,6 @@ def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
     name = _text(trial.inputs.get("demos") or trial.params["train_data"])[:500]
     dataset = Dataset(name, digest, "s3" if "://" in source else "local", source)
     return [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
-
-
-def model_files(run_id: str) -> dict[str, str]:
-    """What makes a model folder an MLflow model. JSON is YAML too."""
-    python = platform.python_version()
-    flavor = {"loader_module": "rayirl.pyfunc", "python_version": python}
-    files = {}
-    if requirement := _own_requirement():
-        needs = {"python": python, "build_dependencies": ["pip"], "dependencies": [requirement]}
-        files["python_env.yaml"] = json.dumps(needs, indent=2)
-    model = {"artifact_path": "model", "run_id": run_id, "flavors": {"python_function": flavor}}
-    return files | {"MLmodel": json.dumps(model, indent=2)}
-
-
-@cache
-def _own_requirement() -> str | None:
-    """By where it was installed from (PEP 610): by name, pip might fetch a stranger's package."""
-    for found in metadata.distributions(name="rayirl"):
-        if origin := json.loads(found.read_text("direct_url.json") or "{}"):
-            url, vcs = redact(origin["url"]), origin.get("vcs_info")
-            return f"rayirl @ {vcs['vcs']}+{url}@{vcs['commit_id']}" if vcs else f"rayirl @ {url}"
-    return None
 
 
 def curves(comparison: Comparison, time: float) -> Iterator[Metric]:

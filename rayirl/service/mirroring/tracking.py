@@ -2,11 +2,15 @@
 
 import logging
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rayirl.errors import InputError, describe, redact
+from rayirl.places import Place
+from rayirl.service.mirroring import embedded_store
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 from rayirl.service.records.record import home
 
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
 
 MODEL_TAG = "rayirl.model"
 """The folder of a run's newest model, where that is not `model`."""
+_PASSED_ON = ("MLFLOW_TRACKING_", "MLFLOW_WORKSPACE")
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _IMPATIENT = {
     # By default one call to a server that is down retries for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -25,39 +31,54 @@ _IMPATIENT = {
 }
 
 
-def is_embedded() -> bool:
-    return not os.environ.get("MLFLOW_TRACKING_URI")
-
-
 def tracking_uri() -> str:
-    return (
-        f"sqlite:///{home() / 'mlflow.db'}" if is_embedded() else os.environ["MLFLOW_TRACKING_URI"]
-    )
+    return os.environ.get("MLFLOW_TRACKING_URI") or embedded_store.uri()
 
 
 def for_another_machine() -> dict[str, str]:
     """The variables that name the store and log in to it, with a local file by its full path."""
-    named = {k: v for k, v in os.environ.items() if k.startswith("MLFLOW_TRACKING_")}
-    if tracking_uri().startswith("sqlite:///") and not is_embedded():
+    named = {k: v for k, v in os.environ.items() if k.startswith(_PASSED_ON)}
+    if tracking_uri().startswith("sqlite:///") and not embedded_store.is_used():
         file = os.path.abspath(tracking_uri().removeprefix("sqlite:///"))
         named["MLFLOW_TRACKING_URI"] = f"sqlite:///{file}"
     return named
 
 
+def adopt(variables: dict[str, str]) -> None:
+    """Use another machine's store unless this one names its own, less any certificate it lacks."""
+    if embedded_store.is_used():
+        usable = {k: v for k, v in variables.items() if "CERT_PATH" not in k or os.path.exists(v)}
+        os.environ.update(usable)
+
+
 def require_store() -> None:
-    if is_embedded() and not (home() / "mlflow.db").exists():
+    if embedded_store.is_used() and not embedded_store.path().exists():
         raise InputError(
             f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set "
             "RAYIRL_HOME."
         )
 
 
-def artifact_root() -> str | None:
-    return (home() / "mlflow.artifacts").as_uri() if is_embedded() else None
+def artifact_root(storage: Place) -> str | None:
+    """Where a new experiment keeps its files. A server chooses; a database would use ./mlruns."""
+    if not tracking_uri().startswith(_DATABASES):
+        return None
+    root = (home() if embedded_store.is_used() else storage) / embedded_store.ARTIFACTS
+    return root.as_uri() if isinstance(root, Path) else f"s3://{root.key}"
 
 
 def outage(error: Exception) -> str:
-    return redact(f"MLflow at {tracking_uri()} could not be used ({redact(describe(error))[:300]})")
+    """What went wrong, and the way out."""
+    if isinstance(error, InputError):
+        return str(error).rstrip(".")
+    uri, cause = tracking_uri(), redact(describe(error)).partition("\n")[0][:300]
+    way_out = "Check MLFLOW_TRACKING_URI and the server"
+    if "out-of-date database schema" in cause:
+        cause = "its schema is that of another version of MLflow"
+        way_out = f"Back it up, and run: mlflow db upgrade {shlex.quote(uri)}"
+    elif embedded_store.is_used():
+        way_out = embedded_store.REBUILD
+    return redact(f"MLflow at {uri} could not be used ({cause}). {way_out}")
 
 
 @contextmanager
@@ -71,8 +92,8 @@ def connect() -> "MlflowClient":
     from mlflow import MlflowClient
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
-    if is_embedded():
-        home().mkdir(parents=True, exist_ok=True)
+    if embedded_store.is_used():
+        embedded_store.prepare()
     return MlflowClient(tracking_uri())
 
 

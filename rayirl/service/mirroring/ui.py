@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 
 from rayirl.errors import InputError, redact
-from rayirl.service.mirroring import tracking
+from rayirl.service.mirroring import embedded_store, tracking
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import home
 
@@ -34,7 +34,7 @@ def serve(port: int, say: Callable[[str], None]) -> None:
     server = {
         "_MLFLOW_SERVER_FILE_STORE": uri,
         "_MLFLOW_SERVER_REGISTRY_STORE": uri,
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / "mlflow.artifacts").as_uri(),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": (home() / embedded_store.ARTIFACTS).as_uri(),
         "_MLFLOW_SGI_NAME": "uvicorn",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
@@ -42,6 +42,10 @@ def serve(port: int, say: Callable[[str], None]) -> None:
         "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     }
     with listener, tracking.mlflow_settings(), environment(server):
+        try:
+            tracking.connect()
+        except Exception as error:
+            raise InputError(f"{tracking.outage(error)}.") from None
         import uvicorn
         from starlette.responses import HTMLResponse
         from starlette.routing import Route

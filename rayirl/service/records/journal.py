@@ -1,18 +1,21 @@
 """What a running trial writes to its record."""
 
-import json
-import math
+import re
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rayirl import places, storage
 from rayirl.algorithms.trial import Metrics, Outcome
+from rayirl.envs.crashes import read_crash
 from rayirl.errors import Damaged, StorageError
 from rayirl.places import Place
-from rayirl.service.records.record import TrialRecord
+from rayirl.service.experiments.secrets import hide_in_file
+from rayirl.service.records.rows import Row, new_row
+from rayirl.service.records.trial_record import LOST_ROWS, TrialRecord
 
 KEPT_CHECKPOINTS = 2
 PATIENCE_SECONDS = 20
@@ -23,14 +26,17 @@ Result = TypeVar("Result")
 class Journal:
     """S3 cannot append, so for it the metrics and the log grow here and go up with checkpoints."""
 
-    def __init__(self, record: TrialRecord, lease: Place) -> None:
-        self.record, self.lease = record, lease
-        self.checkpoints = record.folder / "checkpoints"
+    def __init__(self, record: TrialRecord, lease: Place, secrets: Sequence[str] = ()) -> None:
+        self.record, self.lease, self.secrets = record, lease, secrets
+        self.checkpoints = record.checkpoints
         self.notes: list[str] = []
         self._scratch = None
         if isinstance(record.folder, Path):
             folder = record.folder
+            self.crash_dump = folder / ".crash"
         else:
+            # Only a retry on the same node finds it.
+            self.crash_dump = Path(tempfile.gettempdir(), f"rayirl-{lease.name}-{record.id}.crash")
             self._scratch = tempfile.TemporaryDirectory()
             folder = Path(self._scratch.name)
             self.patiently(lambda: places.copy(record.log, folder / record.log.name))
@@ -42,7 +48,7 @@ class Journal:
 
     def _rewind(self) -> storage.State | None:
         state = None
-        for path in reversed(places.children(self.record.folder) + self._saved()):
+        for path in places.children(self.record.folder) + places.children(self.checkpoints):
             if places.is_scratch(path):
                 places.remove(path)
                 if path.parent == self.checkpoints:
@@ -56,25 +62,23 @@ class Journal:
                 places.remove(path)
         if self.notes and state is None:
             self.notes = ["A checkpoint was damaged and no other was left, so it began again."]
-        rows = self.record.rows()[: state["progress"]["iterations"] if state else 0]
-        with places.replacing(self._metrics) as scratch:
-            scratch.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        iterations = state["progress"]["iterations"] if state else 0
+        if len(self.keep_rows(iterations)) < iterations:
+            self.notes.append(LOST_ROWS)
         return state
+
+    def keep_rows(self, iterations: int) -> list[Row]:
+        """Cut the metrics back to the intact rows of so many iterations, and return those."""
+        kept = [r for r in self.record.rows() if r["metrics"].get("iterations", 0) <= iterations]
+        with places.replacing(self._metrics) as scratch:
+            scratch.write_bytes(b"".join(map(storage.to_json_line, kept)))
+        return kept
 
     def add_row(self, metrics: Metrics, training: Metrics | None = None) -> None:
         if not self._scratch:
             self._check_lease()
-        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        row = {"step": metrics["env_steps"], "time": time.time(), "metrics": finite}
-        if training:
-            row["training"] = {name: x for name, x in training.items() if math.isfinite(x)}
-        # A train/ metric is NaN in an iteration that has nothing to average, which says nothing.
-        if spoilt := [
-            name for name in metrics if name not in finite and not name.startswith("train/")
-        ]:
-            row["not_finite"] = spoilt
-        with places.using(self._metrics, "write"), self._metrics.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        with places.using(self._metrics, "write"), self._metrics.open("ab") as file:
+            file.write(storage.to_json_line(new_row(metrics, training)))
 
     def add_checkpoint(self, iteration: int, state: storage.State) -> None:
         def save() -> None:
@@ -99,18 +103,32 @@ class Journal:
         def save() -> None:
             self._publish()
             self.record.set_status(status, **details)
+            if status == "finished":
+                places.remove(self.record.earlier)
 
         self.patiently(save)
 
+    def cause_of_death(self) -> str | None:
+        """What the last attempt's processes recorded of their own crash or stall."""
+        return read_crash(self.crash_dump) or self.record.reported_stall()
+
+    def forget_death(self) -> None:
+        self.crash_dump.unlink(missing_ok=True)
+        self.record.report_stall(None)
+
+    def remove_empty_dump(self) -> None:
+        with suppress(OSError):
+            if not self.crash_dump.stat().st_size:
+                self.crash_dump.unlink()
+
     def _saved(self) -> list[Place]:
         """Oldest first."""
-        return [
-            path
-            for path in places.children(self.checkpoints)
-            if path.name.endswith((".safetensors", ".part"))
-        ]
+        paths = places.children(self.checkpoints)
+        return [path for path in paths if re.fullmatch(r"\d+\.safetensors", path.name)]
 
     def _publish(self) -> None:
+        if self.secrets:
+            hide_in_file(self.log, self.secrets)
         if self._scratch:
             places.copy(Path(self._scratch.name), self.record.folder)
 

@@ -4,7 +4,6 @@ A driver writes a lease of its own and then looks for others, so of two that sta
 one sees the other. S3 offers no lock, and some shared folders do not honour one.
 """
 
-import json
 import os
 import random
 import socket
@@ -13,12 +12,13 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from rayirl import places, storage
-from rayirl.errors import InputError, StorageError
+from rayirl.errors import Damaged, InputError, StorageError
 from rayirl.places import Place
 
 FOLDER = ".drivers"
@@ -26,7 +26,13 @@ RENEW_SECONDS, LAPSE_SECONDS, TRIES = 10, 60, 3
 
 
 def is_held(sweep: Place) -> bool:
-    return any(map(_is_alive, _leases(sweep).values()))
+    return any(_is_alive(each) and not _is_copied(each, sweep) for each in _leases(sweep).values())
+
+
+def live_original(sweep: Place) -> str | None:
+    """The running sweep of which this folder is a copy, if it is one."""
+    copied = (each for each in _leases(sweep).values() if _is_copied(each, sweep))
+    return next((each["folder"] for each in copied if _is_alive(each)), None)
 
 
 @contextmanager
@@ -56,7 +62,8 @@ def _take(sweep: Place, lease: Place) -> None:
     for _ in range(TRIES):
         _renew(lease)
         others = {path: held for path, held in _leases(sweep).items() if path != lease}
-        rival = next(filter(_is_alive, others.values()), None)
+        own = (each for each in others.values() if not _is_copied(each, sweep))
+        rival = next(filter(_is_alive, own), None)
         if rival is None:
             for path in others:
                 places.remove(path)
@@ -72,12 +79,34 @@ def _take(sweep: Place, lease: Place) -> None:
 
 def _renew(lease: Place) -> None:
     process = {"pid": os.getpid(), "started": psutil.Process().create_time()}
-    storage.write_json(lease, _machine() | process | {"time": time.time()})
+    where = _identity(lease.parent.parent)
+    storage.write_json(lease, _machine() | process | where | {"time": time.time()})
 
 
 def _leases(sweep: Place) -> dict[Place, dict[str, Any]]:
-    paths = [path for path in places.children(sweep / FOLDER) if not places.is_scratch(path)]
-    return {path: json.loads(content) for path in paths if (content := places.read(path))}
+    """A lease is written whole, so a damaged one belongs to no live driver."""
+    leases = {}
+    for path in places.children(sweep / FOLDER):
+        if path.name.endswith(".json"):
+            with suppress(Damaged):
+                leases[path] = storage.read_json(path, missing={})
+    return {path: each for path, each in leases.items() if {"host", "pid", "time"} <= each.keys()}
+
+
+def _identity(sweep: Place) -> dict[str, Any]:
+    if not isinstance(sweep, Path):
+        return {"folder": f"s3://{sweep.key}", "inode": None}
+    with places.using(sweep, "write"):
+        sweep.mkdir(parents=True, exist_ok=True)
+        return {"folder": str(sweep.resolve()), "inode": sweep.stat().st_ino}
+
+
+def _is_copied(lease: dict[str, Any], sweep: Place) -> bool:
+    """Whether it is another folder's. Two mounts of one folder agree on its path or its inode."""
+    if "folder" not in lease:
+        return False
+    own = _identity(sweep)
+    return lease["folder"] != own["folder"] and (not own["inode"] or lease["inode"] != own["inode"])
 
 
 def _is_alive(lease: dict[str, Any]) -> bool:

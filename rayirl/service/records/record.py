@@ -1,36 +1,29 @@
 """The sweep folder, which is the record of a sweep. docs/formats.md describes its files."""
 
-import json
 import os
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from ruamel.yaml import YAML
 
 from rayirl import places, storage
-from rayirl.algorithms.trial import Metrics, Trial
-from rayirl.errors import Damaged, InputError, suggest
+from rayirl.algorithms.trial import Trial
+from rayirl.errors import Damaged, InputError, suggest, warn
 from rayirl.places import Place
 from rayirl.report.ranking import Merits
 from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.experiments.secrets import Withheld, without_secrets
 from rayirl.service.machine import versions
 from rayirl.service.records import lease
+from rayirl.service.records.trial_record import DESCRIPTION, TrialRecord
 
-MANIFEST, EXPERIMENT_FILE, DESCRIPTION = "sweep.json", "experiment.yaml", "trial.json"
+MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
 TAKEN_LIVE = ".taken-live"
 
-Row = dict[str, Any]
-"""An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`.
-
-The `metrics` of a row that finished a trial hold its exported model's scores. If that model is an
-earlier snapshot, `training` holds those of the final weights.
-"""
 Writers = dict[str, Callable[[Path], None]]
 """What writes each input of a sweep, by its path within the sweep's folder."""
 
@@ -40,70 +33,6 @@ def home() -> Path:
     if "://" in given:
         raise InputError("RAYIRL_HOME is a folder on this machine. Give a URI as `storage:`.")
     return Path(given).expanduser().absolute()
-
-
-class TrialRecord:
-    """One trial's folder. While the trial runs, only its `Journal` writes here."""
-
-    def __init__(self, folder: Place) -> None:
-        self.folder, self.id = folder, folder.name
-        self.model, self.figures = folder / "model", folder / "figures"
-        self.log, self.metrics = folder / "output.log", folder / "metrics.jsonl"
-        self.description, self.state = folder / DESCRIPTION, folder / "status.json"
-
-    @cached_property
-    def stored(self) -> Trial:
-        return Trial.parse(storage.read_json(self.description))
-
-    @property
-    def trial(self) -> Trial:
-        return self.stored.located(self.folder.parent.parent)
-
-    def describe(self, trial: Trial) -> None:
-        storage.write_json(self.description, trial.model_dump())
-        self.stored = trial
-
-    def status(self) -> dict[str, Any]:
-        """`status`, and for an ended trial its `error` or `notes`."""
-        return storage.read_json(self.state, missing={"status": "pending"})
-
-    def set_status(self, status: str, **details: Any) -> None:
-        storage.write_json(self.state, {"status": status, "time": time.time(), **details})
-
-    def rows(self) -> list[Row]:
-        rows, lines = [], (places.read(self.metrics) or b"").splitlines()
-        # A line that does not parse is being written, or was when its writer died.
-        with suppress(ValueError):
-            for line in lines:
-                rows.append(json.loads(line))
-        return rows
-
-    def latest_metrics(self) -> Metrics:
-        return latest(self.rows())
-
-
-def latest(rows: list[Row]) -> Metrics:
-    """The last value of each metric, unless that was not finite."""
-    found: Metrics = {}
-    for row in rows:
-        found |= row["metrics"]
-        for name in row.get("not_finite", ()):
-            found.pop(name, None)
-    return found
-
-
-def training_metrics(row: Row) -> Metrics:
-    """The metrics of the weights that were in training at the row's step."""
-    metrics = row["metrics"]
-    if metrics.get("model/env_steps", row["step"]) >= row["step"]:
-        return dict(metrics)
-    own = {name: x for name, x in metrics.items() if not name.startswith(("eval/", "truth/"))}
-    return own | row.get("training", {})
-
-
-def curve(rows: list[Row], metric: str) -> list[tuple[float, float]]:
-    values = (training_metrics(row).get(metric) for row in rows)
-    return [(row["step"], x) for row, x in zip(rows, values, strict=True) if x is not None]
 
 
 class SweepRecord:
@@ -117,25 +46,33 @@ class SweepRecord:
             self.versions: dict[str, str] = manifest["versions"]
             self.experiment = Experiment.parse(manifest["experiment"])
             self.trials = {id: self.trial_record(id) for id in manifest["trials"]}
+            self.withheld = Withheld.parse(manifest.get("withheld", {}))
         except (KeyError, TypeError, InputError) as error:
-            raise Damaged(f"{path} is damaged ({error}).") from None
+            raise Damaged(f"{path} is damaged ({error}). {storage.COPY_AGAIN}") from None
         self.name = self.experiment.name
 
     @classmethod
     def create(
-        cls, folder: Place, experiment: Experiment, trials: Sequence[Trial], inputs: Writers
+        cls,
+        folder: Place,
+        experiment: Experiment,
+        trials: Sequence[Trial],
+        inputs: Writers,
+        withheld: Withheld | None = None,
     ) -> Self:
         """The manifest comes last, so the folder is a whole sweep or none."""
         with tempfile.TemporaryDirectory() as scratch:
             for trial in trials:
                 path = Path(scratch, "trials", trial.id, DESCRIPTION)
                 path.parent.mkdir(parents=True)
-                path.write_text(json.dumps(trial.model_dump(), indent=2) + "\n")  # No fsync each.
+                path.write_text(storage.to_json(trial.model_dump()))  # No fsync each.
             for name, write in inputs.items():
                 write(Path(scratch, name))
             places.copy(Path(scratch), folder)
         origin = {"uid": uuid.uuid4().hex, "created": time.time(), "versions": versions()}
-        return cls._described(folder, origin, experiment, [trial.id for trial in trials])
+        origin["withheld"] = (withheld or Withheld()).model_dump()
+        recorded = experiment.model_copy(update={"runtime": without_secrets(experiment.runtime)})
+        return cls._described(folder, origin, recorded, [trial.id for trial in trials])
 
     def revised(self, experiment: Experiment, trial_ids: list[str]) -> Self:
         return self._described(self.folder, self.manifest, experiment, trial_ids)
@@ -184,17 +121,33 @@ class SweepRecord:
         return lease.is_held(self.folder)
 
     def merits(self) -> Merits:
-        return storage.read_json(self.folder / "search.json", missing={"merits": {}})["merits"]
+        path = self.folder / "search.json"
+        if (merits := _mapping_in(path, "merits")) is None:
+            raise Damaged(f"{path} is damaged. Remove it, and `resume` judges the trials again.")
+        return merits
 
     def set_merits(self, merits: Merits) -> None:
         storage.write_json(self.folder / "search.json", {"merits": merits})
 
     def run_ids(self) -> dict[str, str]:
         """The MLflow run of each trial, in the store that was last written to."""
-        return storage.read_json(self.folder / "mlflow.json", missing={"runs": {}})["runs"]
+        path = self.folder / "mlflow.json"
+        if (runs := _mapping_in(path, "runs")) is None:
+            warn(f"{path} is damaged, so the MLflow runs are unknown. `rayirl sync` rewrites it.")
+        return runs or {}
 
     def set_run_ids(self, runs: dict[str, str]) -> None:
-        storage.write_json(self.folder / "mlflow.json", {"runs": runs})
+        if runs != _mapping_in(self.folder / "mlflow.json", "runs"):
+            storage.write_json(self.folder / "mlflow.json", {"runs": runs})
+
+
+def _mapping_in(path: Place, key: str) -> dict[str, Any] | None:
+    """The mapping under `key`: empty if there is no such file, and None if it is damaged."""
+    try:
+        found = storage.read_json(path, missing={key: {}}).get(key)
+    except Damaged:
+        return None
+    return found if isinstance(found, dict) else None
 
 
 def sweep_folder(reference: str | Place) -> Place | None:

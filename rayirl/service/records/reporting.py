@@ -17,7 +17,7 @@ from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
 from rayirl.report.risk import risk_matters
 from rayirl.service.records import rerun
-from rayirl.service.records.record import SweepRecord, curve, reference
+from rayirl.service.records.record import SweepRecord, reference
 from rayirl.service.records.results import (
     SweepResult,
     TrialResult,
@@ -25,6 +25,7 @@ from rayirl.service.records.results import (
     configured,
     trained_for,
 )
+from rayirl.service.records.rows import curve
 
 ROUGH_SEEDS = 5
 

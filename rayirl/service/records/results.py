@@ -10,7 +10,8 @@ from typing import Any, Self
 from rayirl.algorithms.trial import Trial
 from rayirl.report.ranking import Merit, Results, Seeds, disagreement, mean_ranks, merit_of
 from rayirl.report.risk import CVAR, CVAR_LEVEL
-from rayirl.service.records.record import SweepRecord, TrialRecord
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.trial_record import TrialRecord
 
 ENDED = ("finished", "pruned", "failed")
 
@@ -30,6 +31,7 @@ class TrialResult:
     metrics: dict[str, float]
     """The last value of each."""
     model: str | None
+    """Its folder, once the trial has finished. It stays while a raised stop is not yet reached."""
     mlflow_run_id: str | None
     error: str | None
     notes: list[str]
@@ -40,14 +42,20 @@ class TrialResult:
     def read(cls, record: TrialRecord, live: bool, run_id: str | None = None) -> Self:
         trial, state = record.stored, record.status()
         status = state["status"] if live or state["status"] in ENDED else "interrupted"
+        metrics, notes = record.checked_metrics(status == "finished")
+        if status == "running" and (stall := record.reported_stall()):
+            notes.append(stall)
+        if kept := status != "finished" and record.kept_result():
+            steps = kept["metrics"].get("env_steps", 0)
+            notes.append(f"Its model is the one with which it finished at {steps:,} env steps.")
         return cls(
             **trial.describe(),
             status=status,
-            metrics=record.latest_metrics(),
-            model=str(record.model) if status == "finished" else None,
+            metrics=metrics,
+            model=str(record.model) if status == "finished" or kept else None,
             mlflow_run_id=run_id,
             error=state.get("error"),
-            notes=state.get("notes", []),
+            notes=state.get("notes", []) + notes,
         )
 
 

@@ -6,7 +6,9 @@ from statistics import fmean
 
 from rayirl.algorithms.catalogue import find_method
 from rayirl.report.ranking import Merit, Merits, merit_of, places
-from rayirl.service.records.record import Row, SweepRecord, TrialRecord, curve, latest
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.rows import Row, curve, latest
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.halving import PRUNED, Halving
 from rayirl.service.running.proposals import Proposer
 

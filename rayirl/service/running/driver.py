@@ -15,16 +15,24 @@ from rayirl.service.clusters import cluster, shipping
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.experiments.runtime import Runtime
 from rayirl.service.machine import differing
 from rayirl.service.mirroring import tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
 from rayirl.service.records import lease
-from rayirl.service.records.record import MANIFEST, TAKEN_LIVE, SweepRecord, TrialRecord, reference
+from rayirl.service.records.record import MANIFEST, TAKEN_LIVE, SweepRecord, reference
 from rayirl.service.records.results import SweepResult
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running import extension
 from rayirl.service.running.plan import Plan
 from rayirl.service.running.progress import Progress
 from rayirl.service.running.proposals import Proposer
+from rayirl.service.running.resumption import Resumption
+
+OWN_RAY_VARIABLES = (
+    "Trials get their variables from the Ray that you started, and not from runtime.env_vars. "
+    "Pass them to ray.init in its runtime_env."
+)
 
 
 @dataclass(frozen=True)
@@ -39,26 +47,28 @@ class Driver:
     def run(self, plan: Plan, overwrite: bool = False) -> SweepResult:
         # A cluster is checked first, so that a refused sweep neither takes a name nor replaces one.
         check_name(plan.folder, overwrite)
-        checked = self._cluster(plan.experiment, plan.trials, plan.folder)
+        checked = self._cluster(plan.experiment, plan.experiment.runtime, plan.trials, plan.folder)
         with checked, lease.holding(plan.folder) as held:
             replaced = _clear(plan.folder, overwrite)
-            record = SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs)
+            record = plan.create()
             trials, variables = list(record.trials.values()), plan.experiment.runtime.variables()
             self._drive(record, trials, held, plan.notes, variables, replaced)
         return SweepResult.read(record)
 
-    def resume(self, record: SweepRecord, overrides: Sequence[str] = ()) -> SweepResult:
-        with lease.holding(record.folder) as held:
-            record = SweepRecord(record.folder)  # The driver before may have just changed it.
-            experiment = extension.changed(record, overrides)
-            trials = [each.stored for each in record.trials.values()]
+    def resume(self, plan: Resumption) -> SweepResult:
+        with lease.holding(plan.record.folder) as held:
+            record = SweepRecord(plan.record.folder)  # The driver before may have just changed it.
+            experiment = extension.changed(record, plan.overrides)
+            trials = [each.trial for each in record.trials.values()]
             with ExitStack() as stack:
                 if experiment != record.experiment or extension.has_work(record):
-                    stack.enter_context(self._cluster(experiment, trials, record.folder))
+                    stack.enter_context(
+                        self._cluster(experiment, plan.runtime, trials, record.folder)
+                    )
                 record = extension.extend(record, experiment)
                 places.remove(record.folder / TAKEN_LIVE)
-                notes = version_notes(record.versions, "it began with")
-                variables = experiment.runtime.variables()
+                notes = plan.notes + version_notes(record.versions, "it began with")
+                variables = plan.runtime.variables()
                 began = self._drive(record, extension.reopen(record), held, notes, variables)
         result = SweepResult.read(record)
         resumed = [replace(trial, resumed_from=began.get(trial.id)) for trial in result.trials]
@@ -66,14 +76,14 @@ class Driver:
 
     @contextmanager
     def _cluster(
-        self, experiment: Experiment, trials: Sequence[Trial], folder: Place
+        self, experiment: Experiment, runtime: Runtime, trials: Sequence[Trial], folder: Place
     ) -> Iterator[None]:
         """Join and check a Ray that is not our own. Ours starts later, once the record is safe."""
         with ExitStack() as stack:
             if self.address:
                 runtime_env = None
                 if not self.in_job:
-                    shipped = shipping.shipment(experiment.runtime, trials, self._say)
+                    shipped = shipping.shipment(runtime, trials, self._say)
                     runtime_env = stack.enter_context(shipped)
                 stack.enter_context(cluster.joined(self.address, runtime_env))
             if ray_is_running():
@@ -112,12 +122,14 @@ class Driver:
 
             try:
                 if trials or to_come:
+                    if variables and ray_is_running() and not self.address:
+                        progress.say(OWN_RAY_VARIABLES)
                     with embedded_ray(variables):
                         from rayirl.service.running.scheduling import run_trials
 
                         mirror.start()
                         run_trials(record, trials, held, on_report)
-            except StorageError as error:
+            except (StorageError, Halted) as error:
                 raise Halted(
                     f"{error}\nThe sweep has stopped, and what it recorded is kept. Once that is "
                     f"mended: rayirl resume {name}"
@@ -128,7 +140,10 @@ class Driver:
                     if places.is_file(held):  # Otherwise the runs are another driver's now.
                         mirror.finish()
         if mirror.problem:
-            print(f"{mirror.problem}. Nothing is lost: run `rayirl sync {name}`.", file=sys.stderr)
+            with suppress(OSError):
+                print(
+                    f"{mirror.problem}. Nothing is lost: run `rayirl sync {name}`.", file=sys.stderr
+                )
         return began
 
     def _say(self, message: str) -> None:
@@ -152,7 +167,7 @@ def check_name(folder: Place, overwrite: bool) -> None:
         if overwrite:
             return
         message = _taken(folder)
-    elif folder / lease.FOLDER in places.children(folder):
+    elif not (inside := places.children(folder)) or folder / lease.FOLDER in inside:
         return  # Its driver died while creating it.
     else:
         message = f"{folder} exists and is not a sweep. Choose another name with --set name=..."

@@ -1,16 +1,17 @@
-"""What `resume --set` may change: more seeds, and a later stop."""
+"""What `resume` has left to do, and what it may change: the seeds, the stop, the stall limit."""
 
 import math
 from collections.abc import Sequence
 
 from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Trial
-from rayirl.errors import InputError
+from rayirl.algorithms.trial import Stop, Trial
+from rayirl.errors import Damaged, InputError
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment
 from rayirl.service.experiments.rules import check_searcher
 from rayirl.service.experiments.source import Source
-from rayirl.service.records.record import SweepRecord, TrialRecord
+from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import ENDED
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.proposals import Proposer
 
 
@@ -18,7 +19,9 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
     old, source = record.experiment, Source.of(record.manifest["experiment"], overrides)
     with source.locating():
         new = Experiment.parse(source.data)
-        before, after = old.model_dump(), new.model_dump()
+        before, after = (
+            each.model_dump(exclude={"tune": {"stall_seconds"}}) for each in (old, new)
+        )
         for key in sorted((before.keys() | after.keys()) - {"seeds", "stop"}):
             if before.get(key) != after.get(key):
                 raise InputError(
@@ -38,7 +41,7 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
             if (getattr(new.stop, name) or math.inf) < (limit or math.inf):
                 was = f"is {limit:g}" if limit else "had no such limit"
                 raise InputError(f"the stop can only be raised, and it {was}.", ("stop", name))
-        statuses = (each.status()["status"] for each in record.trials.values())
+        statuses = map(_status, record.trials.values())
         if new.stop != old.stop and old.tune.adapts and not set(statuses) <= set(ENDED):
             message = "its search has judged trials under this stop. Resume it as it is first."
             raise InputError(message, ("stop",))
@@ -63,27 +66,32 @@ def extend(record: SweepRecord, experiment: Experiment) -> SweepRecord:
 
 
 def has_work(record: SweepRecord) -> bool:
-    return bool(_open(record) or Proposer(record).left)
+    return bool(open_trials(record, record.experiment.stop) or Proposer(record).left)
 
 
 def reopen(record: SweepRecord) -> list[TrialRecord]:
     """The trials that have work left under the manifest's stop, now marked as pending."""
-    stop, left = record.experiment.stop, _open(record)
+    stop = record.experiment.stop
+    left = open_trials(record, stop)
     for each in left:
-        if each.status()["status"] != "pending":
+        if _status(each) == "finished" and each.has_intact_result():
+            each.keep_result()
+        if _status(each) != "pending":
             each.set_status("pending")
         if each.stored.stop != stop:
             each.describe(_lengthened(each.stored, record.experiment))
     return left
 
 
-def _open(record: SweepRecord) -> list[TrialRecord]:
-    stop, pruned = record.experiment.stop, _pruned(record)
+def open_trials(record: SweepRecord, stop: Stop) -> list[TrialRecord]:
+    """Those that have work left under `stop`, or a damaged result to restore."""
+    pruned = _pruned(record)
 
     def is_open(trial: TrialRecord) -> bool:
-        match trial.status()["status"]:
+        match _status(trial):
             case "finished":
-                return trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
+                is_short = trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
+                return is_short or not trial.has_intact_result()
             case "failed":
                 return trial.stored.config_id not in pruned
             case status:
@@ -94,7 +102,14 @@ def _open(record: SweepRecord) -> list[TrialRecord]:
 
 def _pruned(record: SweepRecord) -> set[str]:
     trials = record.trials.values() if record.experiment.tune.scheduler else ()
-    return {each.stored.config_id for each in trials if each.status()["status"] == "pruned"}
+    return {each.stored.config_id for each in trials if _status(each) == "pruned"}
+
+
+def _status(trial: TrialRecord) -> str:
+    try:
+        return str(trial.status()["status"])
+    except Damaged:
+        return "damaged"
 
 
 def _lengthened(trial: Trial, experiment: Experiment) -> Trial:

@@ -1,21 +1,23 @@
 """An experiment, checked and expanded into its trials. Nothing here starts Ray or writes a file."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rayirl.algorithms.trial import Evaluation, Trial
-from rayirl.envs.building import located
 from rayirl.envs.checks import check_env, usable
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt import Relabelled
+from rayirl.envs.origins import located
 from rayirl.envs.recipe import EnvRecipe
 from rayirl.errors import EnvError, InputError, under
 from rayirl.places import Place, place
+from rayirl.service.containment import watching
 from rayirl.service.experiments import rules, search_space
 from rayirl.service.experiments.experiment import (
     MAX_TRIALS,
@@ -25,9 +27,10 @@ from rayirl.service.experiments.experiment import (
 from rayirl.service.experiments.placement import check_uses
 from rayirl.service.experiments.rules import method_of
 from rayirl.service.experiments.search_space import Axis, Point
+from rayirl.service.experiments.secrets import Withheld, hide, secret_values
 from rayirl.service.experiments.source import Source
 from rayirl.service.privacy import environment
-from rayirl.service.records.record import Writers, home
+from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running.inputs import Inputs
 from rayirl.settings import MethodParams
 
@@ -45,6 +48,12 @@ class Plan:
     inputs: Writers
     memory: int = 0
     """The bytes of its largest replay buffer."""
+    withheld: Withheld = field(default_factory=Withheld)
+
+    def create(self, folder: Place | None = None) -> SweepRecord:
+        """Write the sweep's record, in its own folder or another."""
+        where = folder or self.folder
+        return SweepRecord.create(where, self.experiment, self.trials, self.inputs, self.withheld)
 
 
 def make_plan(source: Source) -> Plan:
@@ -56,21 +65,33 @@ def make_plan(source: Source) -> Plan:
         runtime = experiment.runtime.rooted(source.folder)
         tune = rules.with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
-        planner = _Planner(experiment, source.folder)
-        with environment(runtime.variables()):
-            trials = planner.trials()
-        check_uses(experiment.resources, [method_of(name) for name in experiment.algorithm])
         with under("storage"):
             storage = place(experiment.storage, source.folder) if experiment.storage else home()
-    notes = planner.inputs.notes + planner.notes
-    return Plan(
-        experiment, trials, storage / experiment.name, notes, planner.inputs.writers, planner.memory
-    )
+        planner = _Planner(experiment, source.folder, storage / experiment.name)
+        with environment(runtime.variables()), watching_checks(experiment):
+            trials = planner.trials()
+        check_uses(experiment.resources, [method_of(name) for name in experiment.algorithm])
+    notes = planner.inputs.notes + planner.notes + runtime.notes()
+    inputs, withheld = planner.inputs.writers, Withheld.of(runtime, source.file)
+    return Plan(experiment, trials, planner.sweep, notes, inputs, planner.memory, withheld)
+
+
+@contextmanager
+def watching_checks(experiment: Experiment) -> Iterator[None]:
+    """Hold the env to the limits of a trial, and keep secrets out of the errors that it causes."""
+    try:
+        with watching(experiment.tune.stall_seconds, experiment.stop.seconds):
+            yield
+    except InputError as error:
+        secrets = secret_values(experiment.runtime.env_vars, os.environ)
+        if (hidden := hide(error.message, secrets)) != error.message:
+            raise InputError(hidden, error.key) from None
+        raise
 
 
 class _Planner:
-    def __init__(self, experiment: Experiment, folder: Path) -> None:
-        self.experiment, self.folder = experiment, folder
+    def __init__(self, experiment: Experiment, folder: Path, sweep: Place) -> None:
+        self.experiment, self.folder, self.sweep = experiment, folder, sweep
         self.notes: list[str] = []
         self.memory = 0
         self.inputs = Inputs(folder)
@@ -167,6 +188,7 @@ class _Planner:
             config_id="",
             algorithm=name,
             env=recipe,
+            modules_from_sweep=self._from_sweep(recipe.folder if recipe else None),
             demos=demos,
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
@@ -179,6 +201,10 @@ class _Planner:
             ),
             resources=experiment.resources,
         ).configured(params, given)
+
+    def _from_sweep(self, folder: str | None) -> str | None:
+        is_local = folder and isinstance(self.sweep, Path)
+        return os.path.relpath(str(folder), str(self.sweep)) if is_local else None
 
     def _check(self, params: MethodParams, recipe: EnvRecipe | None, env: Any) -> None:
         name, where = params.algorithm, recipe.id if recipe else "a trial with no env"
@@ -246,8 +272,8 @@ class _Planner:
         with _blamed_on("env"):
             recipe = recipe.with_statistics()
             recipe, notes = usable(recipe) if is_played else (recipe, [])
-        env = recipe.make()
-        env.close()
+            env = recipe.make()
+            env.close()
         if overrides := self.experiment.evaluation.env_config:
             try:
                 check_same_spaces(recipe.with_config(overrides), env)

@@ -12,16 +12,24 @@ from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import label
 
 if TYPE_CHECKING:
-    from rayirl.service.running.worker import Report
+    from rayirl.service.running.attempt import Report
 
 LINE_SECONDS = 15
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit, and with that end the sweep."""
+        self.quiet = True
 
 
 class Progress:
     def __init__(self, record: SweepRecord, left: int, to_come: int, quiet: bool) -> None:
         self.record, self.total, self.ended = record, left + to_come, 0
         self.count = len(record.trials) + to_come
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self.console = _Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
         self.bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}", markup=False),
             rich.progress.BarColumn(bar_width=24),

@@ -1,26 +1,29 @@
 """Ray Tune places, runs and retries the trials of a record."""
 
 import math
-import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import ray
 from ray import tune
 from ray.tune.search import Searcher
 
-from rayirl.algorithms.catalogue import find_method
 from rayirl.errors import StorageError
 from rayirl.places import Place
+from rayirl.s3 import outlasting_outages
+from rayirl.service.embedded_ray import scratch_folder, without_ray_notices
 from rayirl.service.privacy import environment
 from rayirl.service.records.journal import Journal
-from rayirl.service.records.record import SweepRecord, TrialRecord
+from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.agenda import Agenda
-from rayirl.service.running.worker import DIED, Job, Report, TrialWorker, cause_of
+from rayirl.service.running.attempt import DIED, Job, Report, cause_of
+from rayirl.service.running.worker import TrialWorker
 
 MOST_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
-PENDING_TRIALS = 200
+PENDING_TRIALS, SILENT_SECONDS = 200, 10
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -36,13 +39,14 @@ def run_trials(
     record: SweepRecord, trials: Sequence[TrialRecord], lease: Place, on_report: OnReport
 ) -> None:
     """Raises a StorageError, once every trial has stopped, if one could not write its record."""
-    agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
+    with outlasting_outages():
+        agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
     settings, relay = record.experiment.tune, _Relay(record, agenda, on_report)
     retries, cpus = settings.max_failures, ray.cluster_resources().get("CPU", 1)
     # Pending trials make a cluster grow, but a searcher does best with the latest results.
     pending = cpus if settings.searcher else max(1.1 * cpus, PENDING_TRIALS)
     variables = _TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(math.ceil(pending))}
-    with environment(variables), tempfile.TemporaryDirectory() as scratch:
+    with environment(variables), scratch_folder() as scratch, without_ray_notices():
         tune.Tuner(
             TrialWorker,
             tune_config=tune.TuneConfig(
@@ -84,6 +88,9 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
     def __init__(self, record: SweepRecord, agenda: Agenda, on_report: OnReport) -> None:
         self.record, self.agenda, self.on_report = record, agenda, on_report
         self.halt: str | None = None
+        self.heard_from: dict[str, float] = {}
+        """When each running trial last reported, or was asked after."""
+        self.stalls: dict[str, str | None] = {}
 
     def __call__(self, trial_id: str, result: Any) -> bool:
         return False
@@ -96,12 +103,29 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
     ) -> None:
         self._relay(trial, lambda _: result["report"])
 
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.heard_from[trial.config["job"].folder.name] = time.monotonic()
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        """Pass on what the watchdogs of silent trials have recorded."""
+        for id, then in list(self.heard_from.items()):
+            if time.monotonic() > then + SILENT_SECONDS:
+                self.heard_from[id] = time.monotonic()
+                with suppress(StorageError):
+                    stall = self.record.trials[id].reported_stall()
+                    if stall and stall != self.stalls.get(id):
+                        self.on_report(id, Report(notes=[stall]))
+                    self.stalls[id] = stall
+
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         def fail(record: TrialRecord) -> Report:
-            error = trial.get_pickled_error()
-            raised = getattr(error, "cause", None)
-            cause = cause_of(error).removeprefix("RuntimeError: ") if raised else DIED
-            Journal(record, trial.config["job"].lease).set_status("failed", error=cause)
+            journal = Journal(record, trial.config["job"].lease)
+            recorded = record.status().get("cause", DIED)
+            cause = recorded if recorded != DIED else journal.cause_of_death() or DIED
+            if cause == DIED and getattr(error := trial.get_pickled_error(), "cause", None):
+                cause = cause_of(error).removeprefix("RuntimeError: ")  # Before it could record.
+            journal.forget_death()
+            journal.set_status("failed", error=cause)
             return Report(ended=True, error=cause)
 
         self._relay(trial, fail)
@@ -112,13 +136,16 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
             report = report_on(record)
             self.halt = self.halt or report.halt
             self.on_report(record.id, report)
+            self.heard_from[record.id] = time.monotonic()
             if report.ended or report.paused:
+                del self.heard_from[record.id]
                 self.agenda.stopped(record, report.paused)
 
     @contextmanager
     def halting(self) -> Iterator[None]:
         try:
-            yield
+            with outlasting_outages():
+                yield
         except StorageError as error:
             self.halt = self.halt or str(error)
 
@@ -138,9 +165,7 @@ class _Turns(_Unsaved, Searcher):
         with relay.halting():
             if turn := not relay.halt and relay.agenda.next():
                 record, until = turn
-                reservation = find_method(record.stored.algorithm).reserve(record.stored.resources)
-                counts_failures = bool(relay.record.experiment.tune.max_failures)
-                return {"job": Job(record.folder, self.lease, reservation, counts_failures, until)}
+                return {"job": Job.of(relay.record, record, self.lease, until)}
         return Searcher.FINISHED if relay.halt or relay.agenda.is_over else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

@@ -1,0 +1,106 @@
+"""Running a user's env outside any trial, so that its hang, crash or exit gets a message."""
+
+import atexit
+import ctypes
+import multiprocessing
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import TypeVar
+
+import cloudpickle
+
+from rayirl.envs.crashes import is_stall, read_crash
+from rayirl.envs.origins import located
+from rayirl.envs.watchdog import Limits, Watchdog, deadline_in
+from rayirl.errors import EnvError, InputError
+
+Result = TypeVar("Result")
+CLEAN_UP_SECONDS, _PR_SET_PDEATHSIG = 10, 1
+_crash_dump: ContextVar[Path | None] = ContextVar("crash_dump", default=None)
+
+
+def watching(stall_seconds: float | None = None, seconds: float | None = None) -> Watchdog:
+    """A watchdog that reports on stderr. `seconds` is as `stop.seconds`."""
+
+    def report(message: str | None) -> None:
+        if message and not is_stall(message):  # A verdict comes as an error.
+            print(f"Still waiting: {message}", file=sys.stderr, flush=True)
+
+    return Watchdog(Limits(report, stall_seconds, deadline_in(seconds), _crash_dump.get()))
+
+
+def contained(work: Callable[[], Result]) -> Result:
+    """Call `work` in a child process, and raise an EnvError if that dies.
+
+    Forking is safe only on Linux and with one thread, so otherwise it runs in this process.
+    """
+    if sys.platform != "linux" or threading.active_count() > 1:
+        return _without_exit(work)
+    context = multiprocessing.get_context("fork")
+    answers, answering = context.Pipe(duplex=False)
+    with answers, answering, tempfile.TemporaryFile() as dump:
+        path = Path(f"/proc/self/fd/{dump.fileno()}")  # It has no name to leave behind.
+        child = context.Process(target=_answer, args=(work, answering, path))
+        child.start()
+        try:
+            answer = _awaited(answers, child)
+            child.join(CLEAN_UP_SECONDS)
+        except KeyboardInterrupt:
+            child.terminate()  # It closes its envs.
+            child.join(CLEAN_UP_SECONDS)
+            raise
+        finally:
+            child.kill()
+        if answer is None:
+            raise EnvError(read_crash(path) or _sudden_end(child.exitcode or 0))
+    result, error = cloudpickle.loads(answer)
+    if error:
+        raise error
+    return result
+
+
+def _awaited(answers: Connection, child: BaseProcess) -> bytes | None:
+    """The child's answer, or None if it dies first. Its own children may hold the pipe open."""
+    while not answers.poll(0.05):
+        if not child.is_alive() and not answers.poll():
+            return None
+    return answers.recv_bytes()
+
+
+def _answer(work: Callable[[], object], answering: Connection, dump: Path) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _crash_dump.set(dump)
+    atexit._clear()  # Those handlers are the parent's.
+    answer: tuple[object, BaseException | None]
+    try:
+        answer = _without_exit(work), None
+    except (InputError, EnvError, KeyboardInterrupt) as error:
+        answer = None, error
+    except Exception as error:
+        answer = None, RuntimeError("".join(traceback.format_exception(error)))
+    with suppress(KeyboardInterrupt):
+        answering.send_bytes(cloudpickle.dumps(answer))
+        atexit._run_exitfuncs()  # An env may stop its simulator there.
+
+
+def _without_exit(work: Callable[[], Result]) -> Result:
+    try:
+        return work()
+    except SystemExit as error:
+        raise EnvError(f"the env raised {located(error)}.") from None
+
+
+def _sudden_end(code: int) -> str:
+    if code < 0:
+        cause = ", as when memory runs out" * (code == -signal.SIGKILL)
+        return f"the process that ran the env was ended by {signal.Signals(-code).name}{cause}."
+    return f"the env ended its process with status {code}, as exit() in compiled code does."

@@ -1,0 +1,67 @@
+"""The SQLite store in RAYIRL_HOME, which MLflow uses unless MLFLOW_TRACKING_URI is set."""
+
+import os
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+from rayirl import places
+from rayirl.errors import InputError
+from rayirl.service.records.record import home
+
+ARTIFACTS = "mlflow.artifacts"
+REBUILD = "It is only a mirror. To build it anew from the sweeps: rayirl sync SWEEP --rebuild"
+
+
+def is_used() -> bool:
+    return not os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def path() -> Path:
+    return home() / "mlflow.db"
+
+
+def uri(file: Path | None = None) -> str:
+    """SQLAlchemy ends a path at ? and decodes %."""
+    return f"sqlite:///{str(file or path()).replace('%', '%25').replace('?', '%3F')}"
+
+
+def prepare() -> None:
+    """Create the store whole if it is missing, or else check that it opens."""
+    with places.using(home(), "write"):
+        home().mkdir(parents=True, exist_ok=True)
+    with places.locked(home()):
+        if not (path().exists() and path().stat().st_size):
+            _create()
+    try:  # MLflow would retry for minutes.
+        with closing(sqlite3.connect(path(), timeout=30)) as database:
+            database.execute("SELECT version_num FROM alembic_version")
+    except sqlite3.DatabaseError as error:
+        is_damage = not isinstance(error, sqlite3.OperationalError) or "no such" in str(error)
+        way_out = REBUILD if is_damage else "Check its free space and its permissions"
+        raise InputError(f"The MLflow store {path()} does not open ({error}). {way_out}") from None
+
+
+def _create() -> None:
+    """MLflow's migrations are not atomic, and a store that has had some of them is unusable."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    for left_over in home().glob(f".{path().name}.*.part*"):
+        places.remove(left_over)
+    with places.replacing(path()) as scratch:
+        SqlAlchemyStore(uri(scratch), (home() / ARTIFACTS).as_uri()).engine.dispose()
+
+
+def set_aside() -> list[str]:
+    """Rename the store, so that the next use creates one. Returns a note on where it is kept."""
+    if not is_used():
+        raise InputError("--rebuild is for the store in RAYIRL_HOME. Unset MLFLOW_TRACKING_URI.")
+    kept = path().with_name(f"{path().name}.{datetime.now():%Y%m%d-%H%M%S}")
+    if not path().exists():
+        return []
+    with places.using(path(), "move"):
+        for suffix in ("-journal", ""):
+            if os.path.exists(f"{path()}{suffix}"):
+                os.replace(f"{path()}{suffix}", f"{kept}{suffix}")
+    return [f"The old store is kept as {kept}. Registered models and your own tags are only there."]
