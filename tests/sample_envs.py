@@ -1,5 +1,6 @@
 """Envs with known answers, and envs that misbehave."""
 
+import ctypes
 import os
 import signal
 import time
@@ -69,6 +70,45 @@ class Riddle(gymnasium.Env):
         return self.obs, float(action == self.obs["cue"]), True, False, {}
 
 
+def misbehave(fault):
+    if fault == "hang":
+        time.sleep(1e6)
+    if fault == "hang_with_gil":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])
+        ctypes.PyDLL(None).sleep(10**6)
+    if fault == "segfault":
+        ctypes.string_at(0)
+    if fault == "exit_0":
+        raise SystemExit(0)
+    if fault == "exit_in_c":
+        os._exit(0)
+    if fault == "error":
+        raise ConnectionError(f"no answer from {os.environ.get('PLANT_DSN')}")
+
+
+class Unsound(Constant):
+    """Misbehaves in one of its methods, once it has taken so many steps."""
+
+    def __init__(self, fault=None, where="step", after=0):
+        self.fault, self.where, self.steps_left = fault, where, after
+        self.enter("init")
+
+    def enter(self, method):
+        misbehave(self.fault if method == self.where and self.steps_left <= 0 else None)
+
+    def reset(self, **options):
+        self.enter("reset")
+        return super().reset(**options)
+
+    def step(self, action):
+        self.steps_left -= 1
+        self.enter("step")
+        return 0, 1.0, True, False, {}
+
+    def close(self):
+        self.enter("close")
+
+
 class Faulty(gymnasium.Env):
     """A walk with no time limit that misbehaves after `after` steps.
 
@@ -99,6 +139,7 @@ class Faulty(gymnasium.Env):
             raise RuntimeError("the valve is stuck")
         if fault == "exit":
             raise SystemExit("no licence")
+        misbehave(fault)
         if fault in ("SIGKILL", "SIGTERM"):
             os.kill(os.getpid(), getattr(signal, fault))
             time.sleep(10)
