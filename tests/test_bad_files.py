@@ -74,7 +74,8 @@ def best(original, home):
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize("name", FILES)
 def test_each_file_under_each_command(original, best, tmp_path, name, damage):
-    assert (files := list(best.sweep.glob(name.format(best.id))))
+    files = list(best.sweep.glob(name.format(best.id)))
+    assert files
     for file in files:
         file.write_bytes(DAMAGES[damage](file.read_bytes()))
     assert in_process("list").returncode == 0

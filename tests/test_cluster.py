@@ -2,8 +2,13 @@
 
 import os
 import shutil
+import threading
+import time
 from collections import Counter
 from contextlib import suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from conftest import TESTS, rayirl_cli
@@ -11,7 +16,8 @@ from mlflow import MlflowClient
 from stack import MISSING, Stack, wait_for
 
 import rayirl
-from rayirl import places
+from rayirl import places, storage
+from rayirl.s3 import outlasting_outages
 from rayirl.service.clusters.jobs import Jobs
 from rayirl.service.privacy import environment
 from rayirl.service.records import lease
@@ -144,13 +150,13 @@ def test_bad_input(stack, laptop, arguments, variables, message):
 
 def test_bad_storage(stack, home):
     keys = {"env": "CartPole-v1", "algorithm": "flow_dqn", "stop": {"iterations": 1}}
-    for storage, message in {
+    for given, message in {
         "s3://nowhere/runs": "there is no bucket s3://nowhere",
         "s3://me:hunter/2@runs": "cannot reach s3://runs.*credentials",
         "gs://me:hunter2@runs": "neither a folder nor a URI",
     }.items():
         with pytest.raises(rayirl.InputError, match=message) as refusal:
-            check(keys | {"storage": storage})
+            check(keys | {"storage": given})
         assert "hunter" not in str(refusal.value)
 
 
@@ -159,3 +165,68 @@ def test_one_driver_at_a_time_in_s3(stack):
     with lease.holding(sweep), pytest.raises(rayirl.InputError, match="is running"):
         lease.holding(sweep).__enter__()
     assert not lease.is_held(sweep)
+
+
+@pytest.fixture
+def gateway(stack, monkeypatch):
+    """Stands before the S3 store. `before(method, path)` may return a status to refuse with."""
+    gateway = SimpleNamespace(before=lambda method, path: None)
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, content = gateway.before(self.command, self.path), [], b""
+            if not status:
+                store = HTTPConnection("127.0.0.1", stack.ports[8333])
+                store.request(self.command, self.path, body, dict(self.headers))
+                answer = store.getresponse()
+                status, headers, content = answer.status, answer.getheaders(), answer.read()
+            self.send_response_only(status)
+            sized = {"Content-Length": len(content)} | dict(headers)
+            for name in sized.keys() - {"Transfer-Encoding"}:
+                self.send_header(name, sized[name])
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_HEAD = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
+        gateway.direct = f"?endpoint_override={os.environ['AWS_ENDPOINT_URL']}"
+        yield gateway
+        server.shutdown()
+
+
+@pytest.mark.parametrize("then", [{"text": "long" * 99}, {}, None])
+def test_an_object_that_changes_between_the_requests_of_a_read(gateway, then):
+    direct = places.place(f"s3://runs/changing.json{gateway.direct}")
+    storage.write_json(direct, {"text": "middling"})
+
+    def change(method, path):
+        if method == "GET":
+            gateway.before = lambda *_: None
+            places.remove(direct) if then is None else storage.write_json(direct, then)
+
+    gateway.before = change
+    found = storage.read_json(places.place("s3://runs/changing.json"), missing={"gone": 1})
+    assert found == ({"gone": 1} if then is None else then)
+
+
+def test_a_policy_for_one_prefix(gateway, home):
+    gateway.before = lambda method, path: 403 * ("team" not in path)
+    keys = {"env": "CartPole-v1", "algorithm": "dqn", "stop": {"iterations": 1}}
+    assert check(keys | {"storage": "s3://runs/team"}).trials
+    with pytest.raises(rayirl.InputError, match="cannot reach"):
+        check(keys | {"storage": "s3://runs/other"})
+
+
+def test_the_driver_outlasts_a_short_outage(gateway):
+    until, where = time.monotonic() + 4, places.place("s3://runs/none.json")
+    gateway.before = lambda *_: 503 * (time.monotonic() < until)
+    with pytest.raises(rayirl.InputError, match="cannot read"):
+        places.read(where)
+    with outlasting_outages():
+        assert places.read(where) is None

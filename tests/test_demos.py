@@ -303,3 +303,19 @@ def test_a_title_is_not_offered_as_the_columns(tmp_path):
     (path := tmp_path / "log.csv").write_text("March;;\n;;\nRun;Temp;Valve\n1;71,5;0\n1;72,5;1\n")
     with pytest.raises(InputError, match="Choose from: Run, Temp, Valve"):
         read_demos(path)
+
+
+@pytest.mark.parametrize("is_jpeg", [True, False])
+def test_minaris_lossy_images_are_noted(tmp_path, is_jpeg):
+    from gymnasium.spaces import Box, Discrete
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    images = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
+    spaces = Box(0, 255, images.shape[1:], np.uint8), Discrete(2)
+    step = {"actions": [1], "rewards": [1.0], "terminations": [True], "truncations": [False]}
+    storage = MinariStorage.new(tmp_path / "data", *spaces, jpeg_encoding=is_jpeg)
+    storage.update_episodes([EpisodeBuffer(observations=images, **step)])
+    demos = read_demos(tmp_path)
+    assert any("JPEG" in note for note in demos.notes) == is_jpeg
+    assert np.array_equal(demos.columns()["obs"][0], images[0]) != is_jpeg

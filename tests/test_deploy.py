@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,8 +16,9 @@ from stack import COMPOSE
 from rayirl import InputError
 from rayirl.algorithms.trial import Reservation, Resources
 from rayirl.errors import redact
-from rayirl.service.clusters import preflight, shipping
+from rayirl.service.clusters import jobs, preflight, shipping
 from rayirl.service.experiments import placement
+from rayirl.service.experiments.runtime import Runtime
 from rayirl.service.machine import versions
 from rayirl.service.privacy import environment
 from rayirl.service.sweep import check
@@ -78,6 +80,8 @@ def test_placement(resources, nodes, fits):
     [
         ({}, {}, []),
         ({preflight.MANAGED: "head"}, {}, [600]),
+        ({preflight.MANAGED: "pod", preflight.KUBERAY_COMMAND: "ray start --head"}, {}, []),
+        ({preflight.MANAGED: "pod", preflight.KUBERAY_COMMAND: "--head --no-monitor"}, {}, [600]),
         ({preflight.WAIT: "9"}, {}, [9]),
         ({preflight.WAIT: "9"}, {"wait_seconds": 0}, []),
     ],
@@ -89,6 +93,38 @@ def test_how_long_a_cluster_is_waited_for(home, monkeypatch, variables, resource
     with environment(variables), pytest.raises(InputError, match=r"nodes of 1 x \(8 CPU, 0 GPU"):
         preflight.check_placement(plan.experiment, print)
     assert waited == waits
+
+
+def test_learners_cannot_share_a_gpu(home):
+    with pytest.raises(InputError, match=r"NCCL.*Set it to 2"):
+        check(POLE | {"resources": {"gpus": 1, "learners": 2}}, here=False)
+    assert check(POLE | {"resources": {"gpus": 2, "learners": 2}}, here=False).trials
+
+
+def test_each_image_is_built_once_and_holds_every_searcher(home):
+    built = [service["image"] for service in COMPOSE.values() if "build" in service]
+    assert sorted(built) == ["rayirl:cpu", "rayirl:cuda"]
+    assert "optuna]" in (ROOT / "deploy/Dockerfile").read_text()
+    search = {
+        "params": {"lr": {"uniform": [0.1, 1]}},
+        "tune": {"searcher": "optuna", "num_samples": 3},
+    }
+    plain, searching = (set(jobs._requirements(check(POLE | x).experiment)) for x in ({}, search))
+    assert searching - plain == {"optuna>=4"}
+
+
+def test_ray_ships_a_module_that_git_ignores_and_waits_for_pip(tmp_path):
+    from ray._private.runtime_env.packaging import create_package
+    from ray.runtime_env import RuntimeEnv
+
+    (module := tmp_path / "sim").mkdir()
+    (module / ".gitignore").write_text("*.so")
+    (module / "_sim.so").touch()
+    runtime = Runtime(py_modules=[str(module)], pip=["casadi"])
+    with shipping.shipment(runtime, [], print) as runtime_env:
+        create_package(runtime_env["py_modules"][1], tmp_path / "a.zip", include_gitignore=True)
+        assert RuntimeEnv(**runtime_env)["config"]["setup_timeout_seconds"] == 1200
+    assert "_sim.so" in zipfile.ZipFile(tmp_path / "a.zip").namelist()
 
 
 def test_a_node_reports_what_it_lacks(tmp_path):

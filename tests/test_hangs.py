@@ -131,7 +131,7 @@ class TestOnOneRay:
         "keys",
         [
             {"resources": {"cpus": 0.5, "env_runners": 1, "cpus_per_actor": 0.5}},
-            {"algorithm": "cameo", "params": {"success_return": 1, "deterministic": True}},
+            {"algorithm": "cameo", "params": {"success_return": 1}},
         ],
     )
     def test_a_hang_in_an_actor(self, keys):

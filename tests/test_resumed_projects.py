@@ -30,7 +30,7 @@ class Mine(Unsound):
     observation_space = Discrete({states})
 
     def __init__(self):
-        super().__init__({fault!r}, after=40)
+        super().__init__({fault!r}, after=60)
         print("connecting to", os.environ.get("PLANT_DSN"))
 
     def step(self, action):

@@ -1,9 +1,13 @@
 """`flow_dqn` as an RLlib user meets it, under real Ray."""
 
+import warnings
+
 import gymnasium
 import numpy as np
 import pytest
 from ray import tune
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from sample_envs import Riddle
 
 import rayirl
@@ -99,6 +103,39 @@ def test_in_a_users_own_tuner(tmp_path):
 def test_bad_configs_are_refused(change, message):
     with pytest.raises(rayirl.InputError, match=message):
         change(cartpole()).build_algo()
+
+
+def test_each_ignored_setting_is_warned_of():
+    with warnings.catch_warnings(record=True, action="always") as plain:
+        cartpole().evaluation(evaluation_interval=1).build_algo()
+    assert [each for each in plain if "ignores" in str(each.message)] == []
+    config = cartpole().training(num_epochs=3, minibatch_size=8).environment(clip_rewards=True)
+    config.env_runners(explore=False, rollout_fragment_length=5, batch_mode="complete_episodes")
+    config.rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[7]))
+    with pytest.warns(UserWarning) as caught:
+        config.callbacks(on_episode_end=lambda **_: None).build_algo()
+    said = " ".join(str(each.message) for each in caught)
+    names = "num_epochs minibatch_size clip_rewards explore rollout_fragment_length batch_mode"
+    assert [n for n in f"{names} fcnet_hiddens on_episode_end".split() if n not in said] == []
+
+
+def test_a_connector_changes_neither_training_nor_evaluation():
+    def evaluated(config):
+        algo = config.evaluation(evaluation_interval=2).build_algo()
+        algo.train()
+        return algo.train()["evaluation"]["env_runners"]["episode_return_mean"]
+
+    filtered = cartpole().env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
+    with pytest.warns(UserWarning, match="ignores env_to_module_connector"):
+        assert evaluated(filtered) == evaluated(cartpole())
+
+
+def test_results_count_the_episodes_of_each_iteration():
+    algo = FlowDQNConfig().environment("Riddle-v0").training(hidden=[4]).build_algo()
+    for _ in range(2):
+        result = algo.train()["env_runners"]
+        names = ("num_episodes", "episode_return_min", "episode_return_max")
+        assert [result[name] for name in names] == [1000, 0, 1]
 
 
 def test_replay_is_prioritised_only_on_request():

@@ -77,7 +77,7 @@ def _started_with_retries() -> ExitStack:
 def _start(folder: str) -> None:
     import ray
 
-    with starting_ray(), environment({janitor.MARK: folder}):
+    with starting_ray(), environment(janitor.marks(folder)):
         ray.init(
             address="local",
             num_cpus=cpu_count(),

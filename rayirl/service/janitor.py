@@ -14,6 +14,11 @@ MARK = "RAYIRL_RAY_FOLDER"
 """Every process of an embedded Ray inherits this variable, which names its folder."""
 
 
+def marks(folder: str) -> dict[str, str]:
+    """The variables to start Ray with. Without the second, a process title overwrites the first."""
+    return {MARK: folder, "SPT_NOENV": "1"}
+
+
 def marked_processes(folder: str) -> list[psutil.Process]:
     found = []
     for process in psutil.process_iter():

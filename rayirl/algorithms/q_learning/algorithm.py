@@ -96,6 +96,10 @@ class QLearning(Algorithm):
 
         return self._on_learners(look)[0]
 
+    def close_envs(self) -> None:
+        """Close the envs of training, and raise any error, which `stop` would only log."""
+        self._on_runners(lambda runner: runner.env.close())
+
     def _collect(self, steps: int) -> Arrays:
         runners = max(self.config.num_env_runners, 1)
         shares = [len(share) for share in np.array_split(np.arange(steps), runners)]

@@ -72,7 +72,10 @@ class RLlibTraining(ABC):
         self.algo.restore_plain_state(state)
 
     def close(self) -> None:
-        self.algo.stop()
+        try:
+            self.algo.close_envs()
+        finally:
+            self.algo.stop()
 
 
 def _gpus_are_real(resources: Resources) -> bool:

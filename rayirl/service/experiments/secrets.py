@@ -16,7 +16,7 @@ from rayirl.settings import Settings
 SHORTEST_HIDDEN = 6
 """A shorter value would match ordinary words of a log."""
 _FLAG = re.compile("|0|1|true|false|yes|no|on|off", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?\d{0,10}\.?\d{1,10}(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d{1,10}|\d{0,10}\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _SECRET_NAME = re.compile(
     "secret|pass|pwd|credential|auth|licen[cs]e|(token|key|pin|otp|code)(_|$)", re.IGNORECASE
 )
