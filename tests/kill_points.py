@@ -169,7 +169,7 @@ if __name__ == "__main__":
         patch("rayirl.service.running.driver.embedded_ray", nullcontext),
         patch("ray.put", lambda value: value),  # RLlib's one use of Ray here.
         patch("ray.init", None),
-        patch.object(LiveMirror, "start", lambda self: self._sync([], live=True)),
+        patch.object(LiveMirror, "following", lambda self: nullcontext(self._sync([], live=True))),
         patch.object(LiveMirror, "changed", lambda self, id: self._sync([id], live=True)),
         patch.object(attempt, "REPORT_SECONDS", 0),
         patch.object(attempt.Attempt, "_checkpoint_is_due", lambda self: True),

@@ -73,6 +73,8 @@ class Riddle(gymnasium.Env):
 def misbehave(fault):
     if fault == "hang":
         time.sleep(1e6)
+    if fault == "slow":
+        time.sleep(2.5)
     if fault == "hang_with_gil":
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGVTALRM])
         ctypes.PyDLL(None).sleep(10**6)

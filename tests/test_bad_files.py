@@ -12,6 +12,7 @@ import pytest
 from conftest import TESTS, in_process
 from hypothesis import given
 from hypothesis import strategies as st
+from paper_sweeps import planned, played
 
 import rayirl
 from rayirl import storage
@@ -146,6 +147,21 @@ def test_a_damaged_mlflow_json_is_noted_and_rewritten(best):
     (best.sweep / "mlflow.json").write_text("{}")
     assert "mlflow.json is damaged" in ask("evaluate", None).stderr
     assert all(trial["mlflow_run_id"] for trial in ask("sync", None).json["trials"])
+
+
+def test_a_damaged_search_is_judged_again(home):
+    def score(trial, steps):
+        return trial.params["batch_size"]
+
+    keys = {"params": {"batch_size": {"grid": [1, 2, 3, 4]}}, "tune": {"scheduler": "asha"}}
+    whole, record = (
+        played(planned(name, **keys), score, turns) for name, turns in [("a", 99), ("b", 5)]
+    )
+    (record.folder / "search.json").write_text("{}")
+    with pytest.raises(rayirl.InputError, match="Remove it"):
+        played(record, score)
+    (record.folder / "search.json").unlink()
+    assert played(record, score).merits() == whole.merits()
 
 
 def test_files_follow_the_umask(original):

@@ -148,6 +148,14 @@ class TestOnOneRay:
         assert "the env's step has not returned for 30 s" in capsys.readouterr().err
 
     @pytest.mark.slow
+    def test_a_slow_env_resumes_under_a_higher_limit(self):
+        config = {"fault": "slow", "after": 100}
+        keys = {"env": "sample_envs:Faulty", "env_config": config, "tune": {"stall_seconds": 1}}
+        keys |= {"stop": {"env_steps": 900}, "evaluation": {"episodes": 1, "max_steps": 2}}
+        assert "set tune.stall_seconds" in rayirl.run(UNSOUND | keys, quiet=True).trials[0].error
+        assert rayirl.resume("bad", ["tune.stall_seconds=60"], quiet=True).status == "finished"
+
+    @pytest.mark.slow
     def test_the_cause_outlasts_counted_retries(self):
         keys = {"env_config": {"fault": "error", "after": 100}, "tune": {"max_failures": 1}}
         (trial,) = rayirl.run(UNSOUND | keys, quiet=True).trials

@@ -7,6 +7,7 @@ what is public, run this file as a script to record it.
 import inspect
 import json
 import shutil
+import warnings
 from importlib import import_module
 
 import pytest
@@ -18,7 +19,9 @@ import rayirl
 from rayirl import storage
 from rayirl.algorithms.catalogue import METHODS
 from rayirl.cli.main import app
+from rayirl.errors import ResultWarning
 from rayirl.service.experiments.experiment import Experiment
+from rayirl.service.privacy import environment
 
 STORED = TESTS / "stored"
 SWEEP, PUBLIC = STORED / "sweep-1", STORED / "public.txt"
@@ -159,6 +162,17 @@ def test_a_stored_sweep_trains_on_from_its_checkpoints(without_tune, home):
     assert {(t.status, t.resumed_from >= 1000, t.metrics["env_steps"] >= 1200) for t in trials} == {
         ("finished", True, True)
     }
+
+
+def test_a_sweep_of_format_2(without_tune, home):
+    shutil.copytree(STORED / "sweep-2", home / "sweep-2")
+    with warnings.catch_warnings(action="error", category=ResultWarning):  # Its checksums hold.
+        assert rayirl.load("sweep-2").act(0) == 1
+    with pytest.raises(rayirl.InputError, match="ran with SITE_KEY"):
+        rayirl.resume("sweep-2", ["stop.env_steps=400"])
+    with environment({"SITE_KEY": "x"}):
+        (trial,) = rayirl.resume("sweep-2", ["stop.env_steps=400"], quiet=True).trials
+    assert (trial.status, trial.resumed_from) == ("finished", 300)
 
 
 def test_a_newer_format_is_refused_in_words(tmp_path, monkeypatch):

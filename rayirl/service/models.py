@@ -4,7 +4,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -196,8 +196,9 @@ def _read(folder: Path) -> Any:
             trial.check_model()  # Its error names the way to restore it.
         raise
     with _blaming(folder):
-        if is_a_trials and description.get("env") and (env := trial.trial.env):
-            description["env"]["folder"] = env.folder
+        with suppress(Damaged):  # The model is whole without trial.json.
+            if is_a_trials and description.get("env") and (env := trial.trial.env):
+                description["env"]["folder"] = env.folder
         method = find_method(description["algorithm"])
         params = method.params.parse(description["params"])
         return resolve_name(method.model).from_stored(params, description, weights, folder)
@@ -207,7 +208,5 @@ def _read(folder: Path) -> Any:
 def _blaming(folder: Path) -> Iterator[None]:
     try:
         yield
-    except Damaged:
-        raise
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

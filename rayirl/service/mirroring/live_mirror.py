@@ -1,7 +1,8 @@
 """Keeps the MLflow mirror up to date from a thread, so that training never waits for it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rayirl.errors import StorageError
@@ -27,16 +28,18 @@ class LiveMirror:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
 
-    def start(self) -> None:
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Mirror the trials that are `changed`, for the length of the block."""
         self._thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            self._thread.join()
 
     def changed(self, trial_id: str) -> None:
         self._changed.add(trial_id)
-
-    def stop(self) -> None:
-        self._stopping.set()
-        if self._thread.is_alive():
-            self._thread.join()
 
     def finish(self) -> None:
         """Send the rest, once the trials have stopped. `problem` then says if that failed."""

@@ -1,5 +1,6 @@
 """What a running trial writes to its record."""
 
+import os
 import re
 import tempfile
 import time
@@ -13,6 +14,7 @@ from rayirl.algorithms.trial import Metrics, Outcome
 from rayirl.envs.crashes import read_crash
 from rayirl.errors import Damaged, StorageError
 from rayirl.places import Place
+from rayirl.service import janitor
 from rayirl.service.experiments.secrets import hide_in_file
 from rayirl.service.records.rows import Row, new_row
 from rayirl.service.records.trial_record import LOST_ROWS, TrialRecord
@@ -35,9 +37,10 @@ class Journal:
             folder = record.folder
             self.crash_dump = folder / ".crash"
         else:
+            temporary = os.environ.get(janitor.MARK) or tempfile.gettempdir()
             # Only a retry on the same node finds it.
-            self.crash_dump = Path(tempfile.gettempdir(), f"rayirl-{lease.name}-{record.id}.crash")
-            self._scratch = tempfile.TemporaryDirectory()
+            self.crash_dump = Path(temporary, f"rayirl-{lease.name}-{record.id}.crash")
+            self._scratch = tempfile.TemporaryDirectory(dir=temporary)
             folder = Path(self._scratch.name)
             self.patiently(lambda: places.copy(record.log, folder / record.log.name))
         self.log, self._metrics = folder / record.log.name, folder / record.metrics.name

@@ -36,7 +36,8 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "seeds": list(range(first, first + max(len(record.experiment.seeds), FEWEST_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
-        "tune": {"metric": metric, "mode": mode} if ranks else None,
+        "tune": ({"metric": metric, "mode": mode} if ranks else {})
+        | record.experiment.tune.model_dump(include={"stall_seconds"}, exclude_none=True),
         "resources": _resources(trial),
         "runtime": old["runtime"] | _modules(trial, old["runtime"].get("py_modules", [])),
         "storage": old.get("storage") and str(record.folder.parent),

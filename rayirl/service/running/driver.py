@@ -127,15 +127,14 @@ class Driver:
                     with embedded_ray(variables):
                         from rayirl.service.running.scheduling import run_trials
 
-                        mirror.start()
-                        run_trials(record, trials, held, on_report)
+                        with mirror.following():
+                            run_trials(record, trials, held, on_report)
             except (StorageError, Halted) as error:
                 raise Halted(
                     f"{error}\nThe sweep has stopped, and what it recorded is kept. Once that is "
                     f"mended: rayirl resume {name}"
                 ) from None
             finally:
-                mirror.stop()
                 with suppress(StorageError):
                     if places.is_file(held):  # Otherwise the runs are another driver's now.
                         mirror.finish()

@@ -1,6 +1,7 @@
 """Ray Tune places, runs and retries the trials of a record."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from rayirl.errors import StorageError
 from rayirl.places import Place
 from rayirl.s3 import outlasting_outages
 from rayirl.service.embedded_ray import scratch_folder, without_ray_notices
+from rayirl.service.experiments.secrets import secret_values
 from rayirl.service.privacy import environment
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
@@ -119,7 +121,8 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         def fail(record: TrialRecord) -> Report:
-            journal = Journal(record, trial.config["job"].lease)
+            job = trial.config["job"]
+            journal = Journal(record, job.lease, secret_values(job.secret_names, os.environ))
             recorded = record.status().get("cause", DIED)
             cause = recorded if recorded != DIED else journal.cause_of_death() or DIED
             if cause == DIED and getattr(error := trial.get_pickled_error(), "cause", None):
