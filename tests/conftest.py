@@ -2,7 +2,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import closing, redirect_stderr, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryFile
 from types import SimpleNamespace
@@ -49,9 +49,9 @@ def in_this_process():
         while turn := agenda.next():
             trial, until = turn
             attempt, report = Attempt(Job.of(record, trial, lease, until)), Report()
-            while not (report.ended or report.paused):
-                on_report(trial.id, report := attempt.step())
-            attempt.close()
+            with closing(attempt):
+                while not (report.ended or report.paused):
+                    on_report(trial.id, report := attempt.step())
             agenda.stopped(trial, report.paused)
 
     return patch("rayirl.service.running.scheduling.run_trials", run_trials)

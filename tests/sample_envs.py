@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 from gymnasium import spaces
 
 
@@ -109,6 +110,14 @@ class Unsound(Constant):
 
     def close(self):
         self.enter("close")
+
+
+class HangsOnARunner(Constant):
+    """Can be made by the check and by the trial, but not by a remote env runner."""
+
+    def __init__(self):
+        if any("Runner" in each for each in psutil.Process().cmdline()):
+            misbehave("hang")
 
 
 class Faulty(gymnasium.Env):

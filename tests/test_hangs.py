@@ -1,5 +1,6 @@
 """Envs that hang, crash, exit or fail to close."""
 
+import ctypes
 import json
 import math
 import time
@@ -55,6 +56,13 @@ class TestWatchdog:
 
     def test_an_env_that_has_always_been_slow_gets_a_longer_grace(self):
         assert self.play(Faulty(pause=0.5), 4, deadline=time.time() + 0.6)[-1] is None
+
+    def test_a_slow_call_that_holds_the_gil_lengthens_the_grace(self):
+        with Watchdog(Limits(print)) as watching:
+            time.sleep(0.02)
+            ctypes.PyDLL(None).usleep(300_000)
+            time.sleep(0.05)
+        assert watching.limits.slowest >= 0.3
 
     def test_a_stall_limit_replaces_the_grace(self):
         assert self.play(Faulty(pause=0.5), 1, deadline=0, stall_seconds=5)[-1] is None
@@ -138,6 +146,13 @@ class TestOnOneRay:
         after = 2000 if "algorithm" in keys else 100  # CAMEO's survey takes more steps.
         keys |= {"env_config": {"fault": "hang", "after": after}, "tune": {"stall_seconds": 3}}
         (trial,) = rayirl.run(UNSOUND | keys | {"stop": {"env_steps": 10**7}}, quiet=True).trials
+        assert "time.sleep(1e6)" in trial.error
+
+    @pytest.mark.slow
+    def test_a_hang_while_a_remote_runner_makes_its_env(self):
+        keys = {"env": "sample_envs:HangsOnARunner", "tune": {"stall_seconds": 3}}
+        keys |= {"resources": {"cpus": 0.5, "env_runners": 1, "cpus_per_actor": 0.5}}
+        (trial,) = rayirl.run(UNSOUND | keys, quiet=True).trials
         assert "time.sleep(1e6)" in trial.error
 
     @pytest.mark.slow

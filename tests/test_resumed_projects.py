@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayirl
-from rayirl.errors import ResultWarning
+from rayirl.errors import Halted, ResultWarning, StorageError
 from rayirl.service.clusters import shipping
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.service.experiments.secrets import is_harmless
@@ -105,6 +105,8 @@ def test_a_copied_project_uses_its_own_env_or_says_so(project, monkeypatch):
     monkeypatch.chdir(copy := shutil.copytree(project, project.with_name("copy")))
     write_env(copy, reward=7)
     assert in_process("evaluate", "a", "--json").json["return_mean"] == 7
+    assert in_process("report", "a", "--out", "report").returncode == 0
+    assert f"{copy}/mine.py" in (copy / "report/best.yaml").read_text()
     forget_env()
     assert rayirl.resume("a", RAISE, quiet=True).best.metrics["eval/return_mean"] == 7
     forget_env()
@@ -118,7 +120,7 @@ def test_text_is_secret_whatever_its_name(name, text):
 
 
 def test_numbers_flags_and_well_known_settings_are_recorded(home):
-    harmless = {"OMP_NUM_THREADS": 2, "RATE": 0.5, "FAST": "true", "MUJOCO_GL": "egl"}
+    harmless = {"OMP_NUM_THREADS": 2, "RATE": "0.5", "FAST": "true", "MUJOCO_GL": "egl"}
     secret = SECRETS | {"DOOR_PIN": 1234, "CARD": "4111111111111111", "PATH": "a://me:pw@b"}
     keys = MINE | {"env": "CartPole-v1", "runtime": {"env_vars": harmless | secret}}
     assert check(keys).create().experiment.runtime.env_vars == harmless | dict.fromkeys(secret)
@@ -129,6 +131,15 @@ def test_no_secret_is_stored_though_the_env_prints_and_raises_it(project):
     with environment(SECRETS):  # These trials run in this process.
         (trial,) = rayirl.run(MINE | {"runtime": {"env_vars": SECRETS}}, quiet=True).trials
     assert trial.error.startswith("ConnectionError: no answer from ***")
+    stored = files_in(project / "rayirl-runs")
+    assert [path for path, content in stored.items() if b"connecting to ***" in content]
+    assert [path for path, content in stored.items() if b"sEcReT" in content] == []
+
+
+def test_an_interrupted_sweep_stores_no_secret(project):
+    interrupting = patch("rayirl.service.running.attempt.Attempt._save", side_effect=StorageError)
+    with environment(SECRETS), interrupting, pytest.raises(Halted):
+        rayirl.run(MINE | {"runtime": {"env_vars": SECRETS}}, quiet=True)
     stored = files_in(project / "rayirl-runs")
     assert [path for path, content in stored.items() if b"connecting to ***" in content]
     assert [path for path, content in stored.items() if b"sEcReT" in content] == []

@@ -14,7 +14,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FrameType
@@ -54,6 +54,8 @@ class Limits:
     """The `time.time()` after which a call gets only a grace period."""
     crash_dump: Path | None = None
     """Where faulthandler writes. Without it, the process is never ended."""
+    slowest: float = 0.0
+    """The seconds of the slowest call that has returned so far."""
 
 
 def deadline_in(seconds: float | None) -> float:
@@ -94,7 +96,7 @@ class Watchdog:
     def __init__(self, limits: Limits) -> None:
         self.limits, self.sampling = limits, threading.Lock()
         self._call: Call | None = None
-        self._waited = self._slowest = self._interrupted_at = 0.0
+        self._waited = self._interrupted_at = 0.0
         self._reported, self._has_interrupted = False, False
         self._verdict: str | None = None
         self._dump: IO[bytes] | None = None
@@ -138,10 +140,18 @@ class Watchdog:
 
     def _watch(self, stopping: threading.Event) -> None:
         # Samples are counted, so that time spent suspended is no stall.
+        sampled_at = time.monotonic()
         while not stopping.wait(SAMPLE_SECONDS):
+            # A call that holds the GIL is never sampled, and shows only as a late sample.
+            self._saw_return_after(time.monotonic() - sampled_at)
             with self.sampling:
                 self._sample(sys._current_frames().get(self._thread_id))
                 self._arm()
+            sampled_at = time.monotonic()
+
+    def _saw_return_after(self, seconds: float) -> None:
+        if seconds > self.limits.slowest:
+            self.limits = replace(self.limits, slowest=seconds)
 
     def _sample(self, innermost: FrameType | None) -> None:
         call = _call_in(innermost)
@@ -151,7 +161,7 @@ class Watchdog:
             if self._reported:
                 self.limits.report(None)
             if self._call and self._call.name and not self._verdict:
-                self._slowest = max(self._slowest, self._waited)
+                self._saw_return_after(self._waited)
             self._call, self._waited, self._reported, self._verdict = call, 0.0, False, None
         if not call or self._verdict:
             return
@@ -172,7 +182,7 @@ class Watchdog:
         """How long in all a call to the user's code may take, once it has taken so long."""
         if self._has_interrupted:  # What is left is to close the envs.
             return min(self.limits.stall_seconds or GRACE_SECONDS, GRACE_SECONDS)
-        grace = max(GRACE_SECONDS, SLOWEST_CALLS * self._slowest)
+        grace = max(GRACE_SECONDS, SLOWEST_CALLS * self.limits.slowest)
         to_deadline = waited + self.limits.deadline - time.time()
         return self.limits.stall_seconds or min(
             STALL_SECONDS, max(to_deadline + GRACE_SECONDS, grace)

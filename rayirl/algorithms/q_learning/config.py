@@ -27,6 +27,7 @@ class QConfig(AlgorithmConfig):
         for name, field in self.params_class.model_fields.items():
             setattr(self, name, field.default)
         self.env_runner_cls = ColumnRunner
+        self.watchdog_limits = None  # A trial sets them, for its remote env runners.
         # A restarted runner would hide its env's error and change the result of a seed.
         self.restart_failed_env_runners = False
         # Weights travel with each request for samples, and there are no connector states.

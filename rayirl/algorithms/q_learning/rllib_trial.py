@@ -14,21 +14,19 @@ from ray.rllib.utils import metrics as keys
 from rayirl import algorithms
 from rayirl.algorithms.q_learning.copies import RecipeEnv
 from rayirl.algorithms.trial import Metrics, Resources, Trial
-from rayirl.envs.watchdog import active_limits, watch_process
+from rayirl.envs.watchdog import active_limits
 from rayirl.storage import Arrays, State
 
 
 class RLlibTraining(ABC):
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
+        config = _configure(trial)
+        config.watchdog_limits = active_limits()
         # RLlib calls this for any seed. Our updates are deterministic without it, and it imports
         # torch's compiler, which costs each trial's process 2 s and 70 MB.
         with patch("torch.use_deterministic_algorithms"):
-            self.algo = _configure(trial).build_algo()
-        limits = active_limits()
-        self.algo.env_runner_group.foreach_env_runner(
-            lambda _: watch_process(limits), local_env_runner=False
-        )
+            self.algo = config.build_algo()
         self.algo.last_step = trial.stop.env_steps or math.inf
         self.every = trial.evaluation.steps_per_look(self.algo.params.schedule_steps)
 

@@ -7,6 +7,7 @@ import numpy as np
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rayirl.algorithms.q_learning.copies import EnvCreator, RecipeEnv
+from rayirl.envs.watchdog import watch_process
 from rayirl.returns.collector import Collector
 from rayirl.storage import Arrays
 from rayirl.weights import load_weights
@@ -19,6 +20,8 @@ class ColumnRunner(SingleAgentEnvRunner):
 
     def make_env(self) -> None:
         config = self.config
+        if self.worker_index:
+            watch_process(config.watchdog_limits)
         if config.env and config.env is not RecipeEnv:
             self.config = copy(config)
             vars(self.config)["env"] = EnvCreator(config.env)  # A frozen config refuses setattr.

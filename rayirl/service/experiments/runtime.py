@@ -12,7 +12,7 @@ class Runtime(Settings):
     pip: list[str] = []
     py_modules: list[str] = []
     """Packages or modules elsewhere on this machine."""
-    env_vars: dict[str, str | int | float | None] = {}
+    env_vars: dict[str, str | int | None] = {}
     """A variable with no value takes the one that it has where the command runs."""
     excludes: list[str] = []
     """Patterns of files beside the experiment that need not be shipped."""

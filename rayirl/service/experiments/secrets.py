@@ -34,8 +34,8 @@ def is_harmless(name: str, value: Any) -> bool:
     text = str(value)
     if _WELL_KNOWN.fullmatch(name):
         return redact(text) == text
-    is_number = isinstance(value, float) or _NUMBER.fullmatch(text)
-    return bool(_FLAG.fullmatch(text) or (is_number and not _SECRET_NAME.search(name)))
+    is_setting = _NUMBER.fullmatch(text) and not _SECRET_NAME.search(name)
+    return bool(_FLAG.fullmatch(text) or is_setting)
 
 
 def without_secrets(runtime: Runtime) -> Runtime:

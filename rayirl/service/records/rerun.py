@@ -39,7 +39,8 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "tune": ({"metric": metric, "mode": mode} if ranks else {})
         | record.experiment.tune.model_dump(include={"stall_seconds"}, exclude_none=True),
         "resources": _resources(trial),
-        "runtime": old["runtime"] | _modules(trial, old["runtime"].get("py_modules", [])),
+        "runtime": old["runtime"]
+        | _modules(trial.located(record.folder), old["runtime"].get("py_modules", [])),
         "storage": old.get("storage") and str(record.folder.parent),
     }
     for kept in filter(None, [experiment["demos"], experiment["reward_from"]]):

@@ -138,7 +138,7 @@ class Attempt:
                 return False
             self.latest = state.get("latest") or self.progress
         self._count_death(report.began_at)
-        self._watch()
+        self._watch(state.get("slowest_call", 0.0) if state else 0.0)
         if trial.env:
             env, notes = usable(trial.env)
             trial = trial.model_copy(update={"env": env})
@@ -163,13 +163,13 @@ class Attempt:
         self.start = {"began_at": began_at, "deaths": deaths, "node": node}
         self.journal.set_status("running", **self.start)
 
-    def _watch(self) -> None:
+    def _watch(self, slowest_call: float) -> None:
         stop, journal = self.trial.stop, self.journal
         deadline = deadline_in(stop.seconds and stop.seconds - self.progress["seconds"])
         report = journal.record.report_stall
-        limits = Limits(report, self.job.stall_seconds, deadline, journal.crash_dump)
+        limits = Limits(report, self.job.stall_seconds, deadline, journal.crash_dump, slowest_call)
         self._watching.callback(journal.remove_empty_dump)
-        self._watching.enter_context(Watchdog(limits))
+        self.watchdog = self._watching.enter_context(Watchdog(limits))
 
     def _hold_spaces(self, found: spaces.Spaces, state: State | None) -> None:
         """Record the env's spaces, or check them against those of the checkpoint."""
@@ -230,6 +230,7 @@ class Attempt:
         assert self.training
         began = time.monotonic()
         state: State = {"progress": self.progress, "latest": self.latest, "notes": notes}
+        state["slowest_call"] = self.watchdog.limits.slowest
         state["training"] = self.training.state()
         with unwatched():
             self.journal.add_checkpoint(int(self.progress["iterations"]), state)

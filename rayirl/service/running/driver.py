@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rayirl import places
@@ -16,6 +17,7 @@ from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.runtime import Runtime
+from rayirl.service.experiments.secrets import hide_in_file, secret_values
 from rayirl.service.machine import differing
 from rayirl.service.mirroring import tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
@@ -135,6 +137,7 @@ class Driver:
                     f"mended: rayirl resume {name}"
                 ) from None
             finally:
+                _hide_secrets_in_logs(trials, variables)
                 with suppress(StorageError):
                     if places.is_file(held):  # Otherwise the runs are another driver's now.
                         mirror.finish()
@@ -148,6 +151,14 @@ class Driver:
     def _say(self, message: str) -> None:
         if not self.quiet:
             print(message, file=sys.stderr, flush=True)
+
+
+def _hide_secrets_in_logs(trials: Sequence[TrialRecord], variables: dict[str, str]) -> None:
+    """Hide what interrupted trials printed after their last checkpoint. S3 never gets that part."""
+    secrets = secret_values(variables, variables)
+    for trial in trials:
+        if secrets and isinstance(trial.log, Path):
+            hide_in_file(trial.log, secrets)
 
 
 def version_notes(others: dict[str, str], whose: str) -> list[str]:
