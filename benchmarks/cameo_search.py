@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 from pyribs_peers import SAMPLING, run_peer, settings_of
 
 from rayirl.cameo.selection import select
-from rayirl.envs.episodes import Arena, episode_metrics
+from rayirl.envs.episodes import Evaluator, episode_metrics
 
 TUNING_SEED, SAMPLE = 0, 222
 
@@ -34,7 +34,7 @@ def ours(name, seed, method):
     if method == "archive":
         exported = select(search, task.env, 20, task.max_steps).policies
         result["exported"], best = len(exported), exported[0]
-        played = Arena(task.env, 16).play(best.act_batch, range(100))
+        played = Evaluator(task.env, 16).play(best.act_batch, range(100))
         result["best"] = episode_metrics(played)["eval/return_mean"]
         result["sampled"] = len(set(np.random.default_rng(seed).permutation(successes)[:SAMPLE]))
         result["first"] = len(set(successes[:SAMPLE]))

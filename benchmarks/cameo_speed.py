@@ -14,7 +14,7 @@ from common import header, main, row, sweep
 from gymnasium.envs.classic_control import CartPoleEnv
 
 from rayirl.cameo.judge import Judge
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.service.records.trial_record import TrialRecord
 
 ROUNDS = 5
@@ -102,7 +102,7 @@ def rollouts():
     for name, thetas in found.items():
         ours = our_loop(task_of(name), thetas, 200)
         compare(f"{name}, against Gymnasium with a torch policy", ours, torch_loop(f"{name}-v1"))
-    own = EnvRecipe(id="cameo_speed:OwnPole", config={"max_episode_steps": 500})
+    own = EnvSpec(id="cameo_speed:OwnPole", config={"max_episode_steps": 500})
     ours = our_loop(task_of("CartPole").model_copy(update={"env": own}), found["CartPole"], 2)
     bare = gymnasium_loop(own.make(), lambda obs, step: step % 2, 50_000)
     compare("A user's env, against its bare `env.step`", ours, bare)

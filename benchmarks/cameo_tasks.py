@@ -9,7 +9,7 @@ from rayirl.cameo.judge import Judge
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
 from rayirl.cameo.task import Task
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 
 EPISODES = 200
 ROW_COL = {"wrappers": [{"rayirl.envs.grids:RowCol": {}}]}
@@ -35,7 +35,7 @@ TASKS = {
 def task_of(name, method="archive"):
     env, success, descriptors, _ = TASKS[name]
     params = CameoParams(method=method, success_return=success, descriptors=descriptors)
-    return Task.survey(EnvRecipe(**env), params)
+    return Task.survey(EnvSpec(**env), params)
 
 
 def new_search(name, seed, method="archive"):

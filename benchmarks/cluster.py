@@ -21,8 +21,8 @@ import psutil
 from common import HERE, header, main, row
 from irl_tasks import lake
 
-from rayirl import storage
-from rayirl.demos.table_files import write_table
+from rayirl.data.demos.table_files import write_table
+from rayirl.io import storage
 from rayirl.service.mirroring import tracking
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord, home, sweep_folder

@@ -22,10 +22,10 @@ from speed import updates_per_second
 
 import rayirl
 from rayirl.cameo.search import Search, local_crews
-from rayirl.demos.table_files import write_table
-from rayirl.demos.whole_episodes import Trajectory, join
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.data.demos.table_files import write_table
+from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
 from rayirl.service.embedded_ray import embedded_ray
 
 POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn"}
@@ -60,12 +60,12 @@ def zoo(seed):
 
 def time_to_goal(policies):
     """CPU-seconds and thousands of steps. Looks are not timed; one that passes plays 50 more."""
-    arena, spent = Arena(EnvRecipe(id=POLE["env"]), 10), 0
+    evaluator, spent = Evaluator(EnvSpec(id=POLE["env"]), 10), 0
     for look in range(1, BUDGET // 1000 + 1):
         began = time.process_time()
         policy = next(policies)
         spent += time.process_time() - began
-        rounds = (arena.play(policy, seeds) for seeds in (range(5), range(5, 55)))
+        rounds = (evaluator.play(policy, seeds) for seeds in (range(5), range(5, 55)))
         if all(fmean(episode.env_return for episode in each) >= GOAL for each in rounds):
             return spent, look
     return np.inf, np.inf

@@ -14,11 +14,11 @@ import torch
 from common import HERE, SEEDS, header, main, row, spread, sweep
 
 import rayirl
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.returns.collector import Collector
-from rayirl.returns.params import HEAD_PARAMS, DQNParams
-from rayirl.returns.replay import Replay
+from rayirl.agents.collector import Collector
+from rayirl.agents.params import HEAD_PARAMS, DQNParams
+from rayirl.agents.replay import Replay
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
 from rayirl.service.experiments.source import Source
 
 CAR_STEPS = 60_000
@@ -139,16 +139,16 @@ def minatar():
     from rayirl.algorithms import QRDQNConfig
 
     example = Source.of(HERE.parent / "tune_configs/minatar.yaml").data
-    recipe, steps = EnvRecipe(id=example["env"]), example["stop"]["env_steps"]
-    arena, rng = Arena(recipe, 16), np.random.default_rng(0)
+    env_spec, steps = EnvSpec(id=example["env"]), example["stop"]["env_steps"]
+    evaluator, rng = Evaluator(env_spec, 16), np.random.default_rng(0)
 
     def score(name, policy, steps=0, seconds=0):
-        mean = fmean(episode.env_return for episode in arena.play(policy, range(100)))
+        mean = fmean(episode.env_return for episode in evaluator.play(policy, range(100)))
         row(name, f"{steps:,}", f"{seconds:.0f}", f"{mean:.1f}")
 
     header("MinAtar Breakout", "Env steps", "CPU-seconds", "Return")
     score("Random", lambda seen: rng.integers(3, size=len(seen)))
-    config = QRDQNConfig().environment(recipe.id).debugging(seed=SEEDS[0])
+    config = QRDQNConfig().environment(env_spec.id).debugging(seed=SEEDS[0])
     algo, began = (
         config.training(**example["params"], schedule_steps=steps).build_algo(),
         time.process_time(),
@@ -158,7 +158,7 @@ def minatar():
     seconds = time.process_time() - began
     score("`qr_dqn`", algo.get_model().act_batch, steps, seconds)
     peer = DQN(
-        "MlpPolicy", recipe.make(), learning_rate=2.5e-4, buffer_size=100_000,
+        "MlpPolicy", env_spec.make(), learning_rate=2.5e-4, buffer_size=100_000,
         learning_starts=5_000, target_update_interval=1_000, seed=SEEDS[0], device="cpu",
         policy_kwargs={"features_extractor_class": Convolution, "net_arch": [128]},
     )  # fmt: skip
@@ -177,8 +177,8 @@ def atari():
     quick = {"evaluation": {"episodes": 1, "max_steps": 200}, "stop": {"env_steps": 3000}}
     example("atari", name="pong", **quick)
     (trial,) = rayirl.resume("pong", ["stop.env_steps=4000"], quiet=True).trials
-    recipe = rayirl.load("pong").env
-    collector = Collector([recipe.make() for _ in range(4)], 0.99, np.random.SeedSequence(0))
+    env_spec = rayirl.load("pong").env
+    collector = Collector([env_spec.make() for _ in range(4)], 0.99, np.random.SeedSequence(0))
     buffer = Replay(DQNParams(buffer_size=100_000, n_step=3), torch.device("cpu"), frames=4)
     before = psutil.Process().memory_info().rss
     while len(buffer) < 100_000:

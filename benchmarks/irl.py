@@ -17,10 +17,10 @@ import numpy as np
 from common import header, main, row, spread, sweep
 from irl_tasks import FALL, POLE, PUSH_RIGHT, TWINS, big_lake, lake
 
-from rayirl.demos.table_files import write_table
-from rayirl.demos.whole_episodes import Trajectory, join
-from rayirl.envs.solvable import find_table
-from rayirl.rewards.planning import Yardstick
+from rayirl.data.demos.table_files import write_table
+from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.envs.solvable import find_mdp
+from rayirl.irl.benchmark import TabularBenchmark
 
 SEEDS = range(100, 110)
 EXACT = ["normalised_return", "replanned_return", "transferred_return", "rank", "starc"]
@@ -49,11 +49,11 @@ def learn(task, seed, algorithm, demos=None, **keys):
 
 def controls(task, seed):
     """The replanned score of a constant reward of each sign, and of +1 where most demos end."""
-    yardstick = Yardstick(*find_table(task.recipe.make()), task.gamma)
-    table, demos = yardstick.table, task.demos(seed)
+    benchmark = TabularBenchmark(*find_mdp(task.env_spec.make()), task.gamma)
+    table, demos = benchmark.table, task.demos(seed)
     usual_end = np.bincount(demos.next_obs[""][demos.lasts]).argmax()
     rewards = (1, -1, table.next_state == usual_end)
-    return [yardstick.replanned(replace(table, reward=r + 0 * table.reward)) for r in rewards]
+    return [benchmark.replanned(replace(table, reward=r + 0 * table.reward)) for r in rewards]
 
 
 def exact_rows(tasks):

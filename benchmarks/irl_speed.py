@@ -17,7 +17,7 @@ from irl_tasks import POLE
 import rayirl
 from rayirl.service.playing import evaluate
 
-MOST_SECONDS = 60
+MAX_SECONDS = 60
 
 
 def ours(demos, seed, wanted):
@@ -26,11 +26,11 @@ def ours(demos, seed, wanted):
     config = DistIRLConfig().environment(POLE.env).debugging(seed=seed)
     algo = config.training(demos=demos, schedule_steps=POLE.steps).build_algo()
     spent = reached = 0
-    while spent < MOST_SECONDS and reached < wanted:
+    while spent < MAX_SECONDS and reached < wanted:
         began = time.process_time()
         algo.train(), algo.train()  # The peer, too, is looked at every 2,000 steps or so.
         spent += time.process_time() - began
-        reached = evaluate(algo.get_model(), POLE.recipe, 20, seed, None)["eval/return_mean"]
+        reached = evaluate(algo.get_model(), POLE.env_spec, 20, seed, None)["eval/return_mean"]
     return spent, reached
 
 
@@ -38,7 +38,7 @@ def peer(name, demos, seed, wanted):
     path = Path(os.environ["RAYIRL_HOME"]) / "steps.npz"
     obs, next_obs = demos.obs[""], demos.next_obs[""]
     np.savez(path, obs=obs, acts=demos.action, next_obs=next_obs, dones=demos.terminated)
-    arguments = [HERE / "imitation_peer.py", name, path, seed, wanted, MOST_SECONDS]
+    arguments = [HERE / "imitation_peer.py", name, path, seed, wanted, MAX_SECONDS]
     command = [os.environ["PEER_PYTHON"], *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, check=True)
     return tuple(map(float, done.stdout.split()[-2:]))

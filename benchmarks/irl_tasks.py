@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from irl_envs import falling_expert
 
-from rayirl.demos.whole_episodes import of_played
+from rayirl.data.demos.whole_episodes import of_played
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, episode_seeds
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
+from rayirl.envs.episodes import Evaluator, episode_seeds
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Task:
     """The expert, where the env has no transition table."""
 
     @property
-    def recipe(self):
-        return EnvRecipe(id=self.env, config=self.config, folder=str(Path(__file__).parent))
+    def env_spec(self):
+        return EnvSpec(id=self.env, config=self.config, folder=str(Path(__file__).parent))
 
     @property
     def other_dynamics(self):
@@ -34,14 +34,14 @@ class Task:
 
     def demos(self, seed):
         """Each seed has demonstrations of its own."""
-        arena = Arena(self.recipe, 1)
+        evaluator = Evaluator(self.env_spec, 1)
         seeds = episode_seeds(seed, "expert", self.episodes)
-        played = arena.play(self._expert(seed), seeds, traced=True)
-        return of_played(self.env, played, Encoding.of(arena.envs[0].observation_space))
+        played = evaluator.play(self._expert(seed), seeds, traced=True)
+        return of_played(self.env, played, Encoding.of(evaluator.envs[0].observation_space))
 
     def _expert(self, seed):
         """With a table, any optimal action at random. Otherwise the `rule`."""
-        table, rng = Table.of(self.recipe.make()), np.random.default_rng(seed)
+        table, rng = TabularMDP.of(self.env_spec.make()), np.random.default_rng(seed)
         if table:
             q = table.q_values(self.gamma)
             optimal = q >= q.max(1, keepdims=True) - 1e-9

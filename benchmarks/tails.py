@@ -19,17 +19,17 @@ from joblib import Parallel, delayed
 from scipy.stats import sem
 
 import rayirl
+from rayirl.agents.collector import Collector
+from rayirl.agents.learner import Agent
+from rayirl.agents.model import ReturnModel
+from rayirl.agents.network import QNetwork
+from rayirl.agents.params import HEAD_PARAMS
 from rayirl.envs import plant as plant_module
-from rayirl.envs.episodes import Arena, episode_seeds
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.returns.agent import Agent
+from rayirl.envs.episodes import Evaluator, episode_seeds
+from rayirl.envs.spec import EnvSpec
+from rayirl.evaluation.calibration import Calibration
+from rayirl.nn.weights import seeded, weights_of
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.calibration import Calibration
-from rayirl.returns.collector import Collector
-from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork
-from rayirl.returns.params import HEAD_PARAMS
-from rayirl.weights import seeded, weights_of
 
 PLANT, GAMMA, LEVEL = "rayirl/Plant-v0", 0.99, 0.05
 HEADS, FAMILY_STEPS = ["flow_dqn", "qr_dqn", "iqn", "c51"], 12_000
@@ -87,11 +87,11 @@ def battery():
 def train(head, config, seed):
     """A trial's training loop, without Ray and the evaluations, which would add a third."""
     torch.set_num_threads(1)
-    params, recipe = (
+    params, env_spec = (
         HEAD_PARAMS[head](schedule_steps=FAMILY_STEPS),
-        EnvRecipe(id=PLANT, config=config),
+        EnvSpec(id=PLANT, config=config),
     )
-    envs = [recipe.make() for _ in range(params.num_envs_per_env_runner)]
+    envs = [env_spec.make() for _ in range(params.num_envs_per_env_runner)]
     collector = Collector(envs, params.gamma, np.random.SeedSequence(seed))
     with seeded(seed):
         agent = Agent(QNetwork(collector.encoding, collector.actions, params), params, seed)
@@ -99,14 +99,14 @@ def train(head, config, seed):
         agent.learn(
             collector.collect(params.steps_per_round, agent.network.explore, agent.epsilon)[0]
         )
-    model = ReturnModel(params, collector.encoding, range(2), weights_of(agent.network), recipe)
+    model = ReturnModel(params, collector.encoding, range(2), weights_of(agent.network), env_spec)
     return model, agent.notes()
 
 
 def predicted_tails(head, config, seed):
     """The means [2, starts] of the worst and the best 5%, and whether a trial would note it."""
     model, notes = train(head, config, seed)
-    played = Arena(model.env, 32).play(model.act_batch, episode_seeds(seed, "final", 100))
+    played = Evaluator(model.env, 32).play(model.act_batch, episode_seeds(seed, "final", 100))
     z = model.returns_batch(STARTS, [1] * len(STARTS))
     upper = (z.mean - (1 - LEVEL) * z.cvar(1 - LEVEL)) / LEVEL
     return np.array([z.cvar(LEVEL), upper]), bool(notes + Calibration.of(model, played).notes())
@@ -151,7 +151,7 @@ def notes():
     exact, atoms = rayirl.load(plant_trials()[0].model), torch.tensor(true_returns()[500::1000])
     exact.greedy_returns = lambda seen: Atoms(atoms.float().expand(len(seen), -1))
     exact.act_batch = lambda seen: [1] * len(seen)
-    arena = Arena(exact.env, 32)
+    evaluator = Evaluator(exact.env, 32)
     header("Evaluations with the calibration note, on Plant", "100 episodes", "2,000 episodes")
     for name, models in {
         "Flows with equal strata": equal_strata_models(),
@@ -162,7 +162,7 @@ def notes():
         for episodes in (100, 2000):
             noted = []
             for seed, model in enumerate(models * 8):
-                played = arena.play(model.act_batch, episode_seeds(seed, "notes", episodes))
+                played = evaluator.play(model.act_batch, episode_seeds(seed, "notes", episodes))
                 noted.append(bool(Calibration.of(model, played).errors()))
             cells.append(f"{sum(noted)} of {len(noted)}")
         row(name, *cells)

@@ -3,7 +3,7 @@
 Importing this registers the `rayirl/...` envs with Gymnasium. It imports no torch, Ray or MLflow.
 """
 
-import rayirl.interrupts
+import rayirl.utils.interrupts
 
 # isort: split
 from importlib import import_module
@@ -17,7 +17,7 @@ from rayirl.service.sweep import resume, run
 from rayirl.version import __version__
 
 if TYPE_CHECKING:
-    from rayirl.demos.source import read_demos
+    from rayirl.data.demos.source import read_demos
     from rayirl.estimator import Critic2Metric
 
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 
-_HEAVY = {"Critic2Metric": "rayirl.estimator", "read_demos": "rayirl.demos.source"}
+_HEAVY = {"Critic2Metric": "rayirl.estimator", "read_demos": "rayirl.data.demos.source"}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,21 +3,21 @@ import pytest
 import torch
 
 import rayirl
-from rayirl import storage
-from rayirl.adam import Adam
-from rayirl.algorithms.catalogue import METHODS
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
+from rayirl.agents.buffer import ReplayBuffer
+from rayirl.agents.collector import Collector
+from rayirl.agents.learner import Agent
+from rayirl.agents.model import ReturnModel
+from rayirl.agents.network import QNetwork
+from rayirl.core.catalogue import METHODS
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
 from rayirl.errors import InputError
-from rayirl.returns.agent import Agent
-from rayirl.returns.buffer import ReplayBuffer
-from rayirl.returns.collector import Collector
-from rayirl.returns.layers import Inputs
-from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork
-from rayirl.returns.snapshots import play_off
-from rayirl.returns.truth import Truth
-from rayirl.weights import weights_of
+from rayirl.evaluation.exact import ExactSolution
+from rayirl.evaluation.snapshots import select_snapshot
+from rayirl.io import storage
+from rayirl.nn.adam import Adam
+from rayirl.nn.layers import Inputs
+from rayirl.nn.weights import weights_of
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
@@ -26,11 +26,11 @@ class Loop:
     """The training loop without Ray."""
 
     def __init__(self, env, config=None, device="cpu", algorithm="flow_dqn", **params):
-        self.recipe = EnvRecipe(id=env, config=config or {})
+        self.env_spec = EnvSpec(id=env, config=config or {})
         self.params = METHODS[algorithm].params.parse(
             {"hidden": (32, 32), "warmup_steps": 200, "lr": 3e-3} | params
         )
-        envs = [self.recipe.make() for _ in range(8)]
+        envs = [self.env_spec.make() for _ in range(8)]
         self.collector = Collector(envs, self.params.gamma, np.random.SeedSequence(0))
         torch.manual_seed(0)
         network = QNetwork(self.collector.encoding, self.collector.actions, self.params)
@@ -43,7 +43,7 @@ class Loop:
         first = self.collector.first_action
         actions = range(first, first + self.collector.actions)
         weights = weights_of(self.agent.network)
-        return ReturnModel(self.params, self.collector.encoding, actions, weights, self.recipe)
+        return ReturnModel(self.params, self.collector.encoding, actions, weights, self.env_spec)
 
 
 @pytest.mark.parametrize(("scale", "layers"), [(0.01, 1), (-100, 1), (1, 2)])
@@ -54,7 +54,7 @@ def test_unequal_modes_in_any_units(scale, layers):
     assert model.returns(0, 3).cdf(3 * scale).item() == pytest.approx(
         0.8 if scale > 0 else 0.2, abs=0.05
     )
-    metrics = Truth(Table.of(loop.recipe.make()), 0.99).compare(model).metrics()
+    metrics = ExactSolution(TabularMDP.of(loop.env_spec.make()), 0.99).compare(model).metrics()
     assert metrics["truth/w1"] < 0.25 * abs(scale)
     assert metrics["truth/optimal_value"] == pytest.approx(
         5 if scale == 1 else max(5 * scale, 1.8 * scale)
@@ -64,7 +64,7 @@ def test_unequal_modes_in_any_units(scale, layers):
 def test_every_kind_of_space_is_learnt_saved_and_loaded(tmp_path):
     loop = Loop("sample_envs:Riddle", schedule_steps=2500, grad_clip=10)
     loop.train().save(tmp_path)
-    model, env = rayirl.load(tmp_path), loop.recipe.make()
+    model, env = rayirl.load(tmp_path), loop.env_spec.make()
     for seed in range(20):
         obs, _ = env.reset(seed=seed)
         assert model.act(obs) == obs["cue"]
@@ -77,7 +77,7 @@ def test_every_kind_of_space_is_learnt_saved_and_loaded(tmp_path):
     ("config", "discount"), [({"max_episode_steps": 3}, 0.5), ({"ends_at": 3}, 0)]
 )
 def test_the_last_step_keeps_its_true_observation(config, discount):
-    env = EnvRecipe(id="sample_envs:Counter", config=config).make()
+    env = EnvSpec(id="sample_envs:Counter", config=config).make()
     fresh, ended = Collector([env], 0.5, np.random.SeedSequence(0)).collect(4, None, epsilon=1)
     assert fresh["obs"].ravel().tolist() == [0, 1, 2, 0]
     assert fresh["next_obs"].ravel().tolist() == [1, 2, 3, 1]
@@ -170,7 +170,7 @@ def test_only_a_clearly_better_snapshot_is_exported():
     def chosen(true_mean, score=5.0):
         played.clear()
         earlier = [{"score": score, "weights": true_mean} for _ in range(3)]
-        return play_off({"weights": 0.0}, earlier, play)["weights"]
+        return select_snapshot({"weights": 0.0}, earlier, play)["weights"]
 
     assert np.mean([chosen(1e-9) != 0 for _ in range(500)]) < 0.02
     assert all(chosen(1.0) == 1.0 for _ in range(50))
@@ -187,16 +187,18 @@ def test_a_snapshot_does_not_win_by_a_rare_loss_that_it_happened_to_miss():
 
     def wins(peak):
         earlier = [{"score": 2, "weights": 1}]
-        return sum(play_off({"weights": 0}, earlier, play, peak)["weights"] for _ in range(200))
+        return sum(
+            select_snapshot({"weights": 0}, earlier, play, peak)["weights"] for _ in range(200)
+        )
 
     assert wins(peak=100) == 0 and wins(peak=0) > 20
 
 
 def test_an_env_with_legal_oddities():
     loop = Loop("sample_envs:LunarLanderDice")
-    model, env = loop.train(1_024), loop.recipe.make()
+    model, env = loop.train(1_024), loop.env_spec.make()
     model.check_spaces(env.observation_space, env.action_space)
-    assert Truth.of(loop.recipe, 0.9).compare(model).metrics()["truth/policy_value"] == 1
+    assert ExactSolution.of(loop.env_spec, 0.9).compare(model).metrics()["truth/policy_value"] == 1
     assert model.act_batch([]) == []
     with pytest.raises(InputError, match=r"0\.05 is 5%"):
         model.returns(0, 1).icdf(5)

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from paper_sweeps import planned, played
 
 import rayirl
-from rayirl import storage
 from rayirl.errors import ResultWarning
+from rayirl.io import storage
 from rayirl.service.privacy import environment
 from rayirl.service.records import lease, rows
 from rayirl.service.records.record import SweepRecord

@@ -11,7 +11,7 @@ from rayirl.cameo.rollouts import classic, lanes
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.task import Task
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError
 
 CLASSIC = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1"]
@@ -19,8 +19,8 @@ ROW_COL = [{"rayirl.envs.grids:RowCol": {}}]
 
 
 def judge_of(env, config=None, wrappers=(), **params):
-    recipe = EnvRecipe(id=env, config=config or {}, wrappers=list(wrappers))
-    return Judge(Task.survey(recipe, CameoParams(**{"success_return": 0} | params)))
+    env_spec = EnvSpec(id=env, config=config or {}, wrappers=list(wrappers))
+    return Judge(Task.survey(env_spec, CameoParams(**{"success_return": 0} | params)))
 
 
 def random_thetas(judge, count):

@@ -7,7 +7,6 @@ import pytest
 from scipy.signal import lfilter
 
 import rayirl
-from rayirl import storage
 from rayirl.cameo import diagnostics, metropolis
 from rayirl.cameo.archive import Archive
 from rayirl.cameo.chains import Posterior
@@ -17,7 +16,8 @@ from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, local_crews
 from rayirl.cameo.selection import select
 from rayirl.cameo.task import Task
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
+from rayirl.io import storage
 from rayirl.service.playing import evaluate
 
 SMALL_GRID = {"size": 3, "max_episode_steps": 12}
@@ -25,7 +25,7 @@ SMALL_GRID = {"size": 3, "max_episode_steps": 12}
 
 def task_of(env="rayirl/Gridworld-v0", config=SMALL_GRID, **params):
     return Task.survey(
-        EnvRecipe(id=env, config=config), CameoParams(**{"success_return": -11} | params)
+        EnvSpec(id=env, config=config), CameoParams(**{"success_return": -11} | params)
     )
 
 

@@ -15,8 +15,8 @@ from ray.cluster_utils import Cluster
 
 import rayirl
 from rayirl.algorithms.cameo import CameoTraining
-from rayirl.algorithms.trial import Reservation
 from rayirl.cameo.search import Search, local_crews
+from rayirl.core.trial import Reservation
 from rayirl.service.privacy import RAY_PRIVATE, environment
 from rayirl.service.sweep import check
 

@@ -16,8 +16,8 @@ from mlflow import MlflowClient
 from stack import MISSING, Stack, wait_for
 
 import rayirl
-from rayirl import places, storage
-from rayirl.s3 import outlasting_outages
+from rayirl.io import fs, storage
+from rayirl.io.s3 import outlasting_outages
 from rayirl.service.clusters.jobs import Jobs
 from rayirl.service.privacy import environment
 from rayirl.service.records import lease
@@ -76,7 +76,7 @@ def test_a_job_survives_a_node_and_is_extended_fetched_and_evaluated(stack, lapt
             return list(SweepRecord.find(uri).trials.values())
 
     first, second = wait_for(trials)
-    wait_for(lambda: all(places.children(t.folder / "checkpoints") for t in (first, second)))
+    wait_for(lambda: all(fs.children(t.folder / "checkpoints") for t in (first, second)))
     nodes = {trial.status()["node"]: trial for trial in (first, second)}
     moved = nodes[stack.node_id("node0")]
     assert len(nodes) == 2
@@ -145,7 +145,7 @@ def test_a_share_of_a_gpu_and_a_failed_trial_when_driving_directly(stack, laptop
 def test_bad_input(stack, laptop, arguments, variables, message):
     done = laptop(*arguments.format(jobs=stack.jobs, head=stack.head).split(), **variables)
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-    assert not places.place("s3://runs/team/x").exists()
+    assert not fs.parse_path("s3://runs/team/x").exists()
 
 
 def test_bad_storage(stack, home):
@@ -161,7 +161,7 @@ def test_bad_storage(stack, home):
 
 
 def test_one_driver_at_a_time_in_s3(stack):
-    sweep = places.place("s3://runs/leased")
+    sweep = fs.parse_path("s3://runs/leased")
     with lease.holding(sweep), pytest.raises(rayirl.InputError, match="is running"):
         lease.holding(sweep).__enter__()
     assert not lease.is_held(sweep)
@@ -202,16 +202,16 @@ def gateway(stack, monkeypatch):
 
 @pytest.mark.parametrize("then", [{"text": "long" * 99}, {}, None])
 def test_an_object_that_changes_between_the_requests_of_a_read(gateway, then):
-    direct = places.place(f"s3://runs/changing.json{gateway.direct}")
+    direct = fs.parse_path(f"s3://runs/changing.json{gateway.direct}")
     storage.write_json(direct, {"text": "middling"})
 
     def change(method, path):
         if method == "GET":
             gateway.before = lambda *_: None
-            places.remove(direct) if then is None else storage.write_json(direct, then)
+            fs.remove(direct) if then is None else storage.write_json(direct, then)
 
     gateway.before = change
-    found = storage.read_json(places.place("s3://runs/changing.json"), missing={"gone": 1})
+    found = storage.read_json(fs.parse_path("s3://runs/changing.json"), missing={"gone": 1})
     assert found == ({"gone": 1} if then is None else then)
 
 
@@ -224,9 +224,9 @@ def test_a_policy_for_one_prefix(gateway, home):
 
 
 def test_the_driver_outlasts_a_short_outage(gateway):
-    until, where = time.monotonic() + 4, places.place("s3://runs/none.json")
+    until, where = time.monotonic() + 4, fs.parse_path("s3://runs/none.json")
     gateway.before = lambda *_: 503 * (time.monotonic() < until)
     with pytest.raises(rayirl.InputError, match="cannot read"):
-        places.read(where)
+        fs.read(where)
     with outlasting_outages():
-        assert places.read(where) is None
+        assert fs.read(where) is None

@@ -15,28 +15,28 @@ from hypothesis import strategies as st
 from sample_envs import Riddle
 
 from rayirl import InputError, read_demos
-from rayirl.demos.fitting import EnvFacts, encode, fit_to_env
-from rayirl.demos.table_files import write_table
-from rayirl.demos.whole_episodes import Trajectory, join, of_played
+from rayirl.data.demos.fitting import EnvFacts, encode, fit_to_env
+from rayirl.data.demos.table_files import write_table
+from rayirl.data.demos.whole_episodes import Trajectory, join, of_played
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
 
 DATA = ROOT.parent / "shared" / "data"
 LIMIT = 20
-POLE = EnvRecipe(id="CartPole-v1", config={"max_episode_steps": LIMIT})
+POLE = EnvSpec(id="CartPole-v1", config={"max_episode_steps": LIMIT})
 FACTS = EnvFacts.of(POLE.make())
 LOG = "run,temp,flow,valve\na,20.5,1,0\na,21.5,2,1\na,22.5,3,1\nb,30.5,4,0\nb,31.5,5,1\n"
 COLUMNS = {"obs": ["temp", "flow"], "action": "valve", "episode": "run"}
 
 
-def played(recipe=POLE, count=6):
-    arena = Arena(recipe, 1)
-    space = arena.envs[0].action_space
+def played(env_spec=POLE, count=6):
+    evaluator = Evaluator(env_spec, 1)
+    space = evaluator.envs[0].action_space
     space.seed(1)
-    episodes = arena.play(lambda _: [space.sample()], range(count), traced=True)
-    return episodes, of_played("played", episodes, Encoding.of(arena.envs[0].observation_space))
+    episodes = evaluator.play(lambda _: [space.sample()], range(count), traced=True)
+    return episodes, of_played("played", episodes, Encoding.of(evaluator.envs[0].observation_space))
 
 
 EPISODES, DEMOS = played(count=20)
@@ -134,7 +134,7 @@ def test_every_format_gives_the_same_transitions(name, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["parquet", "csv"])
 def test_nested_observations_are_encoded_as_the_envs_are(suffix, tmp_path):
-    episodes, demos = played(EnvRecipe(id="sample_envs:Riddle"))
+    episodes, demos = played(EnvSpec(id="sample_envs:Riddle"))
     write_table(demos, tmp_path / f"riddle.{suffix}")
     encoding = Encoding.of(Riddle.observation_space)
     steps = encode(

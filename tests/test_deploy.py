@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from stack import COMPOSE
 
 from rayirl import InputError
-from rayirl.algorithms.trial import Reservation, Resources
+from rayirl.core.trial import Reservation, Resources
 from rayirl.errors import redact
 from rayirl.service.clusters import jobs, preflight, shipping
 from rayirl.service.experiments import placement
@@ -128,8 +128,8 @@ def test_ray_ships_a_module_that_git_ignores_and_waits_for_pip(tmp_path):
 
 
 def test_a_node_reports_what_it_lacks(tmp_path):
-    def probe(recipes=(), **wanted):
-        return preflight._probe._function(recipes, tmp_path, "node", versions() | wanted)
+    def probe(env_specs=(), **wanted):
+        return preflight._probe._function(env_specs, tmp_path, "node", versions() | wanted)
 
     def missing():
         raise InputError("no module named 'casadi'.")

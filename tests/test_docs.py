@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rayirl.algorithms.catalogue import METHODS
+from rayirl.core.catalogue import METHODS
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check

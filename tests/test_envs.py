@@ -7,16 +7,16 @@ from sample_envs import Riddle
 
 from rayirl.envs.checks import check_api
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
+from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
 from rayirl.errors import EnvError, InputError
 
 OURS = [name for name in gymnasium.registry if name.startswith("rayirl/")]
 
 
 def solve(env_id, gamma, **config):
-    table = Table.of(gymnasium.make(env_id, **config))
+    table = TabularMDP.of(gymnasium.make(env_id, **config))
     policy = table.q_values(gamma).argmax(1)
     return table, policy, table.return_distributions(gamma, policy)
 
@@ -25,7 +25,7 @@ def solve(env_id, gamma, **config):
 def test_our_envs_keep_gymnasiums_contract_and_their_tables(name):
     check_env(gymnasium.make(name).unwrapped, skip_render_check=True)
     if isinstance(gymnasium.make(name).observation_space, spaces.Discrete):
-        assert np.allclose(Table.of(gymnasium.make(name)).chance.sum(-1), 1)
+        assert np.allclose(TabularMDP.of(gymnasium.make(name)).probability.sum(-1), 1)
 
 
 def test_the_toys_exact_distributions():
@@ -50,8 +50,10 @@ def test_lake_against_its_known_value_and_against_play():
     means = [[each.values @ each.masses for each in row] for row in z]
     assert np.allclose(means, table.q_values(0.99), atol=1e-5)
 
-    arena = Arena(EnvRecipe(id="FrozenLake-v1", config={"max_episode_steps": 2000}), 8)
-    played = np.sort([e.worth(0.99) for e in arena.play(lambda obs: policy[obs], range(2000))])
+    evaluator = Evaluator(EnvSpec(id="FrozenLake-v1", config={"max_episode_steps": 2000}), 8)
+    played = np.sort(
+        [e.discounted_return(0.99) for e in evaluator.play(lambda obs: policy[obs], range(2000))]
+    )
     exact = z[0][policy[0]].quantiles((np.arange(2000) + 0.5) / 2000)
     assert np.abs(played - exact).mean() < 0.015
 
@@ -63,7 +65,7 @@ def test_cliff_has_one_return_from_the_start():
 
 def test_only_returns_that_settle_are_solved():
     lake, toy = (
-        Table.of(gymnasium.make(f"rayirl/{name}-v0")) for name in ("ShapedLake", "TwoSteps")
+        TabularMDP.of(gymnasium.make(f"rayirl/{name}-v0")) for name in ("ShapedLake", "TwoSteps")
     )
     assert (lake.settles(0.999), lake.settles(1), toy.settles(1)) == (True, False, True)
 
@@ -78,13 +80,14 @@ def test_the_old_gym_api_is_named(method):
 
 def test_a_table_that_the_env_does_not_follow_is_no_truth():
     assert (
-        Table.of(gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), abs)) is None
+        TabularMDP.of(gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), abs))
+        is None
     )
     env = gymnasium.make("FrozenLake-v1")
     step = env.unwrapped.step
     env.unwrapped.step = lambda action: step((action + 2) % 4)
-    assert Table.of(env) is None
-    assert Table.of(gymnasium.make("CartPole-v1")) is None
+    assert TabularMDP.of(env) is None
+    assert TabularMDP.of(gymnasium.make("CartPole-v1")) is None
 
 
 def test_encoding_by_hand():
@@ -114,7 +117,7 @@ def test_encoding_refuses(space, obs, message):
 
 
 def test_an_env_without_a_time_limit_is_cut():
-    episodes = Arena(EnvRecipe(id="sample_envs:Counter"), 2).play(
+    episodes = Evaluator(EnvSpec(id="sample_envs:Counter"), 2).play(
         lambda obs: [5] * len(obs), range(3)
     )
     assert episode_metrics(episodes)["eval/return_mean"] == 1000

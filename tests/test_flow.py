@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.special import ndtr, ndtri
 
+from rayirl.agents.params import FlowParams
 from rayirl.errors import InputError
+from rayirl.returns.families.flow import CompiledFlowHead, FlowHead, SurrogateFlowHead
 from rayirl.returns.flow import Flow, MixtureLayer
-from rayirl.returns.heads.flow import CompiledFlowHead, FlowHead, SurrogateFlowHead
 from rayirl.returns.losses import cramer_loss, surrogate_loss
-from rayirl.returns.params import FlowParams
 from rayirl.returns.strata import Strata, equal_strata, tail_strata
 
 seeds, depths = st.integers(0, 10**6), st.integers(1, 3)

@@ -12,24 +12,24 @@ from scipy.stats import norm
 from test_agent import DEVICES, Loop
 
 import rayirl
-from rayirl import storage
+from rayirl.agents import backprop
+from rayirl.agents.collector import Collector
+from rayirl.agents.exploration_models import upper_spread
+from rayirl.agents.network import QNetwork
+from rayirl.agents.params import HEAD_PARAMS, DQNParams
+from rayirl.agents.replay import Replay
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
-from rayirl.returns import backprop
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
+from rayirl.evaluation.calibration import Calibration
+from rayirl.io import storage
+from rayirl.nn.weights import weights_of
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.calibration import Calibration
-from rayirl.returns.collector import Collector
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.exploration import upper_spread
 from rayirl.returns.losses import project, quantile_loss
-from rayirl.returns.network import QNetwork
-from rayirl.returns.params import HEAD_PARAMS, DQNParams
-from rayirl.returns.replay import Replay
 from rayirl.returns.risk import Risk
 from rayirl.service.sweep import check
-from rayirl.weights import weights_of
 
 CPU = torch.device("cpu")
 OPTIONS = {"double_q": True, "dueling": True, "n_step": 3, "prioritised_replay": True}
@@ -131,7 +131,9 @@ def test_a_time_limit_bootstraps(algorithm, options):
     loop = Loop("sample_envs:Constant", {"max_episode_steps": 2}, algorithm=algorithm, **settings)
     model = loop.train()
     assert model.returns(0, 0).mean.item() == pytest.approx(2, abs=0.05)
-    assert Calibration.of(model, Arena(loop.recipe, 2).play(model.act_batch, range(4))).w1 < 0.2
+    assert (
+        Calibration.of(model, Evaluator(loop.env_spec, 2).play(model.act_batch, range(4))).w1 < 0.2
+    )
 
 
 @pytest.mark.parametrize(
@@ -154,7 +156,7 @@ def test_a_checkpoint_holds_every_option(env, algorithm, params, tmp_path):
 
 @pytest.mark.parametrize(("config", "end"), [({"max_episode_steps": 4}, 1), ({"ends_at": 4}, 0)])
 def test_n_steps_stop_at_an_episodes_end_and_at_the_newest_step(config, end):
-    envs = [EnvRecipe(id="sample_envs:Counter", config=config).make() for _ in range(2)]
+    envs = [EnvSpec(id="sample_envs:Counter", config=config).make() for _ in range(2)]
     collector = Collector(envs, 0.5, np.random.SeedSequence(0))
     buffer = Replay(DQNParams(n_step=3, buffer_size=10), CPU, frames=0)
     for _ in range(3):  # Six steps of each env, of which the first is overwritten.
@@ -200,18 +202,18 @@ def test_ranking_sees_a_rare_disaster():
 
 def test_a_minatar_episode_repeats_from_its_seed():
     pytest.importorskip("minatar")
-    arena = Arena(EnvRecipe(id="MinAtar/Breakout-v1"), 1)
+    evaluator = Evaluator(EnvSpec(id="MinAtar/Breakout-v1"), 1)
 
     def frames(after):
         for seed in range(30):
-            arena.play(lambda _: [after], [0])
-            yield arena.play(lambda _: [0], [seed])[0].last
+            evaluator.play(lambda _: [after], [0])
+            yield evaluator.play(lambda _: [0], [seed])[0].last_obs
 
     np.testing.assert_equal(list(frames(after=1)), list(frames(after=2)))
 
 
 def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():
-    table = Table.of(gymnasium.make("rayirl/TwoRoutes-v0"))
+    table = TabularMDP.of(gymnasium.make("rayirl/TwoRoutes-v0"))
     routes = [table.return_distributions(0.99, np.zeros(7, int))[0][action] for action in (0, 1)]
     exact = [Atoms(*map(torch.tensor, route)) for route in routes]
     for risk, route in {"mean": 0, "cvar": 1}.items():
@@ -245,7 +247,7 @@ def test_data_removes_the_epistemic_spread_and_not_the_aleatoric():
 
 def test_images_are_convolved_and_each_frame_is_kept_once():
     loop = Loop("sample_envs:Blinker", algorithm="dqn", gamma=0.5, schedule_steps=1500)
-    model, env = loop.train(), loop.recipe.make()
+    model, env = loop.train(), loop.env_spec.make()
     assert model.network.convolutions
     for seed in range(10):
         obs, _ = env.reset(seed=seed)

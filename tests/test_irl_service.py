@@ -13,9 +13,9 @@ from test_rewards import LAKE, demonstrate
 
 import rayirl
 from rayirl.algorithms import DistIRL, DistIRLConfig
-from rayirl.demos.table_files import write_table
-from rayirl.demos.whole_episodes import Trajectory, join
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.data.demos.table_files import write_table
+from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.envs.spec import EnvSpec
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.usefixtures("without_tune")
@@ -110,15 +110,15 @@ def test_cloning_continuous_actions_with_no_env(folder):
     model.check_spaces(env.observation_space, env.action_space)
 
 
-@pytest.mark.parametrize("recipe", [LAKE, EnvRecipe(id="CartPole-v1")])
-def test_a_normalised_return_needs_a_table_or_demonstrated_rewards(folder, recipe):
-    keys = {"env": recipe.id, "env_config": recipe.config, "stop": {"iterations": 1}}
+@pytest.mark.parametrize("recipe", [LAKE, EnvSpec(id="CartPole-v1")])
+def test_a_normalised_return_needs_a_table_or_demonstrated_rewards(folder, env_spec):
+    keys = {"env": env_spec.id, "env_config": env_spec.config, "stop": {"iterations": 1}}
     keys |= {"algorithm": "bc", "tune": {"metric": "irl/normalised_return"}}
-    write_table(demos := demonstrate(recipe), folder / "paid.csv")
+    write_table(demos := demonstrate(env_spec), folder / "paid.csv")
     write_table(replace(demos, reward=None), folder / "unpaid.csv")
     assert check(keys | {"demos": folder / "paid.csv"}).trials
     refused = pytest.raises(rayirl.InputError, match="needs rewards in the demonstrations")
-    with nullcontext() if recipe is LAKE else refused:
+    with nullcontext() if env_spec is LAKE else refused:
         check(keys | {"demos": folder / "unpaid.csv"})
 
 

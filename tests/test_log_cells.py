@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from rayirl import InputError, read_demos
 from rayirl.c2m.data import Data
-from rayirl.demos.fitting import EnvFacts, fit_to_env, spaces_of
-from rayirl.demos.table_files import write_table
+from rayirl.data.demos.fitting import EnvFacts, fit_to_env, spaces_of
+from rayirl.data.demos.table_files import write_table
 
 NAMES = ["obs_0", "obs_1", "action", "terminated"]
 ROWS = np.array([[0.5, -1.5, 1, 0], [0.25, 2.5, 0, 0], [-0.75, 3.5, 1, 1]])

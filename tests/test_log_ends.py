@@ -8,10 +8,10 @@ from test_rewards import LAKE
 
 import rayirl
 from rayirl import InputError, read_demos
-from rayirl.demos.table_files import write_table
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.rewards.evidence import Evidence
-from rayirl.rewards.params import CloningParams
+from rayirl.data.demos.table_files import write_table
+from rayirl.envs.spec import EnvSpec
+from rayirl.irl.metrics import IRLMetrics
+from rayirl.irl.params import CloningParams
 
 TO_THE_GOAL = pd.DataFrame(
     {"obs": [0, 4, 8, 9, 13, 14], "action": [1, 1, 2, 1, 2, 2], "reward": [0, 0, 0, 0, 0, 1]}
@@ -31,8 +31,8 @@ def saved(tmp_path):
     return save
 
 
-def evidence(demos, recipe):
-    return Evidence(demos, CloningParams(holdout=0), recipe, {}, None)
+def evidence(demos, env_spec):
+    return IRLMetrics(demos, CloningParams(holdout=0), env_spec, {}, None)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
@@ -73,7 +73,7 @@ def test_an_empty_next_obs_within_an_episode_is_refused(saved):
 
 
 def test_only_a_reward_of_the_next_observation_leaves_those_steps_out(saved):
-    expert = evidence(read_demos(saved(FALLS)), EnvRecipe(id="CartPole-v1")).demonstrated
+    expert = evidence(read_demos(saved(FALLS)), EnvSpec(id="CartPole-v1")).demonstrated
     none = np.zeros(6, bool)
     assert expert.for_reward("obs_action", none).terminated.tolist() == [0, 0, 1] * 2
     assert expert.for_reward("next_obs", none).terminated.tolist() == [0, 0] * 2
@@ -84,7 +84,7 @@ def test_only_a_reward_of_the_next_observation_leaves_those_steps_out(saved):
 def test_a_transition_table_gives_the_terminal_state_if_only_one_fits(saved):
     """From cell 6, a slip ends in the hole on either side."""
     frame = pd.DataFrame({"obs": [14, 6, 0], "action": [2, 1, 1], "terminated": True})
-    expert = evidence(read_demos(saved(frame)), EnvRecipe(id="FrozenLake-v1")).demonstrated
+    expert = evidence(read_demos(saved(frame)), EnvSpec(id="FrozenLake-v1")).demonstrated
     assert expert.has_next_obs.tolist() == [True, False, False]
     assert expert.steps.next_obs[0].tolist() == [15]
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayirl import InputError, read_demos
-from rayirl.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.fitting import EnvFacts, fit_to_env
 
 LENGTHS = [5, 7, 4]
 START = pd.Timestamp("2026-01-30 23:59:50")

@@ -10,25 +10,25 @@ from gymnasium import spaces
 from test_rewards import LAKE, POLE, Loop, demonstrate
 
 import rayirl
-from rayirl.demos.whole_episodes import of_played
+from rayirl.data.demos.whole_episodes import of_played
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, Episode
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table
-from rayirl.envs.steps import Steps
-from rayirl.rewards.centring import Centring
-from rayirl.rewards.cloning import Cloning
-from rayirl.rewards.evidence import Evidence
-from rayirl.rewards.lengths import length_notes
-from rayirl.rewards.maxent import MaxEnt
-from rayirl.rewards.network import RewardNetwork, as_batch
-from rayirl.rewards.objectives import margin_loss
-from rayirl.rewards.params import CloningParams, MaxEntParams
+from rayirl.envs.episodes import Episode, Evaluator
+from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.transitions import Transitions
+from rayirl.irl.centring import Centring
+from rayirl.irl.cloning import Cloning
+from rayirl.irl.lengths import length_notes
+from rayirl.irl.maxent import MaxEnt
+from rayirl.irl.metrics import IRLMetrics
+from rayirl.irl.network import RewardNetwork, as_batch
+from rayirl.irl.objectives import margin_loss
+from rayirl.irl.params import CloningParams, MaxEntParams
 
 SEEDS = [0, 1]
 # Two steps of the agent, then two of the expert. The second of each is terminal: c = 10.
-STEPS = Steps(
+STEPS = Transitions(
     obs=np.float32([[0], [1], [0], [2]]),
     action=np.array([0, 1, 1, 2]),
     next_obs=np.float32([[1], [3], [2], [3]]),
@@ -61,10 +61,10 @@ class Lock(gymnasium.Env):
 
 
 def lock(algorithm, endless=False, **params):
-    recipe = EnvRecipe(id=f"{__name__}:Lock", config={"endless": endless, "max_episode_steps": 30})
-    played = Arena(recipe, 1).play(lambda states: states, range(5), traced=True)
+    env_spec = EnvSpec(id=f"{__name__}:Lock", config={"endless": endless, "max_episode_steps": 30})
+    played = Evaluator(env_spec, 1).play(lambda states: states, range(5), traced=True)
     demos = of_played("the expert", played, Encoding.of(Lock.observation_space))
-    return Loop(recipe, algorithm, demos=demos, **params)
+    return Loop(env_spec, algorithm, demos=demos, **params)
 
 
 def loss_of(algorithm, rewards=REWARDS, **params):
@@ -122,10 +122,10 @@ def test_the_margin_by_hand():
     assert lag.tolist() == pytest.approx([0.05, 0.5, 0])
 
 
-def maxent(recipe, seed=0, **params):
+def maxent(env_spec, seed=0, **params):
     params = MaxEntParams(**params)
-    known = Evidence(demonstrate(recipe), params, recipe, {}, None)
-    table = find_table(recipe.make())
+    known = IRLMetrics(demonstrate(env_spec), params, env_spec, {}, None)
+    table = find_mdp(env_spec.make())
     return MaxEnt(known.expert, known.encoding, known.actions, params, seed, *table), known
 
 
@@ -145,7 +145,7 @@ def test_the_maxent_loss_by_hand():
 
 
 def cloning(obs, action, action_space, seed=0, **params):
-    expert = Steps(obs, action, obs, np.zeros(len(obs), bool))
+    expert = Transitions(obs, action, obs, np.zeros(len(obs), bool))
     encoding = Encoding.of(spaces.Box(-9, 9, obs.shape[1:]))
     return Cloning(expert, encoding, Actions.of(action_space), CloningParams(**params), seed)
 
@@ -202,7 +202,7 @@ def test_maxent_recovers_the_lakes_reward(seed):
         learner.update(lr=0.03)
     policy, reward = learner.export()
     assert known.of_reward(reward)["irl/replanned_return"] == pytest.approx(1)
-    assert known.yardstick.score(policy.greedy(known.yardstick.rows)) == pytest.approx(1)
+    assert known.benchmark.score(policy.greedy(known.benchmark.rows)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -222,11 +222,11 @@ def test_cloning_learns_discrete_and_continuous_actions(seed):
 def test_an_expert_that_falls_at_once_is_not_outlived(algorithm, tmp_path):
     demos, settings = demonstrate(POLE, 20), {"hidden": (32, 32), "warmup_steps": 500}
     model = Loop(POLE, algorithm, demos=demos, gamma=0.99, schedule_steps=5000, **settings).train()
-    played = Arena(POLE, 10).play(model.act_batch, range(100, 110))
+    played = Evaluator(POLE, 10).play(model.act_batch, range(100, 110))
     assert np.mean([len(each.rewards) for each in played]) < 1.3 * demos.lengths.mean()
 
     model.save(tmp_path)
-    step = (played[0].first, 1, played[0].last, True)
+    step = (played[0].first_obs, 1, played[0].last_obs, True)
     assert rayirl.load(tmp_path).reward(*step) == model.reward(*step)
     assert model.reward.baseline != 0
 
@@ -248,13 +248,13 @@ def test_centring_by_hand(length, repeats):
     layer.weight.data = torch.tensor([[0, 0.5, 0.8, -0.9, 0, 0]]).atanh()
     layer.bias.data = torch.zeros(1)
     states = np.float32([[1], [2], [3]])
-    steps = Steps(states, np.zeros(3, int), states, np.array([False, True, True]))
+    steps = Transitions(states, np.zeros(3, int), states, np.array([False, True, True]))
     Centring(reward, as_batch(steps[[0] * (length - 1) + [1] if length else [0]], 0.99)).update()
 
     expected = pytest.approx([0, 0.3 * repeats, -repeats], abs=1e-3)
-    assert reward.worth(as_batch(steps, 0.99)).tolist() == expected
-    assert reward.export().worth(steps).tolist() == expected
-    assert reward.export().worth(steps, gamma=0.5) == pytest.approx([0, 0.6, -2], abs=1e-5)
+    assert reward.rewards(as_batch(steps, 0.99)).tolist() == expected
+    assert reward.export().rewards(steps).tolist() == expected
+    assert reward.export().rewards(steps, gamma=0.5) == pytest.approx([0, 0.6, -2], abs=1e-5)
 
 
 @pytest.mark.parametrize(

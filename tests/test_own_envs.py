@@ -14,14 +14,14 @@ from test_agent import Loop
 
 import rayirl
 from rayirl import InputError
+from rayirl.agents.collector import Collector
+from rayirl.agents.frames import Frames
 from rayirl.algorithms import DQNConfig
 from rayirl.envs.actions import Actions
 from rayirl.envs.checks import check_env
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table
-from rayirl.returns.collector import Collector
-from rayirl.returns.frames import Frames
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
 from rayirl.service.experiments.source import Source
 from rayirl.service.running.plan import make_plan
 from rayirl.service.sweep import check
@@ -40,7 +40,7 @@ def plan(*arguments, overrides=(), **keys):
     return make_plan(Source.of(experiment(*arguments, **keys), overrides))
 
 
-def recipe(*arguments, **keys):
+def env_spec(*arguments, **keys):
     return plan(*arguments, **keys).trials[0].env
 
 
@@ -50,13 +50,13 @@ def best_return(env):
 
 
 def mean_return(model, env=None):
-    episodes = Arena(env or model.env, 4).play(model.act_batch, range(20))
+    episodes = Evaluator(env or model.env, 4).play(model.act_batch, range(20))
     return np.mean([each.env_return for each in episodes])
 
 
 def test_copies_share_no_part_of_their_settings():
     config, wrappers = {"rules": {"prizes": [1, 5]}}, [{"odd_envs:Bonus": {"amounts": [0, 2]}}]
-    made = recipe("Consuming", config, wrappers)
+    made = env_spec("Consuming", config, wrappers)
     assert [best_return(made.make()) for _ in range(3)] == [7] * 3
     assert (made.config, made.wrappers) == (config, wrappers)
 
@@ -87,9 +87,9 @@ def test_factories_and_constructors(env, config, best):
 
 
 def test_a_factorys_env_keeps_its_spec_and_takes_a_longer_limit():
-    spec = recipe("make_pole", {"max_episode_steps": 900}).make().spec
+    spec = env_spec("make_pole", {"max_episode_steps": 900}).make().spec
     assert (spec.reward_threshold, spec.max_episode_steps) == (475, 900)
-    assert Arena(recipe("make_doors", {"max_episode_steps": 9}), 1).max_steps == 9
+    assert Evaluator(env_spec("make_doors", {"max_episode_steps": 9}), 1).max_steps == 9
 
 
 @pytest.mark.parametrize(
@@ -110,27 +110,27 @@ def test_a_factorys_env_keeps_its_spec_and_takes_a_longer_limit():
     ],
 )
 def test_arguments_have_the_types_that_the_constructor_expects(setting, expected):
-    env = recipe("Keeping", overrides=[f"env_config.{setting}"]).make()
+    env = env_spec("Keeping", overrides=[f"env_config.{setting}"]).make()
     assert repr(env.unwrapped.given[setting.split("=")[0]]) == repr(expected)
 
 
 def test_a_tuple_given_in_python_is_stored_as_one():
-    stored = recipe("Keeping", {"anything": {"grid": ((1, 2),)}}).model_dump(mode="json")
-    assert EnvRecipe.parse(stored).make().unwrapped.given["anything"] == (1, 2)
+    stored = env_spec("Keeping", {"anything": {"grid": ((1, 2),)}}).model_dump(mode="json")
+    assert EnvSpec.parse(stored).make().unwrapped.given["anything"] == (1, 2)
 
 
 def test_lists_become_tuples_where_lists_fail():
-    env = recipe("Hashing", {"cell": [1, 2], "early": True}).make()
+    env = env_spec("Hashing", {"cell": [1, 2], "early": True}).make()
     assert env.unwrapped.cell == {(1, 2)}
     square = {"gymnasium.wrappers:ReshapeObservation": {"shape": [2, 2]}}
-    assert recipe("CartPole-v1", {}, [square]).make().reset()[0].shape == (2, 2)
+    assert env_spec("CartPole-v1", {}, [square]).make().reset()[0].shape == (2, 2)
 
 
 def test_the_env_sees_numpy_actions_and_its_callers_plain_types():
-    env = recipe("Arrays").make()
+    env = env_spec("Arrays").make()
     env.reset(seed=np.int64(0))
     assert repr(env.step(env.unwrapped.door)[1:]) == "(1.0, True, False, {})"
-    assert find_table(recipe("FrozenLake-v1").make())
+    assert find_mdp(env_spec("FrozenLake-v1").make())
 
 
 def test_continuous_actions_stay_within_bounds_that_float32_cannot_hold():
@@ -140,13 +140,13 @@ def test_continuous_actions_stay_within_bounds_that_float32_cannot_hold():
 
 
 def test_arrays_that_an_env_writes_into_are_copies():
-    envs, action = [EnvRecipe(id="odd_envs:Scribbling").make() for _ in range(8)], np.ones(1)
+    envs, action = [EnvSpec(id="odd_envs:Scribbling").make() for _ in range(8)], np.ones(1)
     signs = [env.reset(seed=seed)[0] for seed, env in enumerate(envs)]
     assert np.ravel(signs).tolist() == [env.unwrapped.door for env in envs]
     envs[0].step(action)
     assert action == 1
     stack = {"gymnasium.wrappers:FrameStackObservation": {"stack_size": 2}}
-    env = EnvRecipe(id="sample_envs:Counter", wrappers=[stack]).make()
+    env = EnvSpec(id="sample_envs:Counter", wrappers=[stack]).make()
     env.reset()
     assert [env.step(5)[0].ravel().tolist() for _ in range(2)] == [[0, 1], [1, 2]]
 
@@ -192,7 +192,7 @@ def test_a_mistake_is_named_before_anything_starts(env, config, wrappers, messag
 
 
 def test_a_wrapper_may_sum_a_vector_reward():
-    made = recipe("Answering", {"rest": [[1, 2], True, False, {}]}, ["odd_envs:Summed"])
+    made = env_spec("Answering", {"rest": [[1, 2], True, False, {}]}, ["odd_envs:Summed"])
     assert best_return(made.make()) == 3
 
 
@@ -229,11 +229,11 @@ def test_a_sound_env_has_no_notes_and_global_generators_are_left_alone(env):
         assert not work()
         return random.random(), np.random.random(), torch.rand(()).item()
 
-    assert draws_after(lambda: check_env(EnvRecipe(id=env))) == draws_after(list)
+    assert draws_after(lambda: check_env(EnvSpec(id=env))) == draws_after(list)
 
 
 def test_chance_is_not_taken_for_shared_state():
-    notes = [check_env(EnvRecipe(id="odd_envs:RarelyUnseeded")) for _ in range(30)]
+    notes = [check_env(EnvSpec(id="odd_envs:RarelyUnseeded")) for _ in range(30)]
     assert 0 < notes.count([]) < 30
 
 
@@ -258,7 +258,7 @@ def test_images_that_are_not_bytes_are_learnt(config):
 
 
 def test_normalize_wrappers_are_the_same_function_in_every_copy():
-    made = recipe("make_normalized", {"prize": 300, "offset": 1e9})
+    made = env_spec("make_normalized", {"prize": 300, "offset": 1e9})
     used, fresh = made.make(), made.model_copy(update={"statistics": []}).make()
     signs = [used.reset(seed=seed)[0][0] for seed in range(20)]
     assert sorted(set(signs)) == pytest.approx([-1, 1], abs=0.1)
@@ -276,7 +276,7 @@ def test_statistics_that_their_user_froze_are_kept():
 
 @pytest.mark.filterwarnings("error")
 def test_normalized_episodes_resume_exactly():
-    made = recipe("CartPole-v1", {}, [OBSERVATIONS, REWARDS])
+    made = env_spec("CartPole-v1", {}, [OBSERVATIONS, REWARDS])
     first, resumed = (Collector([made.make()], 0.9, np.random.SeedSequence(0)) for _ in range(2))
     first.collect(50, None, 1)
     resumed.restore(first.state())

@@ -16,10 +16,10 @@ from conftest import TESTS, in_process
 from test_agent import Loop
 
 import rayirl
-from rayirl import storage
-from rayirl.algorithms.catalogue import METHODS
 from rayirl.cli.main import app
+from rayirl.core.catalogue import METHODS
 from rayirl.errors import ResultWarning
+from rayirl.io import storage
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.privacy import environment
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from paper_sweeps import planned, played
 from scipy import stats
 
+from rayirl.data.sheets.cells import as_text
 from rayirl.report import charts, statistics
 from rayirl.report.groups import Group, Run
 from rayirl.report.verdict import Entrant, judge
@@ -20,7 +21,6 @@ from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running import extension
 from rayirl.service.sweep import check
-from rayirl.sheets.cells import as_text
 
 scores = st.lists(st.integers(-20, 20), min_size=2, max_size=12).map(lambda x: np.array(x) / 4)
 TWO = {"params": {"batch_size": {"grid": [1, 2]}}, "seeds": list(range(6))}

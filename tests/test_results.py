@@ -130,7 +130,7 @@ def test_curves_show_training_and_rankings_the_exported_model(without_tune, home
         return {"env_steps": 1000, "weights": weights}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rayirl.algorithms.q_learning.training.play_off", export_the_worst)
+        patch.setattr("rayirl.algorithms.q_learning.select_snapshot", export_the_worst)
         (first,) = rayirl.run(experiment, quiet=True).trials
         (done,) = rayirl.resume("a", ["stop.env_steps=3000"], quiet=True).trials
     assert first.metrics["eval/return_mean"] == done.metrics["eval/return_mean"] == 1

@@ -16,10 +16,10 @@ from test_faults import started
 from test_rewards import LAKE, demonstrate
 
 import rayirl
-from rayirl import places, storage
-from rayirl.algorithms.catalogue import find_method
 from rayirl.c2m.shapes import blobs
-from rayirl.demos.table_files import write_table
+from rayirl.core.catalogue import find_method
+from rayirl.data.demos.table_files import write_table
+from rayirl.io import fs, storage
 from rayirl.service import sweep
 from rayirl.service.mirroring import tracking
 from rayirl.service.records import lease
@@ -142,7 +142,7 @@ class TestOnOneRay:
 
     def test_a_worker_stops_once_its_driver_is_replaced(self):
         with job_of(created(TOY)) as (job, trial):
-            places.remove(job.lease)
+            fs.remove(job.lease)
             assert "another driver" in steps(job)[0].halt
         assert trial.rows() == []
 
@@ -228,7 +228,7 @@ def test_a_lease_from_another_machine_lapses(tmp_path):
         storage.write_json(tmp_path / lease.FOLDER / "other.json", other)
         assert lease.is_held(tmp_path) == held
     with lease.holding(tmp_path) as own:
-        assert places.children(own.parent) == [own]
+        assert fs.children(own.parent) == [own]
 
 
 def test_fetch_refreshes_a_copy_but_loses_no_work(home, tmp_path):

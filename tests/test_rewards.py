@@ -9,47 +9,47 @@ from hypothesis import strategies as st
 from test_agent import DEVICES
 
 import rayirl
-from rayirl import storage
-from rayirl.algorithms.catalogue import METHODS
-from rayirl.demos.table_files import write_table
-from rayirl.demos.whole_episodes import of_played
+from rayirl.agents.collector import Collector
+from rayirl.agents.model import ReturnModel
+from rayirl.agents.network import QNetwork
+from rayirl.core.catalogue import METHODS
+from rayirl.data.demos.table_files import write_table
+from rayirl.data.demos.whole_episodes import of_played
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
-from rayirl.returns.collector import Collector
-from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork
-from rayirl.rewards import holdout
-from rayirl.rewards.distances import Coverage, state_distance
-from rayirl.rewards.evidence import Evidence
-from rayirl.rewards.imitator import Imitator
-from rayirl.rewards.maxent import SoftPlanner
-from rayirl.rewards.model import ImitatorModel
-from rayirl.rewards.network import as_batch
-from rayirl.weights import weights_of
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
+from rayirl.io import storage
+from rayirl.irl import holdout
+from rayirl.irl.distances import Coverage, state_distance
+from rayirl.irl.learner import Imitator
+from rayirl.irl.maxent import SoftPlanner
+from rayirl.irl.metrics import IRLMetrics
+from rayirl.irl.model import IRLModel
+from rayirl.irl.network import as_batch
+from rayirl.nn.weights import weights_of
 
-LAKE = EnvRecipe(id="FrozenLake-v1", config={"is_slippery": False})
-SLIPPERY = Table.of(gymnasium.make("FrozenLake-v1"))
-POLE = EnvRecipe(id="CartPole-v1")
+LAKE = EnvSpec(id="FrozenLake-v1", config={"is_slippery": False})
+SLIPPERY = TabularMDP.of(gymnasium.make("FrozenLake-v1"))
+POLE = EnvSpec(id="CartPole-v1")
 LEARNERS = [("dist_irl", {}), ("dist_irl", {"objective": "printed"})]
 LEARNERS += [("dist_irl", {"head": head, "n_step": 2}) for head in ("dqn", "c51", "qr_dqn", "iqn")]
 LEARNERS += [(name, {}) for name in ("gcl", "gail", "airl", "wail")]
 
 
-def demonstrate(recipe, count=5):
+def demonstrate(env_spec, count=5):
     """Optimal where there is a table; otherwise always action 1."""
-    arena = Arena(recipe, 1)
-    table = Table.of(arena.envs[0])
+    evaluator = Evaluator(env_spec, 1)
+    table = TabularMDP.of(evaluator.envs[0])
     best = table and table.q_values(0.9).argmax(1).tolist()
-    played = arena.play(lambda seen: [best[seen[0]] if table else 1], range(count), traced=True)
-    return of_played("the expert", played, Encoding.of(arena.envs[0].observation_space))
+    played = evaluator.play(lambda seen: [best[seen[0]] if table else 1], range(count), traced=True)
+    return of_played("the expert", played, Encoding.of(evaluator.envs[0].observation_space))
 
 
 class Loop:
     def __init__(
         self,
-        recipe,
+        env_spec,
         algorithm="dist_irl",
         wrap=lambda env: env,
         device="cpu",
@@ -59,10 +59,10 @@ class Loop:
     ):
         small = {"gamma": 0.9, "hidden": (32,), "warmup_steps": 100, "schedule_steps": 512}
         self.params = METHODS[algorithm].params.parse(small | params)
-        self.evidence = known = Evidence(
-            demos or demonstrate(recipe), self.params, recipe, {}, None
+        self.evidence = known = IRLMetrics(
+            demos or demonstrate(env_spec), self.params, env_spec, {}, None
         )
-        envs = [wrap(recipe.make()) for _ in range(8)]
+        envs = [wrap(env_spec.make()) for _ in range(8)]
         self.collector = Collector(envs, self.params.gamma, np.random.SeedSequence(seed))
         torch.manual_seed(seed)
         network = QNetwork(known.encoding, known.actions.count, self.params)
@@ -75,7 +75,7 @@ class Loop:
             agent.learn(self.collector.collect(128, agent.network.greedy, agent.epsilon)[0])
         actions = range(known.actions.start, known.actions.start + known.actions.count)
         model = ReturnModel(self.params, known.encoding, actions, weights_of(agent.network))
-        return ImitatorModel.of(model, agent.reward.export())
+        return IRLModel.of(model, agent.reward.export())
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -86,13 +86,13 @@ def test_the_lakes_reward_is_recovered(device):
     assert evidence["irl/replanned_return"] == pytest.approx(1)
     assert evidence["irl/rank"] > 0.5
     assert model.reward(14, 2, 15, True) > 0 > model.reward(4, 2, 5, True)
-    policy = model.network.greedy(loop.evidence.yardstick.rows)
-    assert loop.evidence.yardstick.score(policy) == pytest.approx(1)
+    policy = model.network.greedy(loop.evidence.benchmark.rows)
+    assert loop.evidence.benchmark.score(policy) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("weight", [0, 0.1])
 def test_only_the_margin_tells_twin_actions_apart(weight):
-    loop = Loop(EnvRecipe(id="rayirl/TwinActions-v0"), schedule_steps=4096, margin_weight=weight)
+    loop = Loop(EnvSpec(id="rayirl/TwinActions-v0"), schedule_steps=4096, margin_weight=weight)
     other, experts = loop.train().returns(0).mean.tolist()
     assert (experts - other > 0.08) == (weight > 0)
 
@@ -125,16 +125,16 @@ def test_a_checkpoint_continues_bit_for_bit(algorithm, device, tmp_path):
 @pytest.mark.parametrize("env", ["CartPole-v1", "sample_envs:Riddle"])
 def test_one_transition_gets_one_reward(algorithm, env, tmp_path):
     """From the file in training, from a rollout, and from the reloaded model."""
-    recipe = EnvRecipe(id=env)
-    loop = Loop(recipe, algorithm)
+    env_spec = EnvSpec(id=env)
+    loop = Loop(env_spec, algorithm)
     loop.train().save(tmp_path)
-    write_table(demonstrate(recipe, 1), tmp_path / "demos.csv")
-    steps = Evidence(
-        rayirl.read_demos(tmp_path / "demos.csv"), loop.params, recipe, {}, None
+    write_table(demonstrate(env_spec, 1), tmp_path / "demos.csv")
+    steps = IRLMetrics(
+        rayirl.read_demos(tmp_path / "demos.csv"), loop.params, env_spec, {}, None
     ).expert
-    from_file = loop.agent.reward.worth(as_batch(steps, 0.9)).tolist()
+    from_file = loop.agent.reward.rewards(as_batch(steps, 0.9)).tolist()
 
-    model, env = rayirl.load(tmp_path), rayirl.LearntReward(recipe.make(), tmp_path)
+    model, env = rayirl.load(tmp_path), rayirl.LearntReward(env_spec.make(), tmp_path)
     obs, _ = env.reset(seed=0)
     for expected in from_file:
         after, paid, terminated, _, info = env.step(1)
@@ -168,11 +168,11 @@ def test_the_state_distance_runs_from_0_to_1():
 
 def test_exact_evidence():
     evidence = Loop(LAKE).evidence
-    yardstick = evidence.yardstick
-    assert yardstick.score(np.full((16, 4), 0.25)) == pytest.approx(0)
-    assert yardstick.random + yardstick.span == pytest.approx(0.9**5)
-    assert yardstick.replanned(yardstick.table) == pytest.approx(1)
-    assert yardstick.agreement(np.ones(16, int), evidence.expert) == 0.5  # Three of six go down.
+    benchmark = evidence.benchmark
+    assert benchmark.score(np.full((16, 4), 0.25)) == pytest.approx(0)
+    assert benchmark.random + benchmark.span == pytest.approx(0.9**5)
+    assert benchmark.replanned(benchmark.table) == pytest.approx(1)
+    assert benchmark.agreement(np.ones(16, int), evidence.expert) == 0.5  # Three of six go down.
 
 
 def test_the_maxent_gradient_against_finite_differences():

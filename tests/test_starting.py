@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 from conftest import ROOT, TESTS, in_process
 
-from rayirl.algorithms.catalogue import METHODS
+from rayirl.core.catalogue import METHODS
 from rayirl.service.experiments.schema import experiment_schema
 from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check

@@ -16,7 +16,7 @@ from conftest import TESTS, assert_mirrored, command, in_process, rayirl_cli
 from mlflow import MlflowClient
 
 import rayirl
-from rayirl import storage
+from rayirl.io import storage
 from rayirl.service import sweep
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord

@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 from test_agent import Loop
 
 import rayirl
+from rayirl.agents.model import ReturnModel
+from rayirl.agents.network import QNetwork
+from rayirl.agents.params import HEAD_PARAMS
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, Episode, episode_metrics
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.episodes import Episode, Evaluator, episode_metrics
+from rayirl.envs.spec import EnvSpec
+from rayirl.evaluation.calibration import Calibration
+from rayirl.nn.weights import weights_of
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.calibration import Calibration
-from rayirl.returns.model import ReturnModel
-from rayirl.returns.network import QNetwork
-from rayirl.returns.params import HEAD_PARAMS
 from rayirl.returns.risk import empirical_cvar
-from rayirl.weights import weights_of
 
 PLANT, START = "rayirl/Plant-v0", [0, 0.5, 0.5]
 
@@ -193,9 +193,11 @@ def test_a_time_limit_is_completed_by_the_whole_predicted_distribution():
     ],
 )
 def test_the_cut_share_counts_the_envs_own_time_limit(config, share):
-    arena = Arena(EnvRecipe(id="sample_envs:Counter", config=config), 2)
-    played = arena.play(lambda seen: [arena.envs[0].action_space.start] * len(seen), range(4))
-    assert (episode_metrics(played)["eval/cut_share"], arena.notes(played)) == (share, [])
+    evaluator = Evaluator(EnvSpec(id="sample_envs:Counter", config=config), 2)
+    played = evaluator.play(
+        lambda seen: [evaluator.envs[0].action_space.start] * len(seen), range(4)
+    )
+    assert (episode_metrics(played)["eval/cut_share"], evaluator.notes(played)) == (share, [])
 
 
 def test_evaluate_gives_the_real_and_the_predicted_cvar(tmp_path):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         GCLConfig,
         WAILConfig,
     )
-    from rayirl.algorithms.q_learning.methods import (
+    from rayirl.algorithms.rllib.methods import (
         C51,
         DQN,
         IQN,

@@ -7,13 +7,13 @@ from statistics import fmean
 
 import torch
 
-from rayirl import places
-from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.c2m import examples, figures
 from rayirl.c2m.learner import EXAMINING, LOOKING, Learner, mean_metrics
 from rayirl.c2m.params import UPDATES_PER_ITERATION, C2MParams
 from rayirl.c2m.shapes import Labelled
-from rayirl.storage import State
+from rayirl.core.trial import Metrics, Outcome, Trial
+from rayirl.io import fs
+from rayirl.io.storage import State
 
 
 class C2MTraining:
@@ -21,7 +21,7 @@ class C2MTraining:
         torch.set_num_threads(max(1, int(trial.resources.cpus)))
         self.trial, files = trial, list[Labelled]()
         if trial.demos:
-            with places.local(places.place(trial.demos)) as folder:
+            with fs.local(fs.parse_path(trial.demos)) as folder:
                 files, _ = examples.read(str(folder), None, Path())
         self.learner = Learner(C2MParams.parse(trial.params), files, trial.seed)
 
@@ -41,9 +41,9 @@ class C2MTraining:
                 f"the loss is not finite after {learner.updates:,} updates. Lower lr."
             )
         metrics = {"env_steps": learner.updates, "updates": learner.updates, "train/loss": loss}
-        every = evaluation.steps_per_look(learner.params.schedule_steps)
+        every = evaluation.interval(learner.params.schedule_steps)
         if learner.updates // every > before // every:
-            metrics |= mean_metrics(learner.examine(LOOKING, evaluation.episodes_per_look))
+            metrics |= mean_metrics(learner.examine(LOOKING, evaluation.periodic_episodes))
         return metrics | {"train/sets": len(learner.lessons)}
 
     def finish(self) -> Outcome:

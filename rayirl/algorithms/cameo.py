@@ -9,7 +9,6 @@ import numpy as np
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from rayirl.algorithms.trial import Metrics, Outcome, Trial
 from rayirl.cameo import figures
 from rayirl.cameo.crew import Crew, Report
 from rayirl.cameo.model import Policy
@@ -17,11 +16,12 @@ from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, chain_counts
 from rayirl.cameo.selection import Selection, select
 from rayirl.cameo.task import Task
+from rayirl.core.trial import Metrics, Outcome, Trial
 from rayirl.envs.crashes import is_stall, read_crash
-from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
+from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
 from rayirl.envs.watchdog import Limits, active_limits, watch_process
 from rayirl.errors import Stalled
-from rayirl.storage import State
+from rayirl.io.storage import State
 
 ITERATIONS, RESTARTS, MAX_R_HAT, MAX_UNRESOLVED = 50, 5, 1.1, 0.25
 
@@ -39,7 +39,7 @@ class ChainActor(Crew):
 
 class CameoTraining:
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.task = trial, Task.survey(trial.recipe, CameoParams.parse(trial.params))
+        self.trial, self.task = trial, Task.survey(trial.env_spec, CameoParams.parse(trial.params))
         group, resources = ray.util.get_current_placement_group(), trial.resources
         self.actors = [
             ChainActor.options(  # type: ignore[attr-defined]
@@ -80,11 +80,11 @@ class CameoTraining:
             if policies
             else Policy(task.architecture, self.search.best[1], env, max_steps)
         )
-        arena = Arena(env, min(evaluation.episodes, 16), max_steps)
-        episodes = arena.play(
+        evaluator = Evaluator(env, min(evaluation.episodes, 16), max_steps)
+        episodes = evaluator.play(
             best.act_batch, episode_seeds(self.trial.seed, "final", evaluation.episodes)
         )
-        arena.close()
+        evaluator.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
         asked_to_cut = task.params.max_steps or evaluation.max_steps
         notes = self._notes(selection, env == task.env)

@@ -24,9 +24,11 @@ def adjusted_rand(truth: np.ndarray, labels: np.ndarray) -> float:
     """scikit-learn's checks of its input would take most of the time of building a set."""
     counts = _counts(truth, labels)
     both, ours, theirs = ((n * (n - 1.0)).sum() for n in (counts, counts.sum(0), counts.sum(1)))
-    chance = ours * theirs / max(len(truth) * (len(truth) - 1), 1)
+    probability = ours * theirs / max(len(truth) * (len(truth) - 1), 1)
     return (
-        1.0 if ours == theirs == both else float((both - chance) / ((ours + theirs) / 2 - chance))
+        1.0
+        if ours == theirs == both
+        else float((both - probability) / ((ours + theirs) / 2 - probability))
     )
 
 

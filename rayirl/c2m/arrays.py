@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from rayirl.c2m.limits import MAX_BYTES, check_size
 from rayirl.c2m.roles import LABELS
+from rayirl.data.sheets.files import magic_bytes
+from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
-from rayirl.sheets.files import magic_bytes
-from rayirl.sheets.sheet import Sheet
 
 NAMED_COLUMNS = 64
 

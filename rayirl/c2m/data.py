@@ -14,10 +14,10 @@ from rayirl.c2m.arrays import read_arrays
 from rayirl.c2m.header import MISSING, find_header
 from rayirl.c2m.limits import MAX_BYTES, check_size
 from rayirl.c2m.roles import plain_name, reason_against
+from rayirl.data.sheets import files
+from rayirl.data.sheets.sheet import Sheet
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError, suggest
-from rayirl.sheets import files
-from rayirl.sheets.sheet import Sheet
 
 ARRAYS, PARQUET = (".npy", ".npz"), (".parquet", ".pq")
 SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET, *ARRAYS)

@@ -11,10 +11,10 @@ from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
 from rayirl.c2m.limits import check_size
 from rayirl.c2m.roles import LABELS, plain_name
 from rayirl.c2m.shapes import Labelled
+from rayirl.data.sheets.files import matches, natural_order
 from rayirl.errors import InputError
-from rayirl.sheets.files import matches, natural_order
 
-MAX_FILES, FEWEST_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
+MAX_FILES, MIN_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
 
 
 def read(
@@ -42,8 +42,8 @@ def read(
         if sorted(names) == sorted(order):
             names = order
         sets.append(Labelled(data.numbers(names), data.labels(labels)))
-        if len(np.unique(sets[-1].table, axis=0)) < FEWEST_ROWS:
-            raise InputError(f"{file} has fewer than {FEWEST_ROWS} distinct rows to learn from.")
+        if len(np.unique(sets[-1].table, axis=0)) < MIN_ROWS:
+            raise InputError(f"{file} has fewer than {MIN_ROWS} distinct rows to learn from.")
         if sets[-1].labels.max() + 1 == len(sets[-1].labels):
             raise InputError(f"{file}: no two rows share a label in column '{labels}'.")
         check_size("train_data", cells := cells + sets[-1].table.size // 100, 100)
@@ -65,8 +65,8 @@ def draw(sets: Sequence[Labelled], rng: Generator) -> Labelled:
     if len(groups) > 2 and (len(groups) > DRAWN_GROUPS or rng.random() < 0.5):
         kept = groups[: rng.integers(2, min(len(groups), DRAWN_GROUPS) + 1)]
         some = rows[np.isin(labels[rows], kept)]
-        rows = some if len(some) >= FEWEST_ROWS else rows
-    rows = rows[: max(int(min(len(rows), DRAWN_ROWS) * rng.uniform(0.6, 1)), FEWEST_ROWS)]
+        rows = some if len(some) >= MIN_ROWS else rows
+    rows = rows[: max(int(min(len(rows), DRAWN_ROWS) * rng.uniform(0.6, 1)), MIN_ROWS)]
     return Labelled(table[rows], labels[rows])
 
 

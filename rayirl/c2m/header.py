@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import multimode
 
+from rayirl.data.sheets.files import Header
+from rayirl.data.sheets.lines import SPACE, Splits, is_comment
+from rayirl.data.sheets.reprs import CALL
 from rayirl.errors import InputError
-from rayirl.sheets.files import Header
-from rayirl.sheets.lines import SPACE, Splits, is_comment
-from rayirl.sheets.reprs import CALL
 
 NUMERIC = r"^\s*[-+−]?((\d{1,3}([.,' \xa0]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"  # noqa: RUF001
 MISSING = r"(?i)^\s*(na|#?n/a|nan|null|)\s*$"

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from rayirl.c2m.graph import Graph
 from rayirl.c2m.points import numbered
 
-LARGEST_ISLAND, MOST_CUT = 0.6, 0.2
+LARGEST_ISLAND, MAX_CUT = 0.6, 0.2
 
 
 def mended(graph: Graph, labels: np.ndarray) -> np.ndarray:
@@ -27,6 +27,6 @@ def mended(graph: Graph, labels: np.ndarray) -> np.ndarray:
         shares /= near.shape[1] * np.bincount(labels)[:, None]
         np.fill_diagonal(shares, 0)
         worst = shares.sum(1).argmax()
-        if shares[worst].sum() <= MOST_CUT:
+        if shares[worst].sum() <= MAX_CUT:
             return labels
         labels = numbered(np.where(labels == worst, shares[worst].argmax(), labels))

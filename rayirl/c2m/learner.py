@@ -11,14 +11,14 @@ from numpy.random import Generator
 from scipy.stats import spearmanr
 from sklearn.metrics import normalized_mutual_info_score
 
-from rayirl.adam import Adam
 from rayirl.c2m import agreement, examples, projection, shapes
 from rayirl.c2m.model import CRITICS, ClusterModel, shipped
 from rayirl.c2m.params import SETS_PER_ITERATION, UPDATES_PER_ITERATION, C2MParams
 from rayirl.c2m.points import numbered
 from rayirl.c2m.shapes import Labelled
-from rayirl.storage import State
-from rayirl.weights import load_weights, seeded, weights_of
+from rayirl.io.storage import State
+from rayirl.nn.adam import Adam
+from rayirl.nn.weights import load_weights, seeded, weights_of
 
 HELD_OUT_FROM, HELD_OUT_SHARE, SPOILT_COPIES = 4, 0.2, 20
 TRAINING, UPDATING, LOOKING, EXAMINING = range(4)  # Streams of random numbers.

@@ -15,8 +15,8 @@ from rayirl.c2m.neighbours import Neighbours
 from rayirl.c2m.params import C2MParams, Scaling
 from rayirl.c2m.points import Points, checked, column_weights
 from rayirl.errors import InputError
-from rayirl.storage import Arrays, read_model, write_model
-from rayirl.weights import restored, weights_of
+from rayirl.io.storage import Arrays, read_model, write_model
+from rayirl.nn.weights import restored, weights_of
 
 Critic = Neighbours | Clique
 CRITICS: dict[str, type[Critic]] = {"neighbours": Neighbours, "clique": Clique}

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rayirl.c2m.data import Data, unused
-from rayirl.places import replacing
-from rayirl.sheets.cells import as_text
-from rayirl.sheets.files import magic_bytes
+from rayirl.data.sheets.cells import as_text
+from rayirl.data.sheets.files import magic_bytes
+from rayirl.io.fs import replacing
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 

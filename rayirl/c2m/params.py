@@ -6,7 +6,7 @@ from pydantic import Field
 
 from rayirl.c2m.limits import MAX_CLUSTERS
 from rayirl.errors import InputError
-from rayirl.settings import Count, MethodParams, Real
+from rayirl.utils.settings import Count, MethodParams, Real
 
 UPDATES_PER_ITERATION, SETS_PER_ITERATION = 100, 25
 

@@ -11,7 +11,7 @@ from rayirl.c2m.params import Scaling
 from rayirl.errors import InputError
 
 SAMPLE, COMPONENTS, UNLIKE_RANGES, VOTERS = 2_000, 50, 10, 5
-FEW_ROWS, MOST_ALONE, MANY_REPEATS, CROWDED = 4, 12, 3, 0.8
+FEW_ROWS, MAX_ALONE, MANY_REPEATS, CROWDED = 4, 12, 3, 0.8
 
 
 def checked(given: Any) -> np.ndarray:
@@ -99,7 +99,7 @@ class Points:
     @property
     def is_few_repeated(self) -> bool:
         """Then each distinct row is a cluster."""
-        return len(self.sample) == self.distinct <= min(MOST_ALONE, len(self.all) / MANY_REPEATS)
+        return len(self.sample) == self.distinct <= min(MAX_ALONE, len(self.all) / MANY_REPEATS)
 
     def labels_of_sample(self, labels: np.ndarray) -> np.ndarray:
         """Where equal rows differ in label, one is drawn, whatever their order and their names."""

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayirl.c2m.header import MISSING, NUMERIC
+from rayirl.data.sheets.lines import uncommented
+from rayirl.data.sheets.sheet import Sheet, is_text
 from rayirl.envs.encoding import BadRow
-from rayirl.sheets.lines import uncommented
-from rayirl.sheets.sheet import Sheet, is_text
 
 LABELS = r"(?i)(labels?|class|cluster|target|group)(_\d+)?"
 _ID = r"(?i:|id|index|idx|row|no\.?|nr\.?|#|unnamed: 0|__index_level_\d__|.*[ _.-]id|id[ _.-].*)"

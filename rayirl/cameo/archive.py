@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rayirl.storage import Arrays
+from rayirl.io.storage import Arrays
 
 
 class Archive:

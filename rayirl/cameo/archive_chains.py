@@ -6,7 +6,7 @@ from rayirl.cameo import metropolis
 from rayirl.cameo.archive import Archive
 from rayirl.cameo.chains import Step
 from rayirl.cameo.judge import Judge, Scored
-from rayirl.storage import State
+from rayirl.io.storage import State
 
 # Each move as: the noise's size, the share of weights that get it, the pull along a line to a mate.
 MOVES = np.array(

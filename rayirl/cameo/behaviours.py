@@ -10,9 +10,9 @@ from rayirl.cameo.descriptors import find_function, summary_column
 from rayirl.cameo.rollouts.outcomes import Outcomes, Rollouts
 from rayirl.cameo.rollouts.table import TableRollouts
 from rayirl.cameo.task import Task
-from rayirl.compiling import njit
 from rayirl.envs.watchdog import watched
 from rayirl.errors import EnvError, describe
+from rayirl.utils.compiling import njit
 
 
 class Behaviours:
@@ -49,16 +49,17 @@ class Choices(Behaviours):
 
     def __init__(self, rollouts: TableRollouts) -> None:
         self.rollouts, table = rollouts, rollouts.table
-        self.goes_on = (table.chance > 0) & ~table.terminated
-        self.marks = np.zeros(table.chance.shape[:2], np.int64)
+        self.goes_on = (table.probability > 0) & ~table.terminated
+        self.marks = np.zeros(table.probability.shape[:2], np.int64)
         for pair in np.ndindex(self.marks.shape):  # Actions with the same effects get one mark.
             effects: dict[Any, float] = {}
             columns = (table.next_state[pair], table.reward[pair], table.terminated[pair])
-            for chance, *effect in zip(table.chance[pair], *columns, strict=True):
-                if chance:
-                    effects[tuple(effect)] = effects.get(tuple(effect), 0) + chance
+            for probability, *effect in zip(table.probability[pair], *columns, strict=True):
+                if probability:
+                    effects[tuple(effect)] = effects.get(tuple(effect), 0) + probability
             listed = [
-                [pair[0], *effect, round(chance, 9)] for effect, chance in sorted(effects.items())
+                [pair[0], *effect, round(probability, 9)]
+                for effect, probability in sorted(effects.items())
             ]
             self.marks[pair] = _digest(np.array(listed, float))
 

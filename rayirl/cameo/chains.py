@@ -8,7 +8,7 @@ import numpy as np
 from rayirl.cameo import metropolis
 from rayirl.cameo.archive import Archive
 from rayirl.cameo.judge import Judge, Scored
-from rayirl.storage import State
+from rayirl.io.storage import State
 
 
 @dataclass

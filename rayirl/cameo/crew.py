@@ -13,8 +13,8 @@ from rayirl.cameo.judge import Judge
 from rayirl.cameo.rescoring import Rescored, rescore
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.task import Task
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.storage import Arrays, State
+from rayirl.envs.spec import EnvSpec
+from rayirl.io.storage import Arrays, State
 
 SAMPLERS = {
     "archive": "archive_chains:ArchiveChains",
@@ -118,7 +118,7 @@ class Crew:
         thetas: np.ndarray,
         episodes: int,
         seed: list[int],
-        env: EnvRecipe,
+        env: EnvSpec,
         max_steps: int,
         gamma: float,
     ) -> list[Rescored]:

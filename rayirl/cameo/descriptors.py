@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 
 MAX_DESCRIPTORS = 6
@@ -28,8 +28,8 @@ def summary_column(name: str, width: int, action_columns: int) -> int:
     )
 
 
-def find_function(name: str, recipe: EnvRecipe) -> Function:
-    function = recipe.find(name, ())
+def find_function(name: str, env_spec: EnvSpec) -> Function:
+    function = env_spec.find(name, ())
     if not callable(function):
         raise InputError(f"{name} is not a function.")
     return function
@@ -37,7 +37,7 @@ def find_function(name: str, recipe: EnvRecipe) -> Function:
 
 def check_descriptors(
     descriptors: Mapping[str, tuple[float, float] | None],
-    recipe: EnvRecipe,
+    env_spec: EnvSpec,
     width: int,
     action_columns: int,
 ) -> None:
@@ -49,7 +49,7 @@ def check_descriptors(
             if bounds and bounds[0] >= bounds[1]:
                 raise InputError("give [low, high], with low below high.")
             if ":" in name:
-                find_function(name, recipe)
+                find_function(name, env_spec)
             else:
                 summary_column(name, width, action_columns)
         except InputError as error:

@@ -5,14 +5,14 @@ import torch
 import zuko
 from torch import Tensor, nn
 
-from rayirl.adam import Adam
 from rayirl.cameo import metropolis
 from rayirl.cameo.archive import Archive
 from rayirl.cameo.chains import Chains, Step
 from rayirl.cameo.judge import Judge
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.storage import State
-from rayirl.weights import seeded
+from rayirl.io.storage import State
+from rayirl.nn.adam import Adam
+from rayirl.nn.weights import seeded
 
 LEARNING_RATE, KEPT_TRANSITIONS = 3e-3, 32
 

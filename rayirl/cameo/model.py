@@ -13,9 +13,9 @@ from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.storage import Arrays, write_model
+from rayirl.io.storage import Arrays, write_model
 
 TABLE_FILE = "policies.parquet"
 
@@ -24,7 +24,7 @@ TABLE_FILE = "policies.parquet"
 class Policy:
     architecture: Architecture
     theta: np.ndarray
-    env: EnvRecipe | None
+    env: EnvSpec | None
     max_steps: int | None
     """The search's own cut, if it had one. Otherwise an env's time limit holds."""
 
@@ -56,7 +56,7 @@ class PolicySet:
     table: pd.DataFrame
     """A row for each policy, whose `id` is its index."""
     choices: np.ndarray
-    env: EnvRecipe | None
+    env: EnvSpec | None
     searched_steps: int
     """The longest episode of the search."""
 
@@ -120,7 +120,7 @@ class PolicySet:
             or not architecture.is_consistent()
         ):
             raise InputError("its weights do not fit its description")
-        env = description["env"] and EnvRecipe.parse(description["env"])
+        env = description["env"] and EnvSpec.parse(description["env"])
         thetas, max_steps = weights["thetas"].astype(np.float32), int(description["max_steps"])
         return cls(params, architecture, thetas, table, weights["choices"], env, max_steps)
 

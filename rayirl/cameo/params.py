@@ -9,11 +9,11 @@ from pydantic import Field, field_validator
 from rayirl.cameo.descriptors import check_descriptors
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt import Relabelled
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.learnt_reward import Relabelled
+from rayirl.envs.spec import EnvSpec
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.errors import InputError
-from rayirl.settings import Count, MethodParams, Positive, Real, Share
+from rayirl.utils.settings import Count, Fraction, MethodParams, Positive, Real
 
 MAX_WEIGHTS, MAX_BYTES = 100_000, 2**30
 
@@ -25,7 +25,7 @@ class CameoParams(MethodParams):
     """How the chains move."""
     success_return: Real | None = None
     """The least mean return that succeeds. By default, the env's reward threshold."""
-    gamma: Share = 1
+    gamma: Fraction = 1
     """The discount of returns. With `reward_from`, it defaults to that of the reward."""
     chains: Annotated[Count, Field(le=65_536)] | None = None
     """Chains over all actors. By default, 64 for each."""
@@ -53,7 +53,7 @@ class CameoParams(MethodParams):
     """The random walk's standard deviation, or the largest pCN step of `posterior` (at most 1)."""
     local_steps: Count = 4
     """`flow`, `flow_curiosity`: random-walk steps between proposals from the flow."""
-    return_weight: Share = 0.9
+    return_weight: Fraction = 0.9
     """`flow_curiosity`: the weight of the return beside the prediction error (mu in eq. 3.9)."""
 
     @field_validator("descriptors", mode="before")
@@ -83,10 +83,12 @@ class CameoParams(MethodParams):
     def names_modules(self) -> bool:
         return any(":" in name for name in self.descriptors)
 
-    def check_trial(self, recipe: EnvRecipe, env: Env[Any, Any], actors: int) -> None:
+    def check_trial(self, env_spec: EnvSpec, env: Env[Any, Any], actors: int) -> None:
         actions, encoding = Actions.of(env.action_space), Encoding.of(env.observation_space)
         if self.success_return is None:
-            lacking = "the reward, under this gamma," if isinstance(env, Relabelled) else recipe.id
+            lacking = (
+                "the reward, under this gamma," if isinstance(env, Relabelled) else env_spec.id
+            )
             raise InputError(
                 f"{lacking} has no reward threshold, so set this to the mean return that counts "
                 "as success.",
@@ -96,7 +98,7 @@ class CameoParams(MethodParams):
             raise InputError(f"{actors} actors need at least one chain each.", ("params", "chains"))
         if self.method == "posterior" and self.step_size > 1:
             raise InputError("a pCN step is at most 1.", ("params", "step_size"))
-        check_descriptors(self.descriptors, recipe, encoding.width, actions.columns)
+        check_descriptors(self.descriptors, env_spec, encoding.width, actions.columns)
         self._check_size([encoding.features, *self.hidden, actions.count or actions.columns])
 
     def _check_size(self, widths: list[int]) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numba import float32 as f32
 
-from rayirl.compiling import njit
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.settings import Count, Settings
+from rayirl.utils.compiling import njit
+from rayirl.utils.settings import Count, Settings
 
 
 class Architecture(Settings):

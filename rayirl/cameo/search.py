@@ -10,7 +10,7 @@ import numpy as np
 from rayirl.cameo import diagnostics
 from rayirl.cameo.crew import Crew, Order, Report, new_archive
 from rayirl.cameo.task import Task
-from rayirl.storage import State
+from rayirl.io.storage import State
 
 CHAINS_PER_CREW, MAX_DRAWS = 64, 1_024
 

@@ -12,7 +12,7 @@ from rayirl.cameo.model import PolicySet
 from rayirl.cameo.rescoring import Rescored
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.search import Search
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 
 COMPILED_EPISODES, SECOND_CHANCE, CVAR_LEVEL, MIN_COMPARED = 100, 8, 0.1, 20
 # Each stage of screening as: its episodes, in first stages; the standard errors to clear.
@@ -27,7 +27,7 @@ class Selection:
     """Cells left out, since their policies differed from a better one by no more than noise."""
 
 
-def select(search: Search, env: EnvRecipe, episodes: int, max_steps: int) -> Selection:
+def select(search: Search, env: EnvSpec, episodes: int, max_steps: int) -> Selection:
     """Screening chooses the policies, and other episodes, of the real `env`, describe them."""
     task, archive = search.task, search.archive
     certain = task.has_table and task.deterministic

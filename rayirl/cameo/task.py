@@ -12,17 +12,17 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.checks import checked_reward, checked_rows
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.grids import grid_shape
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table
-from rayirl.settings import Settings
+from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
+from rayirl.utils.settings import Settings
 
-STEPS, REPEATS, MOST_SAME_ACTIONS = 1_000, 3, 8
+STEPS, REPEATS, MAX_SAME_ACTIONS = 1_000, 3, 8
 
 
 class Task(Settings):
     """All that an actor needs to join a search."""
 
-    env: EnvRecipe
+    env: EnvSpec
     params: CameoParams
     architecture: Architecture
     max_steps: int
@@ -37,9 +37,9 @@ class Task(Settings):
     """Rows and columns, where an observation is a cell's number or its coordinates."""
 
     @classmethod
-    def survey(cls, recipe: EnvRecipe, params: CameoParams) -> Self:
+    def survey(cls, env_spec: EnvSpec, params: CameoParams) -> Self:
         """The same for every seed, so that the seeds of a configuration share their cells."""
-        with recipe.make() as env:
+        with env_spec.make() as env:
             encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
             max_steps = params.step_limit(env)
             # The first walks repeat their actions under other seeds, to show any chance.
@@ -47,7 +47,7 @@ class Task(Settings):
             while sum(len(rewards) for _, rewards in walks) < STEPS:
                 walks.append(_walk(env, encoding, max_steps, len(walks), len(walks)))
             deterministic = _repeats(env, encoding, max_steps, walks)
-            if found := find_table(env):
+            if found := find_mdp(env):
                 deterministic = found[0].is_deterministic()
         rows = np.concatenate([found[1]] if found else [rows for rows, _ in walks]).astype(float)
         low, high = rows.min(0), rows.max(0)
@@ -55,7 +55,7 @@ class Task(Settings):
         shift, gain = ((low + high) / 2).tolist(), (1 / half).tolist()
         assert params.success_return is not None
         return cls(
-            env=recipe,
+            env=env_spec,
             params=params,
             architecture=Architecture(
                 encoding=encoding, actions=actions, hidden=params.hidden, shift=shift, gain=gain
@@ -83,7 +83,7 @@ def _walk(
 ) -> Walk:
     """An episode's rows and rewards. Actions are held a while, which goes further than jitter."""
     env.action_space.seed(actions_seed)
-    hold = 1 + actions_seed % MOST_SAME_ACTIONS
+    hold = 1 + actions_seed % MAX_SAME_ACTIONS
     observations, rewards = [deepcopy(env.reset(seed=seed)[0])], []
     for step in range(steps):
         if step % hold == 0:

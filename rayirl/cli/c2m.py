@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rayirl import places
 from rayirl.c2m.params import Scaling
 from rayirl.cli import tables
 from rayirl.cli.common import AsJson, check_target, show
 from rayirl.errors import InputError
+from rayirl.io import fs
 from rayirl.service.models import load_critic
 
 if TYPE_CHECKING:
@@ -98,5 +98,5 @@ def _draw(
 
     if not table.shape[1] == len(names) <= 2:
         table, names = components, ["first principal component", "second"]
-    with places.replacing(to) as scratch:
+    with fs.replacing(to) as scratch:
         clustering(table, labels, names).savefig(scratch, format=to.suffix[1:].lower(), dpi=130)

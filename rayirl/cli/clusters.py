@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from rayirl import places, storage
 from rayirl.cli import tables
 from rayirl.cli.common import (
     BAD_INPUT,
@@ -27,13 +26,14 @@ from rayirl.cli.common import (
     working,
 )
 from rayirl.errors import InputError, StorageError, redact
-from rayirl.interrupts import INTERRUPTED
+from rayirl.io import fs, storage
 from rayirl.service.experiments.source import Source
 from rayirl.service.mirroring import embedded_store, tracking
 from rayirl.service.records.record import SweepRecord, Writers
 from rayirl.service.running.driver import Driver, check_name, version_notes
 from rayirl.service.running.plan import Plan, make_plan
 from rayirl.service.running.resumption import Resumption, plan_resumption
+from rayirl.utils.interrupts import INTERRUPTED
 
 if TYPE_CHECKING:
     from rayirl.service.clusters.jobs import Jobs
@@ -103,7 +103,7 @@ def drive(shipped: Path) -> None:
     from rayirl.service.clusters.jobs import REQUEST, STAGED
 
     request = storage.read_json(shipped / REQUEST)
-    folder, home = places.place(request["folder"]), Path(request["home"])
+    folder, home = fs.parse_path(request["folder"]), Path(request["home"])
     tracking.adopt(request["tracking"])
     if home.is_dir():
         os.environ["RAYIRL_HOME"] = str(home)
@@ -126,7 +126,7 @@ def drive(shipped: Path) -> None:
         staged = SweepRecord(shipped / STAGED)
         notes = request["notes"] + version_notes(request["versions"], "your machine has")
         trials = [each.stored for each in staged.trials.values()]
-        inputs: Writers = {"inputs": partial(places.copy, staged.folder / "inputs")}
+        inputs: Writers = {"inputs": partial(fs.copy, staged.folder / "inputs")}
         plan = Plan(staged.experiment, trials, folder, notes, inputs, withheld=staged.withheld)
         work = partial(driver.run, plan, request["overwrite"])
 

@@ -10,15 +10,15 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option
 
-from rayirl.algorithms.trial import MAX_EPISODES
 from rayirl.cli import tables
+from rayirl.core.trial import MAX_EPISODES
 from rayirl.errors import InputError, ResultWarning
-from rayirl.interrupts import INTERRUPTED
-from rayirl.places import Place
+from rayirl.io.fs import StoragePath
 from rayirl.service.containment import contained
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
 from rayirl.service.streams import sending
+from rayirl.utils.interrupts import INTERRUPTED
 
 TRIAL_FAILED, BAD_INPUT = 1, 2
 Result = TypeVar("Result")
@@ -94,7 +94,9 @@ def show(result: Any) -> None:
 
 
 def conclude(
-    work: Callable[[], SweepResult], folder: Place, as_json: Callable[[dict[str, Any]], None] | None
+    work: Callable[[], SweepResult],
+    folder: StoragePath,
+    as_json: Callable[[dict[str, Any]], None] | None,
 ) -> None:
     """Drive a sweep, show what it came to, and exit with its status."""
     interrupted = False

@@ -24,7 +24,7 @@ from rayirl.service import models, playing
 from rayirl.service.containment import watching
 
 if TYPE_CHECKING:
-    from rayirl.demos.demonstrations import Demonstrations
+    from rayirl.data.demos.demonstrations import Demonstrations
 
 app = typer.Typer(no_args_is_help=True, help="Record, inspect and convert demonstrations.")
 
@@ -70,10 +70,10 @@ def record(
 
     def play() -> "Demonstrations":
         model = models.load_player(reference)
-        recipe = playing.env_for(model.env, env, overrides or ())
-        for note in recipe.notes_on_folder(models.project_of(reference)):
+        env_spec = playing.env_for(model.env, env, overrides or ())
+        for note in env_spec.notes_on_folder(models.project_of(reference)):
             tables.say(f"Note: {note}")
-        return playing.record(model, recipe, episodes, seed, max_steps)
+        return playing.record(model, env_spec, episodes, seed, max_steps)
 
     _write(with_env(play), out, as_json)
 
@@ -107,7 +107,7 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Write demonstrations of any format as the flat table."""
-    from rayirl.demos.fitting import EnvFacts, fit_to_env
+    from rayirl.data.demos.fitting import EnvFacts, fit_to_env
 
     check_target("--out", out, SUFFIXES, overwrite)
     if overrides and not env:
@@ -137,8 +137,8 @@ def _read(
     decimal: str | None,
     time_limit: int | None,
 ) -> "Demonstrations":
-    from rayirl.demos.action_kinds import KINDS
-    from rayirl.demos.source import read_demos
+    from rayirl.data.demos.action_kinds import KINDS
+    from rayirl.data.demos.source import read_demos
 
     names: dict[str, list[str] | None] = {}
     for assignment in columns or ():
@@ -155,7 +155,7 @@ def _read(
 
 
 def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:
-    from rayirl.demos.table_files import write_table
+    from rayirl.data.demos.table_files import write_table
 
     write_table(demos, out)
     _report(demos, {"path": str(out)}, as_json)

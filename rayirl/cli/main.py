@@ -12,7 +12,6 @@ import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl import interrupts
 from rayirl.cli import clusters, demos, tables
 from rayirl.cli.c2m import c2m
 from rayirl.cli.common import (
@@ -35,7 +34,7 @@ from rayirl.cli.playing import evaluate, policies
 from rayirl.cli.report import report
 from rayirl.cli.starting import init, schema
 from rayirl.errors import EnvError, Halted, InputError, redact
-from rayirl.places import place
+from rayirl.io.fs import parse_path
 from rayirl.service import sweep
 from rayirl.service.clusters.cluster import is_jobs_address
 from rayirl.service.experiments.placement import check_this_machine
@@ -46,6 +45,7 @@ from rayirl.service.records.results import SweepResult
 from rayirl.service.running.driver import Driver
 from rayirl.service.running.plan import make_plan
 from rayirl.service.running.resumption import plan_resumption
+from rayirl.utils import interrupts
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(demos.app, name="demos")
@@ -188,7 +188,7 @@ def list_(
     rayirl list
     rayirl list pole --json
     """
-    root = place(name) if name else home()
+    root = parse_path(name) if name else home()
     folders = [] if name and sweep_folder(name) else sweep_folders(root)
     if name and not folders:
         result = SweepResult.read(SweepRecord.find(name))

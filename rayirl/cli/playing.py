@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Option
 
-from rayirl.algorithms.trial import Metrics
 from rayirl.cli import tables
 from rayirl.cli.common import (
     AsJson,
@@ -18,7 +17,8 @@ from rayirl.cli.common import (
     with_env,
 )
 from rayirl.cli.policies import chosen_rows
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.core.trial import Metrics
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 from rayirl.service import models, playing
 
@@ -50,22 +50,22 @@ def evaluate(
     rayirl evaluate lake --set env_config.is_slippery=false
     """
 
-    def play() -> tuple[EnvRecipe, Metrics, list[str]]:
+    def play() -> tuple[EnvSpec, Metrics, list[str]]:
         model = models.load_player(reference)
         if changes_risk := bool(risk) or risk_level is not None:
             if not hasattr(model, "with_risk"):
                 raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
             model = model.with_risk(risk or model.params.risk, risk_level)
-        recipe = playing.env_for(model.env, env, overrides or ())
+        env_spec = playing.env_for(model.env, env, overrides or ())
         cause = OTHER_RISK if changes_risk else ""
-        metrics, notes = playing.evaluate(model, recipe, episodes, seed, max_steps, cause)
-        return recipe, metrics, recipe.notes_on_folder(models.project_of(reference)) + notes
+        metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause)
+        return env_spec, metrics, env_spec.notes_on_folder(models.project_of(reference)) + notes
 
-    recipe, metrics, notes = with_env(play)
+    env_spec, metrics, notes = with_env(play)
     played = {
         "model": reference,
-        "env": recipe.id,
-        "env_config": recipe.config,
+        "env": env_spec.id,
+        "env_config": env_spec.config,
         "episodes": episodes,
     }
     report = played | {name: metrics.get(f"eval/{name}") for name in SHOWN}

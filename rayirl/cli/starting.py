@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rayirl.algorithms.catalogue import METHODS
 from rayirl.cli import tables
 from rayirl.cli.common import show
+from rayirl.core.catalogue import METHODS
 from rayirl.service.experiments import starter
 from rayirl.service.experiments.schema import experiment_schema
 

@@ -13,7 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from rayirl.places import place
+from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, reference
 from rayirl.service.records.results import SweepResult, configuration_label
@@ -67,7 +67,7 @@ def counted_notes(trials_by_note: Mapping[str, Sequence[str]]) -> list[str]:
 
 
 def closing_words(result: SweepResult) -> str:
-    sweep = place(result.folder)
+    sweep = parse_path(result.folder)
     name, folder = shlex.quote(reference(sweep)), sweep / "trials"
     failed = [trial for trial in result.trials if trial.error]
     lines = [

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rayirl.envs.encoding import Part
 from rayirl.errors import InputError
-from rayirl.settings import Count, Settings
+from rayirl.utils.settings import Count, Settings
 
 
 class Actions(Settings):

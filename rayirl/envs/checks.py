@@ -13,10 +13,10 @@ from rayirl.envs.conforming import checked_reward as checked_reward
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import BadRow, Encoding
 from rayirl.envs.extras import Atari
-from rayirl.envs.learnt import ENV_REWARD, Relabelled
+from rayirl.envs.learnt_reward import ENV_REWARD, Relabelled
 from rayirl.envs.precision import notes_on_casting, notes_on_encoding
-from rayirl.envs.recipe import EnvRecipe
 from rayirl.envs.repeatability import notes_on_repeating
+from rayirl.envs.spec import EnvSpec
 from rayirl.envs.walks import STEPS, Seen, keeping_global_generators, random_walk
 from rayirl.envs.wrapping import altering_layers, layers
 from rayirl.errors import EnvError, InputError
@@ -24,29 +24,29 @@ from rayirl.errors import EnvError, InputError
 Env = gymnasium.Env[Any, Any]
 
 
-def usable(recipe: EnvRecipe) -> tuple[EnvRecipe, list[str]]:
+def usable(env_spec: EnvSpec) -> tuple[EnvSpec, list[str]]:
     """As `check_env`, and with the recipe to use: some envs work with Python ints alone."""
     try:
-        return recipe, check_env(recipe)
+        return env_spec, check_env(env_spec)
     except EnvError as error:
         if str(error).startswith("the env's step(np."):
             with suppress(EnvError):
-                recipe = recipe.model_copy(update={"int_actions": True})
-                return recipe, check_env(recipe)
+                env_spec = env_spec.model_copy(update={"int_actions": True})
+                return env_spec, check_env(env_spec)
         raise
 
 
-def check_env(recipe: EnvRecipe) -> list[str]:
+def check_env(env_spec: EnvSpec) -> list[str]:
     """Play the env briefly. Raises where it is unusable, and returns notes for its user."""
-    recipe = recipe.with_own_reward()
+    env_spec = env_spec.with_own_reward()
     try:
-        notes = check_copies(recipe.make)
+        notes = check_copies(env_spec.make)
     except EnvError as error:
-        given = [recipe.config, *recipe.wrappers]
+        given = [env_spec.config, *env_spec.wrappers]
         if "list" in str(error) and any(map(holds_lists, given)):
             raise EnvError(f"{error} To pass a tuple, write {{tuple: [a, b]}}.") from error
         raise
-    with closing(recipe.make_as_given()) as env:
+    with closing(env_spec.make_as_given()) as env:
         return normalizers.notes_on(env) + notes
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gymnasium
 
-MOST_FRAMES = 8
+MAX_FRAMES = 8
 STALL_ADVICE = "If it is only slow, set tune.stall_seconds."
 OWN_CODE, GYMNASIUM = f"{Path(__file__).parents[1]}/", f"{Path(gymnasium.__file__).parent}/"
 
@@ -21,7 +21,7 @@ def read_crash(dump: Path) -> str | None:
     thread = next((each for each in threads if "Current thread" in each), threads[-1])
     frames = [line for line in re.findall(r'(?m)^  File ".*$', thread) if GYMNASIUM not in line]
     beyond_ours = next((n for n, line in enumerate(frames) if OWN_CODE in line), len(frames))
-    stack = "\n".join(reversed(frames[: min(beyond_ours or 1, MOST_FRAMES)]))
+    stack = "\n".join(reversed(frames[: min(beyond_ours or 1, MAX_FRAMES)]))
     if found[1]:
         return f"the process that ran the env crashed ({found[1]}). Its stack:\n{stack}"
     return f"a call did not return, nor yield to an interrupt. Its stack:\n{stack}\n{STALL_ADVICE}"

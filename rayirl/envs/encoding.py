@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rayirl.errors import InputError
-from rayirl.settings import Count, Settings
+from rayirl.utils.settings import Count, Settings
 
 MAX_FEATURES, SMALLEST_IMAGE = 1_000_000, 7
 

@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.checks import checked_reward
-from rayirl.envs.learnt import ENV_REWARD
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.learnt_reward import ENV_REWARD
+from rayirl.envs.spec import EnvSpec
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 
 Policy = Callable[[Sequence[Any]], Sequence[Any]]
@@ -48,11 +48,11 @@ def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
     return np.random.default_rng([seed, *purpose.encode()]).integers(2**31, size=count).tolist()
 
 
-class Arena:
+class Evaluator:
     """Copies of one env, stepped side by side so that a policy sees a batch."""
 
-    def __init__(self, recipe: EnvRecipe, copies: int, max_steps: int | None = None) -> None:
-        self.envs = [recipe.make() for _ in range(copies)]
+    def __init__(self, env_spec: EnvSpec, copies: int, max_steps: int | None = None) -> None:
+        self.envs = [env_spec.make() for _ in range(copies)]
         self.max_steps = max_steps or time_limit(self.envs[0]) or STEPS_WITHOUT_LIMIT
 
     def play(self, policy: Policy, seeds: Sequence[int], traced: bool = False) -> list[Episode]:
@@ -66,7 +66,7 @@ class Arena:
                 obs, _ = env.reset(seed=seeds[len(episodes)])
                 episodes.append(Episode(deepcopy(obs), last=obs, trace=[] if traced else None))
                 playing.append((env, episodes[-1]))
-            actions = policy([episode.last for _, episode in playing])
+            actions = policy([episode.last_obs for _, episode in playing])
             stepped, playing = playing, []
             for (env, episode), action in zip(stepped, actions, strict=True):
                 if self._step(env, episode, action):
@@ -77,13 +77,15 @@ class Arena:
 
     def _step(self, env: gymnasium.Env[Any, Any], episode: Episode, action: Any) -> bool:
         if episode.trace is not None:
-            episode.trace.append((deepcopy(episode.last), copy(action)))
-        episode.last, reward, terminated, truncated, info = env.step(action)
+            episode.trace.append((deepcopy(episode.last_obs), copy(action)))
+        episode.last_obs, reward, terminated, truncated, info = env.step(action)
         episode.rewards.append(reward := checked_reward(reward))
         episode.env_rewards.append(checked_reward(info.get(ENV_REWARD, reward)))
         if not (terminated or truncated or len(episode.rewards) >= self.max_steps):
             return False
-        episode.last = deepcopy(episode.last)  # Some envs write every observation into one array.
+        episode.last_obs = deepcopy(
+            episode.last_obs
+        )  # Some envs write every observation into one array.
         episode.terminated, episode.cut = bool(terminated), not (terminated or truncated)
         return True
 

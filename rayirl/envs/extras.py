@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
-from rayirl.envs.learnt import ENV_REWARD
+from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.errors import InputError
 
 PACKAGES = ("ale_py",)

@@ -27,8 +27,8 @@ class ShapedLake(FrozenLakeEnv):
         for state in np.flatnonzero(safe).tolist():
             for action, outcomes in self.P[state].items():
                 self.P[state][action] = [
-                    (chance, to, float(rewards[to]), ends or one_step)
-                    for chance, to, _, ends in outcomes
+                    (probability, to, float(rewards[to]), ends or one_step)
+                    for probability, to, _, ends in outcomes
                 ]
         if one_step:
             self.initial_state_distrib = safe / safe.sum()

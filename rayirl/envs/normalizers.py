@@ -17,7 +17,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from rayirl.envs.walks import keeping_global_generators, random_walk
 from rayirl.envs.wrapping import layers
-from rayirl.settings import Settings
+from rayirl.utils.settings import Settings
 
 STEPS = 1_000
 

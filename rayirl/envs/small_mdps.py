@@ -24,8 +24,8 @@ class SmallMDP(gymnasium.Env[int, int]):
         self.P = {
             state: {
                 action: [
-                    (chance, end if to == END else to, reward * float(reward_scale), to == END)
-                    for chance, to, reward in outcomes
+                    (probability, end if to == END else to, reward * float(reward_scale), to == END)
+                    for probability, to, reward in outcomes
                 ]
                 for action, outcomes in enumerate(actions)
             }

@@ -9,21 +9,21 @@ from gymnasium.spaces import Discrete
 
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.grids import RowCol
-from rayirl.envs.learnt import Relabelled, Reward
-from rayirl.envs.steps import Steps
-from rayirl.envs.tabular import Table
+from rayirl.envs.learnt_reward import Relabelled, Reward
+from rayirl.envs.tabular import TabularMDP
+from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import altering_layers
 
 
-def find_table(env: gymnasium.Env[Any, Any]) -> tuple[Table, np.ndarray] | None:
+def find_mdp(env: gymnasium.Env[Any, Any]) -> tuple[TabularMDP, np.ndarray] | None:
     """The table that `env` follows, and the encoded observation [S, width] of each state."""
     if isinstance(env, Relabelled):
-        found = find_table(env.env)
+        found = find_mdp(env.env)
         return found and (relabel(*found, env.learnt, env.gamma), found[1])
     altering = altering_layers(env)
     if [type(layer) for layer in altering] not in ([], [RowCol]):
         return None
-    table = Table.of(altering[0].env if altering else env)
+    table = TabularMDP.of(altering[0].env if altering else env)
     if table is None:
         return None
     states = np.arange(len(table.start)) + getattr(env.unwrapped.observation_space, "start", 0)
@@ -31,21 +31,25 @@ def find_table(env: gymnasium.Env[Any, Any]) -> tuple[Table, np.ndarray] | None:
     return table, Encoding.of(env.observation_space).encode(seen)
 
 
-def find_solvable(env: gymnasium.Env[Any, Any], gamma: float) -> tuple[Table, np.ndarray] | None:
-    """As `find_table`, where the states are seen as they are and returns converge."""
-    found = find_table(env) if isinstance(env.observation_space, Discrete) else None
+def find_solvable(
+    env: gymnasium.Env[Any, Any], gamma: float
+) -> tuple[TabularMDP, np.ndarray] | None:
+    """As `find_mdp`, where the states are seen as they are and returns converge."""
+    found = find_mdp(env) if isinstance(env.observation_space, Discrete) else None
     return found if found and found[0].settles(gamma) else None
 
 
-def table_steps(table: Table, rows: np.ndarray) -> Steps:
-    """Every entry of the table as a step, in the order of `table.chance.ravel()`."""
-    state, action, _ = np.indices(table.chance.shape).reshape(3, -1)
-    return Steps(rows[state], action, rows[table.next_state.ravel()], table.terminated.ravel())
+def mdp_transitions(table: TabularMDP, rows: np.ndarray) -> Transitions:
+    """Every entry of the table as a step, in the order of `table.probability.ravel()`."""
+    state, action, _ = np.indices(table.probability.shape).reshape(3, -1)
+    return Transitions(
+        rows[state], action, rows[table.next_state.ravel()], table.terminated.ravel()
+    )
 
 
-def relabel(table: Table, rows: np.ndarray, reward: Reward, gamma: float) -> Table:
-    worth = reward.worth(table_steps(table, rows), gamma)
-    return replace(table, reward=worth.reshape(table.chance.shape))
+def relabel(table: TabularMDP, rows: np.ndarray, reward: Reward, gamma: float) -> TabularMDP:
+    worth = reward.rewards(mdp_transitions(table, rows), gamma)
+    return replace(table, reward=worth.reshape(table.probability.shape))
 
 
 def states_of(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -27,10 +27,10 @@ class ExactReturn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TabularMDP:
     """An MDP as arrays [S, A, O] over states, actions and outcomes, all counted from 0."""
 
-    chance: np.ndarray
+    probability: np.ndarray
     next_state: np.ndarray
     reward: np.ndarray
     terminated: np.ndarray
@@ -56,20 +56,23 @@ class Table:
         table[..., 1] = states.start
         for pair, rows in outcomes.items():
             table[pair][: len(rows)] = np.reshape(rows, (-1, 4))
-        chance, next_state, reward, terminated = np.moveaxis(table, -1, 0)
+        probability, next_state, reward, terminated = np.moveaxis(table, -1, 0)
         start = getattr(env.unwrapped, "initial_state_distrib", None)
         if start is None:
             firsts = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
             start = np.bincount(firsts, minlength=int(states.n)) / len(firsts)
         next_state = (next_state - int(states.start)).astype(int)
-        return cls(chance, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
+        return cls(probability, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
 
     def is_deterministic(self) -> bool:
-        return bool(np.count_nonzero(self.start) == 1 and (self.chance % 1 == 0).all())
+        return bool(np.count_nonzero(self.start) == 1 and (self.probability % 1 == 0).all())
 
     def settles(self, gamma: float) -> bool:
         """Whether every policy's return converges fast enough to be solved for."""
-        onward, still_to_come = gamma * self.chance * ~self.terminated, np.ones(len(self.start))
+        onward, still_to_come = (
+            gamma * self.probability * ~self.terminated,
+            np.ones(len(self.start)),
+        )
         for _ in range(1_000):
             still_to_come = (onward * still_to_come[self.next_state]).sum(-1).max(1)
         return bool(still_to_come.max() < 0.4)  # A gamma of 0.999 leaves 0.37.
@@ -77,7 +80,7 @@ class Table:
     def reachable(self) -> np.ndarray:
         """The states in which an agent can be asked to act, nearest to the start first."""
         found = np.flatnonzero(self.start).tolist()
-        goes_on = (self.chance > 0) & ~self.terminated
+        goes_on = (self.probability > 0) & ~self.terminated
         for state in found:
             found += sorted(set(self.next_state[state][goes_on[state]].tolist()) - set(found))
         return np.array(found)
@@ -85,12 +88,12 @@ class Table:
     def reachable_entries(self) -> np.ndarray:
         """A mask [S, A, O] of the outcomes that can happen."""
         acts = np.isin(np.arange(len(self.start)), self.reachable())
-        return (self.chance > 0) & acts[:, None, None]
+        return (self.probability > 0) & acts[:, None, None]
 
     def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
         """Q [S, A]: optimal, or that of a `policy` of actions [S] or chances [S, A]."""
-        expected_reward = (self.chance * self.reward).sum(-1)
-        onward = gamma * self.chance * ~self.terminated
+        expected_reward = (self.probability * self.reward).sum(-1)
+        onward = gamma * self.probability * ~self.terminated
         q = expected_reward
         while True:
             later = _values(q, policy)[self.next_state]
@@ -107,10 +110,10 @@ class Table:
         Iterates Z(s) = r + gamma Z(s') on atoms. Atoms nearer than 1/BINS of the range of returns
         merge at their centre of mass, so means are exact and distant atoms stay where they are.
         """
-        states, actions, _ = self.chance.shape
+        states, actions, _ = self.probability.shape
         chosen = np.arange(states) * actions + policy
         atoms = (np.arange(states), np.zeros(states), np.ones(states))
-        onward = (gamma * self.chance * ~self.terminated).reshape(states * actions, -1)[chosen]
+        onward = (gamma * self.probability * ~self.terminated).reshape(states * actions, -1)[chosen]
         next_state = self.next_state.reshape(states * actions, -1)[chosen]
         still_to_come = np.ones(states)
         while still_to_come.max() > 1e-6:
@@ -126,11 +129,11 @@ class Table:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """From atoms (owner, value, mass) of states, sorted by owner, to those of `pairs`."""
         owner, values, masses = atoms
-        states, _, width = self.chance.shape
-        row, column = np.nonzero(self.chance.reshape(-1, width)[pairs])
-        chance, next_state, reward, terminated = (
+        states, _, width = self.probability.shape
+        row, column = np.nonzero(self.probability.reshape(-1, width)[pairs])
+        probability, next_state, reward, terminated = (
             array.reshape(-1, width)[pairs[row], column]
-            for array in (self.chance, self.next_state, self.reward, self.terminated)
+            for array in (self.probability, self.next_state, self.reward, self.terminated)
         )
         # The end of an episode is one more state, whose only atom is a return of 0.
         next_state = np.where(terminated, states, next_state)
@@ -139,7 +142,7 @@ class Table:
         counts = np.diff(first)[next_state]
         outcome = np.repeat(np.arange(len(row)), counts)
         atom = np.arange(len(outcome)) + (first[next_state] - (counts.cumsum() - counts))[outcome]
-        values, masses = reward[outcome] + gamma * values[atom], chance[outcome] * masses[atom]
+        values, masses = reward[outcome] + gamma * values[atom], probability[outcome] * masses[atom]
 
         bins = ((values - values.min()) / (np.ptp(values) or 1) * (BINS - 1)).round().astype(int)
         keys, merged = np.unique(row[outcome] * BINS + bins, return_inverse=True)

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.conforming import PORT_RESET, checked_reset, checked_step, copied
-from rayirl.envs.learnt import ENV_REWARD
+from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.envs.origins import located
 from rayirl.envs.watchdog import watched
 from rayirl.envs.wrapping import layers

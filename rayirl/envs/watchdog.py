@@ -20,7 +20,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import IO, Any, NamedTuple, TypeVar
 
-from rayirl.envs.crashes import GYMNASIUM, MOST_FRAMES, OWN_CODE, STALL_ADVICE
+from rayirl.envs.crashes import GYMNASIUM, MAX_FRAMES, OWN_CODE, STALL_ADVICE
 from rayirl.errors import Stalled
 
 STALL_SECONDS, GRACE_SECONDS, REPORT_SECONDS = 1_800, 20, 30
@@ -200,7 +200,7 @@ class Watchdog:
         own = max(n for n, each in enumerate(frames) if each.filename.startswith(OWN_CODE))
         beyond = frames[own + 1 :] or frames[own:]
         shown = [each for each in beyond if not each.filename.startswith(GYMNASIUM)] or beyond
-        stack = "".join(traceback.format_list(shown[-MOST_FRAMES:])).rstrip()
+        stack = "".join(traceback.format_list(shown[-MAX_FRAMES:])).rstrip()
         name = call.name or f"a call to {call.frame.f_code.co_qualname}"
         return f"{name} has not returned for {self._waited:.0f} s. Its stack:\n{stack}"
 

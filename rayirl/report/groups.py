@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rayirl.places import Place
+from rayirl.io.fs import StoragePath
 from rayirl.report.statistics import Estimate, iqm_estimate
 
 CURVE_POINTS = 100
@@ -24,7 +24,7 @@ class Run:
     curve: list[tuple[float, float]] = field(default_factory=list)
     """Steps, and the values of the weights in training at each."""
     error: str | None = None
-    figures: Place | None = None
+    figures: StoragePath | None = None
     trained_for: float = 0
     """The env steps behind its exported weights."""
     metrics: dict[str, float] = field(default_factory=dict)

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from rayirl import places
+from rayirl.io import fs
 from rayirl.report import charts, tables
 from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
@@ -73,9 +73,9 @@ def _best_trials(comparison: Comparison) -> list[tuple[Group, Run]]:
 
 
 def _figures(run: Run) -> dict[str, str]:
-    files = places.children(run.figures) if run.figures else []
+    files = fs.children(run.figures) if run.figures else []
     return {
-        file.name.removesuffix(".png"): _address("png", places.read(file) or b"")
+        file.name.removesuffix(".png"): _address("png", fs.read(file) or b"")
         for file in files
         if file.name.endswith(".png")
     }

@@ -62,7 +62,7 @@ def ranks_by_env(merits: Mapping[str, Mapping[str, Merit]]) -> dict[str, list[in
     }
 
 
-def places(merits: Merits) -> dict[str, int]:
+def ranks(merits: Merits) -> dict[str, int]:
     """The place of each judged configuration, from 0: by how far it got, then by its ranks."""
     keys = {}
     for rung in range(max(map(len, merits.values()), default=0)):

@@ -11,7 +11,7 @@ from scipy.special import stdtr
 
 from rayirl.report.ranking import iqm
 
-RESAMPLES, MOST_DRAWS, TAILS = 10_000, 2_000_000, (2.5, 97.5)
+RESAMPLES, MAX_DRAWS, TAILS = 10_000, 2_000_000, (2.5, 97.5)
 
 Sample = Sequence[np.ndarray]
 
@@ -34,9 +34,7 @@ def iqm_estimate(sample: Sample) -> Estimate:
 
 def band(curves: np.ndarray) -> np.ndarray:
     """Of curves [seeds, T]: the interval of their IQM at each step, [2, T]."""
-    picks = _picks(
-        np.random.default_rng(0), len(curves), min(1000, MOST_DRAWS // curves.size + 200)
-    )
+    picks = _picks(np.random.default_rng(0), len(curves), min(1000, MAX_DRAWS // curves.size + 200))
     return np.percentile(iqm(curves.T[:, picks]), TAILS, axis=1)
 
 
@@ -81,7 +79,7 @@ def _resampled(sample: Sample) -> np.ndarray:
 
 
 def _resamples(sample: Sample) -> int:
-    return min(max(MOST_DRAWS // sum(map(len, sample)), 1000), RESAMPLES)
+    return min(max(MAX_DRAWS // sum(map(len, sample)), 1000), RESAMPLES)
 
 
 def _picks(rng: np.random.Generator, seeds: int, count: int) -> np.ndarray:

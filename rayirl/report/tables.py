@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from rayirl.data.sheets.cells import as_text
 from rayirl.report.comparison import Comparison, Row
 from rayirl.report.groups import Group
 from rayirl.report.ranking import iqm
 from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate
-from rayirl.sheets.cells import as_text
 
 ESTIMATES = ["IQM", "95% interval", "P(leader is better)"]
 
@@ -74,8 +74,12 @@ def _seeds(group: Group) -> str:
 def _estimates(row: Row | None) -> list[str]:
     if row is None:
         return ["", "", ""]
-    chance = row.improvement
-    better = f"{chance.value:.2f} {_interval(chance, '{:.2f}'.format)}".strip() if chance else ""
+    probability = row.improvement
+    better = (
+        f"{probability.value:.2f} {_interval(chance, '{:.2f}'.format)}".strip()
+        if probability
+        else ""
+    )
     return [number(row.iqm.value), _interval(row.iqm, number), better]
 
 

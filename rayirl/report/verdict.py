@@ -9,7 +9,7 @@ import numpy as np
 from rayirl.report.ranking import Standing
 from rayirl.report.statistics import welch
 
-FEWEST_SEEDS = 3
+MIN_SEEDS = 3
 LEVEL = 0.02
 """Below the 5% that is promised, since few seeds of skewed or two-peaked scores are not normal."""
 
@@ -47,25 +47,21 @@ def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:
     if not entrants:
         return Verdict("No winner: no configuration has a score.")
     leader, *others = ranked(entrants)
-    rivals = [each for each in others if not each.lost or len(each.scores) >= FEWEST_SEEDS]
+    rivals = [each for each in others if not each.lost or len(each.scores) >= MIN_SEEDS]
     if leader.lost:
         return Verdict("No winner: every configuration has seeds that failed or gave no score.")
     for each in others:
-        if (
-            each.lost
-            and len(each.scores) < FEWEST_SEEDS
-            and each.scores.max() >= leader.scores.min()
-        ):
+        if each.lost and len(each.scores) < MIN_SEEDS and each.scores.max() >= leader.scores.min():
             return Verdict(
                 f"No winner: {each.label} did well where it did not fail. Mend that first."
             )
     if not rivals:
         return Verdict(f"No winner: {leader.label} has no rival with scores to compare.")
     seeds = min(len(each.scores) for each in (leader, *rivals))
-    if seeds < FEWEST_SEEDS:
+    if seeds < MIN_SEEDS:
         return Verdict(
             f"No winner: {leader.label} leads, but with {seeds} seed{'s' * (seeds > 1)} that may "
-            f"be luck. A test needs {FEWEST_SEEDS} or more.",
+            f"be luck. A test needs {MIN_SEEDS} or more.",
             wants_seeds=True,
         )
     doubts = [welch(leader.scores, rival.scores) for rival in rivals]

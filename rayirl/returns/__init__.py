@@ -1,1 +1,1 @@
-"""Return distributions, their losses, and the agent that learns them. Free of Ray."""
+"""Return distributions, their losses and risk measures. No envs and no training."""

@@ -11,7 +11,7 @@ import math
 import numpy as np
 from numba import float32 as f32
 
-from rayirl.compiling import njit
+from rayirl.utils.compiling import njit
 
 LEAK = 1e-3
 MIN_SIGMA = 0.01  # At 0.1, a tenth of the mass stays between the modes.

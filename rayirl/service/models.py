@@ -10,11 +10,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from rayirl import places, storage
-from rayirl.algorithms.catalogue import find_method
-from rayirl.envs.learnt import Relabelled, Reward
+from rayirl.core.catalogue import find_method
+from rayirl.envs.learnt_reward import Relabelled, Reward
 from rayirl.errors import Damaged, InputError, RankingWarning, describe, suggest, warn
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 from rayirl.service.mirroring import tracking
 from rayirl.service.records.record import MANIFEST, SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
@@ -47,7 +47,7 @@ def load(model: str | Path) -> Any:
 def project_of(model: str) -> Path:
     """The folder that holds the storage of a model's sweep, or else the working directory."""
     path = Path(model if os.path.exists(model) else home() / model).absolute()
-    sweeps = (each for each in (path, *path.parents) if places.is_file(each / MANIFEST))
+    sweeps = (each for each in (path, *path.parents) if fs.is_file(each / MANIFEST))
     return next((sweep.parent.parent for sweep in sweeps), Path.cwd())
 
 
@@ -103,17 +103,17 @@ class LearntReward(Relabelled):
 @contextmanager
 def _opened(model: str | Path) -> Iterator[Path]:
     if not str(model).startswith(("runs:/", "models:/")):
-        with places.local(model_folder(model)) as folder:
+        with fs.local(model_folder(model)) as folder:
             yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
         yield _download(str(model), scratch)
 
 
-def model_folder(reference: str | Path) -> Place:
-    path = places.place(reference)
+def model_folder(reference: str | Path) -> StoragePath:
+    path = fs.parse_path(reference)
     for folder in (path, path / "model"):
-        if places.is_file(folder / storage.MODEL_FILE):
+        if fs.is_file(folder / storage.MODEL_FILE):
             return folder
     if sweep := sweep_folder(path):
         result = _as_last_finished(record := SweepRecord(sweep))
@@ -125,7 +125,7 @@ def model_folder(reference: str | Path) -> Place:
     if sweep := sweep_folder(path.parent):
         return _trial_model(SweepRecord(sweep), path.name)
     if not isinstance(path, Path):
-        places.check_bucket(path)
+        fs.check_bucket(path)
         raise InputError(f"no model or sweep at {path}. `rayirl list STORAGE` shows the sweeps.")
     hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
     hint = hint or "Give a model folder, a sweep, SWEEP/TRIAL or runs:/ID."
@@ -156,7 +156,7 @@ def _policy_of(model: Any, reference: str, policy: str) -> Any:
     return model[int(policy)]
 
 
-def _trial_model(sweep: SweepRecord, trial_id: str) -> Place:
+def _trial_model(sweep: SweepRecord, trial_id: str) -> StoragePath:
     if trial_id not in sweep.trials:
         hint = suggest(trial_id, sweep.trials, most=0) or "`rayirl list SWEEP` shows its trials."
         raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")
@@ -180,15 +180,15 @@ def _download(uri: str, folder: str) -> Path:
             raise InputError(f"no model for '{uri}': {tracking.outage(error)}.") from None
 
 
-def read(where: Place) -> Any:
+def read(where: StoragePath) -> Any:
     """Load a model folder. In a sweep that was copied with its project, its env is the copy's."""
-    with places.local(where) as folder:
+    with fs.local(where) as folder:
         return _read(folder)
 
 
 def _read(folder: Path) -> Any:
     trial = TrialRecord(folder.parent)
-    is_a_trials = folder == trial.model and places.is_file(trial.description)
+    is_a_trials = folder == trial.model and fs.is_file(trial.description)
     try:
         description, weights = storage.read_model(folder)
     except Damaged:

@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rayirl.algorithms.trial import Metrics, Player
+from rayirl.core.trial import Metrics, Player
 from rayirl.envs.checks import usable
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena, episode_metrics, episode_seeds
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.returns.risk import Risk, observed_risk
 from rayirl.service.containment import watching
@@ -18,78 +18,82 @@ from rayirl.service.experiments.source import Source
 from rayirl.service.models import is_policy_set
 
 if TYPE_CHECKING:
-    from rayirl.demos.demonstrations import Demonstrations
+    from rayirl.data.demos.demonstrations import Demonstrations
 
 
-def env_for(own: EnvRecipe | None, env_id: str | None, overrides: Sequence[str]) -> EnvRecipe:
+def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -> EnvSpec:
     """A model's `own` env or another, with `env_config.KEY=VALUE` overrides."""
-    recipe = EnvRecipe(id=env_id) if env_id else own
-    if recipe is None:
+    env_spec = EnvSpec(id=env_id) if env_id else own
+    if env_spec is None:
         raise InputError("this model does not name its env. Give one with --env.")
     changes = Source.of({"env_config": {}}, overrides).data
     if set(changes) != {"env_config"} or not isinstance(changes["env_config"], dict):
         raise InputError("here --set takes env_config.KEY=VALUE.")
-    return recipe.with_config(changes["env_config"])
+    return env_spec.with_config(changes["env_config"])
 
 
 def evaluate(
-    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None, cause: str = ""
+    model: Any, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None, cause: str = ""
 ) -> tuple[Metrics, list[str]]:
     """Play fresh episodes, check any predictions against them, and return metrics and notes.
 
     `cause` is a known reason for which the predictions may be off.
     """
-    with _arena(model, recipe, episodes, max_steps) as (arena, notes):
-        played = arena.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+    with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
+        played = evaluator.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
     metrics = episode_metrics(played)
     if not getattr(model, "predicts_env_reward", False):
         params = dict(getattr(model, "params", {}))
         level = Risk.of(params.get("risk", "mean"), params.get("risk_level")).cvar_level
         return metrics | observed_risk(played, params.get("gamma", 1), level), notes
-    from rayirl.returns.calibration import OTHER_ENV, Calibration  # It brings torch.
+    from rayirl.evaluation.calibration import OTHER_ENV, Calibration  # It brings torch.
 
     calibration = Calibration.of(model, played)
     metrics |= calibration.metrics()
     if not model.network.head.has_spread:
         del metrics["eval/predicted_cvar"]
-    is_other_env = model.env and recipe != model.env
+    is_other_env = model.env and env_spec != model.env
     return metrics, notes + calibration.notes("--episodes", OTHER_ENV if is_other_env else cause)
 
 
 def record(
-    model: Any, recipe: EnvRecipe, episodes: int, seed: int, max_steps: int | None
+    model: Any, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None
 ) -> "Demonstrations":
     """The policies of a set take turns, spread evenly over it where they outnumber the episodes."""
-    from rayirl.demos.whole_episodes import of_played
+    from rayirl.data.demos.whole_episodes import of_played
 
     seeds, players = episode_seeds(seed, "record", episodes), [model]
-    with _arena(model, recipe, episodes, max_steps) as (arena, notes):
+    with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
         if is_policy_set(model):
             count = min(len(model), episodes)
             players = [model[turn * len(model) // count] for turn in range(count)]
         played = [
             episode
             for turn, player in enumerate(players)
-            for episode in arena.play(player.act_batch, seeds[turn :: len(players)], traced=True)
+            for episode in evaluator.play(
+                player.act_batch, seeds[turn :: len(players)], traced=True
+            )
         ]
-        demos = of_played(recipe.id, played, Encoding.of(arena.envs[0].observation_space))
+        demos = of_played(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
 
 @contextmanager
-def _arena(
-    model: Player, recipe: EnvRecipe, episodes: int, max_steps: int | None
-) -> Iterator[tuple[Arena, list[str]]]:
+def _evaluator(
+    model: Player, env_spec: EnvSpec, episodes: int, max_steps: int | None
+) -> Iterator[tuple[Evaluator, list[str]]]:
     """Copies of the checked env, and the notes of its check."""
     with watching(), ExitStack() as stack:
-        recipe, notes = usable(recipe)
-        arena = Arena(recipe, min(episodes, 16), max_steps or getattr(model, "max_steps", None))
-        for env in arena.envs:
+        env_spec, notes = usable(env_spec)
+        evaluator = Evaluator(
+            env_spec, min(episodes, 16), max_steps or getattr(model, "max_steps", None)
+        )
+        for env in evaluator.envs:
             stack.enter_context(closing(env))
         try:
-            model.check_spaces(arena.envs[0].observation_space, arena.envs[0].action_space)
-            yield arena, notes
+            model.check_spaces(evaluator.envs[0].observation_space, evaluator.envs[0].action_space)
+            yield evaluator, notes
         except (InputError, EnvError):
             raise
         except Exception as error:
-            raise InputError(f"playing {recipe.id} raised {describe(error)}") from error
+            raise InputError(f"playing {env_spec.id} raised {describe(error)}") from error

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rayirl import places
 from rayirl.errors import InputError
+from rayirl.io import fs
 from rayirl.service.embedded_ray import ray_is_running
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.source import Source
@@ -74,13 +74,13 @@ def sync(record: SweepRecord) -> None:
         raise InputError(
             f"'{record.name}' is running, and mirrors itself. Sync it when it has ended."
         )
-    fetched = (places.read(record.folder / TAKEN_LIVE) or b"").decode(errors="replace")
+    fetched = (fs.read(record.folder / TAKEN_LIVE) or b"").decode(errors="replace")
     if origin := fetched or lease.live_original(record.folder):
         raise InputError(
             f"this copy of '{record.name}' was taken while it ran, and would close its runs. Fetch "
             f"it again, or sync the original: {origin}"
         )
-    with tracking.mlflow_settings(), places.locked(record.folder):
+    with tracking.mlflow_settings(), fs.locked(record.folder):
         mirror = LiveMirror(record, print, None)
         mirror.finish()
     if mirror.problem:
@@ -109,18 +109,18 @@ def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
             "replace it with --overwrite."
         )
     check_name(target, overwrite=True)
-    with places.replacing(target) as scratch:
+    with fs.replacing(target) as scratch:
         scratch.mkdir()
         if record.is_live():
             (scratch / TAKEN_LIVE).write_text(str(record.folder))
-        for child in places.children(record.folder):
+        for child in fs.children(record.folder):
             if child.name not in (lease.FOLDER, "trials"):
-                places.copy(child, scratch / child.name)
+                fs.copy(child, scratch / child.name)
         for trial in SweepRecord(scratch).trials:
             source, copy = record.trial_record(trial), scratch / "trials" / Path(trial).name
             # The status is read first, so a running sweep's copy never claims more than it holds.
-            status = places.read(source.state) or b'{"status": "pending"}'
-            places.copy(source.folder, copy)
+            status = fs.read(source.state) or b'{"status": "pending"}'
+            fs.copy(source.folder, copy)
             (copy / source.state.name).write_bytes(status)
     return SweepRecord(target)
 

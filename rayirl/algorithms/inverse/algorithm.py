@@ -2,22 +2,22 @@
 
 from typing import Any, Self
 
-from rayirl.algorithms.q_learning.algorithm import QLearning
-from rayirl.algorithms.q_learning.config import QConfig
-from rayirl.algorithms.q_learning.learner import QLearner
-from rayirl.demos.fitting import EnvFacts, fit_to_env
-from rayirl.demos.source import read_demos
+from rayirl.algorithms.rllib.algorithm import QLearning
+from rayirl.algorithms.rllib.config import QConfig
+from rayirl.algorithms.rllib.learner import QLearner
+from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table
+from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.rewards.expert import ExpertSteps
-from rayirl.rewards.holdout import held_out
-from rayirl.rewards.imitator import Imitator
-from rayirl.rewards.model import ImitatorModel
-from rayirl.rewards.objectives import OBJECTIVES
-from rayirl.storage import Arrays
+from rayirl.io.storage import Arrays
+from rayirl.irl.expert import ExpertTransitions
+from rayirl.irl.holdout import held_out
+from rayirl.irl.learner import Imitator
+from rayirl.irl.model import IRLModel
+from rayirl.irl.objectives import OBJECTIVES
 
 
 class ImitatorLearner(QLearner):
@@ -53,15 +53,13 @@ class Imitation(QLearning):
         demos = fit_to_env(read_demos(self.config.demos), env)
         solved = None
         if not demos.has_next_obs.all():
-            solved = self._on_runners(lambda runner: find_table(runner.collector.envs[0]))[0]
-        expert = ExpertSteps.of(demos, encoding, actions, solved).for_reward(
+            solved = self._on_runners(lambda runner: find_mdp(runner.collector.envs[0]))[0]
+        expert = ExpertTransitions.of(demos, encoding, actions, solved).for_reward(
             OBJECTIVES[self.params.reward_loss].sees, held_out(demos.episode, self.params.holdout)
         )
         self._on_learners(lambda learner: learner.agent.watch(expert, encoding, actions))
         self._read_status()
 
-    def get_model(
-        self, weights: Arrays | None = None, env: EnvRecipe | None = None
-    ) -> ImitatorModel:
+    def get_model(self, weights: Arrays | None = None, env: EnvSpec | None = None) -> IRLModel:
         reward = self._on_learners(lambda learner: learner.agent.reward.export())[0]
-        return ImitatorModel.of(super().get_model(weights, env), reward)
+        return IRLModel.of(super().get_model(weights, env), reward)

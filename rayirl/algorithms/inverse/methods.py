@@ -1,7 +1,7 @@
 """The RLlib names of inverse RL. Their losses are in `rewards/objectives.py`."""
 
 from rayirl.algorithms.inverse.algorithm import Imitation, ImitatorConfig
-from rayirl.rewards import params
+from rayirl.irl import params
 
 
 class DistIRLConfig(ImitatorConfig):

@@ -10,8 +10,8 @@ from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Rollouts
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.rollouts.table import TableRollouts
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.solvable import find_table
+from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
 from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import EnvError
 
@@ -19,11 +19,11 @@ WALK_STEPS = 1_000
 
 
 def fastest_rollouts(
-    recipe: EnvRecipe, architecture: Architecture, max_steps: int, gamma: float
+    env_spec: EnvSpec, architecture: Architecture, max_steps: int, gamma: float
 ) -> Rollouts:
-    with recipe.make() as env:
+    with env_spec.make() as env:
         # Neither a table nor a compiled step can say when an env truncates its own episode.
-        if (found := find_table(env)) and not _truncates_itself(env, max_steps):
+        if (found := find_mdp(env)) and not _truncates_itself(env, max_steps):
             return TableRollouts(*found, architecture, max_steps, gamma)
         fits_lanes = len(architecture.hidden) == 1 and not architecture.encoding.categories
         step = fits_lanes and gamma == 1 and not altering_layers(env) and _compiled_step(env)
@@ -35,7 +35,7 @@ def fastest_rollouts(
                 return LaneRollouts(step, env, architecture, max_steps)
             if hasattr(env.unwrapped, "compiled_step"):
                 raise EnvError(f"the env's compiled_step gave {difference}.")
-    return RealRollouts(recipe, architecture, max_steps, gamma)
+    return RealRollouts(env_spec, architecture, max_steps, gamma)
 
 
 def _truncates_itself(env: gymnasium.Env[Any, Any], max_steps: int) -> bool:

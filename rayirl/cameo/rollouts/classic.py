@@ -9,7 +9,7 @@ from numba import float32 as f32
 
 from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.rollouts.lanes import OPTIONS
-from rayirl.compiling import njit
+from rayirl.utils.compiling import njit
 
 Lanes = np.ndarray
 _inlined = njit(inline="always", **OPTIONS)

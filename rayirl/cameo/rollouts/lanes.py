@@ -16,9 +16,9 @@ from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.cameo.rollouts.vectors import LANES, add, if_above, load, splat, store, times
-from rayirl.compiling import njit
 from rayirl.envs.checks import checked_rows
 from rayirl.errors import EnvError
+from rayirl.utils.compiling import njit
 
 STARTS, PROBE_STEPS = 2_048, 300
 _FIELDS = f32[:, ::1]

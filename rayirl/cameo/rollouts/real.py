@@ -6,9 +6,9 @@ import numpy as np
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.compiling import njit
 from rayirl.envs.checks import checked_rows
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
+from rayirl.utils.compiling import njit
 
 COPIES = 64
 
@@ -17,16 +17,16 @@ class RealRollouts:
     name = "Gymnasium"
 
     def __init__(
-        self, recipe: EnvRecipe, architecture: Architecture, max_steps: int, gamma: float = 1
+        self, env_spec: EnvSpec, architecture: Architecture, max_steps: int, gamma: float = 1
     ) -> None:
-        self.recipe, self.architecture, self.max_steps = recipe, architecture, max_steps
+        self.env_spec, self.architecture, self.max_steps = env_spec, architecture, max_steps
         self.gamma = float(gamma)
         self.envs: list[Any] = []
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
         architecture, (returns, lengths, sums, traces) = self.architecture, into.flat()
         while len(self.envs) < min(COPIES, len(seeds)):
-            self.envs.append(self.recipe.make())
+            self.envs.append(self.env_spec.make())
         envs = self.envs[: len(seeds)]
         observations = [env.reset(seed=int(seeds[lane]))[0] for lane, env in enumerate(envs)]
         playing, begun = np.arange(len(envs)), len(envs)

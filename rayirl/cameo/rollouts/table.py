@@ -7,8 +7,8 @@ from numba import uint64
 
 from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.compiling import njit
-from rayirl.envs.tabular import Table
+from rayirl.envs.tabular import TabularMDP
+from rayirl.utils.compiling import njit
 
 
 class TableRollouts:
@@ -16,7 +16,7 @@ class TableRollouts:
 
     def __init__(
         self,
-        table: Table,
+        table: TabularMDP,
         rows: np.ndarray,
         architecture: Architecture,
         max_steps: int,
@@ -26,7 +26,7 @@ class TableRollouts:
         self.max_steps, self.gamma = max_steps, float(gamma)
         self.arrays = (
             table.start.cumsum(),
-            table.chance.cumsum(-1),
+            table.probability.cumsum(-1),
             table.next_state,
             table.reward,
             table.terminated,
@@ -70,7 +70,7 @@ def _play(
     table: Any,
     into: Any,
 ) -> None:
-    start, chance, next_state, reward, terminated = table
+    start, probability, next_state, reward, terminated = table
     returns, lengths, sums, traces = into
     width = rows.shape[1]
     for episode, seed in enumerate(seeds):
@@ -87,7 +87,9 @@ def _play(
             outcome = (
                 state,
                 action,
-                _draw(chance[state, action], seed, step + 1) if chance.shape[2] > 1 else 0,
+                _draw(probability[state, action], seed, step + 1)
+                if probability.shape[2] > 1
+                else 0,
             )
             returns[episode] += discount * reward[outcome]
             discount *= gamma

@@ -18,9 +18,9 @@ import aiohttp
 import ray
 from ray.job_submission import JobSubmissionClient
 
-from rayirl.algorithms.trial import Trial
+from rayirl.core.trial import Trial
 from rayirl.errors import InputError, describe, redact, suggest
-from rayirl.places import Place, address_of
+from rayirl.io.fs import StoragePath, address_of
 from rayirl.service.clusters import shipping
 from rayirl.service.clusters.cluster import CONNECT_SECONDS, TOKEN_HELP, is_jobs_address
 from rayirl.service.experiments.experiment import Experiment
@@ -59,7 +59,7 @@ class Jobs:
         self,
         experiment: Experiment,
         trials: Sequence[Trial],
-        folder: Place,
+        folder: StoragePath,
         request: dict[str, Any],
         create: Callable[[Path], object] | None,
         say: Callable[[str], None],

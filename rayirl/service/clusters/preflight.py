@@ -9,11 +9,11 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayirl import places, storage
-from rayirl.algorithms.trial import Reservation, Trial
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.core.trial import Reservation, Trial
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 from rayirl.service.clusters.shipping import INSTALL_SECONDS
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
@@ -54,10 +54,10 @@ def _autoscales() -> bool:
     return MANAGED in os.environ and ("--head" not in command or "--no-monitor" in command)
 
 
-def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) -> None:
+def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: StoragePath) -> None:
     """Nodes that join later go unchecked."""
     envs = {str((e.id, [*map(list, e.wrappers)])): e for trial in trials if (e := trial.env)}
-    recipes = [env.with_own_reward() for env in envs.values()]
+    env_specs = [env.with_own_reward() for env in envs.values()]
     probes = folder.parent / f".preflight-{uuid.uuid4().hex}"
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     seconds = PROBE_SECONDS + (INSTALL_SECONDS if experiment.runtime.pip else 0)
@@ -66,7 +66,7 @@ def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) 
         calls = [
             _probe.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(recipes, probes, node["NodeID"], versions())
+            ).remote(env_specs, probes, node["NodeID"], versions())
             for node in nodes
         ]
         ray.wait(calls, num_returns=len(calls), timeout=seconds)
@@ -75,12 +75,12 @@ def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Place) 
                 name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
                 raise InputError(f"on node {name}, {problem}")
     finally:
-        places.remove(probes)
+        fs.remove(probes)
 
 
 @ray.remote(num_cpus=0, max_retries=0)
 def _probe(
-    recipes: list[EnvRecipe], probes: Place, node_id: str, wanted: dict[str, str]
+    env_specs: list[EnvSpec], probes: StoragePath, node_id: str, wanted: dict[str, str]
 ) -> str | None:
     for name, own, other in differing(wanted):
         if name in MUST_AGREE:
@@ -89,7 +89,7 @@ def _probe(
                 "pin it in runtime.pip."
             )
     try:
-        if not places.is_file(probes / "driver"):
+        if not fs.is_file(probes / "driver"):
             return (
                 f"{probes.parent} is not the driver's folder of that name. Set `storage` to a "
                 "folder that every node mounts, or to s3://..."
@@ -98,8 +98,8 @@ def _probe(
     except InputError as error:
         return str(error)
     try:
-        for recipe in recipes:
-            recipe.make().close()
+        for env_spec in env_specs:
+            env_spec.make().close()
     except (InputError, EnvError) as error:
         return f"{error} For a cluster, name what it needs in runtime.pip or runtime.py_modules."
     return None

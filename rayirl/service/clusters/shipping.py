@@ -11,8 +11,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from rayirl.algorithms.trial import Trial
-from rayirl.envs.recipe import SHIPPED, holds_module
+from rayirl.core.trial import Trial
+from rayirl.envs.spec import SHIPPED, holds_module
 from rayirl.errors import InputError
 from rayirl.service.embedded_ray import TUNING
 from rayirl.service.experiments.runtime import Runtime

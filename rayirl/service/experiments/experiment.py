@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rayirl.algorithms.trial import Evaluation, Resources, Stop
+from rayirl.core.trial import Evaluation, Resources, Stop
 from rayirl.errors import InputError, redact
 from rayirl.service.experiments.runtime import Runtime
-from rayirl.settings import Count, Integer, Real, Settings
+from rayirl.utils.settings import Count, Integer, Real, Settings
 
 MAX_TRIALS = 10_000
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import psutil
 
-from rayirl.algorithms.catalogue import Method, find_method
-from rayirl.algorithms.trial import Reservation, Resources
+from rayirl.core.catalogue import Method, find_method
+from rayirl.core.trial import Reservation, Resources
 from rayirl.errors import InputError
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import cpu_count, gpu_count

@@ -3,13 +3,13 @@
 from importlib.util import find_spec
 from typing import Any
 
-from rayirl.algorithms.catalogue import METHODS, Method, find_method
+from rayirl.core.catalogue import METHODS, Method, find_method
 from rayirl.errors import InputError, suggest, under
 from rayirl.service.experiments.experiment import Experiment, Tune
 from rayirl.service.experiments.search_space import Axis
-from rayirl.settings import MethodParams
+from rayirl.utils.settings import MethodParams
 
-MOST_FIRST_DRAWS = 10
+MAX_FIRST_DRAWS = 10
 
 
 def method_of(name: str) -> Method:
@@ -89,7 +89,7 @@ def first_draws(axes: list[Axis], samples: int) -> int:
     if samples < 3:
         message = "Optuna needs the number of configurations to try: 3 or more, such as 20."
         raise InputError(message, ("tune", "num_samples"))
-    return min(max(samples // 3, 2), MOST_FIRST_DRAWS)
+    return min(max(samples // 3, 2), MAX_FIRST_DRAWS)
 
 
 def check_for_optuna(axis: Axis, method: Method) -> None:

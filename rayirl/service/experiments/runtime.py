@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from rayirl.errors import InputError
-from rayirl.settings import Settings
+from rayirl.utils.settings import Settings
 
 
 class Runtime(Settings):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rayirl.algorithms.catalogue import METHODS
+from rayirl.core.catalogue import METHODS
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.search_space import LISTS, RANGES
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 from rayirl.errors import InputError, redact
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.service.experiments.source import Source
-from rayirl.settings import Settings
+from rayirl.utils.settings import Settings
 
 SHORTEST_HIDDEN = 6
 """A shorter value would match ordinary words of a log."""

@@ -8,20 +8,20 @@ from pathlib import Path
 from textwrap import wrap
 from typing import Any, Literal, get_args, get_origin
 
-from rayirl import places, storage
-from rayirl.algorithms.catalogue import find_method
+from rayirl.core.catalogue import find_method
 from rayirl.envs import inventory
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Arena
-from rayirl.envs.recipe import EnvRecipe
-from rayirl.envs.tabular import Table
+from rayirl.envs.episodes import Evaluator
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.tabular import TabularMDP
 from rayirl.errors import InputError
+from rayirl.io import fs, storage
 from rayirl.service.experiments.schema import experiment_schema
-from rayirl.settings import MethodParams
+from rayirl.utils.settings import MethodParams
 
 SCHEMA_FILE, ENV_FILE = "rayirl.schema.json", "inventory.py"
-LAKE = EnvRecipe(id="FrozenLake-v1")
-SHOP = EnvRecipe(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps": 50})
+LAKE = EnvSpec(id="FrozenLake-v1")
+SHOP = EnvSpec(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps": 50})
 
 
 def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
@@ -39,13 +39,13 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
         writers[demos] = partial(_demonstrate, sample_env)
     for path in filter(Path.exists, writers):
         raise InputError(f"{path} exists. Name another file: rayirl init {algorithm} NAME.yaml")
-    if sample_env and (own := places.read(env := file.with_name(ENV_FILE))) is None:
+    if sample_env and (own := fs.read(env := file.with_name(ENV_FILE))) is None:
         writers[env] = partial(shutil.copyfile, inventory.__file__)
     elif sample_env and b"class Inventory(" not in (own or b""):
         raise InputError(f"{env} exists, and is not the sample. Use another folder.")
     writers[file.with_name(SCHEMA_FILE)] = lambda to: storage.write_json(to, experiment_schema())
     for path, writer in writers.items():
-        with places.using(path, "write"):
+        with fs.using(path, "write"):
             path.parent.mkdir(parents=True, exist_ok=True)
             writer(path)
     return list(writers)
@@ -88,15 +88,15 @@ def _lines(kind: type[MethodParams], sample_env: bool, demos: Path | None) -> li
 
 def _demonstrate(sample_env: bool, to: Path) -> None:
     """The lake's optimal policy, or a shopkeeper who orders ten items when stock runs low."""
-    from rayirl.demos.table_files import write_table
-    from rayirl.demos.whole_episodes import of_played
+    from rayirl.data.demos.table_files import write_table
+    from rayirl.data.demos.whole_episodes import of_played
 
-    arena = Arena(SHOP if sample_env else LAKE, 1)
-    table = Table.of(arena.envs[0])
+    evaluator = Evaluator(SHOP if sample_env else LAKE, 1)
+    table = TabularMDP.of(evaluator.envs[0])
     best = table.q_values(0.9).argmax(1).tolist() if table else []
 
     def act(seen: Any) -> list[int]:
         return [best[obs] if best else 2 * int(obs[0] < 4) for obs in seen]
 
-    played = arena.play(act, range(10), traced=True)
-    write_table(of_played(to, played, Encoding.of(arena.envs[0].observation_space)), to)
+    played = evaluator.play(act, range(10), traced=True)
+    write_table(of_played(to, played, Encoding.of(evaluator.envs[0].observation_space)), to)

@@ -6,8 +6,8 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from rayirl import places
 from rayirl.errors import InputError
+from rayirl.io import fs
 from rayirl.service.records.record import home
 
 ARTIFACTS = "mlflow.artifacts"
@@ -29,9 +29,9 @@ def uri(file: Path | None = None) -> str:
 
 def prepare() -> None:
     """Create the store whole if it is missing, or else check that it opens."""
-    with places.using(home(), "write"):
+    with fs.using(home(), "write"):
         home().mkdir(parents=True, exist_ok=True)
-    with places.locked(home()):
+    with fs.locked(home()):
         if not (path().exists() and path().stat().st_size):
             _create()
     try:  # MLflow would retry for minutes.
@@ -48,8 +48,8 @@ def _create() -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     for left_over in home().glob(f".{path().name}.*.part*"):
-        places.remove(left_over)
-    with places.replacing(path()) as scratch:
+        fs.remove(left_over)
+    with fs.replacing(path()) as scratch:
         SqlAlchemyStore(uri(scratch), (home() / ARTIFACTS).as_uri()).engine.dispose()
 
 
@@ -60,7 +60,7 @@ def set_aside() -> list[str]:
     kept = path().with_name(f"{path().name}.{datetime.now():%Y%m%d-%H%M%S}")
     if not path().exists():
         return []
-    with places.using(path(), "move"):
+    with fs.using(path(), "move"):
         for suffix in ("-journal", ""):
             if os.path.exists(f"{path()}{suffix}"):
                 os.replace(f"{path()}{suffix}", f"{kept}{suffix}")

@@ -9,8 +9,8 @@ from typing import Any
 
 from mlflow.entities import Metric, RunTag
 
-from rayirl import places
 from rayirl.errors import Damaged, InputError, StorageError, describe, redact
+from rayirl.io import fs
 from rayirl.service.embedded_ray import scratch_folder
 from rayirl.service.mirroring import packaging, run_contents, tracking
 from rayirl.service.mirroring.mlflow_experiment import SWEEP, experiment_of, runs_of
@@ -223,14 +223,14 @@ class Mirror:
             folder = f"model-{result.metrics['env_steps']}"
         record.check_model()
         with scratch_folder() as scratch:
-            places.copy(record.model, copy := Path(scratch, "model"))
+            fs.copy(record.model, copy := Path(scratch, "model"))
             packaging.add_mlflow_files(copy, run)
             self.client.log_artifacts(run, str(copy), folder)
         if folder != "model":
             self._tag(record.id, {tracking.MODEL_TAG: folder})
 
-    def _send(self, key: str, where: places.Place) -> None:
-        with places.local(where) as path:
+    def _send(self, key: str, where: fs.StoragePath) -> None:
+        with fs.local(where) as path:
             if path.is_dir():
                 self.client.log_artifacts(self.runs[key], str(path), path.name)
             elif path.exists() and path.stat().st_size:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
-from rayirl.algorithms.trial import Metrics, Trial
+from rayirl.core.trial import Metrics, Trial
 from rayirl.report.comparison import Comparison
 from rayirl.report.ranking import iqm
 from rayirl.service.records.record import SweepRecord

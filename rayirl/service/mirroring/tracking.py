@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rayirl.errors import InputError, describe, redact
-from rayirl.places import Place
+from rayirl.io.fs import StoragePath
 from rayirl.service.mirroring import embedded_store
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
 from rayirl.service.records.record import home
@@ -59,7 +59,7 @@ def require_store() -> None:
         )
 
 
-def artifact_root(storage: Place) -> str | None:
+def artifact_root(storage: StoragePath) -> str | None:
     """Where a new experiment keeps its files. A server chooses; a database would use ./mlruns."""
     if not tracking_uri().startswith(_DATABASES):
         return None

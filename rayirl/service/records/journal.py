@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rayirl import places, storage
-from rayirl.algorithms.trial import Metrics, Outcome
+from rayirl.core.trial import Metrics, Outcome
 from rayirl.envs.crashes import read_crash
 from rayirl.errors import Damaged, StorageError
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 from rayirl.service import janitor
 from rayirl.service.experiments.secrets import hide_in_file
 from rayirl.service.records.rows import Row, new_row
@@ -28,7 +28,9 @@ Result = TypeVar("Result")
 class Journal:
     """S3 cannot append, so for it the metrics and the log grow here and go up with checkpoints."""
 
-    def __init__(self, record: TrialRecord, lease: Place, secrets: Sequence[str] = ()) -> None:
+    def __init__(
+        self, record: TrialRecord, lease: StoragePath, secrets: Sequence[str] = ()
+    ) -> None:
         self.record, self.lease, self.secrets = record, lease, secrets
         self.checkpoints = record.checkpoints
         self.notes: list[str] = []
@@ -42,7 +44,7 @@ class Journal:
             self.crash_dump = Path(temporary, f"rayirl-{lease.name}-{record.id}.crash")
             self._scratch = tempfile.TemporaryDirectory(dir=temporary)
             folder = Path(self._scratch.name)
-            self.patiently(lambda: places.copy(record.log, folder / record.log.name))
+            self.patiently(lambda: fs.copy(record.log, folder / record.log.name))
         self.log, self._metrics = folder / record.log.name, folder / record.metrics.name
 
     def rewind(self) -> storage.State | None:
@@ -51,9 +53,9 @@ class Journal:
 
     def _rewind(self) -> storage.State | None:
         state = None
-        for path in places.children(self.record.folder) + places.children(self.checkpoints):
-            if places.is_scratch(path):
-                places.remove(path)
+        for path in fs.children(self.record.folder) + fs.children(self.checkpoints):
+            if fs.is_scratch(path):
+                fs.remove(path)
                 if path.parent == self.checkpoints:
                     self.notes.append("A checkpoint was cut off; the one before it was used.")
         for path in reversed(self._saved()):
@@ -62,7 +64,7 @@ class Journal:
                 break
             except Damaged:
                 self.notes.append(f"Checkpoint {path.name} is damaged; the one before it was used.")
-                places.remove(path)
+                fs.remove(path)
         if self.notes and state is None:
             self.notes = ["A checkpoint was damaged and no other was left, so it began again."]
         iterations = state["progress"]["iterations"] if state else 0
@@ -73,14 +75,14 @@ class Journal:
     def keep_rows(self, iterations: int) -> list[Row]:
         """Cut the metrics back to the intact rows of so many iterations, and return those."""
         kept = [r for r in self.record.rows() if r["metrics"].get("iterations", 0) <= iterations]
-        with places.replacing(self._metrics) as scratch:
+        with fs.replacing(self._metrics) as scratch:
             scratch.write_bytes(b"".join(map(storage.to_json_line, kept)))
         return kept
 
     def add_row(self, metrics: Metrics, training: Metrics | None = None) -> None:
         if not self._scratch:
             self._check_lease()
-        with places.using(self._metrics, "write"), self._metrics.open("ab") as file:
+        with fs.using(self._metrics, "write"), self._metrics.open("ab") as file:
             file.write(storage.to_json_line(new_row(metrics, training)))
 
     def add_checkpoint(self, iteration: int, state: storage.State) -> None:
@@ -88,16 +90,16 @@ class Journal:
             self._publish()
             storage.write_checkpoint(self.checkpoints / f"{iteration:09}.safetensors", state)
             for old in self._saved()[:-KEPT_CHECKPOINTS]:
-                places.remove(old)
+                fs.remove(old)
 
         self.patiently(save)
 
     def add_outcome(self, outcome: Outcome) -> None:
         def save() -> None:
-            with places.replacing(self.record.model) as scratch:
+            with fs.replacing(self.record.model) as scratch:
                 outcome.model.save(scratch)
             for name, figure in outcome.figures.items():
-                with places.replacing(self.record.figures / f"{name}.png") as scratch:
+                with fs.replacing(self.record.figures / f"{name}.png") as scratch:
                     figure.savefig(scratch, format="png", dpi=110)
 
         self.patiently(save)
@@ -107,7 +109,7 @@ class Journal:
             self._publish()
             self.record.set_status(status, **details)
             if status == "finished":
-                places.remove(self.record.earlier)
+                fs.remove(self.record.earlier)
 
         self.patiently(save)
 
@@ -124,16 +126,16 @@ class Journal:
             if not self.crash_dump.stat().st_size:
                 self.crash_dump.unlink()
 
-    def _saved(self) -> list[Place]:
+    def _saved(self) -> list[StoragePath]:
         """Oldest first."""
-        paths = places.children(self.checkpoints)
+        paths = fs.children(self.checkpoints)
         return [path for path in paths if re.fullmatch(r"\d+\.safetensors", path.name)]
 
     def _publish(self) -> None:
         if self.secrets:
             hide_in_file(self.log, self.secrets)
         if self._scratch:
-            places.copy(Path(self._scratch.name), self.record.folder)
+            fs.copy(Path(self._scratch.name), self.record.folder)
 
     def patiently(self, use: Callable[[], Result]) -> Result:
         """A network fails now and then, so S3 gets some time to come back. A disk does not."""
@@ -148,7 +150,7 @@ class Journal:
                 time.sleep(1)
 
     def _check_lease(self) -> None:
-        if not places.is_file(self.lease):
+        if not fs.is_file(self.lease):
             raise StorageError(
                 f"the lease on {self.lease.parent.parent} is gone: another driver has taken the "
                 "sweep over, or its storage was removed."

@@ -17,33 +17,33 @@ from typing import Any
 
 import psutil
 
-from rayirl import places, storage
 from rayirl.errors import Damaged, InputError, StorageError
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 
 FOLDER = ".drivers"
 RENEW_SECONDS, LAPSE_SECONDS, TRIES = 10, 60, 3
 
 
-def is_held(sweep: Place) -> bool:
+def is_held(sweep: StoragePath) -> bool:
     return any(_is_alive(each) and not _is_copied(each, sweep) for each in _leases(sweep).values())
 
 
-def live_original(sweep: Place) -> str | None:
+def live_original(sweep: StoragePath) -> str | None:
     """The running sweep of which this folder is a copy, if it is one."""
     copied = (each for each in _leases(sweep).values() if _is_copied(each, sweep))
     return next((each["folder"] for each in copied if _is_alive(each)), None)
 
 
 @contextmanager
-def holding(sweep: Place) -> Iterator[Place]:
+def holding(sweep: StoragePath) -> Iterator[StoragePath]:
     """Yields the lease. A driver that takes over removes it, which stops this one's workers."""
     lease, ended = sweep / FOLDER / f"{uuid.uuid4().hex}.json", threading.Event()
 
     def keep() -> None:
         while not ended.wait(RENEW_SECONDS):
             with suppress(StorageError):
-                if places.is_file(lease):
+                if fs.is_file(lease):
                     _renew(lease)
 
     keeper = threading.Thread(target=keep, name="lease", daemon=True)
@@ -55,10 +55,10 @@ def holding(sweep: Place) -> Iterator[Place]:
         ended.set()
         keeper.join()
         with suppress(StorageError):
-            places.remove(lease)
+            fs.remove(lease)
 
 
-def _take(sweep: Place, lease: Place) -> None:
+def _take(sweep: StoragePath, lease: StoragePath) -> None:
     for _ in range(TRIES):
         _renew(lease)
         others = {path: held for path, held in _leases(sweep).items() if path != lease}
@@ -66,9 +66,9 @@ def _take(sweep: Place, lease: Place) -> None:
         rival = next(filter(_is_alive, own), None)
         if rival is None:
             for path in others:
-                places.remove(path)
+                fs.remove(path)
             return
-        places.remove(lease)
+        fs.remove(lease)
         time.sleep(random.random() / 4)
     assert rival
     message = f"'{sweep.name}' is running, as process {rival['pid']} on {rival['host']}. Stop it"
@@ -77,31 +77,31 @@ def _take(sweep: Place, lease: Place) -> None:
     raise InputError(f"{message}.")
 
 
-def _renew(lease: Place) -> None:
+def _renew(lease: StoragePath) -> None:
     process = {"pid": os.getpid(), "started": psutil.Process().create_time()}
     where = _identity(lease.parent.parent)
     storage.write_json(lease, _machine() | process | where | {"time": time.time()})
 
 
-def _leases(sweep: Place) -> dict[Place, dict[str, Any]]:
+def _leases(sweep: StoragePath) -> dict[StoragePath, dict[str, Any]]:
     """A lease is written whole, so a damaged one belongs to no live driver."""
     leases = {}
-    for path in places.children(sweep / FOLDER):
+    for path in fs.children(sweep / FOLDER):
         if path.name.endswith(".json"):
             with suppress(Damaged):
                 leases[path] = storage.read_json(path, missing={})
     return {path: each for path, each in leases.items() if {"host", "pid", "time"} <= each.keys()}
 
 
-def _identity(sweep: Place) -> dict[str, Any]:
+def _identity(sweep: StoragePath) -> dict[str, Any]:
     if not isinstance(sweep, Path):
         return {"folder": f"s3://{sweep.key}", "inode": None}
-    with places.using(sweep, "write"):
+    with fs.using(sweep, "write"):
         sweep.mkdir(parents=True, exist_ok=True)
         return {"folder": str(sweep.resolve()), "inode": sweep.stat().st_ino}
 
 
-def _is_copied(lease: dict[str, Any], sweep: Place) -> bool:
+def _is_copied(lease: dict[str, Any], sweep: StoragePath) -> bool:
     """Whether it is another folder's. Two mounts of one folder agree on its path or its inode."""
     if "folder" not in lease:
         return False

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from ruamel.yaml import YAML
 
-from rayirl import places, storage
-from rayirl.algorithms.trial import Trial
+from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, InputError, suggest, warn
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 from rayirl.report.ranking import Merits
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.secrets import Withheld, without_secrets
@@ -36,7 +36,7 @@ def home() -> Path:
 
 
 class SweepRecord:
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: StoragePath) -> None:
         self.folder = folder.absolute() if isinstance(folder, Path) else folder
         path = self.folder / MANIFEST
         self.manifest = manifest = storage.check_stamp(storage.read_json(path), "sweep", path)
@@ -54,7 +54,7 @@ class SweepRecord:
     @classmethod
     def create(
         cls,
-        folder: Place,
+        folder: StoragePath,
         experiment: Experiment,
         trials: Sequence[Trial],
         inputs: Writers,
@@ -68,7 +68,7 @@ class SweepRecord:
                 path.write_text(storage.to_json(trial.model_dump()))  # No fsync each.
             for name, write in inputs.items():
                 write(Path(scratch, name))
-            places.copy(Path(scratch), folder)
+            fs.copy(Path(scratch), folder)
         origin = {"uid": uuid.uuid4().hex, "created": time.time(), "versions": versions()}
         origin["withheld"] = (withheld or Withheld()).model_dump()
         recorded = experiment.model_copy(update={"runtime": without_secrets(experiment.runtime)})
@@ -89,7 +89,11 @@ class SweepRecord:
 
     @classmethod
     def _described(
-        cls, folder: Place, origin: dict[str, Any], experiment: Experiment, trial_ids: list[str]
+        cls,
+        folder: StoragePath,
+        origin: dict[str, Any],
+        experiment: Experiment,
+        trial_ids: list[str],
     ) -> Self:
         described = experiment.for_the_record()
         write_yaml(folder / EXPERIMENT_FILE, described)
@@ -98,13 +102,13 @@ class SweepRecord:
         return cls(folder)
 
     @classmethod
-    def find(cls, reference: str | Place) -> Self:
+    def find(cls, reference: str | StoragePath) -> Self:
         """By its folder or URI, or by its name under RAYIRL_HOME."""
         if folder := sweep_folder(reference):
             return cls(folder)
-        where = places.place(reference)
+        where = fs.parse_path(reference)
         if not isinstance(where, Path):
-            places.check_bucket(where)
+            fs.check_bucket(where)
             hint = suggest(where.name, [folder.name for folder in sweep_folders(where.parent)])
             raise InputError(f"no sweep at {where}. {hint or 'A sweep is at STORAGE/NAME.'}")
         hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
@@ -141,7 +145,7 @@ class SweepRecord:
             storage.write_json(self.folder / "mlflow.json", {"runs": runs})
 
 
-def _mapping_in(path: Place, key: str) -> dict[str, Any] | None:
+def _mapping_in(path: StoragePath, key: str) -> dict[str, Any] | None:
     """The mapping under `key`: empty if there is no such file, and None if it is damaged."""
     try:
         found = storage.read_json(path, missing={key: {}}).get(key)
@@ -150,23 +154,23 @@ def _mapping_in(path: Place, key: str) -> dict[str, Any] | None:
     return found if isinstance(found, dict) else None
 
 
-def sweep_folder(reference: str | Place) -> Place | None:
-    candidates = (places.place(reference), places.place(reference, home()))
-    return next((folder for folder in candidates if places.is_file(folder / MANIFEST)), None)
+def sweep_folder(reference: str | StoragePath) -> StoragePath | None:
+    candidates = (fs.parse_path(reference), fs.parse_path(reference, home()))
+    return next((folder for folder in candidates if fs.is_file(folder / MANIFEST)), None)
 
 
-def sweep_folders(root: Place) -> list[Place]:
-    visible = (folder for folder in places.children(root) if not folder.name.startswith("."))
-    return [folder for folder in visible if places.is_file(folder / MANIFEST)]
+def sweep_folders(root: StoragePath) -> list[StoragePath]:
+    visible = (folder for folder in fs.children(root) if not folder.name.startswith("."))
+    return [folder for folder in visible if fs.is_file(folder / MANIFEST)]
 
 
-def reference(folder: Place) -> str:
+def reference(folder: StoragePath) -> str:
     """The shortest way to name a sweep in a command."""
     return folder.name if sweep_folder(folder.name) == folder else str(folder)
 
 
-def write_yaml(path: Place, data: dict[str, Any]) -> None:
-    with places.replacing(path) as scratch:
+def write_yaml(path: StoragePath, data: dict[str, Any]) -> None:
+    with fs.replacing(path) as scratch:
         writer = YAML(typ="safe", pure=True)
         writer.representer.sort_base_mapping_type_on_output = False
         writer.dump(data, scratch)

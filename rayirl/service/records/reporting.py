@@ -9,9 +9,9 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from rayirl import places
-from rayirl.algorithms.catalogue import find_method
+from rayirl.core.catalogue import find_method
 from rayirl.errors import InputError, suggest
+from rayirl.io import fs
 from rayirl.report import page, tables
 from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
@@ -44,8 +44,8 @@ class Report:
         _check_terms(records)
         metric, mode = _ranking(results, metric, mode)
         algorithms = [name for record in records for name in record.experiment.algorithm]
-        stand_ins = {find_method(name).stand_ins.get(metric, metric) for name in algorithms}
-        curve_metric = stand_ins.pop() if len(stand_ins) == 1 else metric
+        proxy_metrics = {find_method(name).proxy_metrics.get(metric, metric) for name in algorithms}
+        curve_metric = proxy_metrics.pop() if len(proxy_metrics) == 1 else metric
         groups = _groups(records, results, metric, curve_metric)
         names = [record.name for record in records]
         notes = _notes(results, groups, metric)
@@ -75,15 +75,15 @@ class Report:
     def write(self, folder: Path) -> dict[str, str | None]:
         """The paths of `html`, `csv` and `best`, the leader's experiment file."""
         html, csv, best = folder / "report.html", folder / "report.csv", folder / "best.yaml"
-        with places.replacing(html) as scratch:
+        with fs.replacing(html) as scratch:
             text = page.render(self.comparison, self.advice())
             scratch.write_text(text, encoding="utf-8", errors="replace")
-        with places.replacing(csv) as scratch:
+        with fs.replacing(csv) as scratch:
             tables.write_csv(self.comparison, scratch)
         if leader := self.comparison.leader:
             rerun.write(self.records, leader, self.comparison.metric, self.comparison.mode, best)
         else:
-            places.remove(best)
+            fs.remove(best)
         return {"html": str(html), "csv": str(csv), "best": leader and str(best)}
 
 
@@ -180,7 +180,7 @@ def _evaluation(record: SweepRecord) -> dict[str, Any]:
 def _notes(results: list[SweepResult], groups: list[Group], metric: str) -> list[str]:
     notes = []
     for result in results:
-        name = shlex.quote(reference(places.place(result.folder)))
+        name = shlex.quote(reference(fs.parse_path(result.folder)))
         if result.status == "running":
             notes.append(f"'{result.name}' is still running: only its finished trials are scored.")
         elif result.status == "interrupted":

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rayirl import places
-from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Trial
+from rayirl.core.catalogue import find_method
+from rayirl.core.trial import Trial
+from rayirl.io import fs
 from rayirl.service.records.record import SweepRecord, write_yaml
 
-FEWEST_SEEDS, SEED_GAP = 5, 1000  # The gap leaves room for seeds that `resume` adds.
+MIN_SEEDS, SEED_GAP = 5, 1000  # The gap leaves room for seeds that `resume` adds.
 
 
 def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str, to: Path) -> None:
@@ -33,7 +33,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "params": {key: trial.params[key] for key in record.experiment.given(trial.algorithm)},
         "demos": trial.demos,
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
-        "seeds": list(range(first, first + max(len(record.experiment.seeds), FEWEST_SEEDS))),
+        "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
         "tune": ({"metric": metric, "mode": mode} if ranks else {})
@@ -44,7 +44,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "storage": old.get("storage") and str(record.folder.parent),
     }
     for kept in filter(None, [experiment["demos"], experiment["reward_from"]]):
-        places.copy(record.folder / kept, to.parent / kept)
+        fs.copy(record.folder / kept, to.parent / kept)
     if "train_data" in experiment["params"]:
         experiment["params"]["train_data"] = experiment.pop("demos")
     write_yaml(to, {key: value for key, value in experiment.items() if value})

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rayirl.algorithms.trial import Trial
+from rayirl.core.trial import Trial
 from rayirl.report.ranking import Merit, Results, Seeds, disagreement, mean_ranks, merit_of
 from rayirl.report.risk import CVAR, CVAR_LEVEL
 from rayirl.service.records.record import SweepRecord

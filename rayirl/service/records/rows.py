@@ -4,8 +4,8 @@ import math
 import time
 from typing import Any
 
-from rayirl import storage
-from rayirl.algorithms.trial import Metrics
+from rayirl.core.trial import Metrics
+from rayirl.io import storage
 
 Row = dict[str, Any]
 """An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`.

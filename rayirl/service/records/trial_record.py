@@ -5,10 +5,10 @@ import time
 from functools import cached_property
 from typing import Any
 
-from rayirl import places, storage
-from rayirl.algorithms.trial import Metrics, Trial
+from rayirl.core.trial import Metrics, Trial
 from rayirl.errors import Damaged, InputError, StorageError
-from rayirl.places import Place
+from rayirl.io import fs, storage
+from rayirl.io.fs import StoragePath
 from rayirl.service.records import rows
 from rayirl.service.records.rows import Row
 
@@ -20,7 +20,7 @@ LOST_ROWS = "Some lines of its metrics.jsonl were damaged, so its curves lack th
 class TrialRecord:
     """While the trial runs, only its `Journal` and its watchdogs write here."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: StoragePath) -> None:
         self.folder, self.id, self.sweep = folder, folder.name, folder.parent.parent
         self.model, self.figures = folder / "model", folder / "figures"
         self.log, self.metrics = folder / "output.log", folder / "metrics.jsonl"
@@ -60,21 +60,21 @@ class TrialRecord:
 
     def rows(self) -> list[Row]:
         """Those that are intact."""
-        return rows.parse(places.read(self.metrics) or b"")[0]
+        return rows.parse(fs.read(self.metrics) or b"")[0]
 
     def latest_metrics(self) -> Metrics:
         return rows.latest(self.rows())
 
     def checked_metrics(self, finished: bool) -> tuple[Metrics, list[str]]:
         """The last value of each metric, and a note on any damage that leaves the scores whole."""
-        intact, is_damaged = rows.parse(places.read(self.metrics) or b"")
+        intact, is_damaged = rows.parse(fs.read(self.metrics) or b"")
         if finished and not (intact and self.stored.stop.reached(intact[-1]["metrics"])):
             raise self.repairable(f"{self.metrics} is damaged: the final scores are missing.")
         return rows.latest(intact), [LOST_ROWS] if is_damaged else []
 
     def check_model(self) -> None:
         try:
-            if not places.is_file(self.model / storage.MODEL_FILE):
+            if not fs.is_file(self.model / storage.MODEL_FILE):
                 raise Damaged(f"{self.model / storage.MODEL_FILE} is missing.")
             storage.read_model(self.model)
         except Damaged as error:
@@ -103,14 +103,14 @@ class TrialRecord:
         """Record what a watchdog found, or with None that the trial goes on."""
         try:
             if message is None:
-                return places.remove(self.stall)
-            with places.replacing(self.stall) as scratch:
+                return fs.remove(self.stall)
+            with fs.replacing(self.stall) as scratch:
                 scratch.write_text(message, encoding="utf-8")
         except StorageError:
             return None  # The trial's next write will meet the same fault, and say so.
 
     def reported_stall(self) -> str | None:
-        return (places.read(self.stall) or b"").decode(errors="replace") or None
+        return (fs.read(self.stall) or b"").decode(errors="replace") or None
 
     def repairable(self, damage: str) -> Damaged:
         command = f"rayirl resume {shlex.quote(str(self.sweep))}"

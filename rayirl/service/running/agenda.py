@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from rayirl.algorithms.catalogue import find_method
-from rayirl.report.ranking import Merit, Merits, merit_of, places
+from rayirl.core.catalogue import find_method
+from rayirl.report.ranking import Merit, Merits, merit_of, ranks
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.rows import Row, curve, latest
 from rayirl.service.records.trial_record import TrialRecord
@@ -66,7 +66,7 @@ class Agenda:
         last = len(self.merits)
         active = self._active()
         standing = {config: last for config in self.members if config not in active}
-        for each in self.record.add(self.proposer.propose(standing | places(self.merits))):
+        for each in self.record.add(self.proposer.propose(standing | ranks(self.merits))):
             self.members[each.stored.config_id].append(each)
             self.merits[each.stored.config_id] = []
             self._rest(each)
@@ -114,7 +114,7 @@ class Agenda:
     def _merit(self, seeds: list[list[Row] | None], algorithm: str, rung: float) -> Merit:
         metric = str(self.tune.metric)
         if rung < 1:
-            metric = find_method(algorithm).stand_ins.get(metric, metric)
+            metric = find_method(algorithm).proxy_metrics.get(metric, metric)
         if not all(metric in latest(rows) for rows in seeds if rows):
             return []
         curves = [[value for _, value in curve(rows, metric)] for rows in seeds if rows]

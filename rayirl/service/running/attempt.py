@@ -14,21 +14,21 @@ from typing import Any
 
 import ray
 
-from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics, Reservation, Training
+from rayirl.core.catalogue import find_method
+from rayirl.core.trial import Metrics, Reservation, Training
 from rayirl.envs.checks import usable
 from rayirl.envs.conforming import is_sigterm
 from rayirl.envs.crashes import is_stall
 from rayirl.envs.watchdog import Limits, Watchdog, deadline_in, unwatched
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
-from rayirl.places import Place
+from rayirl.io.fs import StoragePath
+from rayirl.io.storage import State
 from rayirl.service.experiments.secrets import hide, secret_values
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running import spaces
 from rayirl.service.streams import sending
-from rayirl.storage import State
 
 SOONEST_SECONDS, LATEST_SECONDS, WORK_AT_RISK, TIME_FOR_SAVING = 2, 60, 0.05, 0.03
 DEATHS_WITHOUT_PROGRESS, REPORT_SECONDS = 3, 1
@@ -38,8 +38,8 @@ _LOST = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
 
 @dataclass(frozen=True)
 class Job:
-    folder: Place
-    lease: Place
+    folder: StoragePath
+    lease: StoragePath
     reservation: Reservation
     counts_failures: bool
     """Whether `tune.max_failures` decides on retries. Otherwise only lost processes are retried."""
@@ -50,7 +50,9 @@ class Job:
     """The variables whose values must stay out of its log and its error."""
 
     @classmethod
-    def of(cls, sweep: SweepRecord, trial: TrialRecord, lease: Place, until: float = 1) -> "Job":
+    def of(
+        cls, sweep: SweepRecord, trial: TrialRecord, lease: StoragePath, until: float = 1
+    ) -> "Job":
         reservation = find_method(trial.stored.algorithm).reserve(trial.stored.resources)
         tune, names = sweep.experiment.tune, tuple(sweep.experiment.runtime.env_vars)
         counts_failures = bool(tune.max_failures)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rayirl import places
-from rayirl.algorithms.trial import Trial
+from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, Halted, InputError, StorageError
-from rayirl.places import Place
+from rayirl.io import fs
+from rayirl.io.fs import StoragePath
 from rayirl.service.clusters import cluster, shipping
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiments import placement
@@ -68,7 +68,7 @@ class Driver:
                         self._cluster(experiment, plan.runtime, trials, record.folder)
                     )
                 record = extension.extend(record, experiment)
-                places.remove(record.folder / TAKEN_LIVE)
+                fs.remove(record.folder / TAKEN_LIVE)
                 notes = plan.notes + version_notes(record.versions, "it began with")
                 variables = plan.runtime.variables()
                 began = self._drive(record, extension.reopen(record), held, notes, variables)
@@ -78,7 +78,7 @@ class Driver:
 
     @contextmanager
     def _cluster(
-        self, experiment: Experiment, runtime: Runtime, trials: Sequence[Trial], folder: Place
+        self, experiment: Experiment, runtime: Runtime, trials: Sequence[Trial], folder: StoragePath
     ) -> Iterator[None]:
         """Join and check a Ray that is not our own. Ours starts later, once the record is safe."""
         with ExitStack() as stack:
@@ -102,7 +102,7 @@ class Driver:
         self,
         record: SweepRecord,
         trials: list[TrialRecord],
-        held: Place,
+        held: StoragePath,
         notes: list[str],
         variables: dict[str, str],
         replaces: str | None = None,
@@ -139,7 +139,7 @@ class Driver:
             finally:
                 _hide_secrets_in_logs(trials, variables)
                 with suppress(StorageError):
-                    if places.is_file(held):  # Otherwise the runs are another driver's now.
+                    if fs.is_file(held):  # Otherwise the runs are another driver's now.
                         mirror.finish()
         if mirror.problem:
             with suppress(OSError):
@@ -166,25 +166,25 @@ def version_notes(others: dict[str, str], whose: str) -> list[str]:
     return [f"Results may differ: this runs on {'; '.join(listed)}."] if listed else []
 
 
-def check_name(folder: Place, overwrite: bool) -> None:
-    places.check_bucket(folder)
-    with places.using(folder):
+def check_name(folder: StoragePath, overwrite: bool) -> None:
+    fs.check_bucket(folder)
+    with fs.using(folder):
         if not folder.exists():
             return
     if lease.is_held(folder):
         message = f"a sweep named '{folder.name}' is running. Stop it, or use --set name=..."
-    elif places.is_file(folder / MANIFEST):
+    elif fs.is_file(folder / MANIFEST):
         if overwrite:
             return
         message = _taken(folder)
-    elif not (inside := places.children(folder)) or folder / lease.FOLDER in inside:
+    elif not (inside := fs.children(folder)) or folder / lease.FOLDER in inside:
         return  # Its driver died while creating it.
     else:
         message = f"{folder} exists and is not a sweep. Choose another name with --set name=..."
     raise InputError(message, ("name",))
 
 
-def _taken(folder: Place) -> str:
+def _taken(folder: StoragePath) -> str:
     return (
         f"a sweep named '{folder.name}' already exists in {folder.parent}. Go on with `rayirl "
         f"resume {shlex.quote(reference(folder))}`, choose another name with --set name=..., or "
@@ -192,16 +192,16 @@ def _taken(folder: Place) -> str:
     )
 
 
-def _clear(folder: Place, overwrite: bool) -> str | None:
+def _clear(folder: StoragePath, overwrite: bool) -> str | None:
     """Empty the folder but for its leases, and return the uid of any sweep that was there."""
     uid = None
-    if places.is_file(folder / MANIFEST):
+    if fs.is_file(folder / MANIFEST):
         if not overwrite:
             raise InputError(_taken(folder), ("name",))
         with suppress(Damaged):
             uid = SweepRecord(folder).uid
-        places.remove(folder / MANIFEST)
-    for child in places.children(folder):
+        fs.remove(folder / MANIFEST)
+    for child in fs.children(folder):
         if child.name != lease.FOLDER:
-            places.remove(child)
+            fs.remove(child)
     return uid

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Stop, Trial
+from rayirl.core.catalogue import find_method
+from rayirl.core.trial import Stop, Trial
 from rayirl.errors import Damaged, InputError
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment
 from rayirl.service.experiments.rules import check_searcher

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rayirl.report.ranking import Merits, ranks_by_env
 
 PRUNED = 0.0
-FEWEST_FINALISTS = 2  # A report cannot test a leader that has no rival.
+MIN_FINALISTS = 2  # A report cannot test a leader that has no rival.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Halving:
         allowed = dict.fromkeys(entrants, self.rungs[0])
         for rung, following in enumerate(self.rungs[1:]):
             quota = math.ceil(self.configurations / self.reduction ** (rung + 1))
-            quota = max(quota, FEWEST_FINALISTS)
+            quota = max(quota, MIN_FINALISTS)
             judged = {each: merits[each][rung] for each in entrants if len(merits[each]) > rung}
             unknown += sum(each in active for each in entrants if each not in judged)
             entrants, undecided = [], 0

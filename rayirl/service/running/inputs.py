@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rayirl import storage
-from rayirl.envs.learnt import Reward
+from rayirl.envs.learnt_reward import Reward
 from rayirl.errors import InputError, under
+from rayirl.io import storage
 from rayirl.service.models import load_reward
 from rayirl.service.records.record import Writers
 
@@ -31,9 +31,9 @@ class Inputs:
 
     def demos(self, given: Any, env: Any) -> str:
         # These bring pandas and pyarrow, which most commands do not need.
-        from rayirl.demos.fitting import EnvFacts, fit_to_env
-        from rayirl.demos.source import DemoSource
-        from rayirl.demos.table_files import write_table
+        from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+        from rayirl.data.demos.source import DemoSource
+        from rayirl.data.demos.table_files import write_table
 
         key = json.dumps([given, env and repr(EnvFacts.of(env))])
         if key not in self._demos:

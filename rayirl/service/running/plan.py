@@ -9,14 +9,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rayirl.algorithms.trial import Evaluation, Trial
+from rayirl.core.trial import Evaluation, Trial
 from rayirl.envs.checks import check_env, usable
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt import Relabelled
+from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.origins import located
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, under
-from rayirl.places import Place, place
+from rayirl.io.fs import StoragePath, parse_path
 from rayirl.service.containment import watching
 from rayirl.service.experiments import rules, search_space
 from rayirl.service.experiments.experiment import (
@@ -32,10 +32,10 @@ from rayirl.service.experiments.source import Source
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running.inputs import Inputs
-from rayirl.settings import MethodParams
+from rayirl.utils.settings import MethodParams
 
 INPUTS = ("demos", "reward_from")
-MOST_ENVS_PLAYED = 100
+MAX_ENVS_PLAYED = 100
 """Of a sweep's distinct envs, before it starts. Each trial checks its own too."""
 
 
@@ -43,14 +43,14 @@ MOST_ENVS_PLAYED = 100
 class Plan:
     experiment: Experiment
     trials: list[Trial]
-    folder: Place
+    folder: StoragePath
     notes: list[str]
     inputs: Writers
     memory: int = 0
     """The bytes of its largest replay buffer."""
     withheld: Withheld = field(default_factory=Withheld)
 
-    def create(self, folder: Place | None = None) -> SweepRecord:
+    def create(self, folder: StoragePath | None = None) -> SweepRecord:
         """Write the sweep's record, in its own folder or another."""
         where = folder or self.folder
         return SweepRecord.create(where, self.experiment, self.trials, self.inputs, self.withheld)
@@ -66,7 +66,9 @@ def make_plan(source: Source) -> Plan:
         tune = rules.with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         with under("storage"):
-            storage = place(experiment.storage, source.folder) if experiment.storage else home()
+            storage = (
+                parse_path(experiment.storage, source.folder) if experiment.storage else home()
+            )
         planner = _Planner(experiment, source.folder, storage / experiment.name)
         with environment(runtime.variables()), watching_checks(experiment):
             trials = planner.trials()
@@ -90,7 +92,7 @@ def watching_checks(experiment: Experiment) -> Iterator[None]:
 
 
 class _Planner:
-    def __init__(self, experiment: Experiment, folder: Path, sweep: Place) -> None:
+    def __init__(self, experiment: Experiment, folder: Path, sweep: StoragePath) -> None:
         self.experiment, self.folder, self.sweep = experiment, folder, sweep
         self.notes: list[str] = []
         self.memory = 0
@@ -157,10 +159,10 @@ class _Planner:
         experiment, stop = self.experiment, self.experiment.stop
         settings = search_space.fill(self._settings(name), point)
         given = settings["params"]
-        recipe: EnvRecipe | None = None
+        env_spec: EnvSpec | None = None
         env: Any = None
         if experiment.env is not None:
-            recipe, env = self._probe(json.dumps(self._recipe(settings).model_dump()))
+            env_spec, env = self._probe(json.dumps(self._env_spec(settings).model_dump()))
         implied, reward = {}, None
         if settings["reward_from"] is not None:
             reward, learnt = self.inputs.reward(settings["reward_from"], env)
@@ -171,11 +173,11 @@ class _Planner:
             kind = method_of(name).params
             implied |= kind.implied(env) | kind.budgeted(stop.env_steps, stop.iterations)
         params = self._params(name, implied | given)
-        if recipe and params.names_modules():
-            recipe = recipe.model_copy(update={"folder": str(self.folder)})
-        self._check(params, recipe, env)
-        if recipe and reward:
-            recipe = recipe.model_copy(update={"reward": (reward, implied["gamma"])})
+        if env_spec and params.names_modules():
+            env_spec = env_spec.model_copy(update={"folder": str(self.folder)})
+        self._check(params, env_spec, env)
+        if env_spec and reward:
+            env_spec = env_spec.model_copy(update={"reward": (reward, implied["gamma"])})
         demos = self._demos(settings["demos"], params, env) if params.takes_demos else None
         if getattr(params, "train_data", None):
             with self._blaming(name), under("params", "train_data"):
@@ -187,8 +189,8 @@ class _Planner:
             id="",
             config_id="",
             algorithm=name,
-            env=recipe,
-            modules_from_sweep=self._from_sweep(recipe.folder if recipe else None),
+            env=env_spec,
+            modules_from_sweep=self._from_sweep(env_spec.folder if env_spec else None),
             demos=demos,
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
@@ -206,12 +208,12 @@ class _Planner:
         is_local = folder and isinstance(self.sweep, Path)
         return os.path.relpath(str(folder), str(self.sweep)) if is_local else None
 
-    def _check(self, params: MethodParams, recipe: EnvRecipe | None, env: Any) -> None:
-        name, where = params.algorithm, recipe.id if recipe else "a trial with no env"
+    def _check(self, params: MethodParams, env_spec: EnvSpec | None, env: Any) -> None:
+        name, where = params.algorithm, env_spec.id if env_spec else "a trial with no env"
         try:
             with self._blaming(name):
-                if recipe:
-                    params.check_trial(recipe, env, self.experiment.resources.actors)
+                if env_spec:
+                    params.check_trial(env_spec, env, self.experiment.resources.actors)
                     copies = max(self.experiment.resources.learners, 1)
                     self.memory = max(self.memory, copies * params.memory(env))
         except InputError as error:
@@ -247,7 +249,7 @@ class _Planner:
                 raise InputError(error.message, ("algorithm", name, *error.key[1:])) from None
             raise
 
-    def _recipe(self, settings: dict[str, Any]) -> EnvRecipe:
+    def _env_spec(self, settings: dict[str, Any]) -> EnvSpec:
         if not isinstance(settings["env"], str):
             raise InputError("give one Gymnasium id, or several as {grid: [a, b]}.", ("env",))
         wrappers = settings["wrappers"] or []
@@ -260,29 +262,29 @@ class _Planner:
                 for each in wrappers
             ]
         own_code = ":" in settings["env"] or bool(wrappers)
-        recipe = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
-        recipe["search_path"] = self.experiment.runtime.search_path()
-        return EnvRecipe.parse(recipe | {"folder": str(self.folder) if own_code else None})
+        env_spec = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
+        env_spec["search_path"] = self.experiment.runtime.search_path()
+        return EnvSpec.parse(env_spec | {"folder": str(self.folder) if own_code else None})
 
-    def _probe_env(self, recipe_json: str) -> tuple[EnvRecipe, Any]:
+    def _probe_env(self, spec_json: str) -> tuple[EnvSpec, Any]:
         """The checked recipe, and its env, made and closed again, for its spaces and its spec."""
-        recipe = EnvRecipe.parse(json.loads(recipe_json))
-        recipe.check_portable()
-        is_played = self._probe.cache_info().currsize < MOST_ENVS_PLAYED
+        env_spec = EnvSpec.parse(json.loads(spec_json))
+        env_spec.check_portable()
+        is_played = self._probe.cache_info().currsize < MAX_ENVS_PLAYED
         with _blamed_on("env"):
-            recipe = recipe.with_statistics()
-            recipe, notes = usable(recipe) if is_played else (recipe, [])
-            env = recipe.make()
+            env_spec = env_spec.with_statistics()
+            env_spec, notes = usable(env_spec) if is_played else (env_spec, [])
+            env = env_spec.make()
             env.close()
         if overrides := self.experiment.evaluation.env_config:
             try:
-                check_same_spaces(recipe.with_config(overrides), env)
-                notes += check_env(recipe.with_config(overrides)) if is_played else []
+                check_same_spaces(env_spec.with_config(overrides), env)
+                notes += check_env(env_spec.with_config(overrides)) if is_played else []
             except (InputError, EnvError) as error:
                 message = getattr(error, "message", str(error))
                 raise InputError(message, ("evaluation", "env_config")) from None
         self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
-        return recipe, env
+        return env_spec, env
 
 
 @contextmanager
@@ -298,8 +300,8 @@ def _blamed_on(key: str) -> Iterator[None]:
         raise InputError(f"the env raised {located(error)}.", (key,)) from error
 
 
-def check_same_spaces(recipe: EnvRecipe, env: Any) -> None:
-    with recipe.make() as other:
+def check_same_spaces(env_spec: EnvSpec, env: Any) -> None:
+    with env_spec.make() as other:
         same_observations = Encoding.of(other.observation_space) == Encoding.of(
             env.observation_space
         )

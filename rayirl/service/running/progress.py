@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 import rich.progress
 from rich.console import Console
 
-from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Metrics
+from rayirl.core.catalogue import find_method
+from rayirl.core.trial import Metrics
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import label
 

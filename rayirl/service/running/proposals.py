@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from rayirl.algorithms.catalogue import find_method
-from rayirl.algorithms.trial import Trial
+from rayirl.core.catalogue import find_method
+from rayirl.core.trial import Trial
 from rayirl.errors import InputError
 from rayirl.service.experiments import search_space
 from rayirl.service.experiments.search_space import LISTS, Axis, Point
@@ -35,7 +35,7 @@ class Proposer:
     def trials_left(self) -> int:
         return self.left and self.left * len(self.record.envs()) * len(self.record.experiment.seeds)
 
-    def propose(self, places: Mapping[str, int]) -> list[Trial]:
+    def propose(self, ranks: Mapping[str, int]) -> list[Trial]:
         """The trials of a new configuration. Those with no place yet count as running."""
         name, experiment = max(self.wanted, key=self.wanted.__getitem__), self.record.experiment
         axes, tried = self._axes(name), self._tried(name)
@@ -44,7 +44,7 @@ class Proposer:
         models = [t for t in trials if t.config_id == first and t.seed == tried[first].seed]
         # Where few values are left, TPE repeats itself: random draws then find the rest.
         drawn = search_space.points(axes, experiment.tune.num_samples)
-        for point in chain(_suggestions(axes, tried, places), drawn):
+        for point in chain(_suggestions(axes, tried, ranks), drawn):
             with suppress(InputError):  # Values that are each valid may not go together.
                 made = [self._varied(model, point) for model in models]
                 if made[0].config_id not in tried:
@@ -70,7 +70,7 @@ class Proposer:
 
 
 def _suggestions(
-    axes: list[Axis], tried: Mapping[str, Trial], places: Mapping[str, int]
+    axes: list[Axis], tried: Mapping[str, Trial], ranks: Mapping[str, int]
 ) -> Iterator[Point]:
     """TPE uses only the order of its values, so places serve for any metric, rung and env."""
     import optuna
@@ -81,9 +81,9 @@ def _suggestions(
     study, space = optuna.create_study(sampler=sampler), {a.name: _distribution(a) for a in axes}
     for config, trial in tried.items():
         params = {axis.name: _for_optuna(axis, trial.swept[axis.name]) for axis in axes}
-        state = TrialState.COMPLETE if config in places else TrialState.RUNNING
+        state = TrialState.COMPLETE if config in ranks else TrialState.RUNNING
         study.add_trial(
-            create_trial(state=state, value=places.get(config), params=params, distributions=space)
+            create_trial(state=state, value=ranks.get(config), params=params, distributions=space)
         )
     for _ in range(TRIES):
         asked = study.ask(space).params

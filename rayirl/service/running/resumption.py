@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.running import extension, spaces
-from rayirl.service.running.plan import MOST_ENVS_PLAYED, watching_checks
+from rayirl.service.running.plan import MAX_ENVS_PLAYED, watching_checks
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ def _check_envs(record: SweepRecord, here: bool) -> list[str]:
     """Refuse an env whose spaces have changed, and return notes on where the envs come from."""
 
     @cache
-    def spaces_of(recipe_json: str) -> spaces.Spaces | None:
+    def spaces_of(spec_json: str) -> spaces.Spaces | None:
         with suppress(*(() if here else (InputError, EnvError))):  # The trial checks again.
-            return spaces.spaces_of(EnvRecipe.parse(json.loads(recipe_json)))
+            return spaces.spaces_of(EnvSpec.parse(json.loads(spec_json)))
         return None
 
     project = record.folder.parent.parent if isinstance(record.folder, Path) else Path.cwd()
     notes = []
     for each in record.trials.values():
-        if (env := each.trial.env) and spaces_of.cache_info().currsize < MOST_ENVS_PLAYED:
+        if (env := each.trial.env) and spaces_of.cache_info().currsize < MAX_ENVS_PLAYED:
             notes += env.notes_on_folder(project)
             if spaces.has_trained(each) and (found := spaces_of(json.dumps(env.model_dump()))):
                 spaces.check_spaces(each, found)

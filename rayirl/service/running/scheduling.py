@@ -12,8 +12,8 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from rayirl.errors import StorageError
-from rayirl.places import Place
-from rayirl.s3 import outlasting_outages
+from rayirl.io.fs import StoragePath
+from rayirl.io.s3 import outlasting_outages
 from rayirl.service.embedded_ray import scratch_folder, without_ray_notices
 from rayirl.service.experiments.secrets import secret_values
 from rayirl.service.privacy import environment
@@ -24,7 +24,7 @@ from rayirl.service.running.agenda import Agenda
 from rayirl.service.running.attempt import DIED, Job, Report, cause_of
 from rayirl.service.running.worker import TrialWorker
 
-MOST_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
+MAX_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
 PENDING_TRIALS, SILENT_SECONDS = 200, 10
 _TUNE = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -38,7 +38,7 @@ OnReport = Callable[[str, Report], None]
 
 
 def run_trials(
-    record: SweepRecord, trials: Sequence[TrialRecord], lease: Place, on_report: OnReport
+    record: SweepRecord, trials: Sequence[TrialRecord], lease: StoragePath, on_report: OnReport
 ) -> None:
     """Raises a StorageError, once every trial has stopped, if one could not write its record."""
     with outlasting_outages():
@@ -64,9 +64,7 @@ def run_trials(
                 verbose=0,
                 callbacks=[relay],
                 stop=relay,
-                failure_config=tune.FailureConfig(
-                    MOST_LOST_WORKERS if retries is None else retries
-                ),
+                failure_config=tune.FailureConfig(MAX_LOST_WORKERS if retries is None else retries),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
@@ -159,7 +157,7 @@ class _Turns(_Unsaved, Searcher):
     A TrialScheduler could pause it only through Tune's own checkpoints.
     """
 
-    def __init__(self, relay: _Relay, lease: Place) -> None:
+    def __init__(self, relay: _Relay, lease: StoragePath) -> None:
         super().__init__()
         self.relay, self.lease = relay, lease
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from rayirl import places, storage
 from rayirl.envs.actions import Actions
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.recipe import EnvRecipe
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import Damaged, InputError
+from rayirl.io import fs, storage
 from rayirl.service import models
 from rayirl.service.records.trial_record import TrialRecord
 
@@ -15,8 +15,8 @@ Spaces = tuple[Any, Any]
 """An env's observation space and action space."""
 
 
-def spaces_of(recipe: EnvRecipe) -> Spaces:
-    with closing(recipe.with_own_reward().make()) as env:
+def spaces_of(env_spec: EnvSpec) -> Spaces:
+    with closing(env_spec.with_own_reward().make()) as env:
         return env.observation_space, env.action_space
 
 
@@ -25,7 +25,7 @@ def record_spaces(trial: TrialRecord, spaces: Spaces) -> None:
 
 
 def has_trained(trial: TrialRecord) -> bool:
-    return bool(places.children(trial.checkpoints) or places.children(trial.model))
+    return bool(fs.children(trial.checkpoints) or fs.children(trial.model))
 
 
 def check_spaces(trial: TrialRecord, spaces: Spaces) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 from ray import tune
 
-from rayirl import places
 from rayirl.errors import StorageError
+from rayirl.io import fs
 from rayirl.service.running.attempt import Attempt, Job, Report
 
 
@@ -34,7 +34,7 @@ class TrialWorker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            with places.using(self.job.folder, "write"):
+            with fs.using(self.job.folder, "write"):
                 self.attempt = self.attempt or Attempt(self.job)
                 report = self.attempt.step()
         except StorageError as error:

@@ -1,0 +1,75 @@
+"""A column of images that keeps each frame once, as bytes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayirl.io.storage import State
+
+RECENT = 8_192
+
+
+class Frames:
+    """`obs` and `next_obs` of a ring of transitions, each a stack of `depth` frames.
+
+    Equal frames that come near each other share one bytes object, which Python frees with the last
+    transition that holds it. They stay in main memory whatever the device. A frame that bytes
+    cannot hold, whatever its space says, is kept as float32.
+    """
+
+    NAMES = ("obs", "next_obs")
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self.slots: list[list[bytes]] = []
+        self.pixels = 0
+        """Of one frame. A frame of floats has four times as many bytes."""
+        self._recent: dict[bytes, bytes] = {}
+
+    def put(self, slots: list[int], obs: Tensor, next_obs: Tensor) -> None:
+        pairs = torch.cat([obs, next_obs], 1).cpu().numpy().reshape(len(slots), 2 * self.depth, -1)
+        self.pixels = pairs.shape[-1]
+        self.slots += [[]] * (max(slots) + 1 - len(self.slots))
+        for slot, pair in zip(slots, pairs, strict=True):
+            self.slots[slot] = list(map(self._shared, _packed(pair)))
+
+    def get(self, index: Tensor) -> dict[str, Tensor]:
+        frames = [frame for slot in index.tolist() for frame in self.slots[slot]]
+        pairs = torch.from_numpy(self._unpacked(frames)).view(len(index), 2, -1)
+        return dict(zip(self.NAMES, pairs.to(index.device).unbind(1), strict=True))
+
+    def state(self) -> State:
+        known: dict[bytes, int] = {}
+        ids = [[known.setdefault(frame, len(known)) for frame in slot] for slot in self.slots]
+        frames = self._unpacked(list(known)).reshape(len(known) or 1, -1)
+        return {"ids": np.array(ids, np.int32), "frames": frames}
+
+    def restore(self, state: State) -> None:
+        frames, self.pixels = _packed(state["frames"]), state["frames"].shape[1]
+        self.slots = [[frames[id] for id in slot] for slot in state["ids"].tolist()]
+
+    def _unpacked(self, frames: list[bytes]) -> np.ndarray:
+        """The frames end to end: as bytes if they all are, or else as float32."""
+        joined = bytearray().join(frames)
+        if len(joined) == len(frames) * self.pixels:
+            return np.frombuffer(joined, np.uint8)
+        dtypes = {self.pixels: np.uint8, 4 * self.pixels: np.float32}
+        arrays = [np.frombuffer(frame, dtypes[len(frame)]) for frame in frames]
+        return np.concatenate(arrays, dtype=np.float32)
+
+    def _shared(self, frame: bytes) -> bytes:
+        shared = self._recent.pop(frame, frame)
+        self._recent[shared] = shared
+        if len(self._recent) > RECENT:
+            del self._recent[next(iter(self._recent))]
+        return shared
+
+
+def _packed(frames: np.ndarray) -> list[bytes]:
+    """Each of [N, pixels] frames as bytes where that is exact, or else as float32."""
+    if frames.dtype == np.uint8:
+        return [frame.tobytes() for frame in frames]
+    with np.errstate(invalid="ignore"):
+        narrow = frames.astype(np.uint8)
+    exact = (narrow == frames).all(1)
+    return [(narrow if fits else frames)[row].tobytes() for row, fits in enumerate(exact)]

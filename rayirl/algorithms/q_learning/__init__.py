@@ -1,1 +1,0 @@
-"""The one Q-learning loop, as parts of RLlib's new API stack."""

@@ -1,0 +1,1 @@
+"""Readers of demonstrations and of tables."""

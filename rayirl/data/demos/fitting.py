@@ -1,0 +1,182 @@
+"""Demonstrations checked against an env's spaces, and encoded by the code that encodes the env."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from rayirl.data.demos.action_kinds import MAX_ACTIONS
+from rayirl.data.demos.demonstrations import Demonstrations, Leaves
+from rayirl.data.demos.whole_episodes import path_of
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import BadRow, Encoding, Part
+from rayirl.envs.transitions import Transitions
+from rayirl.envs.wrapping import time_limit
+from rayirl.errors import InputError
+
+SLACK = 0.1  # Of a Box's span. Many envs overshoot their own bounds a little.
+
+
+class EnvFacts(NamedTuple):
+    observation_space: Any
+    action_space: Any
+    time_limit: int | None
+
+    @classmethod
+    def of(cls, env: Any) -> Self:
+        return cls(env.observation_space, env.action_space, time_limit(env))
+
+
+def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
+    """`demos` in the env's own layout with their time-outs marked, or an InputError."""
+    demos = demos.with_time_limit(env.time_limit, stated=False)
+    encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
+    with _locating(demos):
+        obs, next_obs = (
+            _by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs)
+        )
+        notes = *_note_on_order(demos, encoding), *demos.notes_on_length(env.time_limit)
+        demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), action_notes=())
+        demos = _from_words(demos, actions)
+        steps = encode(demos, encoding, actions)
+        _check_bounds("action", steps.action, env.action_space)
+        for part in encoding.parts:
+            space = reduce(getitem, part.path, env.observation_space)
+            _check_bounds(part.name, obs[path_of(part.path)], space)
+            _check_bounds(f"next {part.name}", next_obs[path_of(part.path)], space)
+    return replace(demos, action=_as_kind_of(actions, demos.action)).with_notes(*notes)
+
+
+def _from_words(demos: Demonstrations, actions: Actions) -> Demonstrations:
+    """Number the actions that were words as the env does."""
+    if not (words := demos.action_words):
+        return demos
+    if not actions.count or len(words) > actions.count:
+        raise InputError(
+            f"{len(words)} words are listed, and the env has {actions.count or 'no'} discrete "
+            "actions. List one for each, in the env's order.",
+            ("actions",),
+        )
+    if len(words) < actions.count:
+        demos = demos.with_notes(
+            f"The env has {actions.count} actions, and {', '.join(words)} are read as its first "
+            f"{len(words)}. If they are not, list the others too, each in its place."
+        )
+    return replace(demos, action=demos.action + actions.start, action_words=())
+
+
+def _as_kind_of(actions: Actions, action: np.ndarray) -> np.ndarray:
+    """Return integers for a Discrete space, and floats for a Box of floats."""
+    is_float = np.dtype(actions.dtype).kind == "f"
+    if is_float == (action.dtype.kind == "f") or not (is_float or actions.count):
+        return action
+    return action.astype(float if is_float else np.int64)
+
+
+def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Transitions:
+    def rows(leaves: Leaves, prefix: str) -> np.ndarray:
+        leaves = _by_part(leaves, encoding, demos.obs_names)
+        parts = [p.checked(leaves[path_of(p.path)], prefix + p.name) for p in encoding.parts]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
+
+    with _locating(demos):
+        obs, next_obs = rows(demos.obs, ""), rows(demos.next_obs, "next ")
+        return Transitions(obs, actions.read(demos.action), next_obs, demos.terminated)
+
+
+def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
+    """With no env to say more: observations are numbers, and whole actions are choices."""
+    parts = [
+        Part(
+            path=tuple(int(s) if s.isdecimal() else s for s in path.split(".")[1:]),
+            shape=v.shape[1:],
+        )
+        for path, v in demos.obs.items()
+    ]
+    action = demos.action
+    low, high = min(action.min(), 0), action.max()
+    if action.dtype.kind != "f" and action.size == len(action) and int(high) - low < MAX_ACTIONS:
+        actions = Actions(count=int(high) - int(low) + 1, start=int(low))
+    else:
+        flat = action.reshape(len(action), -1)
+        bounds = np.stack([flat.min(0), flat.max(0)], 1).tolist()
+        actions = Actions(shape=action.shape[1:] or (1,), bounds=bounds, dtype="float32")
+    return Encoding(parts=tuple(parts)), actions
+
+
+def _by_part(leaves: Leaves, encoding: Encoding, names: tuple[str, ...]) -> Leaves:
+    """Leaves are matched by their paths, and a log's columns by their names or else in order."""
+    parts = sorted(encoding.parts, key=lambda part: part.path)
+    paths, known = [path_of(part.path) for part in parts], _spellings(leaves, names)
+    if all(path.lower() in known for path in paths):
+        return {path: leaves.get(path, known[path.lower()]) for path in paths}
+    if list(leaves) != [""] and paths != [""]:
+        raise BadRow(f"the observation has the parts {list(leaves)}, and the env's has {paths}.")
+    spelt = [f".{name.lower()}" for name in names]
+    order = [path_of(part.path).lower() for part in parts for _ in range(math.prod(part.shape))]
+    if any(name in order and name != there for name, there in zip(spelt, order, strict=False)):
+        raise BadRow(f"the columns {list(names)} name only some of the env's parts {paths}.")
+    flat = np.concatenate([each.reshape(len(each), -1) for each in leaves.values()], 1)
+    sizes = [math.prod(part.shape) for part in parts]
+    if flat.shape[1] != sum(sizes):
+        raise BadRow(f"the observation has {flat.shape[1]} values, and the env's has {sum(sizes)}.")
+    pieces = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
+    return {
+        path: piece.reshape(-1, *part.shape)
+        for path, part, piece in zip(paths, parts, pieces, strict=True)
+    }
+
+
+def _note_on_order(demos: Demonstrations, encoding: Encoding) -> tuple[str, ...]:
+    keyed = sorted(
+        part.path for part in encoding.parts if part.path and isinstance(part.path[0], str)
+    )
+    known = _spellings(demos.obs, demos.obs_names)
+    if len(keyed) < 2 or all(path_of(path).lower() in known for path in keyed):
+        return ()
+    order = ", ".join(path_of(path)[1:] for path in keyed)
+    return (f"The observation's values are taken for the env's keys in this order: {order}.",)
+
+
+def _spellings(leaves: Leaves, names: tuple[str, ...]) -> Leaves:
+    known = {path.lower(): values for path, values in leaves.items()}
+    for path, values in leaves.items():
+        if path and values.ndim == 2 and values.shape[1] <= 64:  # Keys such as joint_0, joint_1.
+            known = {f"{path}_{i}".lower(): column for i, column in enumerate(values.T)} | known
+    if names and leaves[""].shape[1] == len(names):
+        known |= {f".{name.lower()}": x for name, x in zip(names, leaves[""].T, strict=True)}
+    return known
+
+
+def _check_bounds(name: str, values: np.ndarray, space: Any) -> None:
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.Box(0, 1, space.shape)
+    if not isinstance(space, spaces.Box):
+        return
+    values, low, high = values.reshape(len(values), -1), space.low.ravel(), space.high.ravel()
+    span = high.astype(float) - low
+    slack = SLACK * np.where(span < 1e30, span, 1)
+    if (outside := (values < low - slack) | (values > high + slack)).any():
+        row, entry = np.argwhere(outside)[0]
+        raise BadRow(
+            f"{name}[{entry}] is {values[row, entry]:g}, outside its space of {low[entry]:g} to "
+            f"{high[entry]:g}.",
+            int(row),
+        )
+
+
+@contextmanager
+def _locating(demos: Demonstrations) -> Iterator[None]:
+    try:
+        yield
+    except BadRow as error:
+        raise InputError(
+            f"{demos.origin.of(error.row)}: {error} Were they recorded in this env, with the same "
+            "wrappers, units and order of columns?"
+        ) from None

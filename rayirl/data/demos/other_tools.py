@@ -1,0 +1,114 @@
+"""The formats of Minari and imitation. Nothing is unpickled, and nothing they name is imported."""
+
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rayirl.data.demos.demonstrations import Demonstrations, check_size
+from rayirl.data.demos.whole_episodes import Trajectory, as_leaves, join
+from rayirl.data.sheets.sheet import to_numpy
+from rayirl.errors import InputError
+from rayirl.io.storage import read_json
+
+PICKLED = (
+    "is pickled, and reading it could run any code. Where you trust it, load it with the tool that "
+    "wrote it and export it again: with imitation.data.serialize.save, or as CSV or Parquet."
+)
+JPEG = (
+    "Minari stored these images as JPEG, which is lossy, so they differ from the env's. For exact "
+    "ones, collect the dataset with jpeg_encoding=False."
+)
+
+
+def read_minari(data: Path) -> Demonstrations:
+    metadata = read_json(data / "metadata.json")
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise InputError(
+            f"{data / 'metadata.json'} lacks its spaces, so Minari would import and make the env "
+            "that it names. Save the dataset again with observation_space and action_space."
+        )
+    check_size(data, metadata.get("total_steps", 0) + metadata.get("total_episodes", 0))
+    try:
+        from minari.dataset.minari_storage import MinariStorage
+
+        storage = MinariStorage.read(data)
+        episodes = storage.get_episodes(range(storage.total_episodes))
+    except ImportError as error:
+        raise InputError(
+            f"{data} needs Minari ({error}): pip install 'minari[hdf5,arrow]'"
+        ) from None
+    trajectories = (
+        Trajectory(
+            as_leaves(each["observations"]),
+            np.asarray(each["actions"]),
+            np.asarray(each["rewards"]),
+            any(each["terminations"][-1:]),
+        )
+        for each in episodes
+    )
+    demos = join(data, trajectories, ends_known=True)
+    is_lossy = getattr(storage, "jpeg_encoding", False) and _has_image(storage.observation_space)
+    return replace(demos, reading_notes=(*demos.reading_notes, JPEG)) if is_lossy else demos
+
+
+def _has_image(space: Any) -> bool:
+    """As Minari decides which observations to compress."""
+    from minari.dataset.minari_storage import is_image_space
+
+    inner = getattr(space, "spaces", ())
+    parts = inner.values() if isinstance(inner, Mapping) else inner
+    return bool(is_image_space(space)) or any(map(_has_image, parts))
+
+
+def read_imitation_folder(folder: Path) -> Demonstrations:
+    names = [
+        Path(each["filename"]).name for each in read_json(folder / "state.json")["_data_files"]
+    ]
+    check_size(folder, size=sum((folder / name).stat().st_size for name in names))
+
+    def trajectories() -> Iterator[Trajectory]:
+        for name in names:
+            with pa.OSFile(str(folder / name)) as file:
+                table = pa.ipc.open_stream(file).read_all()
+            _require(folder, table.column_names, "obs", "acts", "terminal")
+            for index, terminal in enumerate(to_numpy(table["terminal"].combine_chunks())):
+                obs, acts, rews = (
+                    to_numpy(table[key][index].values) if key in table.column_names else None
+                    for key in ("obs", "acts", "rews")
+                )
+                yield Trajectory(as_leaves(obs), np.asarray(acts), rews, terminal)
+
+    return join(folder, trajectories(), ends_known=False)
+
+
+def read_imitation_npz(path: Path) -> Demonstrations:
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, size=sum(member.file_size for member in archive.infolist()))
+        if any(name.endswith(".pkl") for name in archive.namelist()):
+            raise InputError(f"{path} {PICKLED}")
+    with np.load(path, allow_pickle=False) as file:  # Its `infos` is pickled, and is left alone.
+        _require(path, file.files, "obs", "acts", "indices", "terminal")
+        try:
+            obs, acts, cuts, terminal = (file[k] for k in ("obs", "acts", "indices", "terminal"))
+            rews = file.get("rews")
+        except ValueError as error:
+            if "allow_pickle" in str(error):
+                raise InputError(f"{path} {PICKLED}") from None
+            raise
+    observations = np.split(obs, cuts + np.arange(len(cuts)) + 1)
+    rewards = [None] * len(observations) if rews is None else np.split(rews, cuts)
+    columns = (map(as_leaves, observations), np.split(acts, cuts), rewards, terminal)
+    return join(path, map(Trajectory._make, zip(*columns, strict=len(acts) > 0)), ends_known=False)
+
+
+def _require(path: Path, found: list[str], *names: str) -> None:
+    if missing := [name for name in names if name not in found]:
+        raise InputError(
+            f"{path} has no '{missing[0]}', so it is not a file of imitation's. Write other arrays "
+            "as a CSV or Parquet table, with a row per step."
+        )

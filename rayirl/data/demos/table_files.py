@@ -1,0 +1,122 @@
+"""The flat table of demonstrations, as Parquet and CSV."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from rayirl.data.demos.demonstrations import Demonstrations, check_size
+from rayirl.data.sheets import files
+from rayirl.data.sheets.lines import Splits, uncommented
+from rayirl.data.sheets.sheet import Sheet
+from rayirl.errors import InputError
+from rayirl.io.fs import replacing
+from rayirl.io.storage import check_stamp, stamp
+
+_STAMP, _NOTES = b"rayirl", b"rayirl.notes"
+_WORD = r"(?i)(?!(true|false|nan|inf)$|np\.|tensor\(|array\()[^\W\d]"
+
+
+def read_parquet(path: Path) -> Sheet:
+    def check(rows: int, values: int, metadata: dict[bytes, bytes]) -> None:
+        check_size(path, rows, 4 * values)
+        if _STAMP in metadata:
+            check_stamp(json.loads(metadata[_STAMP]), "demos", path)
+
+    return files.read_parquet(path, check)
+
+
+def is_own(sheet: Sheet) -> bool:
+    """Tell whether rayirl wrote the table, so that the type of its actions is their kind."""
+    return _STAMP in (sheet.table.schema.metadata or {})
+
+
+def stored_notes(sheet: Sheet) -> list[str] | None:
+    """Return the notes that a sweep's copy keeps on the log that it was made from."""
+    notes = (sheet.table.schema.metadata or {}).get(_NOTES)
+    return None if notes is None else list(map(str, json.loads(notes)))
+
+
+def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
+    """The header is the early line with the most names that are `wanted`."""
+
+    def plain(names: list[str]) -> list[str]:
+        first = [name if wanted(name) else uncommented(name) for name in names[:1]]
+        return names if set(first) & set(names) else first + names[1:]
+
+    def likeness(header: files.Header) -> tuple[int, ...]:
+        names = plain(header.names)
+        return sum(map(wanted, names)), len(names), _count_words(names), -header.rows
+
+    def find_header(splits: Splits) -> files.Header:
+        headers = [
+            files.Header(separator, names, line)
+            for separator, lines in splits.items()
+            for line, names in enumerate(lines, 1)
+        ]
+        header = max(headers, key=likeness)
+        if _are_values(plain(header.names), wanted):
+            raise InputError(
+                f"{path} has no header: row {header.rows} holds values, not names. Add a first "
+                "line that names the columns, such as obs_0,obs_1,action,reward,done. "
+                "numpy.savetxt writes one with header=."
+            )
+        return header
+
+    sheet = files.read_csv(path, find_header)
+    files.refuse_totals(sheet)
+    return replace(sheet, table=sheet.table.rename_columns(plain(sheet.table.column_names)))
+
+
+def _count_words(names: list[str]) -> int:
+    """Count the cells that could be names. A title has few, and a row of values none."""
+    return sum(bool(re.match(_WORD, name.strip())) for name in names)
+
+
+def _are_values(cells: list[str], wanted: Callable[[str], bool]) -> bool:
+    """Tell a row of values from a header, which may be 0, 1, 2 as pandas numbers its columns."""
+    cells = [cell.strip() for cell in cells if cell.strip()]
+    if any(wanted(cell) and _count_words([cell]) for cell in cells):
+        return False
+    if all(map(str.isdecimal, cells)) and (np.diff(list(map(float, cells))) > 0).all():
+        return not any(map(wanted, cells))
+    return 2 * _count_words(cells) < len(cells)
+
+
+def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> None:
+    """The flat table, as CSV or Parquet by the suffix of `path`. Parquet can keep the notes."""
+    columns = demos.columns()
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            spread = dict(pair for column in columns.items() for pair in _spread(*column))
+            pyarrow.csv.write_csv(pa.table(spread), scratch)
+        else:
+            nested = {name: _nested(values) for name, values in columns.items()}
+            metadata = {_STAMP: json.dumps(stamp("demos"))}
+            if with_notes:
+                metadata[_NOTES] = json.dumps(demos.reading_notes + demos.action_notes)
+            pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)
+
+
+def _spread(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
+    """Yield a column for each entry. NaN is an empty cell."""
+    is_float_action = name == "action" and values.dtype.kind == "f"
+    keeps_point = is_float_action and (np.abs(values) < 1e15).all() and (values % 1 == 0).all()
+    for index, entries in enumerate(values.reshape(len(values), -1).T):
+        column = pa.array(entries, from_pandas=True)
+        if keeps_point:  # Written as 100 in place of 100.0, it would be read back as discrete.
+            column = column.cast(pa.float64()).cast(pa.decimal128(18, 1))
+        yield name if values.ndim == 1 else f"{name}_{index}", column
+
+
+def _nested(values: np.ndarray) -> pa.Array:
+    array = pa.array(values.ravel())
+    for size in values.shape[:0:-1]:
+        array = pa.FixedSizeListArray.from_arrays(array, size)
+    return array

@@ -1,0 +1,114 @@
+"""Learnt return distributions drawn over true ones."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import expit, logit
+
+from rayirl.evaluation.calibration import Calibration, Statistic
+from rayirl.evaluation.exact import LEVELS, ExactComparison
+
+MAX_STATES, MAX_ACTIONS = 16, 8
+TRUE, LEARNT, GREEDY = "#c3c8cf", "#d9730d", "#1565c0"
+TICKS = [0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999]
+
+
+def of_check(check: ExactComparison | Calibration, title: str) -> dict[str, Figure]:
+    if isinstance(check, ExactComparison):
+        return {"return_distributions": densities(check, title)}
+    return {"calibration": calibration(check, title)}
+
+
+def densities(comparison: ExactComparison, title: str) -> Figure:
+    """A panel per state and action, as in figures 4.14 to 4.16 of the thesis."""
+    shown = np.argsort(comparison.states[:MAX_STATES])
+    actions = min(comparison.learnt.shape[1], MAX_ACTIONS)
+    grid = _grid(comparison.exact[shown, :actions], comparison.learnt[shown, :actions])
+    width, height = max(2.5 * actions, 7.5), 1.5 + max(1.1 * len(shown), 2)
+    figure = Figure(figsize=(width, height))
+    margins = {"left": 0.5 / width, "right": 1 - 0.2 / width, "top": 1 - 1.05 / height}
+    spacing = {"bottom": 0.55 / height, "wspace": 0.06, "hspace": 0.15}
+    panels = figure.subplots(len(shown), actions, squeeze=False, gridspec_kw=margins | spacing)
+    for (row, action), axes in np.ndenumerate(panels):
+        state = shown[row]
+        colour = GREEDY if action == comparison.greedy[state] else LEARNT
+        _draw(axes, grid, comparison.exact[state, action], comparison.learnt[state, action], colour)
+        note = f"W1 {comparison.w1[state, action]:.2g}"
+        axes.text(0.98, 0.96, note, transform=axes.transAxes, ha="right", va="top", size=8)
+        if row == 0:
+            axes.set_title(f"action {comparison.actions[action]}", size=10)
+        if action == 0:
+            axes.set_ylabel(f"state {comparison.states[state]}")
+        if row == len(shown) - 1:
+            axes.set_xlabel("discounted return")
+        else:
+            axes.set_xticks([])
+    if panels.size < comparison.w1.size:
+        title += f" ({panels.size} of {comparison.w1.size:,} state-actions)"
+    key = "Grey: exact. Line: learnt (blue for the greedy action). One narrow kernel smooths both."
+    figure.text(0.5, 1 - 0.3 / height, title, ha="center", size=12, parse_math=False)
+    figure.text(0.5, 1 - 0.58 / height, key, ha="center", size=9, color="#555555")
+    return figure
+
+
+def calibration(result: Calibration, title: str) -> Figure:
+    """Draw the predicted returns from the start over the evaluation's, with their mean and CVaR.
+
+    The second panel's levels are on a logit scale, which gives rare outcomes room.
+    """
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    density, quantiles = figure.subplots(1, 2)
+    seen, predicted = (np.quantile(x, LEVELS) for x in (result.observed, result.predicted))
+    _draw(density, _grid(seen, predicted), seen, predicted, GREEDY)
+    density.set(xlabel="discounted return from the start", ylabel="density (smoothed)")
+    marks: dict[str, Statistic] = {"mean": np.mean, f"CVaR at {result.level:g}": result.cvar}
+    summary = [
+        f"{name}: {of(result.observed):.3g} real, {of(result.predicted):.3g} predicted"
+        for name, of in marks.items()
+    ]
+    density.set_title("\n".join(summary), size=10, loc="left")
+    density.axvline(result.observed.mean(), color="#555555", linestyle=":", label="real mean")
+    density.axvline(result.cvar(result.observed), color=LEARNT, linestyle=":", label="real CVaR")
+    density.legend(frameon=False, loc="upper left")
+
+    episodes = len(result.observed)
+    rarest = np.clip(1 / episodes, 1e-3, 0.05)
+    levels = expit(np.linspace(logit(rarest), -logit(rarest), 400))
+    real = np.quantile(result.observed, levels, method="inverted_cdf")
+    quantiles.plot(levels, real, color=TRUE, linewidth=5, label=f"real, in {episodes:,} episodes")
+    quantiles.plot(levels, np.quantile(result.predicted, levels), color=GREEDY, label="predicted")
+    quantiles.set(
+        xscale="logit", xlabel="quantile level", ylabel="discounted return from the start"
+    )
+    ticks = [tick for tick in TICKS if rarest <= min(tick, 1 - tick) + 1e-9]
+    quantiles.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
+    quantiles.minorticks_off()
+    quantiles.ticklabel_format(axis="y", useOffset=False)
+    quantiles.spines[["top", "right"]].set_visible(False)
+    quantiles.legend(frameon=False, loc="lower right")
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def _grid(true: np.ndarray, learnt: np.ndarray) -> np.ndarray:
+    low = min(true.min(), learnt[..., 10].min())
+    high = max(true.max(), learnt[..., -10].max())
+    margin = 0.08 * max(high - low, 0.05 * abs(high)) or 1.0
+    return np.linspace(low - margin, high + margin, 300)
+
+
+def _draw(axes: Axes, grid: np.ndarray, true: np.ndarray, learnt: np.ndarray, colour: str) -> None:
+    exact, ours = _smooth(true, grid), _smooth(learnt, grid)
+    axes.fill_between(grid, exact, color=TRUE, linewidth=0)
+    axes.plot(grid, ours, color=colour, linewidth=1.2)
+    axes.set(xlim=(grid[0], grid[-1]), ylim=(0, 1.25 * max(exact.max(), ours.max())), yticks=[])
+    axes.spines[["top", "right", "left"]].set_visible(False)
+
+
+def _smooth(quantiles: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Exact returns are atoms, which have no density until they are smoothed."""
+    width = np.ptp(grid) / 80
+    bumps = np.exp(-0.5 * np.minimum(((grid[:, None] - quantiles) / width) ** 2, 100))
+    return bumps.mean(1) / (width * math.sqrt(2 * math.pi))

@@ -1,0 +1,1 @@
+"""Paths on a disk or in S3, and versioned files."""

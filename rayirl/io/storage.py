@@ -1,0 +1,182 @@
+"""Versioned JSON and safetensors files with checksums, written atomically and without pickle."""
+
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from rayirl.errors import Damaged, InputError, warn
+from rayirl.io import fs
+from rayirl.io.fs import StoragePath, replacing
+
+VERSIONS = {"sweep": 2, "checkpoint": 2, "model": 2, "demos": 1}
+MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+CHECKSUM, FILE_CHECKSUMS = "crc32", "files_crc32"
+_LINE_CHECKSUM = f', "{CHECKSUM}": "'.encode()
+COPY_AGAIN = "Copy it again from its source."
+
+Arrays = dict[str, np.ndarray]
+State = dict[str, Any]
+"""Nested dicts and lists whose leaves are JSON values or NumPy arrays."""
+
+
+def to_json(data: dict[str, Any]) -> str:
+    """The text of a JSON file that holds `data` and its checksum."""
+    plain = json.loads(json.dumps(data))
+    return json.dumps(plain | {CHECKSUM: _json_checksum(plain)}, indent=2) + "\n"
+
+
+def write_json(path: StoragePath, data: dict[str, Any]) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(to_json(data), encoding="utf-8")
+
+
+def read_json(path: StoragePath, missing: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The mapping in a JSON file. It may have been edited, so a wrong checksum only warns."""
+    with _reading(path):
+        try:
+            data = dict(json.loads(path.read_bytes()))
+        except FileNotFoundError:
+            if missing is None:
+                raise
+            return missing
+    if CHECKSUM in data and data.pop(CHECKSUM) != _json_checksum(data):
+        warn(
+            f"{path} has changed since rayirl wrote it. If you edited it, remove its '{CHECKSUM}' "
+            "entry. Otherwise it is damaged: do not rely on the result, and copy it again."
+        )
+    return data
+
+
+def to_json_line(data: dict[str, Any]) -> bytes:
+    """One line of JSON whose last entry is the checksum of the text before it."""
+    text = json.dumps(data)[:-1].encode()
+    return b'%s%s%s"}\n' % (text, _LINE_CHECKSUM, _crc32(text).encode())
+
+
+def from_json_line(line: bytes) -> Any:
+    """The value of a line of JSON, or None if it does not parse or its checksum differs."""
+    text, has_checksum, end = line.rpartition(_LINE_CHECKSUM)
+    if has_checksum and end != b'%s"}' % _crc32(text).encode():
+        return None
+    try:
+        return json.loads(text + b"}" if has_checksum else line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    return {"format": f"rayirl-{kind}", "version": VERSIONS[kind]}
+
+
+def check_stamp(data: dict[str, Any], kind: str, path: StoragePath) -> dict[str, Any]:
+    """Return `data` less its stamp, if this release can read it."""
+    if data.get("format") != f"rayirl-{kind}" or not isinstance(data.get("version"), int):
+        raise Damaged(f"{path} is damaged, or is not a rayirl {kind}. {COPY_AGAIN}")
+    if data["version"] > VERSIONS[kind]:
+        raise InputError(
+            f"{path} has {kind} format {data['version']}, and this rayirl reads up to "
+            f"{VERSIONS[kind]}. Upgrade rayirl."
+        )
+    return {key: value for key, value in data.items() if key not in ("format", "version")}
+
+
+def write_model(
+    folder: Path,
+    description: dict[str, Any],
+    weights: Arrays,
+    other_files: Mapping[str, bytes] | None = None,
+) -> None:
+    files = {WEIGHTS_FILE: safetensors.numpy.save(weights), **(other_files or {})}
+    for name, content in files.items():
+        with replacing(folder / name) as scratch:
+            scratch.write_bytes(content)
+    checksums = {FILE_CHECKSUMS: {name: _crc32(content) for name, content in files.items()}}
+    write_json(folder / MODEL_FILE, stamp("model") | description | checksums)
+
+
+def read_model(folder: StoragePath) -> tuple[dict[str, Any], Arrays]:
+    """A model's description and weights. Files that it has checksums of are verified."""
+    description = check_stamp(read_json(folder / MODEL_FILE), "model", folder / MODEL_FILE)
+    with _reading(folder / MODEL_FILE):
+        checksums = dict(description.pop(FILE_CHECKSUMS, {}))
+        files = {name: folder / Path(name).name for name in [*checksums, WEIGHTS_FILE]}
+    contents = {}
+    for name, path in files.items():
+        with _reading(path):
+            if (content := fs.read(path)) is None:
+                raise ValueError("it is missing")
+            if name in checksums and checksums[name] != _crc32(content):
+                raise ValueError("its checksum differs")
+            contents[name] = content
+    with _reading(folder / WEIGHTS_FILE):
+        return description, safetensors.numpy.load(contents[WEIGHTS_FILE])
+
+
+def write_checkpoint(path: StoragePath, state: State) -> None:
+    """One safetensors file: the arrays of `state`, and the rest as JSON in its header."""
+    arrays: Arrays = {}
+
+    def set_aside(array: np.ndarray) -> dict[str, str]:
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, order="C")
+        return {"$array": name}
+
+    header = json.dumps(stamp("checkpoint") | state, default=set_aside)
+    metadata = {"state": header, "crc32": _checksum(header, arrays)}
+    with replacing(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode  # As the umask has it. safetensors would leave 0600.
+        try:
+            safetensors.numpy.save_file(arrays, scratch, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+        scratch.chmod(mode)
+
+
+def read_checkpoint(path: StoragePath) -> State:
+    with fs.local(path) as copy, _reading(path), safetensors.safe_open(copy, "np") as file:
+        header = file.metadata()["state"]
+        arrays = {str(index): file.get_tensor(str(index)) for index in range(len(file.keys()))}
+        if _checksum(header, arrays) != file.metadata()["crc32"]:
+            raise ValueError("its checksum differs")
+        state = json.loads(
+            header, object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item
+        )
+    return check_stamp(state, "checkpoint", path)
+
+
+def _crc32(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
+
+
+def _json_checksum(data: dict[str, Any]) -> str:
+    return _crc32(json.dumps(data, sort_keys=True).encode())
+
+
+def _checksum(header: str, arrays: Arrays) -> str:
+    total = zlib.crc32(header.encode())
+    for array in arrays.values():
+        total = zlib.crc32(array.ravel().data, total)
+    return str(total)
+
+
+@contextmanager
+def _reading(path: StoragePath) -> Iterator[None]:
+    with fs.using(path):
+        try:
+            yield
+        except (
+            ValueError,
+            TypeError,
+            KeyError,
+            RecursionError,
+            safetensors.SafetensorError,
+        ) as error:
+            raise Damaged(f"{path} is damaged ({error}). {COPY_AGAIN}") from None

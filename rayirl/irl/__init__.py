@@ -1,0 +1,1 @@
+"""Inverse RL and behavioural cloning: reward models, objectives and their evaluation."""

@@ -1,0 +1,70 @@
+"""Demonstrations as encoded steps, and which of them a reward can be given."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rayirl.data.demos.demonstrations import LOG_LAST_OBS, Demonstrations
+from rayirl.data.demos.fitting import encode
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt_reward import RewardInputs
+from rayirl.envs.solvable import states_of
+from rayirl.envs.tabular import TabularMDP
+from rayirl.envs.transitions import Transitions
+from rayirl.errors import InputError
+
+
+@dataclass(frozen=True)
+class ExpertTransitions:
+    steps: Transitions
+    has_next_obs: np.ndarray
+    """[N]. Where it is false, the step is terminal and its `next_obs` is a placeholder."""
+
+    @classmethod
+    def of(
+        cls,
+        demos: Demonstrations,
+        encoding: Encoding,
+        actions: Actions,
+        solved: tuple[TabularMDP, np.ndarray] | None,
+    ) -> Self:
+        """Encode `demos`. A transition table gives a missing terminal state, if only one fits."""
+        steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
+        if solved and not known.all():
+            (table, rows), missing = solved, np.flatnonzero(~known)
+            state = states_of(rows, steps.obs[missing])
+            pairs = state, steps.action[missing]
+            possible = table.terminated[pairs] & (table.probability[pairs] > 0)
+            lowest = np.where(possible, table.next_state[pairs], len(rows)).min(1)
+            highest = np.where(possible, table.next_state[pairs], -1).max(1)
+            found = (lowest == highest) & (state >= 0)
+            next_obs = steps.next_obs.copy()
+            next_obs[missing[found]], known[missing[found]] = rows[lowest[found]], True
+            steps = replace(steps, next_obs=next_obs)
+        return cls(steps, known)
+
+    def usable(self, sees: RewardInputs) -> np.ndarray:
+        """[N]: the steps that hold all that such a reward sees."""
+        return self.has_next_obs | (sees != "next_obs")
+
+    def for_reward(self, sees: RewardInputs, held_out: np.ndarray) -> Transitions:
+        """Return the steps that such a reward trains on."""
+        if not (kept := self.usable(sees) & ~held_out).any():
+            raise InputError(
+                "this method's reward needs next observations, and no step has one. Use gail or "
+                f"bc. {LOG_LAST_OBS}",
+                ("demos",),
+            )
+        return self.steps[kept]
+
+    def notes(self, sees: RewardInputs) -> list[str]:
+        """Say which steps such a reward was not trained on."""
+        if not (count := np.sum(~self.usable(sees))):
+            return []
+        return [
+            f"The reward depends on the next observation, so {count:,} terminal steps that have "
+            "none were left out, and the agent may learn to avoid the ends that were demonstrated. "
+            "gail, wail and bc can use those steps."
+        ]

@@ -1,0 +1,104 @@
+"""A learnt reward, beside what the expert did."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.transitions import Transitions
+
+COLOURS = {"expert": "#d9730d", "agent": "#1565c0", "random": "#9aa0a6"}
+MAX_FEATURES, MAX_POINTS, LABELLED_CELLS = 12, 1_500, 100
+
+
+def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title: str) -> Figure:
+    """Three arrays [rows, columns], as in figure 5.7 of the thesis. Terminal cells are framed."""
+    rows, columns = rewards.shape
+    figure = Figure(figsize=(10, 1.2 + min(4 * rows / columns, 6)), layout="constrained")
+    panels = figure.subplots(1, 2)
+    shown = (
+        (rewards, "Learnt reward for entering a cell", "RdBu", (-1, 1)),
+        (visits / max(visits.sum(), 1), "The expert's occupancy", "Oranges", (0, None)),
+    )
+    for axes, (values, name, colours, (low, high)) in zip(panels, shown, strict=True):
+        image = axes.imshow(values, cmap=colours, vmin=low, vmax=high)
+        figure.colorbar(image, shrink=0.8)
+        axes.set(title=name, xticks=[], yticks=[])
+        for row, column in np.argwhere(ends):
+            x, y = np.array([[-1, 1, 1, -1, -1], [-1, -1, 1, 1, -1]]) * 0.45
+            axes.plot(column + x, row + y, color="black", linewidth=1.5)
+        for (row, column), value in np.ndenumerate(values):
+            if values.size <= LABELLED_CELLS and np.isfinite(value):
+                ink = "white" if sum(image.to_rgba(value)[:3]) < 1.5 else "black"
+                size = min(11, 60 / columns)
+                axes.text(column, row, f"{value:.2f}", ha="center", va="center", c=ink, size=size)
+    figure.suptitle(f"{title}. Framed cells end the episode, and pay for ever.", parse_math=False)
+    return figure
+
+
+def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: str) -> Figure:
+    names, starts = _features(reward.encoding)
+    count = min(len(names), MAX_FEATURES)
+    columns = count if count <= 4 else math.ceil(count / math.ceil(count / 4))
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(3 * columns, 7), 1 + 2.6 * rows), layout="constrained")
+    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
+    for who, steps in reversed(list(played.items())):
+        steps = steps[np.random.default_rng(0).permutation(len(steps))[:MAX_POINTS]]
+        seen, r = (
+            steps.next_obs if reward.sees == "next_obs" else steps.obs,
+            reward.step_rewards(steps),
+        )
+        for column, axes in enumerate(panels[:count]):
+            x, ends = seen[:, column] + starts[column], steps.terminated
+            axes.scatter(x[~ends], r[~ends], s=5, c=COLOURS[who], alpha=0.4, lw=0, label=who)
+            axes.scatter(x[ends], r[ends], s=25, c=COLOURS[who], marker="x", lw=1)
+    for axes, name in zip(panels[:count], names, strict=False):
+        axes.set_xlabel(name, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    for axes in panels[count:]:
+        axes.set_visible(False)
+    panels[0].set(ylabel="learnt reward", ylim=(-1.08, 1.08))
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=3, markerscale=4, frameon=False)
+    more = f" ({count} of {len(names):,} features)" if count < len(names) else ""
+    crosses = any(steps.terminated.any() for steps in played.values())
+    figure.suptitle(title + more + ". Crosses end the episode." * crosses, parse_math=False)
+    return figure
+
+
+def returns(panels: Mapping[str, Mapping[str, Sequence[float] | np.ndarray]], title: str) -> Figure:
+    """A panel for each kind of return, with a row of episodes for each player."""
+    figure = Figure(figsize=(max(5 * len(panels), 7), 3.2), layout="constrained")
+    for axes, name in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+        _strips(axes, panels[name])
+        axes.set_xlabel(name)
+    figure.suptitle(f"{title}\nA dot is an episode, and a bar the mean.", parse_math=False)
+    return figure
+
+
+def _strips(axes: Axes, returns: Mapping[str, Sequence[float] | np.ndarray]) -> None:
+    rng = np.random.default_rng(0)
+    for row, (who, values) in enumerate(returns.items()):
+        some = rng.permutation(values)[:MAX_POINTS]
+        axes.scatter(
+            some, row + rng.uniform(-0.25, 0.25, len(some)), s=14, c=COLOURS[who], alpha=0.5, lw=0
+        )
+        axes.vlines(float(np.mean(values)), row - 0.38, row + 0.38, color="black")
+    axes.set_yticks(range(len(returns)), list(returns))
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _features(encoding: Encoding) -> tuple[list[str], list[int]]:
+    """The name of each column of a row, and what was taken off a category to count from 0."""
+    names = [
+        f"{part.name}{f'[{entry}]' * bool(part.shape)}"
+        for part in encoding.parts
+        for entry in range(math.prod(part.shape))
+    ]
+    return names, [0] * encoding.numbers + [each for part in encoding.parts for each in part.starts]

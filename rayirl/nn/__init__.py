@@ -1,0 +1,1 @@
+"""Network layers, the optimiser, and weights as arrays."""

@@ -1,1 +1,0 @@
-"""Inverse RL: rewards and policies from demonstrations, and evidence of what they are worth."""

@@ -1,0 +1,1 @@
+"""Typed settings, signal handling and numba's cache."""

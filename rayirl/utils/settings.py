@@ -1,0 +1,107 @@
+"""Typed settings that refuse unknown keys and explain what is wrong."""
+
+import reprlib
+from typing import Annotated, Any, ClassVar, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from rayirl.errors import InputError, Key, suggest
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Real = Annotated[float, BeforeValidator(_not_boolean)]
+Count = Annotated[Integer, Field(ge=1, le=10**15)]
+Positive = Annotated[Real, Field(gt=0)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def parse(cls, data: Any) -> Self:
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            # A misspelt key also makes the right one go missing: report the misspelling.
+            problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+            raise cls._explain(problem) from None
+
+    @classmethod
+    def _explain(cls, problem: Any) -> InputError:
+        key, given = problem["loc"], reprlib.repr(problem["input"])
+        cause = problem.get("ctx", {}).get("error")
+        if isinstance(cause, InputError):
+            return cause.under(*key)
+        match problem["type"]:
+            case "extra_forbidden" if ":" in str(key[-1]):
+                message = "put a space after the colon."
+            case "extra_forbidden":
+                message = f"unknown key. {suggest(key[-1], cls._keys_at(key[:-1]), most=60)}"
+            case "missing":
+                message = "this key is required."
+            case "model_type" | "dict_type":
+                message = f"should be a mapping such as {{key: value}}, not {given}."
+            case "tuple_type" | "list_type":
+                message = f"should be a list such as [a, b], not {given}."
+            case _:
+                rule = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+                message = f"{rule}; got {given}."
+        return InputError(message, key)
+
+    @classmethod
+    def _keys_at(cls, key: Key) -> list[str]:
+        if not key:
+            return list(cls.model_fields)
+        annotation = cls.model_fields[str(key[0])].annotation
+        for kind in (annotation, *get_args(annotation)):
+            if isinstance(kind, type) and issubclass(kind, Settings):
+                return kind._keys_at(tuple(part for part in key[1:] if isinstance(part, str)))
+        return []
+
+
+class MethodParams(Settings):
+    """What the service needs to know of any method's `params`, before it starts a trial."""
+
+    algorithm: ClassVar[str]
+    takes_demos: ClassVar[bool] = False
+    needs_env: ClassVar[bool] = True
+    file_params: ClassVar[frozenset[str]] = frozenset()
+    """Those that name files. A configuration goes by the files' contents instead."""
+
+    @classmethod
+    def implied(cls, env: Any) -> dict[str, Any]:
+        """Defaults that follow from the env."""
+        return {}
+
+    @classmethod
+    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
+        """Defaults that follow from the trial's stop."""
+        return {}
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        """Raise an InputError if the method cannot learn in an env with these spaces."""
+
+    def lacks(self, metric: str, env: Any) -> str | None:
+        """Why a trial in `env` would not log one of the method's scores."""
+        return None
+
+    def check_trial(self, env_spec: Any, env: Any, actors: int) -> None:
+        """Raise an InputError if the trial cannot run. One with no key is the env's fault."""
+        self.check_spaces(env.observation_space, env.action_space)
+
+    def memory(self, env: Any) -> int:
+        """The bytes that its replay buffer can come to."""
+        return 0
+
+    def names_modules(self) -> bool:
+        """Whether a param names code of the user's own."""
+        return False
