@@ -67,8 +67,8 @@ def ranks(merits: Merits) -> dict[str, int]:
     keys = {}
     for rung in range(max(map(len, merits.values()), default=0)):
         judged = {each: own[rung] for each, own in merits.items() if len(own) > rung}
-        for each, ranks in ranks_by_env(judged).items():
-            keys[each] = (not any(judged[each].values()), -rung, fmean(ranks))
+        for each, by_env in ranks_by_env(judged).items():
+            keys[each] = (not any(judged[each].values()), -rung, fmean(by_env))
     order = {key: place for place, key in enumerate(sorted(set(keys.values())))}
     return {each: order[key] for each, key in keys.items()}
 
