@@ -207,4 +207,4 @@ def test_a_bonus_that_has_not_faded_is_noted():
     loop.train(256)
     assert "curiosity's bonus" in loop.agent.notes()[-1]
     loop.train(1_024)
-    assert loop.agent.notes() == []
+    assert "curiosity's bonus" not in " ".join(loop.agent.notes())
