@@ -3,6 +3,7 @@
 import math
 import random
 
+from rayirl import storage
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.running import extension
@@ -40,5 +41,7 @@ def _train(record, until, score):
             return "failed"
         metrics = {"env_steps": steps} | ({} if value is None else {"eval/return_mean": value})
         Journal(record, lease=record.description).add_row(metrics)
+    if status == "finished":
+        storage.write_model(record.model, {}, {})
     record.set_status(status)
     return status

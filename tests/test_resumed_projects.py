@@ -137,7 +137,8 @@ def test_no_secret_is_stored_though_the_env_prints_and_raises_it(project):
 
 
 def test_an_interrupted_sweep_stores_no_secret(project):
-    interrupting = patch("rayirl.service.running.attempt.Attempt._save", side_effect=StorageError)
+    full = StorageError("the disk is full.")
+    interrupting = patch("rayirl.service.running.attempt.Attempt._save", side_effect=full)
     with environment(SECRETS), interrupting, pytest.raises(Halted):
         rayirl.run(MINE | {"runtime": {"env_vars": SECRETS}}, quiet=True)
     stored = files_in(project / "rayirl-runs")

@@ -55,10 +55,11 @@ def runs_in(home, name="walk"):
 
 def test_a_bad_env_fails_its_own_trials_with_the_cause(ran):
     assert ran.returncode == 1
-    assert {trial["env_config"]["fault"]: trial["error"] for trial in ran.json["trials"]} == {
+    errors = {trial["env_config"]["fault"]: trial["error"] for trial in ran.json["trials"]}
+    assert errors.pop("exit").startswith("the env's step raised SystemExit: no licence (beside.py")
+    assert errors == {
         None: None,
         "raise": "RuntimeError: the valve is stuck",
-        "exit": "SystemExit: no licence",
         "nan_reward": "the env gave a reward of NaN.",
         "nan_obs": "the env's observation holds NaN or infinity.",
     }
@@ -225,6 +226,6 @@ def test_a_used_name_is_refused(ran):
 
 
 def test_overwrite_spares_a_folder_that_is_no_sweep(ran, home):
-    (home / "walk").mkdir(parents=True)
+    (home / "walk/notes").mkdir(parents=True)
     with pytest.raises(rayirl.InputError, match="is not a sweep"):
         rayirl.run(ran.file, overwrite=True)

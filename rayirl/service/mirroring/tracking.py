@@ -91,7 +91,8 @@ def connect() -> "MlflowClient":
     """Call this under `mlflow_settings`."""
     from mlflow import MlflowClient
 
-    logging.getLogger("alembic").setLevel(logging.WARNING)
+    for name in ("alembic", "mlflow.store.db.utils"):  # Both log the creation of a store.
+        logging.getLogger(name).setLevel(logging.WARNING)
     if embedded_store.is_used():
         embedded_store.prepare()
     return MlflowClient(tracking_uri())
