@@ -9,7 +9,8 @@ import rayirl.utils.interrupts
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import rayirl.envs  # noqa: F401
+import rayirl.envs
+import rayirl.utils.moved  # noqa: F401
 from rayirl.errors import Halted, InputError
 from rayirl.service.models import LearntReward, load
 from rayirl.service.records.results import SweepResult, TrialResult

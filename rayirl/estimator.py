@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rayirl.c2m.params import Scaling
-from rayirl.service.models import load_critic
+from rayirl.service.models import load_clusterer
 
 
 class Critic2Metric(ClusterMixin, BaseEstimator):
@@ -25,7 +25,7 @@ class Critic2Metric(ClusterMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
-        model = load_critic(self.model)
+        model = load_clusterer(self.model)
         self.labels_ = model.cluster(X, self.n_clusters, self.scaling)
         self.n_clusters_ = int(self.labels_.max() + 1)
         self.middle_, self.view_ = X.mean(0), model.view(X, self.scaling)

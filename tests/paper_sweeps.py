@@ -3,7 +3,7 @@
 import math
 import random
 
-from rayirl import storage
+from rayirl.io import storage
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.running import extension

@@ -8,7 +8,7 @@ from rayirl.agents.collector import Collector
 from rayirl.agents.learner import Agent
 from rayirl.agents.model import ReturnModel
 from rayirl.agents.network import QNetwork
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.tabular import TabularMDP
 from rayirl.errors import InputError
@@ -27,7 +27,7 @@ class Loop:
 
     def __init__(self, env, config=None, device="cpu", algorithm="flow_dqn", **params):
         self.env_spec = EnvSpec(id=env, config=config or {})
-        self.params = METHODS[algorithm].params.parse(
+        self.params = ALGORITHMS[algorithm].params.parse(
             {"hidden": (32, 32), "warmup_steps": 200, "lr": 3e-3} | params
         )
         envs = [self.env_spec.make() for _ in range(8)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check
@@ -24,7 +24,7 @@ def params_table(names):
 
 
 def rows_of(algorithm):
-    for name, field in METHODS[algorithm].params.model_fields.items():
+    for name, field in ALGORITHMS[algorithm].params.model_fields.items():
         default = "" if field.default is None else json.dumps(field.default).strip('"')
         yield f"| `{name}` | {default} | {' '.join(field.description.split())} |"
 

@@ -17,7 +17,7 @@ from test_agent import Loop
 
 import rayirl
 from rayirl.cli.main import app
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.errors import ResultWarning
 from rayirl.io import storage
 from rayirl.service.experiments.experiment import Experiment
@@ -73,7 +73,7 @@ def experiment_keys():
     for key, field in Experiment.model_fields.items():
         yield f"file: {key}"
         yield from (f"file: {key}.{each}" for each in getattr(field.annotation, "model_fields", ()))
-    for name, method in METHODS.items():
+    for name, method in ALGORITHMS.items():
         yield f"params: {name}: {' '.join(sorted(method.params.model_fields))}"
         yield f"scores: {name}: {' '.join(sorted(method.scores))}"
 

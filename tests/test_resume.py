@@ -17,7 +17,7 @@ from test_rewards import LAKE, demonstrate
 
 import rayirl
 from rayirl.c2m.shapes import blobs
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import find_algorithm
 from rayirl.data.demos.table_files import write_table
 from rayirl.io import fs, storage
 from rayirl.service import sweep
@@ -85,7 +85,7 @@ class TestOnOneRay:
             np.savez(tmp_path / "set.npz", X=table, y=labels)
             params = {"train_data": str(tmp_path / "set.npz"), "sets": 3}
             keys |= {"env": None, "env_config": {}, "params": params}
-        if find_method(name).params.takes_demos:
+        if find_algorithm(name).params.takes_demos:
             write_table(demonstrate(LAKE), keys.setdefault("demos", tmp_path / "demos.csv"))
         with job_of(created(keys | {"name": "whole"})) as (job, whole):
             steps(job)

@@ -12,7 +12,7 @@ import rayirl
 from rayirl.agents.collector import Collector
 from rayirl.agents.model import ReturnModel
 from rayirl.agents.network import QNetwork
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.data.demos.table_files import write_table
 from rayirl.data.demos.whole_episodes import of_played
 from rayirl.envs.encoding import Encoding
@@ -58,7 +58,7 @@ class Loop:
         **params,
     ):
         small = {"gamma": 0.9, "hidden": (32,), "warmup_steps": 100, "schedule_steps": 512}
-        self.params = METHODS[algorithm].params.parse(small | params)
+        self.params = ALGORITHMS[algorithm].params.parse(small | params)
         self.evidence = known = IRLMetrics(
             demos or demonstrate(env_spec), self.params, env_spec, {}, None
         )

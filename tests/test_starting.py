@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 from conftest import ROOT, TESTS, in_process
 
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.service.experiments.schema import experiment_schema
 from rayirl.service.experiments.source import Source
 from rayirl.service.sweep import check
@@ -17,7 +17,7 @@ from rayirl.service.sweep import check
 SAMPLED = [(name, ["--sample-env"]) for name in ("flow_dqn", "cameo", "dist_irl", "bc")]
 
 
-@pytest.mark.parametrize(("algorithm", "options"), [*((name, []) for name in METHODS), *SAMPLED])
+@pytest.mark.parametrize(("algorithm", "options"), [*((name, []) for name in ALGORITHMS), *SAMPLED])
 def test_a_new_file_is_valid_also_with_its_params_switched_on(
     algorithm, options, tmp_path, home, monkeypatch
 ):

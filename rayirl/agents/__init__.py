@@ -1,1 +1,1 @@
-"""The off-policy training loop and its parts. Start with `loop.py`."""
+"""The off-policy loop and its parts. Start with `loop.py`."""

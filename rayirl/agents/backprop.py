@@ -1,4 +1,4 @@
-"""The gradient of a plain Q-network, written out. At this size autograd costs more than sums."""
+"""The gradient of an MLP Q-network, written out. At this size, autograd's overhead dominates."""
 
 from typing import Any
 
@@ -6,44 +6,47 @@ import torch
 from torch import Tensor
 
 from rayirl.agents.network import QNetwork
+from rayirl.nn.layers import MLP
 
 _aten = torch.ops.aten
 
 
-def is_plain(network: QNetwork) -> bool:
-    """A trunk, and a head that is one linear layer."""
-    return not network.convolutions and len(list(network.head.parameters())) == 2
+def supports(network: QNetwork) -> bool:
+    """Return whether the network has exactly the layers that `gradients` differentiates."""
+    is_mlp = type(network.trunk) is MLP and network.trunk.layer_norm and not network.convolutions
+    return is_mlp and network.family.parameter_free
 
 
 @torch.no_grad()
 def gradients(
-    network: QNetwork, features: Tensor, taken: Tensor, targets: Tensor, weight: Tensor
+    network: QNetwork, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
-    """Losses [B], and the gradient of their weighted sum for each of the network's parameters.
+    """Return the losses [B], and the gradient of their weighted sum for each Q-parameter.
 
-    `taken` [B, 1, P] repeats each row's action.
+    `action` [B, 1, P] repeats each transition's action, as an index into the outputs.
     """
-    head, x, tape = network.head, features, list[tuple[Any, ...]]()
+    head, x, activations = network.head, inputs, list[tuple[Any, ...]]()
     layer: Any
     for layer in network.trunk:
         matrix = layer.weight
-        sums = torch.addmm(layer.bias, x, matrix.T)
-        y, mean, gain = torch.native_layer_norm(sums, sums.shape[1:], None, None, 1e-5)
-        tape.append((matrix, x, sums, mean, gain))
+        linear = torch.addmm(layer.bias, x, matrix.T)
+        y, mean, rstd = torch.native_layer_norm(linear, linear.shape[1:], None, None, 1e-5)
+        activations.append((matrix, x, linear, mean, rstd))
         x = y.relu_()
     outputs = head(x)
-    losses, slope = head.loss_and_slope(outputs.gather(1, taken).squeeze(1), targets, weight)
-    slope = slope[:, None]
-    back = torch.zeros_like(outputs).scatter_(1, taken, slope)
+    chosen = outputs.gather(1, action).squeeze(1)
+    losses, chosen_grad = network.family.loss_and_gradient(chosen, targets, weight)
+    chosen_grad = chosen_grad[:, None]
+    grad = torch.zeros_like(outputs).scatter_(1, action, chosen_grad)
     if head.dueling:
-        back = torch.cat([slope, back - slope / head.shape[0]], 1)
-    back, matrix = back.flatten(1), head.linear.weight
-    found = [back.sum(0), back.T @ x]
-    for earlier, inputs, sums, mean, gain in reversed(tape):
-        back = _aten.threshold_backward.default(back @ matrix, x, 0)
-        back = _aten.native_layer_norm_backward.default(
-            back, sums, sums.shape[1:], mean, gain, None, None, [True, False, False]
+        grad = torch.cat([chosen_grad, grad - chosen_grad / head.shape[0]], 1)
+    grad, next_matrix = grad.flatten(1), head.linear.weight
+    last_first = [grad.sum(0), grad.T @ x]
+    for matrix, layer_input, linear, mean, rstd in reversed(activations):
+        grad = _aten.threshold_backward.default(grad @ next_matrix, x, 0)
+        grad = _aten.native_layer_norm_backward.default(
+            grad, linear, linear.shape[1:], mean, rstd, None, None, [True, False, False]
         )[0]
-        matrix, x = earlier, inputs
-        found += [back.sum(0), back.T @ x]
-    return losses, found[::-1]
+        next_matrix, x = matrix, layer_input
+        last_first += [grad.sum(0), grad.T @ x]
+    return losses, last_first[::-1]

@@ -1,35 +1,35 @@
-"""A replay buffer that keeps each column in one tensor."""
+"""A ring buffer that keeps each column in one tensor."""
 
 import torch
 from torch import Tensor
 
-from rayirl.agents.frames import Frames
+from rayirl.agents.frames import FrameStore
 from rayirl.io.storage import State
 
-Batch = dict[str, Tensor]
+Columns = dict[str, Tensor]
 
 
-class ReplayBuffer:
-    """A ring of transitions. It grows as it fills, so a large capacity costs nothing until used."""
+class RingBuffer:
+    """Holds the newest `capacity` rows. It grows as it fills, so unused capacity costs nothing."""
 
     def __init__(self, capacity: int, device: torch.device, frames: int = 0) -> None:
-        """`frames` says of how many each observation consists, if it is an image of bytes."""
-        self.frames = Frames(frames) if frames else None
+        """`frames` is the number of frames in an observation, if that is an image of bytes."""
+        self.frames = FrameStore(frames) if frames else None
         self.capacity, self.device = capacity, device
-        self.columns: Batch = {}
+        self.columns: Columns = {}
         self.added = 0
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, batch: Batch) -> None:
-        count = len(next(iter(batch.values())))
+    def add(self, rows: Columns) -> None:
+        count = len(next(iter(rows.values())))
         slots = torch.arange(self.added, self.added + count, device=self.device) % self.capacity
         self.added += count
         if self.frames:
-            batch = dict(batch)
-            self.frames.put(slots.tolist(), *map(batch.pop, Frames.NAMES))
-        for name, values in batch.items():
+            rows = dict(rows)
+            self.frames.put(slots.tolist(), *map(rows.pop, FrameStore.NAMES))
+        for name, values in rows.items():
             column = self.columns.get(name, values[:0])
             if len(column) < len(self):
                 grown = values.new_empty(min(2 * len(self), self.capacity), *values.shape[1:])
@@ -37,28 +37,27 @@ class ReplayBuffer:
                 column = self.columns[name] = grown
             column[slots[-self.capacity :]] = values[-self.capacity :]
 
-    def sample(self, count: int, generator: torch.Generator, newest: int | None = None) -> Batch:
-        """`count` uniform draws, with each one's `index` in the ring and its loss `weight`."""
+    def get(self, index: Tensor) -> Columns:
+        rows = {name: column.index_select(0, index) for name, column in self.columns.items()}
+        return rows | self.frames.get(index) if self.frames else rows
+
+    def uniform_index(self, count: int, generator: torch.Generator, newest: int = 0) -> Tensor:
+        """Sample `count` indices uniformly: of all rows, or of the `newest` ones."""
         among = min(len(self), newest or self.capacity)
         index = torch.randint(among, (count,), generator=generator).to(self.device)
-        if among < len(self):
-            index = (self.added - 1 - index) % self.capacity
-        return self.rows(index) | {"weight": torch.ones(count, device=self.device)}
+        return (self.added - 1 - index) % self.capacity if among < len(self) else index
 
-    def rows(self, index: Tensor) -> Batch:
-        batch = {name: column.index_select(0, index) for name, column in self.columns.items()}
-        return batch | (self.frames.get(index) if self.frames else {}) | {"index": index}
+    def newest_index(self, count: int) -> Tensor:
+        """Return the indices of the newest `count` rows, oldest first."""
+        return torch.arange(self.added - count, self.added, device=self.device) % self.capacity
 
     def state(self) -> State:
         columns = {
             name: column[: len(self)].to("cpu", copy=True).numpy()
             for name, column in self.columns.items()
         }
-        return {
-            "added": self.added,
-            "columns": columns,
-            "frames": self.frames and self.frames.state(),
-        }
+        frames = self.frames and self.frames.state()
+        return {"added": self.added, "columns": columns, "frames": frames}
 
     def restore(self, state: State) -> None:
         self.columns = {

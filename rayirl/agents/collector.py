@@ -1,124 +1,150 @@
-"""Epsilon-greedy transitions from envs stepped side by side, as columns."""
+"""Collecting transitions from several copies of an env."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from rayirl.envs.checks import checked_reward, checked_rows
+from rayirl.agents.network import QNetwork
+from rayirl.agents.params import QParams
+from rayirl.envs.actions import Actions
+from rayirl.envs.checks import checked_rows
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt_reward import ENV_REWARD
+from rayirl.envs.stepping import step_envs
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
+from rayirl.nn.weights import load_weights, seeded
+
+
+class Rollout(NamedTuple):
+    transitions: Transitions[np.ndarray]
+    episodes: list[tuple[float, int]]
+    """The return and the length of each episode that ended."""
+    max_abs_return: float
+    """The largest absolute `running_return` at any step."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
+        transitions, episodes, max_abs_returns = zip(*parts, strict=True)
+        ended = [episode for each in episodes for episode in each]
+        return cls(Transitions.join(transitions), ended, max(max_abs_returns))
 
 
 @dataclass
-class Progress:
-    """An unfinished episode. Its seed and actions rebuild the env's state, with no pickle."""
+class OngoingEpisode:
+    """An unfinished episode. Replaying its seed and actions restores the env, with no pickle."""
 
     seed: int
     actions: list[int] = field(default_factory=list)
     total: float = 0.0
-    """Of the env's own rewards, even where learnt ones replace them."""
+    """The sum of the env's own rewards, even where learnt ones replace them."""
     running_return: float = 0.0
-    """G <- gamma * G + r. It has the size of a discounted return, and is known at once."""
+    """G <- gamma * G + r: the size of a discounted return, known before the episode ends."""
 
 
 class Collector:
-    """Resets each env itself, so a step that hits a time limit keeps its true next observation."""
+    """Steps envs with an epsilon-greedy version of the behaviour policy.
+
+    It resets each env itself, so a step that hits a time limit keeps its true next observation.
+    """
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env[Any, Any]], gamma: float, seed: np.random.SeedSequence
+        self, envs: Sequence[gymnasium.Env[Any, Any]], params: QParams, seed: np.random.SeedSequence
     ) -> None:
-        self.envs, self.gamma = envs, gamma
-        self.encoding = Encoding.of(envs[0].observation_space)
-        space: Any = envs[0].action_space
-        self.actions, self.first_action = int(space.n), int(space.start)
+        self.envs, self.gamma, self.policy = envs, params.gamma, params.behaviour_policy()
+        self.encoding, self.actions = (
+            Encoding.of(envs[0].observation_space),
+            Actions.of(envs[0].action_space),
+        )
+        with seeded(0):  # A copy of the learner's network, whose weights come with each request.
+            self.network = QNetwork(self.encoding, len(self.actions.values), params)
         self.rng = np.random.default_rng(seed)
-        self.rows = np.zeros((len(envs), self.encoding.width), np.float32)
-        self.episodes: list[Progress] = []
+        self.obs = np.zeros((len(envs), self.encoding.width), np.float32)
+        self.episodes: list[OngoingEpisode] = []
 
-    def collect(
-        self, steps: int, choose: Callable[[np.ndarray], np.ndarray], epsilon: float
-    ) -> tuple[Arrays, list[tuple[float, int]]]:
-        """`steps` transitions as columns, and the (return, length) of the episodes that ended."""
+    def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
+        """Load the learner's weights, and take `steps` env steps over all envs."""
+        load_weights(self.network, weights)
         if not self.episodes:
-            self.episodes = [self._begin(lane) for lane in range(len(self.envs))]
-        parts: list[Arrays] = []
-        ended: list[tuple[float, int]] = []
+            self.episodes = [self._reset(index) for index in range(len(self.envs))]
+        parts = []
         for done in range(0, steps, len(self.envs)):
-            rows = self.rows[: steps - done].copy()
-            actions = self.rng.integers(self.actions, size=len(rows))
-            exploit = self.rng.random(len(rows)) >= epsilon
+            obs = self.obs[: steps - done].copy()
+            action = self.rng.integers(len(self.actions.values), size=len(obs))
+            exploit = self.rng.random(len(obs)) >= epsilon
             if exploit.any():
-                actions = np.where(exploit, choose(rows), actions)
-            parts.append({"obs": rows, "action": actions, **self._step(actions.tolist(), ended)})
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, ended
+                action = np.where(exploit, self.policy(self.network, obs, self.rng), action)
+            parts.append(self._step(obs, action))
+        return Rollout.join(parts)
 
-    def _step(self, actions: list[int], ended: list[tuple[float, int]]) -> Arrays:
-        observations, numbers, over = [], [], []
-        marks = {"episode": np.array([each.seed for each in self.episodes[: len(actions)]])}
-        marks["ends"] = np.zeros(len(actions), bool)
-        for lane, action in enumerate(actions):
-            episode = self.episodes[lane]
-            obs, reward, terminated, truncated, info = self.envs[lane].step(
-                action + self.first_action
-            )
-            reward = checked_reward(reward)
-            episode.actions.append(action)
-            episode.total += checked_reward(info[ENV_REWARD]) if ENV_REWARD in info else reward
-            episode.running_return = self.gamma * episode.running_return + reward
-            observations.append(obs)
-            numbers.append((reward, 0.0 if terminated else self.gamma, episode.running_return))
-            if terminated or truncated:
-                over.append(lane)
+    def _step(self, obs: np.ndarray, action: np.ndarray) -> Rollout:
+        """Step the first len(obs) envs once, and reset those whose episode ended."""
+        episodes = self.episodes[: len(obs)]
+        steps = step_envs(self.envs[: len(obs)], (action + self.actions.start).tolist())
+        observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+        next_obs = self.obs[: len(obs)] = checked_rows(self.encoding, observations)
+        ended = []
+        for index, (episode, step, chosen) in enumerate(
+            zip(episodes, steps, action.tolist(), strict=True)
+        ):
+            episode.actions.append(chosen)
+            episode.total += step.env_reward
+            episode.running_return = self.gamma * episode.running_return + step.reward
+            if step.terminated or step.truncated:
                 ended.append((episode.total, len(episode.actions)))
-        next_rows = self.rows[: len(actions)] = checked_rows(self.encoding, observations)
-        for lane in over:
-            marks["ends"][lane] = True
-            self.episodes[lane] = self._begin(lane)
-        columns = np.array(numbers, np.float32).T
-        names = ("reward", "discount", "running_return")
-        return {"next_obs": next_rows, **marks, **dict(zip(names, columns, strict=True))}
+                self.episodes[index] = self._reset(index)
+        transitions = Transitions(
+            obs,
+            action,
+            next_obs,
+            terminated=np.array(terminated, bool),
+            reward=np.array(rewards, np.float32),
+            truncated=np.array(truncated, bool),
+            episode=np.array([episode.seed for episode in episodes]),
+        )
+        max_abs_return = np.float32(max(abs(episode.running_return) for episode in episodes))
+        return Rollout(transitions, ended, float(max_abs_return))
 
-    def _begin(self, lane: int) -> Progress:
+    def _reset(self, index: int) -> OngoingEpisode:
         seed = int(self.rng.integers(2**31))
-        self.rows[lane] = checked_rows(self.encoding, [self.envs[lane].reset(seed=seed)[0]])
-        return Progress(seed)
+        self.obs[index] = checked_rows(self.encoding, [self.envs[index].reset(seed=seed)[0]])
+        return OngoingEpisode(seed)
 
     def abandon_episodes(self) -> None:
-        """Start afresh at the next `collect`, since something else has stepped the envs."""
+        """Reset all envs at the next `collect`, since something else has stepped them."""
         self.episodes = []
 
     def state(self) -> State:
         episodes = [
             asdict(each) | {"actions": np.array(each.actions, int)} for each in self.episodes
         ]
-        return {"rng": self.rng.bit_generator.state, "rows": self.rows.copy(), "episodes": episodes}
+        return {"rng": self.rng.bit_generator.state, "rows": self.obs.copy(), "episodes": episodes}
 
     def restore(self, state: State) -> None:
         self.rng.bit_generator.state = state["rng"]
         self.episodes = []
         if len(state["episodes"]) != len(self.envs):
             return
-        self.rows = state["rows"].copy()
-        for lane, saved in enumerate(state["episodes"]):
-            episode = Progress(**saved | {"actions": saved["actions"].tolist()})
-            if not self._replay(lane, episode):
+        self.obs = state["rows"].copy()
+        for index, saved in enumerate(state["episodes"]):
+            episode = OngoingEpisode(**saved | {"actions": saved["actions"].tolist()})
+            if not self._replay_episode(index, episode):
                 warnings.warn(
                     "The env did not repeat an episode from its seed and actions, so training "
-                    "goes on from a new episode. Draw its randomness from self.np_random.",
+                    "continues from a new episode. Draw its randomness from self.np_random.",
                     stacklevel=2,
                 )
-                episode = self._begin(lane)
+                episode = self._reset(index)
             self.episodes.append(episode)
 
-    def _replay(self, lane: int, episode: Progress) -> bool:
-        obs, _ = self.envs[lane].reset(seed=episode.seed)
+    def _replay_episode(self, index: int, episode: OngoingEpisode) -> bool:
+        """Repeat an episode's actions, and return whether they led to the stored observation."""
+        obs, _ = self.envs[index].reset(seed=episode.seed)
         for action in episode.actions:
-            obs, _, terminated, truncated, _ = self.envs[lane].step(action + self.first_action)
+            obs, _, terminated, truncated, _ = self.envs[index].step(action + self.actions.start)
             if terminated or truncated:
                 return False
-        return np.array_equal(checked_rows(self.encoding, [obs])[0], self.rows[lane])
+        return np.array_equal(checked_rows(self.encoding, [obs])[0], self.obs[index])

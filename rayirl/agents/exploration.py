@@ -1,4 +1,4 @@
-"""What the agent learns in order to explore, beside its returns."""
+"""The learner's side of each exploration strategy: its schedule, its model and its bonus."""
 
 import math
 from collections.abc import Callable
@@ -7,108 +7,149 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayirl.agents.buffer import Batch
-from rayirl.agents.exploration_models import QUANTILES, Dynamics
-from rayirl.agents.network import QNetwork
-from rayirl.agents.params import QParams
+from rayirl.agents.exploration_models import QUANTILES, DynamicsModel
+from rayirl.agents.q_update import QUpdate
+from rayirl.agents.replay import Batch
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
-LEARNING_RATE, BATCHES_PER_STEP, STEPS_PER_DRAW = 1e-3, 4, 1_000
+LEARNING_RATE = 1e-3
+BATCHES_PER_STEP = 4
+"""An exploration model takes one gradient step for so many of the Q-network's."""
+STEPS_PER_DRAW = 1_000
+"""Thompson sampling keeps a draw for so many env steps, so that it explores consistently."""
 
 
-class Explorer:
-    """With `exploration: epsilon` it does nothing."""
+class Exploration:
+    """Epsilon-greedy exploration, which learns nothing. The other strategies extend it."""
 
-    def __init__(self, network: QNetwork, params: QParams, seed: int) -> None:
-        self.network, self.params, self.seed, self.dynamics = network, params, seed, None
-        if params.exploration == "curiosity":
-            with seeded(seed):
-                self.dynamics = Dynamics(network.encoding.features, network.head.shape[0])
-            self.dynamics.to(network.unit.device)
-        self.model = self.dynamics or network.doubt
-        parameters = self.model.parameters() if self.model else ()
-        self.optimizer = Adam(each for each in parameters if each.requires_grad)
+    max_bonus_return = 0.0
+    """Roughly how much the bonus can add to a scaled return."""
+
+    def __init__(self, q_update: QUpdate, seed: int) -> None:
+        self.q_update, self.seed = q_update, seed
+        self.network, self.params = q_update.network, q_update.params
+        self.optimizer = Adam(())
         self.diagnostics: dict[str, float] = {}
 
-    def schedule(self, env_steps: int) -> None:
-        """The weight travels to the env runners with the network."""
-        params, t, size = self.params, env_steps + 3, 1.0
-        match params.exploration:
-            case "optimism":
-                size = 50 * math.sqrt(math.log(t) / t)
-            case "curiosity":
-                size = max(1 - env_steps / (params.exploration_share * params.schedule_steps), 0)
-            case "thompson":  # A draw that changed at every step would only dither.
-                size = np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
-        self.network.exploration_coef.fill_(params.exploration_weight * size)
+    def schedule(self, env_steps: int) -> float:
+        """Return the factor by which `exploration_weight` is multiplied at this step."""
+        return 1.0
 
-    @property
-    def largest_return(self) -> float:
-        """Roughly what its bonus can add to a return, in units."""
-        return self.params.exploration_weight * MAX_SCALED_RETURN if self.dynamics else 0.0
+    def bonus(self, transitions: Transitions[Tensor]) -> Tensor | float:
+        """Return the intrinsic reward [B], divided by the return scale."""
+        return 0.0
+
+    def update(self, batch: Batch, count: int) -> None:
+        """Train the strategy's model on the transitions of `count` Q-learning updates."""
 
     def notes(self) -> list[str]:
-        if not (self.dynamics and self.network.exploration_coef):
-            return []
-        return [
-            "The returns include curiosity's bonus, which had not yet faded. Train for longer, "
-            "or lower params.exploration_share or params.schedule_steps."
-        ]
-
-    def bonus(self, batch: Batch) -> Tensor | float:
-        """[B] in the network's unit. At weight 1, usual steps add up to the largest return."""
-        if not (self.dynamics and (weight := float(self.network.exploration_coef))):
-            return 0.0
-        surprise = self.dynamics.surprise(*self._transitions(batch))
-        return weight * MAX_SCALED_RETURN * max(1 - self.params.gamma, 0.002) * surprise
-
-    def learn(
-        self,
-        batch: Batch,
-        count: int,
-        later: Callable[[], tuple[Tensor, Batch]],
-        average: Callable[[list[Tensor]], None],
-    ) -> None:
-        """`later` gives the outputs at the next state, with the reward and discount up to it."""
-        if not self.model:
-            return
-        network = self.network
-        with torch.no_grad():
-            features, action, goal = self._transitions(batch)
-            if network.doubt:
-                outputs, ahead = later()
-                z = network.head.distribution(outputs).quantiles(midpoints(QUANTILES, outputs))
-                goal = (ahead["reward"] + ahead["discount"] * z).T
-        steps = -(-count // BATCHES_PER_STEP)
-        for part in zip(*(each.chunk(steps) for each in (features, action, goal)), strict=True):
-            loss = self.model.loss(*part)
-            average(gradients := list(torch.autograd.grad(loss, self.optimizer.parameters)))
-            self.optimizer.step(gradients, LEARNING_RATE)
-        self._diagnose(*part[:2])
-
-    @torch.no_grad()
-    def _diagnose(self, features: Tensor, action: Tensor) -> None:
-        if self.dynamics:
-            self.diagnostics = {"dynamics_error": float(self.dynamics.usual_error)}
-        if self.network.doubt:
-            variances = torch.stack(self.network.doubt.variances(features))
-            taken = variances[:, torch.arange(len(action)), action].mean(1).sqrt()
-            spreads = (taken * float(self.network.unit)).tolist()
-            self.diagnostics = dict(zip(("epistemic_std", "aleatoric_std"), spreads, strict=True))
-
-    def _transitions(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        inputs = self.network.inputs
-        return inputs(batch["obs"]), batch["action"], inputs(batch["next_obs"])
+        return []
 
     def state(self) -> State:
-        dynamics = self.dynamics and weights_of(self.dynamics)
-        return {"optimizer": self.optimizer.state(), "dynamics": dynamics}
+        return {"optimizer": self.optimizer.state()}
 
     def restore(self, state: State) -> None:
         self.optimizer.restore(state["optimizer"])
-        if self.dynamics:
-            load_weights(self.dynamics, state["dynamics"])
+
+    def _fit(self, loss: Callable[..., Tensor], count: int, *columns: Tensor) -> tuple[Tensor, ...]:
+        """Take gradient steps on minibatches of `columns`, and return the last minibatch."""
+        steps = math.ceil(count / BATCHES_PER_STEP)
+        for minibatch in zip(*(column.chunk(steps) for column in columns), strict=True):
+            gradients = torch.autograd.grad(loss(*minibatch), self.optimizer.parameters)
+            self.q_update.group.average(gradients)
+            self.optimizer.step(gradients, LEARNING_RATE)
+        return minibatch
+
+
+class Optimism(Exploration):
+    """The decaying schedule of Mavrin et al. (2019), for `policies.optimistic`."""
+
+    def schedule(self, env_steps: int) -> float:
+        return 50 * math.sqrt(math.log(env_steps + 3) / (env_steps + 3))
+
+
+class Thompson(Exploration):
+    """Trains the network's ensemble on Bellman targets, for `policies.thompson`."""
+
+    def __init__(self, q_update: QUpdate, seed: int) -> None:
+        super().__init__(q_update, seed)
+        assert self.network.ensemble
+        self.ensemble = self.network.ensemble
+        self.optimizer = Adam(self.ensemble.trained.parameters())
+
+    def schedule(self, env_steps: int) -> float:
+        return np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
+
+    def update(self, batch: Batch, count: int) -> None:
+        network, transitions = self.network, batch.transitions
+        with torch.no_grad():
+            next_outputs = self.q_update.next_outputs(batch.next_obs)
+            z = network.family.distribution(next_outputs)
+            targets = batch.reward + batch.discount * z.quantiles(
+                midpoints(QUANTILES, next_outputs)
+            )
+        columns = network.normalize(transitions.obs), transitions.action, targets.T
+        inputs, action, _ = self._fit(self.ensemble.loss, count, *columns)
+        with torch.no_grad():
+            variances = torch.stack(self.ensemble.variances(inputs))
+        stds = variances[:, torch.arange(len(action)), action].mean(1).sqrt()
+        epistemic, aleatoric = (stds * float(network.return_scale)).tolist()
+        self.diagnostics = {"epistemic_std": epistemic, "aleatoric_std": aleatoric}
+
+
+class Curiosity(Exploration):
+    """Adds the error of a learnt dynamics model to the reward, with a weight that decays to 0."""
+
+    def __init__(self, q_update: QUpdate, seed: int) -> None:
+        super().__init__(q_update, seed)
+        with seeded(seed):
+            dynamics = DynamicsModel(self.network.encoding.features, self.network.head.shape[0])
+        self.dynamics = dynamics.to(self.network.device)
+        self.optimizer = Adam(self.dynamics.parameters())
+        self.max_bonus_return = self.params.exploration_weight * MAX_SCALED_RETURN
+
+    def schedule(self, env_steps: int) -> float:
+        return max(1 - env_steps / (self.params.exploration_share * self.params.schedule_steps), 0)
+
+    def bonus(self, transitions: Transitions[Tensor]) -> Tensor | float:
+        """Scale the surprise so that, at weight 1, typical steps add up to the largest return."""
+        if not (weight := float(self.network.exploration_coef)):
+            return 0.0
+        surprise = self.dynamics.surprise(*self._columns(transitions))
+        return weight * MAX_SCALED_RETURN * max(1 - self.params.gamma, 0.002) * surprise
+
+    def update(self, batch: Batch, count: int) -> None:
+        self._fit(self.dynamics.loss, count, *self._columns(batch.transitions))
+        self.diagnostics = {"dynamics_error": float(self.dynamics.mean_error)}
+
+    def notes(self) -> list[str]:
+        if not self.network.exploration_coef:
+            return []
+        return [
+            "The returns include curiosity's bonus, which had not yet decayed to 0. Train for "
+            "longer, or lower params.exploration_share or params.schedule_steps."
+        ]
+
+    def state(self) -> State:
+        return super().state() | {"dynamics": weights_of(self.dynamics)}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        load_weights(self.dynamics, state["dynamics"])
+
+    def _columns(self, transitions: Transitions[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        normalize = self.network.normalize
+        return normalize(transitions.obs), transitions.action, normalize(transitions.next_obs)
+
+
+EXPLORATIONS = {
+    "epsilon": Exploration,
+    "optimism": Optimism,
+    "thompson": Thompson,
+    "curiosity": Curiosity,
+}

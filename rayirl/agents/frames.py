@@ -1,4 +1,4 @@
-"""A column of images that keeps each frame once, as bytes."""
+"""Image storage for the replay buffer, which keeps each frame once, as bytes."""
 
 import numpy as np
 import torch
@@ -7,9 +7,10 @@ from torch import Tensor
 from rayirl.io.storage import State
 
 RECENT = 8_192
+"""The number of recent frames among which a duplicate is found."""
 
 
-class Frames:
+class FrameStore:
     """`obs` and `next_obs` of a ring of transitions, each a stack of `depth` frames.
 
     Equal frames that come near each other share one bytes object, which Python frees with the last
@@ -23,7 +24,7 @@ class Frames:
         self.depth = depth
         self.slots: list[list[bytes]] = []
         self.pixels = 0
-        """Of one frame. A frame of floats has four times as many bytes."""
+        """The number of pixels in one frame. A frame of floats has four times as many bytes."""
         self._recent: dict[bytes, bytes] = {}
 
     def put(self, slots: list[int], obs: Tensor, next_obs: Tensor) -> None:
@@ -31,7 +32,7 @@ class Frames:
         self.pixels = pairs.shape[-1]
         self.slots += [[]] * (max(slots) + 1 - len(self.slots))
         for slot, pair in zip(slots, pairs, strict=True):
-            self.slots[slot] = list(map(self._shared, _packed(pair)))
+            self.slots[slot] = list(map(self._deduplicated, _packed(pair)))
 
     def get(self, index: Tensor) -> dict[str, Tensor]:
         frames = [frame for slot in index.tolist() for frame in self.slots[slot]]
@@ -49,7 +50,7 @@ class Frames:
         self.slots = [[frames[id] for id in slot] for slot in state["ids"].tolist()]
 
     def _unpacked(self, frames: list[bytes]) -> np.ndarray:
-        """The frames end to end: as bytes if they all are, or else as float32."""
+        """Concatenate the frames: as bytes if they all are, or else as float32."""
         joined = bytearray().join(frames)
         if len(joined) == len(frames) * self.pixels:
             return np.frombuffer(joined, np.uint8)
@@ -57,7 +58,7 @@ class Frames:
         arrays = [np.frombuffer(frame, dtypes[len(frame)]) for frame in frames]
         return np.concatenate(arrays, dtype=np.float32)
 
-    def _shared(self, frame: bytes) -> bytes:
+    def _deduplicated(self, frame: bytes) -> bytes:
         shared = self._recent.pop(frame, frame)
         self._recent[shared] = shared
         if len(self._recent) > RECENT:
@@ -66,7 +67,7 @@ class Frames:
 
 
 def _packed(frames: np.ndarray) -> list[bytes]:
-    """Each of [N, pixels] frames as bytes where that is exact, or else as float32."""
+    """Pack each of [N, pixels] frames: as bytes where that is exact, or else as float32."""
     if frames.dtype == np.uint8:
         return [frame.tobytes() for frame in frames]
     with np.errstate(invalid="ignore"):

@@ -1,291 +1,200 @@
-"""Distributional Q-learning from a stream of transitions: the one update that all heads share."""
+"""The learner: it stores transitions, and decides when and on which of them to update."""
 
 import math
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rayirl.agents import backprop
-from rayirl.agents.buffer import Batch
-from rayirl.agents.exploration import Explorer
+from rayirl.agents.collector import Rollout
+from rayirl.agents.exploration import EXPLORATIONS
 from rayirl.agents.network import QNetwork
-from rayirl.agents.outliers import outlier_notes, outlier_sides
+from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import QParams
-from rayirl.agents.replay import Replay
+from rayirl.agents.q_update import AuxiliaryLoss, QUpdate
+from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.rewards import EnvReward, RewardSource
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
-from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
-MAX_VALUES_AT_ONCE = 2**22
-CHECKED_TRANSITIONS, CHECKED_BATCHES = 30_000, 8
+MAX_VALUES_PER_BATCH = 2**22
+"""The most network inputs and outputs in one batch, which bounds the memory of an update."""
 
 
-class Team(Protocol):
-    """Agents in several processes that see the same transitions and share each update."""
+class LearnerStatus(NamedTuple):
+    """What the loop needs from a learner, which may be in another process."""
 
-    rank: int
-    size: int
+    weights: Arrays
+    epsilon: float
+    env_steps: int
+    updates: int
+    loss: float | None
+    """The mean loss of the last call to `update`, if it made any."""
+    diagnostics: dict[str, float]
+    device: str
 
-    def average(self, gradients: Sequence[Tensor]) -> None: ...
 
-
-class Agent:
-    """`rewards.imitator.Imitator` overrides what it takes in, what steps earn, and its losses."""
+class Learner:
+    """Composes a replay buffer, a reward source, an exploration strategy and the Q-update."""
 
     def __init__(
-        self, network: QNetwork, params: QParams, seed: int, team: Team | None = None
+        self,
+        network: QNetwork,
+        params: QParams,
+        seed: int,
+        group: DataParallelGroup,
+        rewards: RewardSource | None = None,
+        auxiliary_loss: AuxiliaryLoss | None = None,
     ) -> None:
-        self.network, self.params, self.team = network, params, team
-        self.device, self.is_plain = network.unit.device, backprop.is_plain(network)
-        self.target = deepcopy(network).requires_grad_(False)
-        self.optimizer = Adam(network.own_parameters())
+        self.network, self.params, self.group = network, params, group
         image = network.encoding.image
-        self.buffer = Replay(params, self.device, image.frames if image else 0)
-        self.explorer = Explorer(network, params, seed)
+        self.replay = ReplayBuffer(params, network.device, image.frames if image else 0)
+        self.rewards = rewards or EnvReward()
+        self.q_update = QUpdate(network, params, group, auxiliary_loss)
+        self.exploration = EXPLORATIONS[params.exploration](self.q_update, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)
-        self.env_steps, self.updates = 0, 0
-        self.updates_owed, self.peak = 0.0, 0.0
+        self.env_steps = self.updates = 0
+        self.updates_due = self.max_abs_return = 0.0
+        self.max_batch_size = MAX_VALUES_PER_BATCH // (
+            network.encoding.features + math.prod(network.head.shape)
+        )
 
-    @property
-    def ready(self) -> bool:
-        """Whether it learns yet. Before the first reward only exploration gains from it."""
-        has_a_use = self.peak > 0 or self.params.exploration != "epsilon"
-        return self.env_steps > self.params.warmup_steps and has_a_use
+    def store(self, rollout: Rollout) -> None:
+        """Add new transitions to the replay buffer, and count the updates that they make due."""
+        transitions = rollout.transitions.map(partial(torch.tensor, device=self.network.device))
+        self.network.normalizer.update(transitions.obs)
+        self.replay.add(self.rewards.observe(transitions, self.updates))
+        self.fit_return_scale(self.rewards.max_abs_return(rollout))
+        self.env_steps += len(transitions)
+        coef = self.params.exploration_weight * self.exploration.schedule(self.env_steps)
+        self.network.exploration_coef.fill_(coef)
+        # Before the first reward there is nothing to learn, except for an exploration model.
+        if self.max_abs_return or self.params.exploration != "epsilon":
+            past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
+            self.updates_due += min(len(transitions), past_warmup) / self.params.steps_per_update
 
-    @property
-    def epsilon(self) -> float:
-        return self.params.epsilon(self.env_steps) if self.updates else 1.0
-
-    def learn(self, fresh: Arrays) -> float | None:
-        """Take in a `Collector`'s columns, make the updates now due, return their mean loss."""
-        batch = {name: torch.tensor(column, device=self.device) for name, column in fresh.items()}
-        self._take_in(batch)
-        self.explorer.schedule(self.env_steps)
+    def update(self, max_updates: float = math.inf) -> LearnerStatus:
+        """Make the gradient updates that are due, up to `max_updates` since the start."""
         losses = []
-        while count := self._updates_at_once():
+        while (count := self._updates_in_next_batch(max_updates)) > 0:
             if not self.updates:
-                self._prepare_heads()
-            batch, index = self._sample(count)
-            losses.append(self.update(batch, count))
-            self.explorer.learn(batch, count, partial(self._later, batch), self._average)
-            if self.buffer.prioritised:
-                self.buffer.prioritise(index, self._of_the_team(losses[-1]))
-            self.updates_owed -= count
+                self._set_return_range()
+            losses.append(self._update_on_batch(count))
+            self.updates_due -= count
             self.updates += count
             if self.updates % self.params.target_every == 0:
-                self._copy_to_target()
-        if not losses:
-            return None
-        loss = torch.cat(losses).mean()
-        if not loss.isfinite():
+                self.q_update.sync_target()
+        loss = float(torch.cat(losses).mean()) if losses else None
+        if not math.isfinite(loss or 0):
             raise FloatingPointError(
                 f"the loss is not finite after {self.updates:,} updates. Lower lr."
             )
-        return float(loss)
+        return self.status(loss)
 
-    def diagnostics(self) -> dict[str, float]:
-        return self.target.head.diagnostics() | self.explorer.diagnostics if self.updates else {}
+    def _update_on_batch(self, count: int) -> Tensor:
+        """Sample the transitions of `count` updates at once, make those, and return their losses.
 
-    def notes(self) -> list[str]:
-        if not self.updates:
-            return []
-        if not self.peak:
-            return ["No reward but 0 was seen, so the returns mean nothing. Raise the stop."]
-        with torch.no_grad():
-            batch = self.buffer.sample(1_024, torch.Generator().manual_seed(0))
-            sizes = self._earned(batch).abs() / float(self.network.unit)
-        usual = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
-        return self.target.head.notes(usual) + self._outlier_notes() + self.explorer.notes()
-
-    @torch.no_grad()
-    def _outlier_notes(self) -> list[str]:
-        """Check the predictions on the newest transitions, which outnumber an evaluation's."""
-        network, head, buffer = self.network, self.network.head, self.buffer
-        if not head.has_spread:
-            return []
-        at_once = max(1, MAX_VALUES_AT_ONCE // self._values_per_row)
-        count = min(len(buffer), CHECKED_TRANSITIONS, CHECKED_BATCHES * at_once)
-        newest = torch.arange(buffer.added - count, buffer.added, device=self.device)
-        sides = []
-        for index in (newest % buffer.capacity).split(at_once):
-            later, ahead = self._later(batch := buffer.rows(index))
-            now = network(network.inputs(batch["obs"]))[torch.arange(len(index)), batch["action"]]
-            both = head.distribution(now), head.distribution(later)
-            sides.append(outlier_sides(*both, ahead["reward"], ahead["discount"]))
-        return outlier_notes(torch.cat(sides), head.remedies)
-
-    def _take_in(self, batch: Batch) -> None:
-        peak = float(batch.pop("running_return").abs().max())
-        self._remember(batch, peak)
-
-    def _remember(self, batch: Batch, peak: float = 0.0) -> None:
-        self.network.inputs.observe(batch["obs"])
-        self.buffer.add(batch)
-        self._fit_unit(peak)
-        self.env_steps += len(batch["obs"])
-        if self.ready:
-            steps = min(len(batch["obs"]), self.env_steps - self.params.warmup_steps)
-            self.updates_owed += steps / self.params.steps_per_update
-
-    def update(self, batch: Batch, count: int) -> Tensor:
-        """One gradient step on each of `count` equal parts of `batch`. Returns per-sample losses.
-
-        The target network is the same for all of them, so it runs once, on the whole batch.
+        All learners of a group sample the same indices and take a shard, so their states agree.
         """
-        columns = (*self._prepare(batch), batch["weight"] * (count / len(batch["weight"])))
-        losses = []
-        for *prepared, weight in zip(*(column.chunk(count) for column in columns), strict=True):
-            loss, gradients = self._gradients(prepared, weight)
-            self._step(gradients)
-            losses.append(loss)
-        return torch.cat(losses)
+        params, group, generator = self.params, self.group, self.generator
+        size = count * math.ceil(params.batch_size / group.size) * group.size
+        index, weight = self.replay.sample(size, generator, params.priority_beta(self.env_steps))
+        self.rewards.update(
+            self.replay, range(self.updates, self.updates + count), self.env_steps, generator
+        )
+        batch = self.replay.n_step_batch(group.shard(index), self.scaled_rewards)
+        losses = self.q_update(batch, group.shard(weight), count, self.env_steps, generator)
+        self.exploration.update(batch, count)
+        if params.prioritised_replay:
+            self.replay.set_priorities(index, group.gather(losses))
+        return losses
+
+    def _updates_in_next_batch(self, max_updates: float) -> int:
+        """Return how many of the due updates share a target network, and fit in memory together."""
+        until_sync = self.params.target_every - self.updates % self.params.target_every
+        fitting = max(1, self.max_batch_size // self.params.batch_size)
+        return int(min(self.updates_due, until_sync, fitting, max_updates - self.updates))
 
     @torch.no_grad()
-    def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
-        """All that does not depend on the weights being trained: features, actions and targets."""
-        later, ahead = self._later(batch)
-        targets = self.target.head.targets(
-            later, ahead["reward"], ahead["discount"], self.generator
-        )
-        taken = batch["action"][:, None, None].expand(-1, 1, later.shape[-1])
-        return self.network.inputs(batch["obs"]), taken, targets
+    def scaled_rewards(self, transitions: Transitions[Tensor]) -> Tensor:
+        """Return the rewards [B] divided by the return scale, plus any exploration bonus."""
+        scale = float(self.network.return_scale)
+        return self.rewards(transitions) / scale + self.exploration.bonus(transitions)
 
-    def _later(self, batch: Batch) -> tuple[Tensor, Batch]:
-        """The target's outputs [B, P] for the best action n steps on, and the way there."""
-        ahead = self.buffer.look_ahead(batch, self._rewards)
-        later = self.target(features := self.network.inputs(ahead["next_obs"]))
-        double = self.params.double_q
-        scores = (
-            self.network.scores(self.network(features)) if double else self.target.scores(later)
-        )
-        return later[torch.arange(len(later)), scores.argmax(-1)], ahead
-
-    def _rewards(self, batch: Batch) -> Tensor:
-        """[B], in units."""
-        return self._earned(batch) / float(self.network.unit) + self.explorer.bonus(batch)
-
-    def _earned(self, batch: Batch) -> Tensor:
-        return batch["reward"]
-
-    def _losses(self, features: Tensor, taken: Tensor, targets: Tensor) -> Tensor:
-        return self.network.head.loss(self.network(features).gather(1, taken).squeeze(1), targets)
-
-    def _gradients(self, prepared: list[Tensor], weight: Tensor) -> tuple[Tensor, Sequence[Tensor]]:
-        features, taken, targets, *for_other_losses = prepared
-        if self.is_plain and not for_other_losses:
-            return backprop.gradients(self.network, features, taken, targets, weight)
-        losses = self._losses(*prepared)
-        return losses.detach(), torch.autograd.grad(losses, self.optimizer.parameters, weight)
-
-    def _step(self, gradients: Sequence[Tensor]) -> None:
-        self._average(gradients)
-        if limit := self.params.grad_clip:
-            shrink = (limit / torch.nn.utils.get_total_norm(gradients)).clamp_max(1)
-            gradients = [gradient * shrink for gradient in gradients]
-        self.optimizer.step(gradients, self.params.learning_rate(self.env_steps))
-
-    def _average(self, tensors: Sequence[Tensor]) -> None:
-        if self.team:
-            self.team.average(tensors)
-
-    def _of_the_team(self, own: Tensor) -> Tensor:
-        """Every member's values, in the order of the rows that they shared out."""
-        if not self.team:
-            return own
-        everyones = own.new_zeros(len(own), self.team.size)
-        everyones[:, self.team.rank] = own * self.team.size
-        self.team.average([everyones])
-        return everyones.ravel()
-
-    @torch.no_grad()
-    def _copy_to_target(self) -> None:
-        for copy, source in zip(
-            self.target.own_parameters(), self.optimizer.parameters, strict=True
-        ):
-            copy.copy_(source)
-
-    @property
-    def _values_per_row(self) -> int:
-        return self.network.encoding.features + math.prod(self.network.head.shape)
-
-    def _updates_at_once(self) -> int:
-        until_copy = self.params.target_every - self.updates % self.params.target_every
-        per_update = self.params.batch_size * self._values_per_row
-        return min(int(self.updates_owed), until_copy, max(1, MAX_VALUES_AT_ONCE // per_update))
-
-    def _sample(self, count: int) -> tuple[Batch, Tensor]:
-        """Every member of a team draws the same rows and keeps its share, so their states agree.
-
-        Also returns the index of all those rows.
-        """
-        rank, size = (self.team.rank, self.team.size) if self.team else (0, 1)
-        share = -(-self.params.batch_size // size)
-        correction = self.params.priority_correction(self.env_steps)
-        batch = self.buffer.draw(count * share * size, self.generator, correction)
-        return {name: column[rank::size] for name, column in batch.items()}, batch["index"]
-
-    def _fit_unit(self, peak: float) -> None:
-        """Keep the largest return seen at MAX_SCALED_RETURN, without changing any prediction."""
-        if peak <= self.peak:
+    def fit_return_scale(self, max_abs_return: float) -> None:
+        """Grow the return scale to cover a return, and preserve the predictions, as PopArt does."""
+        if max_abs_return <= (previous := self.max_abs_return):
             return
-        for network in (self.network, self.target):
-            if self.updates and self.peak:
-                network.head.rescale(self.peak / peak)
-                if network.doubt:
-                    network.doubt.rescale(self.peak / peak)
-            network.unit.fill_(peak / MAX_SCALED_RETURN)
-        first, self.peak = not self.peak, peak
-        if first and self.updates:
-            self._prepare_heads()
+        self.max_abs_return = max_abs_return
+        for network in (self.network, self.q_update.target):
+            if self.updates and previous:
+                network.rescale(previous / max_abs_return)
+            network.return_scale.fill_(max_abs_return / MAX_SCALED_RETURN)
+        if self.updates and not previous:
+            self._set_return_range()
 
-    def _prepare_heads(self) -> None:
-        unit = float(self.network.unit)
-        low, high = (end / unit for end in self._range_of_returns())
-        low, high = (low, high) if low < high else (-MAX_SCALED_RETURN, MAX_SCALED_RETURN)
-        high += self.explorer.largest_return
-        for network in (self.network, self.target):
-            network.head.prepare(low, high, unit if self.peak else None)
+    def _set_return_range(self) -> None:
+        """Tell the return family which range of scaled returns to expect."""
+        scale = float(self.network.return_scale)
+        low, high = (end / scale for end in self.rewards.return_range(self.replay))
+        if low >= high:
+            low, high = -MAX_SCALED_RETURN, MAX_SCALED_RETURN
+        high += self.exploration.max_bonus_return
+        for network in (self.network, self.q_update.target):
+            network.family.set_range(low, high, scale if self.max_abs_return else None)
 
-    def _range_of_returns(self) -> tuple[float, float]:
-        """The worst and best of repeating one step that goes on, and taking one that ends."""
-        reward, discount = (
-            self.buffer.columns[x][: len(self.buffer)] for x in ("reward", "discount")
+    def status(self, loss: float | None = None) -> LearnerStatus:
+        diagnostics = self.q_update.target.family.diagnostics() | self.exploration.diagnostics
+        return LearnerStatus(
+            weights=weights_of(self.network),
+            epsilon=self.params.epsilon(self.env_steps) if self.updates else 1.0,
+            env_steps=self.env_steps,
+            updates=self.updates,
+            loss=loss,
+            diagnostics=diagnostics if self.updates else {},
+            device=self.network.device.type,
         )
-        repeated, last = (
-            reward * (discount > 0) / max(1 - self.params.gamma, 1e-3),
-            reward * (discount == 0),
-        )
-        low = min(float(repeated.min()), 0) + min(float(last.min()), 0)
-        return low, max(float(repeated.max()), 0) + max(float(last.max()), 0)
+
+    def observations(self, max_count: int) -> np.ndarray:
+        """Return encoded observations from the replay buffer, evenly spaced and oldest first."""
+        index = self.replay.ring.newest_index(len(self.replay))
+        return self.replay.get(index[:: math.ceil(len(index) / max_count)]).obs.cpu().numpy()
 
     def state(self) -> State:
+        """Return all that training depends on. The keys are those of the checkpoint format."""
         return {
             "network": weights_of(self.network),
-            "target": weights_of(self.target),
-            "optimizer": self.optimizer.state(),
-            "buffer": self.buffer.state(),
-            "explorer": self.explorer.state(),
-            "head": self.target.head.diagnostics(),
+            "target": weights_of(self.q_update.target),
+            "optimizer": self.q_update.optimizer.state(),
+            "head": self.q_update.target.family.diagnostics(),
+            "buffer": self.replay.state(),
+            "explorer": self.exploration.state(),
+            "reward": self.rewards.state(),
             "generator": self.generator.get_state().numpy(),
-            **{name: getattr(self, name) for name in _COUNTERS},
+            "env_steps": self.env_steps,
+            "updates": self.updates,
+            "updates_owed": self.updates_due,
+            "peak": self.max_abs_return,
         }
 
     def restore(self, state: State) -> None:
+        self.env_steps, self.updates = state["env_steps"], state["updates"]
+        self.updates_due, self.max_abs_return = state["updates_owed"], state["peak"]
         load_weights(self.network, state["network"])
-        load_weights(self.target, state["target"])
-        self.optimizer.restore(state["optimizer"])
-        self.buffer.restore(state["buffer"])
-        self.explorer.restore(state["explorer"])
-        self.target.head.restore_diagnostics(state.get("head", {}))
+        load_weights(self.q_update.target, state["target"])
+        self.q_update.optimizer.restore(state["optimizer"])
+        self.q_update.target.family.restore_diagnostics(state.get("head", {}))
+        self.replay.restore(state["buffer"])
+        self.exploration.restore(state["explorer"])
+        self.rewards.restore(state.get("reward", {}), self.updates)
         self.generator.set_state(torch.tensor(state["generator"]))
-        for name in _COUNTERS:
-            setattr(self, name, state[name])
 
 
-_COUNTERS = ("env_steps", "updates", "updates_owed", "peak")
+LearnerFactory = Callable[[QNetwork, QParams, int, DataParallelGroup], Learner]
+"""Builds a learner from its network, params, seed and group, in that learner's process."""

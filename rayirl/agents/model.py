@@ -1,4 +1,4 @@
-"""A trained Q-network with all that it needs to stand alone."""
+"""A trained Q-network, with all that it needs to be used without Ray."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -9,45 +9,56 @@ import numpy as np
 
 from rayirl.agents.network import QNetwork
 from rayirl.agents.params import QParams
+from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt_reward import Reward, without_reward
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.io.storage import Arrays, write_model
+from rayirl.io.storage import Arrays
 from rayirl.nn.weights import restored, weights_of
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.risk import Risk
 
 
-class ReturnModel:
-    """Acts greedily, and predicts the discounted return of any action."""
+class ReturnModel(Player):
+    """Acts greedily, and predicts the distribution of any action's discounted return.
 
-    predicts_env_reward = True
-    """False if it was trained on a learnt reward, whose returns it then predicts."""
+    If it was trained on a learnt reward, the returns are those of that reward.
+    """
+
+    params: QParams
 
     def __init__(
         self,
         params: QParams,
         encoding: Encoding,
-        actions: range,
+        actions: Actions,
         weights: Arrays,
         env: EnvSpec | None = None,
+        learnt_reward: Reward | None = None,
     ) -> None:
         self.params, self.encoding, self.actions, self.env = params, encoding, actions, env
-        self.network = restored(lambda: QNetwork(encoding, len(actions), params), weights)
+        self.learnt_reward, self.predicts_env_reward = learnt_reward, learnt_reward is None
+        self.network = restored(lambda: QNetwork(encoding, len(actions.values), params), weights)
 
-    def act(self, obs: Any) -> int:
-        """The best action for one observation, given as the wrapped env gives it."""
-        return self.act_batch([obs])[0]
+    @property
+    def gamma(self) -> float:
+        return self.params.gamma
+
+    @property
+    def cvar_level(self) -> float:
+        return self.network.risk.cvar_level
 
     def act_batch(self, observations: Sequence[Any]) -> list[int]:
         if not len(observations):
             return []
-        chosen = self.network.greedy(self.encoding.encode(observations))
-        return (chosen + self.actions.start).tolist()
+        return (
+            self.network.greedy(self.encoding.encode(observations)) + self.actions.start
+        ).tolist()
 
     def with_risk(self, risk: str, risk_level: float | None = None) -> Self:
-        """A copy that acts by another measure. Its returns stay those of the trained policy."""
+        """Return a copy that acts by another measure. Its returns stay the trained policy's."""
         model = deepcopy(self)
         changes = {"risk": risk, "risk_level": risk_level}
         model.params = self.params.parse(self.params.model_dump() | changes)
@@ -55,55 +66,41 @@ class ReturnModel:
         return model
 
     def returns(self, obs: Any, action: int | None = None) -> ReturnDistribution:
-        """The return of taking `action` and then acting greedily, in units of the reward.
+        """Predict the return of taking `action` and then acting greedily, in the reward's units.
 
-        Without an action, a batch with one distribution for each.
+        Without an action, the result is a batch with one distribution for each action.
         """
-        rows = self.encoding.encode([obs])
+        encoded, valid = self.encoding.encode([obs]), self.actions.values
         if action is None:
-            return self.network.returns(rows, 0)
-        if np.ndim(action) or action not in self.actions:
-            raise InputError(
-                f"action {action!r} is not one of {self.actions[0]} to {self.actions[-1]}."
-            )
-        return self.network.returns(rows, (0, int(action) - self.actions.start))
+            return self.network.returns(encoded, 0)
+        if np.ndim(action) or action not in valid:
+            raise InputError(f"action {action!r} is not one of {valid[0]} to {valid[-1]}.")
+        return self.network.returns(encoded, (0, int(action) - valid.start))
 
     def returns_batch(
         self, observations: Sequence[Any], actions: Sequence[int] | None = None
     ) -> ReturnDistribution:
-        """As `returns` for B observations: one batch [B], or [B, A] without `actions`."""
+        """As `returns`, for B observations: one batch [B], or [B, A] without `actions`."""
         if not len(observations):
             raise InputError("there are no observations. Give one or more.")
-        rows = self.encoding.encode(observations)
+        encoded = self.encoding.encode(observations)
         if actions is None:
-            return self.network.returns(rows)
-        if np.shape(actions)[:1] != (len(rows),):
-            raise InputError(f"give one action for each of the {len(rows):,} observations.")
-        return self.network.returns(rows, (np.arange(len(rows)), self._space.read(actions)))
+            return self.network.returns(encoded)
+        if np.shape(actions)[:1] != (len(encoded),):
+            raise InputError(f"give one action for each of the {len(encoded):,} observations.")
+        return self.network.returns(encoded, (np.arange(len(encoded)), self.actions.read(actions)))
 
     def greedy_returns(self, observations: Sequence[Any]) -> ReturnDistribution:
-        """[B], the return of acting greedily from each observation."""
-        rows = self.encoding.encode(observations)
-        return self.network.returns(rows, (np.arange(len(rows)), self.network.greedy(rows)))
-
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        if Actions.of(actions) != self._space or Encoding.of(observations) != self.encoding:
-            raise InputError("the env's spaces differ from those that the model was trained on.")
-
-    @property
-    def _space(self) -> Actions:
-        return Actions(count=len(self.actions), start=self.actions.start)
-
-    def save(self, folder: str | Path) -> None:
-        write_model(Path(folder), *self.stored())
+        """Predict the return [B] of acting greedily from each observation."""
+        encoded = self.encoding.encode(observations)
+        return self.network.returns(
+            encoded, (np.arange(len(encoded)), self.network.greedy(encoded))
+        )
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
-            "algorithm": self.params.algorithm,
-            "params": self.params.model_dump(),
             "observations": self.encoding.model_dump(),
-            "actions": {"start": self.actions.start, "count": len(self.actions)},
-            "env": self.env and self.env.model_dump(),
+            "actions": {"start": self.actions.start, "count": self.actions.count},
             "predicts_env_reward": self.predicts_env_reward,
         }
         return description, weights_of(self.network)
@@ -112,11 +109,14 @@ class ReturnModel:
     def from_stored(
         cls, params: QParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        encoding, actions = Encoding.parse(description["observations"]), description["actions"]
+        encoding, actions = (
+            Encoding.parse(description["observations"]),
+            Actions.parse(description["actions"]),
+        )
         env = description["env"] and EnvSpec.parse(description["env"])
-        choices = range(actions["start"], actions["start"] + actions["count"])
-        model = cls(params, encoding, choices, weights, env)
-        model.predicts_env_reward = description.get("predicts_env_reward", True)
+        reward = Reward.from_stored(description, weights)
+        model = cls(params, encoding, actions, without_reward(weights), env, reward)
+        model.predicts_env_reward &= description.get("predicts_env_reward", True)
         return model
 
     def __repr__(self) -> str:

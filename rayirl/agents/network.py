@@ -1,102 +1,126 @@
-"""From encoded observations to a distribution of returns for each action."""
+"""The Q-network: from encoded observations to a distribution of returns for each action."""
 
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rayirl.agents.exploration_models import Doubt, upper_spread
+from rayirl.agents.exploration_models import PriorEnsemble
 from rayirl.agents.params import QParams
 from rayirl.envs.encoding import Encoding
-from rayirl.nn.layers import Convolutions, Inputs, Pixels, Trunk
+from rayirl.nn.layers import MLP, Convolutions, ObservationNormalizer, PixelScaler
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.families.base import MAX_SCALED_RETURN, Head
+from rayirl.returns.families.base import MAX_SCALED_RETURN
 from rayirl.returns.risk import Risk
 
-HEADS = {
-    "flow_dqn": "flow:flow_head",
-    "dqn": "dqn:MeanHead",
-    "c51": "c51:CategoricalHead",
-    "qr_dqn": "qr_dqn:QuantileHead",
-    "iqn": "iqn:ImplicitHead",
-}
+
+class QHead(nn.Module):
+    """A linear layer that gives P outputs for each of A actions, starting near `initial` [P]."""
+
+    def __init__(self, features: int, actions: int, initial: Tensor, dueling: bool) -> None:
+        super().__init__()
+        self.shape, self.dueling = (actions, len(initial)), dueling
+        self.linear = nn.Linear(features, (actions + dueling) * len(initial))
+        with torch.no_grad():
+            self.linear.weight *= 0.1
+            self.linear.bias.copy_(initial.repeat(actions + dueling))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Map [B, features] to [B, A, P]. A dueling head adds centred advantages to a value."""
+        outputs = self.linear(features).view(len(features), -1, self.shape[1])
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs.split([1, self.shape[0]], 1)
+        return advantages + (value - advantages.mean(1, keepdim=True))
+
+    @torch.no_grad()
+    def scale_outputs(self, outputs: slice, factor: float) -> None:
+        """Multiply some of each action's P outputs by `factor`."""
+        self.linear.weight.view(-1, self.shape[1], self.linear.in_features)[:, outputs] *= factor
+        self.linear.bias.view(-1, self.shape[1])[:, outputs] *= factor
 
 
 class QNetwork(nn.Module):
-    """Predicts returns in multiples of `unit`, which the agent fits to the env's rewards."""
+    """Predicts returns divided by `return_scale`, which the learner fits to the rewards.
 
-    unit: Tensor
+    It also carries `exploration_coef` and Thompson sampling's `ensemble`, so that one set of
+    weights gives an env runner all that its behaviour policy needs.
+    """
+
+    return_scale: Tensor
     exploration_coef: Tensor
-    """The present weight of exploration."""
 
     def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
         super().__init__()
-        self.encoding, self.exploration = encoding, params.exploration
-        self.risk, image = Risk.of(params.risk, params.risk_level), encoding.image
-        self.inputs = Pixels(image.brightest) if image and image.brightest else Inputs(encoding)
+        self.encoding, self.risk = encoding, Risk.of(params.risk, params.risk_level)
+        image = encoding.image
+        self.normalizer = (
+            PixelScaler(image.brightest)
+            if image and image.brightest
+            else ObservationNormalizer(encoding)
+        )
         self.convolutions = image and Convolutions(image)
-        widths = [(self.convolutions or encoding).features, *params.hidden]
-        self.trunk = Trunk(widths)
-        maker = resolve_name(f"rayirl.returns.families.{HEADS[params.head_name]}")
-        self.head: Head = maker(widths[-1], actions, params)
-        self.doubt = Doubt(encoding.features, actions) if self.exploration == "thompson" else None
-        # Until a reward is seen, the honest prediction is a return of almost exactly 0.
-        self.register_buffer("unit", torch.tensor(1e-12, dtype=torch.float64))
+        self.trunk = MLP((self.convolutions or encoding).features, params.hidden)
+        family = params.return_family()
+        self.head = QHead(
+            self.trunk.out_features, actions, family.initial_outputs(), params.dueling
+        )
+        self.family = family
+        family.build()
+        uses_ensemble = params.exploration == "thompson"
+        self.ensemble = PriorEnsemble(encoding.features, actions) if uses_ensemble else None
+        # Until a reward is seen, every predicted return is almost exactly 0.
+        self.register_buffer("return_scale", torch.tensor(1e-12, dtype=torch.float64))
         self.register_buffer("exploration_coef", torch.zeros(()))
 
-    def forward(self, features: Tensor) -> Tensor:
-        """From what `inputs` gives to the head's outputs [B, A, P]."""
-        return self.head(self.trunk(self.convolutions(features) if self.convolutions else features))
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
+        return self.head(self.trunk(self.convolutions(inputs) if self.convolutions else inputs))
+
+    @property
+    def device(self) -> torch.device:
+        return self.return_scale.device
 
     @property
     def max_abs_return(self) -> float:
-        """The size of the largest return seen in training."""
-        return MAX_SCALED_RETURN * float(self.unit)
+        """The largest absolute return seen in training."""
+        return MAX_SCALED_RETURN * float(self.return_scale)
 
-    def own_parameters(self) -> list[Tensor]:
-        """Those that `forward` uses."""
-        return [each for name, each in self.named_parameters() if not name.startswith("doubt.")]
+    def q_parameters(self) -> list[Tensor]:
+        """Return the parameters that Q-learning trains: all but the ensemble's."""
+        return [each for name, each in self.named_parameters() if not name.startswith("ensemble.")]
+
+    def rescale(self, factor: float) -> None:
+        """Multiply every scaled return that the network predicts by `factor`."""
+        self.head.scale_outputs(self.family.scaled_outputs, factor)
+        self.family.rescale(factor)
+        if self.ensemble:
+            self.ensemble.rescale(factor)
+
+    def normalize(self, obs: np.ndarray | Tensor) -> Tensor:
+        """Map encoded observations [B, width] to the inputs of `forward`."""
+        return self.normalizer(torch.as_tensor(obs, device=self.device))
 
     def scores(self, outputs: Tensor) -> Tensor:
-        """What actions are chosen by, in units: [*batch, P] to [*batch]."""
+        """Apply the risk measure to outputs [*batch, P]: the scaled values that rank actions."""
         if self.risk.measure == "mean":
-            return self.head.means(outputs)
-        z = self.head.distribution(outputs, unit := float(self.unit))
-        return self.risk(Atoms.near(z)) / unit
+            return self.family.means(outputs)
+        scale = float(self.return_scale)
+        return self.risk(Atoms.approximate(self.family.distribution(outputs, scale))) / scale
 
     @torch.inference_mode()
-    def explore(self, rows: np.ndarray) -> np.ndarray:
-        """The action to take in training, before any that are taken at random."""
-        features = self.inputs(torch.as_tensor(rows, device=self.unit.device))
-        values = self.scores(outputs := self(features))
-        if self.exploration == "optimism":
-            values = values + self.exploration_coef * upper_spread(self.head.distribution(outputs))
-        if self.doubt:
-            values = values + self.exploration_coef * self.doubt.disagreement(features)
-        return values.argmax(-1).cpu().numpy()
+    def greedy(self, obs: np.ndarray) -> np.ndarray:
+        """Return the index [B] of the best action for each encoded observation."""
+        return self.scores(self(self.normalize(obs))).argmax(-1).cpu().numpy()
 
     @torch.inference_mode()
-    def greedy(self, rows: np.ndarray) -> np.ndarray:
-        """The index of the best action for each row."""
-        return self.scores(self._outputs(rows)).argmax(-1).cpu().numpy()
-
-    @torch.inference_mode()
-    def values(self, rows: np.ndarray) -> np.ndarray:
-        """[B, A], what actions are ranked by, in reward units."""
-        return self.scores(self._outputs(rows)).cpu().numpy() * float(self.unit)
-
-    def draw(self, rows: np.ndarray, temperature: float, rng: np.random.Generator) -> np.ndarray:
-        """An action for each row, with chances softmax(values / temperature)."""
-        values = self.values(rows)
-        return (values + temperature * rng.gumbel(size=values.shape)).argmax(-1)
+    def values(self, obs: np.ndarray) -> np.ndarray:
+        """Return the `scores` [B, A] of encoded observations, in the reward's units."""
+        return self.scores(self(self.normalize(obs))).cpu().numpy() * float(self.return_scale)
 
     @torch.no_grad()
-    def returns(self, rows: np.ndarray, index: Any = ...) -> ReturnDistribution:
-        """Distributions [B, A] in reward units, or the part of that batch at `index`."""
-        return self.head.distribution(self._outputs(rows)[index], float(self.unit))
-
-    def _outputs(self, rows: np.ndarray) -> Tensor:
-        return self(self.inputs(torch.as_tensor(rows, device=self.unit.device)))
+    def returns(self, obs: np.ndarray, index: Any = ...) -> ReturnDistribution:
+        """Return the distributions [B, A] in the reward's units, or those at `index`."""
+        return self.family.distribution(self(self.normalize(obs))[index], float(self.return_scale))

@@ -1,19 +1,30 @@
-"""The params of the Q-learning methods."""
+"""The params of the Q-learning algorithms, which also choose the parts of their loop.
 
-from typing import Annotated, Any, Literal, Self
+The parts need torch, which checking an experiment does not, so each is imported where it is chosen.
+"""
 
-from gymnasium import Env
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import FrameStackObservation
 from pydantic import Field, model_validator
 
+from rayirl.core.params import AlgorithmParams, Env
+from rayirl.core.stop import Stop
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.solvable import find_solvable
 from rayirl.envs.wrapping import layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
-from rayirl.utils.settings import Count, Fraction, Integer, MethodParams, Real
+from rayirl.utils.settings import Count, Fraction, Integer, Real
+
+if TYPE_CHECKING:
+    from rayirl.agents.learner import LearnerFactory
+    from rayirl.agents.policies import BehaviourPolicy
+    from rayirl.returns.families.base import ReturnFamily
 
 STEPS_PER_ITERATION = 1_000
 MAX_ACTIONS, RESIDUAL_EPSILON = 10_000, 0.02
@@ -21,36 +32,38 @@ Widths = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_lengt
 Rate = Annotated[Real, Field(gt=0, le=1)]
 BatchSize = Annotated[Count, Field(le=65_536)]
 Quantiles = Annotated[Count, Field(le=1024)]
-Pace = Annotated[Real, Field(ge=0.01)]
+StepsPerUpdate = Annotated[Real, Field(ge=0.01)]
+OnEnv = Callable[[Callable[[Env], Any]], Any]
+"""Calls a function on one of the training envs, wherever that is, and returns its result."""
 
 
-class ScheduledParams(MethodParams):
+class ScheduledParams(AlgorithmParams):
     lr: Rate = 5e-4
-    """Adam's first learning rate."""
+    """Adam's initial learning rate."""
     lr_final_share: Fraction = 0.02
-    """The learning rate falls linearly to this share of `lr` over `schedule_steps`."""
+    """The learning rate falls linearly to this fraction of `lr` over `schedule_steps`."""
     schedule_steps: Count = 100_000
     """The length of the schedules in env steps. In a sweep it defaults to the `stop`."""
 
-    @classmethod
-    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
-        limits = [
-            limit for limit in (steps, iterations and iterations * STEPS_PER_ITERATION) if limit
-        ]
-        return {"schedule_steps": min(limits)} if limits else {}
+    def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:
+        return stop.schedule(STEPS_PER_ITERATION, self.env_steps_for)
 
-    def learning_rate(self, env_steps: int) -> float:
-        return self.lr * _falling(self.lr_final_share, env_steps, self.schedule_steps)
+    def env_steps_for(self, updates: int) -> int:
+        """Return the env steps by which so many updates have been made."""
+        raise NotImplementedError
+
+    def learning_rate(self, env_steps: float) -> float:
+        return self.lr * _linear_decay(self.lr_final_share, env_steps, self.schedule_steps)
 
 
 class QParams(ScheduledParams):
     gamma: Fraction = 0.99
-    """The discount."""
+    """The discount factor."""
     hidden: Widths = (128, 128)
     """The widths of the hidden layers."""
     batch_size: BatchSize = 64
     """Transitions per gradient update, over all learners."""
-    steps_per_update: Pace = 4
+    steps_per_update: StepsPerUpdate = 4
     """Env steps per gradient update."""
     steps_per_round: Annotated[Count, Field(le=STEPS_PER_ITERATION)] = 128
     """Env steps collected with the same weights, before their updates are made together."""
@@ -61,9 +74,9 @@ class QParams(ScheduledParams):
     buffer_size: Count = 1_000_000
     """The most transitions that the replay buffer keeps."""
     epsilon_final: Fraction = 0.25
-    """The chance of a random action falls linearly from 1 to this."""
+    """The probability of a random action falls linearly from 1 to this."""
     epsilon_share: Fraction = 0.3
-    """The share of `schedule_steps` over which it falls."""
+    """The fraction of `schedule_steps` over which it falls."""
     grad_clip: Annotated[Real, Field(gt=0)] | None = None
     """The largest norm of a gradient."""
     num_envs_per_env_runner: Annotated[Count, Field(le=1024)] = 8
@@ -75,43 +88,69 @@ class QParams(ScheduledParams):
     n_step: Annotated[Count, Field(le=100)] = 1
     """Steps of real rewards before the bootstrap. Exploration within them biases the returns."""
     prioritised_replay: bool | None = False
-    """Draw transitions by their last loss, and correct for that fully by the schedule's end."""
+    """Sample transitions by their last loss. Its bias is fully corrected by the schedule's end."""
     priority_exponent: Fraction = 0.5
-    """A transition's chance is in proportion to this power of its loss."""
+    """A transition's sampling probability is in proportion to this power of its loss."""
     risk: Measure = "mean"
-    """What actions are ranked by, in acting and in the bootstrap."""
+    """The risk measure that ranks actions, in acting and in the Bellman target."""
     risk_level: Real | None = None
     """By default 0.1 for `cvar`, -0.75 for `wang` and 0.1 for `mean_variance`."""
     exploration: Literal["epsilon", "optimism", "thompson", "curiosity"] = "epsilon"
     """All but `epsilon` take 2% of their actions at random, in place of its schedule."""
     exploration_weight: Annotated[Real, Field(ge=0, le=1000)] = 1
-    """The size of the optimism, of Thompson's noise, or of the bonus."""
+    """Scales the optimism, the noise of Thompson sampling, or the curiosity bonus."""
     exploration_share: Annotated[Real, Field(gt=0, le=1)] = 0.3
-    """The share of `schedule_steps` over which the bonus of `curiosity` falls to 0."""
+    """The fraction of `schedule_steps` over which the bonus of `curiosity` falls to 0."""
+
+    is_distributional: ClassVar[bool] = True
+
+    def return_family(self) -> "ReturnFamily":
+        raise NotImplementedError
+
+    def behaviour_policy(self) -> "BehaviourPolicy":
+        from rayirl.agents import policies
+
+        directed: dict[str, BehaviourPolicy] = {
+            "optimism": policies.optimistic,
+            "thompson": policies.thompson,
+        }
+        return directed.get(self.exploration, policies.greedy)
+
+    def learner_factory(self, demos: Any, on_env: OnEnv) -> "LearnerFactory":
+        """Return what builds the learner, with its reward source and any auxiliary loss."""
+        from rayirl.agents.learner import Learner
+
+        return Learner
 
     @property
-    def head_name(self) -> str:
-        return self.algorithm
+    def head_params(self) -> "QParams":
+        """The params of the algorithm whose return family this one uses."""
+        return self
 
     @model_validator(mode="after")
-    def _suit_the_head(self) -> Self:
-        needs_spread = {"risk": self.risk != "mean", "exploration": self.exploration == "optimism"}
-        for key, asked in needs_spread.items():
-            if asked and self.head_name == "dqn":
-                message = (
-                    f"dqn learns only a mean. For {getattr(self, key)}, use flow_dqn or qr_dqn."
-                )
-                raise InputError(message, (key,))
+    def _check_risk_and_exploration(self) -> Self:
+        head = self.head_params
+        needs_distribution = {
+            "risk": self.risk != "mean",
+            "exploration": self.exploration == "optimism",
+        }
+        for key, is_needed in needs_distribution.items():
+            if is_needed and not head.is_distributional:
+                way_out = f"For {dict(self)[key]}, use flow_dqn or qr_dqn."
+                raise InputError(f"{head.algorithm} learns only a mean. {way_out}", (key,))
         Risk.of(self.risk, self.risk_level)
         return self
 
-    def memory(self, env: Env[Any, Any]) -> int:
+    def env_steps_for(self, updates: int) -> int:
+        return self.warmup_steps + math.ceil(updates * self.steps_per_update)
+
+    def replay_bytes(self, env: Env) -> int:
         encoding = Encoding.of(env.observation_space)
         frames = encoding.image.frames if encoding.image else 0
         stacked = any(isinstance(layer, FrameStackObservation) for layer in layers(env))
-        new = encoding.width // (frames if stacked and frames else 1)
-        # Two observations, as 8-byte numbers of frames or as floats, and the other columns.
-        row = new + 16 * frames + 130 if frames else 8 * encoding.width + 16
+        new_pixels = encoding.width // (frames if stacked and frames else 1)
+        # A row holds two observations, as 8-byte references to frames or as floats.
+        row = new_pixels + 16 * frames + 130 if frames else 8 * encoding.width + 16
         given = "buffer_size" in self.model_fields_set
         return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
 
@@ -129,20 +168,24 @@ class QParams(ScheduledParams):
         if Encoding.of(observations).image and self.exploration in ("thompson", "curiosity"):
             raise InputError("for images, use epsilon or optimism.", ("params", "exploration"))
 
-    def lacks(self, metric: str, env: Env[Any, Any]) -> str | None:
+    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
+        assert env
         if metric == "eval/learnt_return" and not isinstance(env, Relabelled):
             return "it needs reward_from"
         if metric.startswith("truth/") and not find_solvable(env, self.gamma):
             return "it needs a transition table that no wrapper changes, and returns that converge"
         return None
 
-    def priority_correction(self, env_steps: int) -> float:
+    def priority_beta(self, env_steps: int) -> float:
+        """Return the exponent of prioritised replay's importance weights, which rises to 1."""
         return min(0.4 + 0.6 * env_steps / self.schedule_steps, 1)
 
     def epsilon(self, env_steps: int) -> float:
         if self.exploration != "epsilon":
             return RESIDUAL_EPSILON
-        return _falling(self.epsilon_final, env_steps, self.epsilon_share * self.schedule_steps)
+        return _linear_decay(
+            self.epsilon_final, env_steps, self.epsilon_share * self.schedule_steps
+        )
 
 
 class FlowParams(QParams):
@@ -157,23 +200,44 @@ class FlowParams(QParams):
     loss: Literal["cramer", "surrogate"] = "cramer"
     """The exact Cramér distance, or the thesis's surrogate for it (eq. 4.10)."""
 
+    def return_family(self) -> "ReturnFamily":
+        from rayirl.returns.families import flow
+
+        family: type[flow.FlowFamily] = (
+            flow.CompiledFlowFamily if self.layers == 1 else flow.FlowFamily
+        )
+        if self.loss == "surrogate":
+            family = flow.SurrogateFlowFamily
+        return family(self.components, self.layers, self.quantiles)
+
 
 class DQNParams(QParams):
     algorithm = "dqn"
+    is_distributional = False
+
+    def return_family(self) -> "ReturnFamily":
+        from rayirl.returns.families.scalar import ScalarFamily
+
+        return ScalarFamily()
 
 
 class C51Params(QParams):
     algorithm = "c51"
 
     atoms: Annotated[Count, Field(ge=2, le=4096)] = 101
-    """Evenly spaced returns, from `v_min` to `v_max`."""
+    """The number of evenly spaced returns, from `v_min` to `v_max`."""
     v_min: Real | None = None
-    """The lowest, in the env's reward units. By default it follows the rewards of the warm-up."""
+    """The lowest atom, in the reward's units. By default it is estimated during the warm-up."""
     v_max: Real | None = None
-    """The highest."""
+    """The highest atom."""
+
+    def return_family(self) -> "ReturnFamily":
+        from rayirl.returns.families.categorical import CategoricalFamily
+
+        return CategoricalFamily(self.atoms, self.v_min, self.v_max)
 
     @model_validator(mode="after")
-    def _span_a_range(self) -> Self:
+    def _check_range(self) -> Self:
         if self.v_min is not None and self.v_max is not None and self.v_min >= self.v_max:
             raise InputError(f"must be below v_max, which is {self.v_max:g}.", ("v_min",))
         return self
@@ -185,6 +249,11 @@ class QRParams(QParams):
     quantiles: Quantiles = 64
     """The levels, evenly spaced, whose returns are learnt."""
 
+    def return_family(self) -> "ReturnFamily":
+        from rayirl.returns.families.quantile import QuantileFamily
+
+        return QuantileFamily(self.quantiles)
+
 
 class IQNParams(QParams):
     algorithm = "iqn"
@@ -192,11 +261,11 @@ class IQNParams(QParams):
     quantiles: Quantiles = 32
     """Random quantile levels at which each batch's loss is taken."""
 
+    def return_family(self) -> "ReturnFamily":
+        from rayirl.returns.families.implicit_quantile import ImplicitQuantileFamily
 
-HEAD_PARAMS = {
-    kind.algorithm: kind for kind in (FlowParams, DQNParams, C51Params, QRParams, IQNParams)
-}
+        return ImplicitQuantileFamily(self.quantiles)
 
 
-def _falling(final: float, step: int, length: float) -> float:
+def _linear_decay(final: float, step: float, length: float) -> float:
     return final if step >= length else 1 + (final - 1) * step / length

@@ -1,77 +1,127 @@
-"""The agent's replay buffer: episodes are linked for n-step returns, and draws have priorities."""
+"""The replay buffer, with n-step returns and prioritised sampling."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from rayirl.agents.buffer import Batch, ReplayBuffer
+from rayirl.agents.buffer import RingBuffer
 from rayirl.agents.params import QParams
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 
-MIN_LOSS = 1e-4
+MIN_PRIORITY_LOSS = 1e-4
 
 
-class Replay(ReplayBuffer):
-    def __init__(self, params: QParams, device: torch.device, frames: int) -> None:
-        super().__init__(params.buffer_size, device, frames)
-        self.n_step, self.prioritised = params.n_step, bool(params.prioritised_replay)
-        self.exponent, self.top_priority = params.priority_exponent, 1.0
-        self.tails: dict[int, int] = {}
-        """For each unfinished episode, the number of its last transition."""
+class Batch(NamedTuple):
+    """Sampled transitions, with the terms of their n-step target: reward + discount * Z'."""
 
-    def add(self, batch: Batch) -> None:
-        """`batch` also says of each step which `episode` it is in, and whether it `ends` it."""
-        batch, first = dict(batch), self.added
-        episodes, ends = batch.pop("episode"), batch.pop("ends")
-        if self.prioritised:
-            batch["priority"] = torch.full_like(batch["discount"], self.top_priority)
-        if self.n_step > 1:
-            batch["successor"] = torch.full_like(batch["action"], -1)
-        super().add(batch)
-        if self.n_step > 1:
-            self._link(first, episodes.tolist(), ends.tolist())
+    transitions: Transitions[Tensor]
+    reward: Tensor
+    """[B], the discounted sum of up to n rewards."""
+    discount: Tensor
+    """[B], gamma^n, or 0 if the episode terminated."""
+    next_obs: Tensor
+    """The observation after those n steps."""
 
-    def draw(self, count: int, generator: torch.Generator, correction: float) -> Batch:
-        """With chances P in proportion to priority, and weights (N P)^-correction of mean 1."""
-        if not self.prioritised:
-            return self.sample(count, generator)
-        running = self.columns["priority"][: len(self)].double().cumsum(0)
+
+class ReplayBuffer:
+    """Keeps transitions in a ring, with any `priority` and the index of any `successor`."""
+
+    def __init__(self, params: QParams, device: torch.device, frames: int = 0) -> None:
+        self.params, self.device = params, device
+        self.ring = RingBuffer(params.buffer_size, device, frames)
+        self.max_priority = 1.0
+        self.last_of_episode: dict[int, int] = {}
+        """For each unfinished episode, the serial number of its latest transition."""
+
+    def __len__(self) -> int:
+        return len(self.ring)
+
+    def add(self, transitions: Transitions[Tensor]) -> None:
+        """Store transitions, which must have `episode` and `truncated`."""
+        columns, first = transitions.columns(), self.ring.added
+        episodes, done = columns.pop("episode"), columns.pop("truncated") | transitions.terminated
+        if self.params.prioritised_replay:
+            columns["priority"] = torch.full(done.shape, self.max_priority, device=self.device)
+        if self.params.n_step > 1:
+            columns["successor"] = torch.full(done.shape, -1, device=self.device)
+        self.ring.add(columns)
+        if self.params.n_step > 1:
+            self._link_successors(first, episodes.tolist(), done.tolist())
+
+    def get(self, index: Tensor) -> Transitions[Tensor]:
+        rows = self.ring.get(index)
+        return Transitions(**{k: v for k, v in rows.items() if k not in ("priority", "successor")})
+
+    def uniform(
+        self, count: int, generator: torch.Generator, newest: int = 0
+    ) -> Transitions[Tensor]:
+        """Sample transitions without regard to priority: among all, or the `newest` ones."""
+        return self.get(self.ring.uniform_index(count, generator, newest))
+
+    def sample(self, count: int, generator: torch.Generator, beta: float) -> tuple[Tensor, Tensor]:
+        """Return `count` indices, and their importance weights, which have mean 1.
+
+        With priorities, an index has a probability P in proportion to its priority, and a weight in
+        proportion to P^-beta.
+        """
+        if not self.params.prioritised_replay:
+            return self.ring.uniform_index(count, generator), torch.ones(count, device=self.device)
+        priority = self.ring.columns["priority"][: len(self)]
+        cumulative = priority.double().cumsum(0)
         points = torch.rand(count, generator=generator, dtype=torch.float64).to(self.device)
-        batch = self.rows(torch.searchsorted(running, points * running[-1]))
-        weight = batch["priority"] ** -correction
-        return batch | {"weight": weight / weight.mean()}
+        index = torch.searchsorted(cumulative, points * cumulative[-1])
+        weight = priority[index] ** -beta
+        return index, weight / weight.mean()
 
-    def prioritise(self, index: Tensor, losses: Tensor) -> None:
-        priorities = losses.clamp_min(MIN_LOSS) ** self.exponent
-        self.columns["priority"].scatter_reduce_(0, index, priorities, "amax", include_self=False)
-        self.top_priority = float(priorities.max())
+    def set_priorities(self, index: Tensor, losses: Tensor) -> None:
+        priority = losses.clamp_min(MIN_PRIORITY_LOSS) ** self.params.priority_exponent
+        self.ring.columns["priority"].scatter_reduce_(
+            0, index, priority, "amax", include_self=False
+        )
+        self.max_priority = float(priority.max())
 
-    def look_ahead(self, batch: Batch, reward_of: Callable[[Batch], Tensor]) -> Batch:
-        """`reward`, `discount` and `next_obs` over n steps, or as many as the episode has."""
-        reward, discount, last = reward_of(batch), batch["discount"], batch
-        for _ in range(self.n_step - 1):
-            goes_on = last["successor"] >= 0
-            last = self.rows(torch.where(goes_on, last["successor"], last["index"]))
-            reward = reward + goes_on * discount * reward_of(last)
-            discount = torch.where(goes_on, discount * last["discount"], discount)
-        return {"reward": reward, "discount": discount, "next_obs": last["next_obs"]}
+    def n_step_batch(
+        self, index: Tensor, reward_of: Callable[[Transitions[Tensor]], Tensor]
+    ) -> Batch:
+        """Follow each transition for n steps, or for as many as its episode has in the buffer."""
+        gamma = self.params.gamma
+        first = last = self.get(index)
+        reward, discount = reward_of(first), gamma * ~first.terminated
+        for _ in range(self.params.n_step - 1):
+            successor = self.ring.columns["successor"][index]
+            continues = successor >= 0
+            index = torch.where(continues, successor, index)
+            last = self.get(index)
+            reward = reward + continues * discount * reward_of(last)
+            discount = torch.where(continues, discount * (gamma * ~last.terminated), discount)
+        return Batch(first, reward, discount, last.next_obs)
 
-    def _link(self, first: int, episodes: list[int], ends: list[bool]) -> None:
-        """A successor is newer, so the ring never overwrites it before what points to it."""
-        links = []
-        for number, (episode, ended) in enumerate(zip(episodes, ends, strict=True), first):
-            if (before := self.tails.pop(episode, -1)) >= self.added - len(self):
-                links.append((before % self.capacity, number % self.capacity))
-            if not ended:
-                self.tails[episode] = number
+    def _link_successors(self, first: int, episodes: list[int], done: list[bool]) -> None:
+        """Point each transition at the next one of its episode.
+
+        A successor is newer, so the ring never overwrites it before its predecessor.
+        """
+        links, ring = [], self.ring
+        for number, (episode, is_done) in enumerate(zip(episodes, done, strict=True), first):
+            if (previous := self.last_of_episode.pop(episode, -1)) >= ring.added - len(ring):
+                links.append((previous % ring.capacity, number % ring.capacity))
+            if not is_done:
+                self.last_of_episode[episode] = number
         if links:
-            earlier, later = torch.tensor(links, device=self.device).T
-            self.columns["successor"][earlier] = later
+            index, successor = torch.tensor(links, device=self.device).T
+            ring.columns["successor"][index] = successor
 
     def state(self) -> State:
-        return super().state() | {"tails": list(self.tails.items()), "top": self.top_priority}
+        return self.ring.state() | {
+            "tails": list(self.last_of_episode.items()),
+            "top": self.max_priority,
+        }
 
     def restore(self, state: State) -> None:
-        super().restore(state)
-        self.tails, self.top_priority = dict(state["tails"]), state["top"]
+        self.ring.restore(state)
+        self.last_of_episode, self.max_priority = dict(state["tails"]), state["top"]
+        if "discount" in self.ring.columns:  # Format 1 marks a terminal step by a discount of 0.
+            self.ring.columns["terminated"] = self.ring.columns.pop("discount") == 0

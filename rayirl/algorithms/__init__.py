@@ -1,62 +1,26 @@
-"""The methods as RLlib algorithms. Ray is imported when one of them is first named."""
+"""The hosts that run algorithms on Ray.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+Each algorithm on the off-policy loop is here as an RLlib `Algorithm` and its config, such
+as `FlowDQN` and `FlowDQNConfig`. Ray is imported when one of them is first named.
+"""
 
-if TYPE_CHECKING:
-    from rayirl.algorithms.inverse.methods import (
-        AIRL,
-        GAIL,
-        GCL,
-        WAIL,
-        AIRLConfig,
-        DistIRL,
-        DistIRLConfig,
-        GAILConfig,
-        GCLConfig,
-        WAILConfig,
-    )
-    from rayirl.algorithms.rllib.methods import (
-        C51,
-        DQN,
-        IQN,
-        QRDQN,
-        C51Config,
-        DQNConfig,
-        FlowDQN,
-        FlowDQNConfig,
-        IQNConfig,
-        QRDQNConfig,
-    )
+from typing import Any
 
-__all__ = [
-    "AIRL",
-    "C51",
-    "DQN",
-    "GAIL",
-    "GCL",
-    "IQN",
-    "QRDQN",
-    "WAIL",
-    "AIRLConfig",
-    "C51Config",
-    "DQNConfig",
-    "DistIRL",
-    "DistIRLConfig",
-    "FlowDQN",
-    "FlowDQNConfig",
-    "GAILConfig",
-    "GCLConfig",
-    "IQNConfig",
-    "QRDQNConfig",
-    "WAILConfig",
-]
-_MODULES = dict.fromkeys(
-    ["FlowDQN", "DQN", "C51", "QRDQN", "IQN"], "q_learning.methods"
-) | dict.fromkeys(["DistIRL", "GCL", "GAIL", "AIRL", "WAIL"], "inverse.methods")
+from rayirl.core.catalogue import ALGORITHMS
+
+_CLASSES = {
+    f"{spec.rllib_name}{suffix}": (name, position)
+    for name, spec in ALGORITHMS.items()
+    for position, suffix in enumerate(["", "Config"])
+    if spec.rllib_name
+}
+__all__ = sorted(_CLASSES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _CLASSES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name.removesuffix('Config')]}"), name)
+    from rayirl.algorithms.rllib.algorithm import rllib_classes
+
+    algorithm, position = _CLASSES[name]
+    return rllib_classes(algorithm)[position]

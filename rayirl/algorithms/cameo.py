@@ -1,6 +1,5 @@
 """A CAMEO trial: a search whose crews are Ray actors."""
 
-import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +15,8 @@ from rayirl.cameo.params import CameoParams
 from rayirl.cameo.search import Search, chain_counts
 from rayirl.cameo.selection import Selection, select
 from rayirl.cameo.task import Task
-from rayirl.core.trial import Metrics, Outcome, Trial
+from rayirl.core.training import Budget, Metrics, Outcome
+from rayirl.core.trial import Trial
 from rayirl.envs.crashes import is_stall, read_crash
 from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
 from rayirl.envs.watchdog import Limits, active_limits, watch_process
@@ -53,17 +53,15 @@ class CameoTraining:
         everyone = dict.fromkeys(range(len(self.actors)), ())
         print("Rollouts:", self._call("rollouts_name", everyone)[0])
 
-    def step(self, seconds_left: float) -> Metrics:
+    def step(self, budget: Budget) -> Metrics:
         """A fiftieth of the env steps; else one round if iterations count; else a second."""
         search, stop, began = self.search, self.trial.stop, time.monotonic()
-        last = stop.env_steps or math.inf
+        last, seconds_left = budget.env_steps, budget.deadline - began
         until = min(search.env_steps + last / ITERATIONS, last)
         seconds = seconds_left if stop.env_steps else 0 if stop.iterations else min(seconds_left, 1)
         reports: list[Report] = []
         while not reports or (search.env_steps < until and time.monotonic() - began < seconds):
-            reports += search.round(
-                last - search.env_steps, began + seconds_left - time.monotonic()
-            )
+            reports += search.round(last - search.env_steps, budget.deadline - time.monotonic())
         self.metrics = search.metrics(reports)
         self.history.append([self.metrics[name] for name in figures.HISTORY])
         return dict(self.metrics)
@@ -78,7 +76,7 @@ class CameoTraining:
         best = (
             policies[0]
             if policies
-            else Policy(task.architecture, self.search.best[1], env, max_steps)
+            else Policy(task.params, task.architecture, self.search.best[1], env)
         )
         evaluator = Evaluator(env, min(evaluation.episodes, 16), max_steps)
         episodes = evaluator.play(

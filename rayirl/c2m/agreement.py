@@ -24,11 +24,11 @@ def adjusted_rand(truth: np.ndarray, labels: np.ndarray) -> float:
     """scikit-learn's checks of its input would take most of the time of building a set."""
     counts = _counts(truth, labels)
     both, ours, theirs = ((n * (n - 1.0)).sum() for n in (counts, counts.sum(0), counts.sum(1)))
-    probability = ours * theirs / max(len(truth) * (len(truth) - 1), 1)
+    expected = ours * theirs / max(len(truth) * (len(truth) - 1), 1)
     return (
         1.0
         if ours == theirs == both
-        else float((both - probability) / ((ours + theirs) / 2 - probability))
+        else float((both - expected) / ((ours + theirs) / 2 - expected))
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,23 @@ from numpy.random import Generator
 
 from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
 from rayirl.c2m.limits import check_size
+from rayirl.c2m.params import C2MParams
 from rayirl.c2m.roles import LABELS, plain_name
 from rayirl.c2m.shapes import Labelled
+from rayirl.core.inputs import TrainingData
 from rayirl.data.sheets.files import matches, natural_order
 from rayirl.errors import InputError
 
 MAX_FILES, MIN_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
+
+
+def training_data(
+    paths: str | Sequence[str], params: C2MParams, env: None, folder: Path
+) -> TrainingData:
+    """Read an experiment's `train_data`, to be copied into its sweep."""
+    sets, notes = read(paths, params.label_column, folder)
+    arrays = {f"{n}.{i}": array for n, each in enumerate(sets) for i, array in enumerate(each)}
+    return TrainingData(sets, arrays, "sets-{}", partial(write, sets), notes)
 
 
 def read(

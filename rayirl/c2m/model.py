@@ -14,6 +14,7 @@ from rayirl.c2m.limits import MAX_CLUSTERS
 from rayirl.c2m.neighbours import Neighbours
 from rayirl.c2m.params import C2MParams, Scaling
 from rayirl.c2m.points import Points, checked, column_weights
+from rayirl.core.model import Model
 from rayirl.errors import InputError
 from rayirl.io.storage import Arrays, read_model, write_model
 from rayirl.nn.weights import restored, weights_of
@@ -23,8 +24,8 @@ CRITICS: dict[str, type[Critic]] = {"neighbours": Neighbours, "clique": Clique}
 SHIPPED = Path(__file__).parent / "shipped"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ClusterModel:
+@dataclass(eq=False, repr=False)
+class ClusterModel(Model):
     params: C2MParams
     critic: Critic
     projection: np.ndarray | None = None
@@ -45,6 +46,9 @@ class ClusterModel:
             points = self.points(table, scaling, unround=False)
             return points.spread(self._search(points, [k]))
         return labels
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        return self.cluster(inputs)
 
     def _search(self, points: Points, counts: Sequence[int]) -> np.ndarray:
         size = len(points.sample)

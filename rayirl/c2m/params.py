@@ -5,17 +5,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from rayirl.c2m.limits import MAX_CLUSTERS
+from rayirl.core.inputs import TrainingData
+from rayirl.core.params import AlgorithmParams, Env
+from rayirl.core.stop import Stop
 from rayirl.errors import InputError
-from rayirl.utils.settings import Count, MethodParams, Real
+from rayirl.utils.settings import Count, Real
 
 UPDATES_PER_ITERATION, SETS_PER_ITERATION = 100, 25
 
 Scaling = Literal["auto", "standard", "none"]
 
 
-class C2MParams(MethodParams):
+class C2MParams(AlgorithmParams):
     algorithm = "c2m"
-    needs_env = False
     file_params = frozenset({"train_data", "label_column"})
 
     method: Literal["neighbours", "clique"] = "neighbours"
@@ -41,10 +43,16 @@ class C2MParams(MethodParams):
     schedule_steps: Count = 4_000
     """The updates over which it falls to 2% of that. In a sweep it defaults to the `stop`."""
 
-    @classmethod
-    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
-        limits = list(filter(None, (steps, iterations and iterations * UPDATES_PER_ITERATION)))
-        return {"schedule_steps": min(limits)} if limits else {}
+    def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:
+        return stop.schedule(UPDATES_PER_ITERATION, env_steps_for=int)
+
+    def check_data(self, data: TrainingData, env: Env | None, metric: str) -> None:
+        from rayirl.c2m import projection
+
+        if self.projection and not projection.can_project(data.content):
+            limit = f"{projection.MAX_COLUMNS:,}"
+            message = f"a projection needs files with the same columns, {limit} at most."
+            raise InputError(message, ("params", "train_data"))
 
     @property
     def from_shipped(self) -> bool:

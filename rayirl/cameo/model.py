@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,58 +10,85 @@ import pandas as pd
 
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
-from rayirl.envs.actions import Actions
-from rayirl.envs.encoding import Encoding
+from rayirl.core.catalogue import Capability
+from rayirl.core.model import Player
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.io.storage import Arrays, write_model
+from rayirl.io.storage import Arrays
 
 TABLE_FILE = "policies.parquet"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Policy:
-    architecture: Architecture
-    theta: np.ndarray
-    env: EnvSpec | None
-    max_steps: int | None
-    """The search's own cut, if it had one. Otherwise an env's time limit holds."""
+class _CameoPlayer(Player):
+    params: CameoParams
 
-    def act(self, obs: Any) -> Any:
-        """The action for one observation, given as the wrapped env gives it."""
-        return self.act_batch([obs])[0]
+    def __init__(
+        self, params: CameoParams, architecture: Architecture, env: EnvSpec | None
+    ) -> None:
+        self.params, self.architecture, self.env = params, architecture, env
+        self.encoding, self.actions = architecture.encoding, architecture.actions
+
+    @property
+    def gamma(self) -> float:
+        return self.params.gamma
+
+    @property
+    def max_steps(self) -> int | None:
+        return self.params.max_steps
+
+
+class Policy(_CameoPlayer):
+    """One policy of a set."""
+
+    def __init__(
+        self,
+        params: CameoParams,
+        architecture: Architecture,
+        theta: np.ndarray,
+        env: EnvSpec | None,
+    ) -> None:
+        super().__init__(params, architecture, env)
+        self.theta = theta
+
+    def can(self, capability: Capability) -> bool:
+        return capability == "act"
 
     def act_batch(self, observations: Sequence[Any]) -> list[Any]:
-        rows = self.architecture.encoding.encode(observations)
-        chosen = self.architecture.act(self.theta[None], np.zeros(len(rows), int), rows)
-        return list(self.architecture.actions.for_env(chosen))
+        obs = self.encoding.encode(observations)
+        return list(
+            self.actions.for_env(
+                self.architecture.act(self.theta[None], np.zeros(len(obs), int), obs)
+            )
+        )
 
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        own = self.architecture
-        if (Encoding.of(observations), Actions.of(actions)) != (own.encoding, own.actions):
-            raise InputError("the env's spaces differ from those that the model was trained on.")
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        raise InputError("a policy is stored only with its set. Save the set, and load MODEL#ID.")
 
     def __repr__(self) -> str:
         return f"<cameo policy with {len(self.theta)} weights>"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PolicySet:
+class PolicySet(_CameoPlayer):
     """Policies that each succeed in their own way, best first. The set itself acts as its best."""
 
-    params: CameoParams
-    architecture: Architecture
-    thetas: np.ndarray
-    table: pd.DataFrame
-    """A row for each policy, whose `id` is its index."""
-    choices: np.ndarray
-    env: EnvSpec | None
-    searched_steps: int
-    """The longest episode of the search."""
-
-    @property
-    def max_steps(self) -> int | None:
-        return self.params.max_steps
+    def __init__(
+        self,
+        params: CameoParams,
+        architecture: Architecture,
+        thetas: np.ndarray,
+        table: pd.DataFrame,
+        choices: np.ndarray,
+        env: EnvSpec | None,
+        searched_steps: int,
+    ) -> None:
+        """`table` has a row for each policy, and `searched_steps` is the search's step limit."""
+        super().__init__(params, architecture, env)
+        self.thetas, self.table, self.choices, self.searched_steps = (
+            thetas,
+            table,
+            choices,
+            searched_steps,
+        )
 
     def __len__(self) -> int:
         return len(self.thetas)
@@ -71,19 +97,13 @@ class PolicySet:
         if not -len(self) <= operator.index(index) < len(self):
             held = f"its ids are 0 to {len(self) - 1}" if len(self) else "no policy succeeded"
             raise NoSuchPolicy(f"the set has no policy {index}: {held}.")
-        return Policy(self.architecture, self.thetas[index], self.env, self.max_steps)
+        return Policy(self.params, self.architecture, self.thetas[index], self.env)
 
     def __iter__(self) -> Iterator[Policy]:
         return (self[index] for index in range(len(self)))
 
-    def act(self, obs: Any) -> Any:
-        return self[0].act(obs)
-
     def act_batch(self, observations: Sequence[Any]) -> list[Any]:
         return self[0].act_batch(observations)
-
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        self[0].check_spaces(observations, actions)
 
     @property
     def set_policy(self) -> dict[Any, list[int]]:
@@ -94,17 +114,15 @@ class PolicySet:
             found.setdefault(state, []).append(int(action) + self.architecture.actions.start)
         return found
 
-    def save(self, folder: str | Path) -> None:
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
-            "algorithm": self.params.algorithm,
-            "params": self.params.model_dump(),
             "architecture": self.architecture.model_dump(),
             "max_steps": self.searched_steps,
-            "env": self.env and self.env.model_dump(),
         }
-        weights = {"thetas": self.thetas, "choices": self.choices}
-        table = {TABLE_FILE: self.table.to_parquet(index=False)}
-        write_model(Path(folder), description, weights, table)
+        return description, {"thetas": self.thetas, "choices": self.choices}
+
+    def other_files(self) -> dict[str, bytes]:
+        return {TABLE_FILE: self.table.to_parquet(index=False)}
 
     @classmethod
     def from_stored(

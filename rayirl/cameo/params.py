@@ -7,18 +7,19 @@ from gymnasium import Env
 from pydantic import Field, field_validator
 
 from rayirl.cameo.descriptors import check_descriptors
+from rayirl.core.params import AlgorithmParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 from rayirl.errors import InputError
-from rayirl.utils.settings import Count, Fraction, MethodParams, Positive, Real
+from rayirl.utils.settings import Count, Fraction, Positive, Real
 
 MAX_WEIGHTS, MAX_BYTES = 100_000, 2**30
 
 
-class CameoParams(MethodParams):
+class CameoParams(AlgorithmParams):
     algorithm = "cameo"
 
     method: Literal["archive", "posterior", "metropolis", "flow", "flow_curiosity"] = "archive"
@@ -68,7 +69,7 @@ class CameoParams(MethodParams):
         return given
 
     @classmethod
-    def implied(cls, env: Env[Any, Any]) -> dict[str, Any]:
+    def defaults_for_env(cls, env: Env[Any, Any]) -> dict[str, Any]:
         if isinstance(env, Relabelled):
             return {
                 "success_return": env.learnt.success_return

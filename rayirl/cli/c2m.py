@@ -11,7 +11,7 @@ from rayirl.cli import tables
 from rayirl.cli.common import AsJson, check_target, show
 from rayirl.errors import InputError
 from rayirl.io import fs
-from rayirl.service.models import load_critic
+from rayirl.service.models import load_clusterer
 
 if TYPE_CHECKING:
     import numpy as np
@@ -66,7 +66,7 @@ def c2m(
         tables.say("The first row holds numbers, so it is taken for data (--header-row).")
     if left_out:
         tables.say("Left out: " + ", ".join(f"'{name}' ({why})" for name, why in left_out.items()))
-    table, critic = data.numbers(names), load_critic(model)
+    table, critic = data.numbers(names), load_clusterer(model)
     if note := critic.treatment(table, scaling):
         tables.say(note)
     labels = data.labels(data.find(score)) if score else critic.cluster(table, k, scaling)

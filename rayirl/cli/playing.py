@@ -17,7 +17,7 @@ from rayirl.cli.common import (
     with_env,
 )
 from rayirl.cli.policies import chosen_rows
-from rayirl.core.trial import Metrics
+from rayirl.core.training import Metrics
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 from rayirl.service import models, playing
@@ -53,7 +53,7 @@ def evaluate(
     def play() -> tuple[EnvSpec, Metrics, list[str]]:
         model = models.load_player(reference)
         if changes_risk := bool(risk) or risk_level is not None:
-            if not hasattr(model, "with_risk"):
+            if not model.can("predict_returns"):
                 raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
             model = model.with_risk(risk or model.params.risk, risk_level)
         env_spec = playing.env_for(model.env, env, overrides or ())
@@ -95,7 +95,7 @@ def policies(
     rayirl policies ways --where 'cvar>=400' --sort mean_obs_0
     """
     model = models.load(reference)
-    if not models.is_policy_set(model):
+    if not model.can("list_policies"):
         raise InputError(f"'{reference}' is not a policy set. Name a `cameo` model, with no #ID.")
     if set_policy:
         if where or sort or ascending:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from rayirl.cli import tables
 from rayirl.cli.common import show
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.service.experiments import starter
 from rayirl.service.experiments.schema import experiment_schema
 
@@ -17,7 +17,9 @@ def init(
     algorithm: Annotated[
         str,
         Argument(
-            metavar="[ALGORITHM]", help=", ".join(METHODS), autocompletion=lambda: list(METHODS)
+            metavar="[ALGORITHM]",
+            help=", ".join(ALGORITHMS),
+            autocompletion=lambda: list(ALGORITHMS),
         ),
     ] = "flow_dqn",
     file: Annotated[

@@ -13,6 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rayirl.core.catalogue import find_algorithm
 from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, reference
@@ -21,7 +22,6 @@ from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.plan import Plan
 
 MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60
-ALSO_SHOWN = ("eval/return_mean", "truth/w1", "irl/log_likelihood", "irl/replanned_return")
 
 
 def say(message: str) -> None:
@@ -42,7 +42,10 @@ def summary(result: SweepResult) -> Table:
     levels, risks = set(result.scores(result.trials, CVAR_LEVEL)), []
     if risk_matters(result.trials, result.metric):
         risks = [CVAR, PREDICTED_CVAR, CVAR_LEVEL] if len(levels) > 1 else [CVAR, PREDICTED_CVAR]
-    wanted = dict.fromkeys([result.metric, *risks, *ALSO_SHOWN])
+    others = [
+        name for each in result.trials for name in find_algorithm(each.algorithm).summary_metrics
+    ]
+    wanted = dict.fromkeys([result.metric, *risks, *others])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
         [
@@ -85,12 +88,10 @@ def closing_words(result: SweepResult) -> str:
         lines.append(f"Interrupted. To go on from the last checkpoints: rayirl resume {name}")
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
-        lines += ["Next:", *[f"  rayirl report {name}"] * (len(result.trials) > 1)]
-        lines += ["  rayirl ui", f"  rayirl evaluate {name}{' --env ID' * (not best.env)}"]
-        if "set/policies" in best.metrics:
-            lines[-1] = f"  rayirl policies {name}"
-        if "eval/nmi" in best.metrics:
-            lines[-1] = f"  rayirl c2m DATA --model {name}"
+        spec = find_algorithm(best.algorithm)
+        lines += ["Next:", f"  rayirl report {name}"] if len(result.trials) > 1 else ["Next:"]
+        needs_env = " --env ID" if spec.env == "optional" and not best.env else ""
+        lines += ["  rayirl ui", f"  {spec.next_command.format(sweep=name)}{needs_env}"]
     return "\n".join(lines)
 
 

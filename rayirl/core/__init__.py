@@ -1,1 +1,1 @@
-"""What the service and the algorithms agree on: a trial, a method, and the catalogue of methods."""
+"""The interface between the service and the algorithms: trials, params, models, the catalogue."""

@@ -1,42 +1,75 @@
-"""Every method by name. The service knows methods only through this table."""
+"""Every algorithm, as one row. The service knows algorithms only through this table.
+
+Rows name code as `module:Name`, which is imported when needed, so reading the table is quick.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
-from rayirl.agents.params import HEAD_PARAMS
-from rayirl.c2m.params import C2MParams
-from rayirl.cameo.params import CameoParams
-from rayirl.core.trial import Reservation, Resources
+from rayirl.core.inputs import DEMOS, DataInput
+from rayirl.core.params import AlgorithmParams
+from rayirl.core.resources import Reservation, Resources
+from rayirl.core.stop import Clock
 from rayirl.errors import InputError, suggest
-from rayirl.irl import params as irl
-from rayirl.utils.settings import MethodParams
 
 Mode = Literal["max", "min"]
+Capability = Literal["act", "predict_returns", "list_policies", "cluster"]
 
 
 @dataclass(frozen=True)
-class Method:
-    """`training` and `model` name their classes as `module:Class`, to be imported when needed."""
+class Starter:
+    """The settings that `rayirl init` writes."""
 
-    params: type[MethodParams]
+    stop: str = "env_steps: 20000"
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    params_class: str
     training: str
+    """A `Training`, which runs a trial."""
     model: str
+    """The `Model` that a trial exports."""
+    capabilities: frozenset[Capability]
+    """What that model can do."""
     scores: Mapping[str, Mode]
     """Metrics that can rank trials, each with its better direction. The first is the default."""
-    reserve: Callable[[Resources], Reservation]
-    resources: frozenset[str]
-    """Those of `gpus`, `env_runners`, `learners` and `actors` that it can use."""
-    episodes: int
+    env: Literal["required", "optional", "none"] = "required"
+    data: DataInput | None = None
+    clocks: tuple[Clock, ...] = ("env_steps", "updates")
+    """The counts by which a trial can stop. The first shows its progress."""
+    reserve: Callable[[Resources], Reservation] = Reservation.for_one_process
+    resources: frozenset[str] = frozenset()
+    """Which of `gpus`, `env_runners`, `learners` and `actors` it can use."""
+    episodes: int = 100
     """The default of `evaluation.episodes`."""
     proxy_metrics: Mapping[str, str] = field(default_factory=dict)
-    """For scores that come only at the end, what foretells them on the way."""
+    """For each score that is logged only at the end, a metric that tracks it during training."""
+    summary_metrics: tuple[str, ...] = ("eval/return_mean",)
+    """What the closing table shows beside the ranking's metric."""
+    next_command: str = "rayirl evaluate {sweep}"
+    starter: Starter = Starter()
+    sample_env_starter: Starter | None = Starter(params={"gamma": 0.9})
+    """For `rayirl init --sample-env`. None if the algorithm cannot run on that env."""
+    rllib_name: str = ""
+    """For the off-policy loop: the name of its class in `rayirl.algorithms`."""
+    evaluator: str = ""
+    """For the off-policy loop: what evaluates it, and chooses the model to export."""
+
+    @property
+    def params(self) -> type[AlgorithmParams]:
+        return resolve_name(self.params_class)
 
 
-_Q_SCORES: dict[str, Mode] = {
+_EPISODE_SCORES: dict[str, Mode] = {
     "eval/return_mean": "max",
     "eval/return_std": "min",
     "eval/length_mean": "max",
+}
+_Q_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
     "eval/cvar": "max",
     "eval/learnt_return": "max",
     "eval/calibration_error": "min",
@@ -46,39 +79,14 @@ _Q_SCORES: dict[str, Mode] = {
     "truth/q_error": "min",
     "truth/policy_value": "max",
 }
-
-
-def _q_learning(params: type[MethodParams]) -> Method:
-    training = "rayirl.algorithms.q_learning:QTraining"
-    model, uses = "rayirl.agents.model:ReturnModel", frozenset({"gpus", "env_runners", "learners"})
-    return Method(params, training, model, _Q_SCORES, Reservation.for_learning, uses, episodes=100)
-
-
-_CAMEO = Method(
-    CameoParams,
-    "rayirl.algorithms.cameo:CameoTraining",
-    "rayirl.cameo.model:PolicySet",
-    dict.fromkeys(
-        ["set/policies", "search/behaviours", "search/best_return", "eval/return_mean"], "max"
-    ),
-    Reservation.for_chains,
-    frozenset({"actors"}),
-    episodes=20,
-    proxy_metrics={"set/policies": "search/behaviours", "eval/return_mean": "search/best_return"},
-)
-
-
-_CLONE_SCORES: dict[str, Mode] = {
-    "eval/return_mean": "max",
-    "eval/return_std": "min",
-    "eval/length_mean": "max",
+_IMITATION_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
     "irl/log_likelihood": "max",
     "irl/state_distance": "min",
     "irl/normalised_return": "max",
     "irl/agreement": "max",
     "train/loss": "min",
 }
-_REWARD_SCORES: dict[str, Mode] = _CLONE_SCORES | {
+_REWARD_SCORES: dict[str, Mode] = _IMITATION_SCORES | {
     "irl/replanned_return": "max",
     "irl/transferred_return": "max",
     "irl/rank": "max",
@@ -87,55 +95,116 @@ _REWARD_SCORES: dict[str, Mode] = _CLONE_SCORES | {
 }
 
 
-def _imitating(params: type[MethodParams]) -> Method:
-    return replace(
-        _q_learning(params),
-        training="rayirl.algorithms.irl:IRLTraining",
-        model="rayirl.irl.model:IRLModel",
-        scores=_REWARD_SCORES,
+def q_learning(params_class: str, rllib_name: str) -> AlgorithmSpec:
+    """Return the row of an algorithm that runs the off-policy loop on the env's reward."""
+    return AlgorithmSpec(
+        params_class,
+        training="rayirl.algorithms.rllib.training:RLlibTraining",
+        model="rayirl.agents.model:ReturnModel",
+        capabilities=frozenset({"act", "predict_returns"}),
+        scores=_Q_SCORES,
+        reserve=Reservation.for_learning,
+        resources=frozenset({"gpus", "env_runners", "learners"}),
+        summary_metrics=("eval/return_mean", "truth/w1"),
+        rllib_name=rllib_name,
+        evaluator="rayirl.evaluation.q_evaluator:QEvaluator",
     )
 
 
-def _offline(params: type[MethodParams], scores: Mapping[str, Mode]) -> Method:
-    training = "rayirl.algorithms.offline_irl:OfflineTraining"
-    model = "rayirl.irl.model:PolicyModel"
-    return Method(params, training, model, scores, Reservation.alone, frozenset(), episodes=100)
+def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
+    """Return the row of an algorithm that runs that loop on a reward learnt from demonstrations."""
+    return replace(
+        q_learning(params_class, rllib_name),
+        scores=_REWARD_SCORES,
+        data=DEMOS,
+        summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
+        starter=Starter(params={"gamma": 0.9}),
+        evaluator="rayirl.irl.evaluator:InverseRLEvaluator",
+    )
 
 
-_C2M = Method(
-    C2MParams,
-    "rayirl.algorithms.c2m:C2MTraining",
-    "rayirl.c2m.model:ClusterModel",
-    {
-        "eval/accuracy": "max",
-        "eval/nmi": "max",
-        "eval/ari": "max",
-        "eval/spearman": "min",
-        "train/loss": "min",
-    },
-    Reservation.alone,
-    frozenset(),
-    episodes=30,
+_BC = AlgorithmSpec(
+    "rayirl.irl.params:CloningParams",
+    training="rayirl.algorithms.imitation:ImitationTraining",
+    model="rayirl.irl.model:PolicyModel",
+    capabilities=frozenset({"act"}),
+    scores=_IMITATION_SCORES,
+    env="optional",
+    data=DEMOS,
+    clocks=("updates", "env_steps"),
+    summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
+    starter=Starter(params={"gamma": 0.9}),
 )
 
-METHODS = {
-    method.params.algorithm: method
-    for method in [
-        *map(_q_learning, HEAD_PARAMS.values()),
-        _CAMEO,
-        _imitating(irl.DistIRLParams),
-        _imitating(irl.GCLParams),
-        _imitating(irl.GAILParams),
-        _imitating(irl.AIRLParams),
-        _imitating(irl.WAILParams),
-        _offline(irl.CloningParams, _CLONE_SCORES),
-        _offline(irl.MaxEntParams, _REWARD_SCORES),
-        _C2M,
-    ]
+HEADS = {
+    "flow_dqn": q_learning("rayirl.agents.params:FlowParams", "FlowDQN"),
+    "dqn": q_learning("rayirl.agents.params:DQNParams", "DQN"),
+    "c51": q_learning("rayirl.agents.params:C51Params", "C51"),
+    "qr_dqn": q_learning("rayirl.agents.params:QRParams", "QRDQN"),
+    "iqn": q_learning("rayirl.agents.params:IQNParams", "IQN"),
 }
+"""Q-learning with each return family. Inverse RL can use any of these as its `head`."""
+
+ALGORITHMS = HEADS | {
+    "cameo": AlgorithmSpec(
+        "rayirl.cameo.params:CameoParams",
+        training="rayirl.algorithms.cameo:CameoTraining",
+        model="rayirl.cameo.model:PolicySet",
+        capabilities=frozenset({"act", "list_policies"}),
+        scores=dict.fromkeys(
+            ["set/policies", "search/behaviours", "search/best_return", "eval/return_mean"], "max"
+        ),
+        clocks=("env_steps",),
+        reserve=Reservation.for_chains,
+        resources=frozenset({"actors"}),
+        episodes=20,
+        proxy_metrics={
+            "set/policies": "search/behaviours",
+            "eval/return_mean": "search/best_return",
+        },
+        next_command="rayirl policies {sweep}",
+        starter=Starter("env_steps: 1e7", {"success_return": 475}),
+        sample_env_starter=Starter("env_steps: 5e5", {"success_return": 150}),
+    ),
+    "dist_irl": inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
+    "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
+    "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),
+    "airl": inverse_rl("rayirl.irl.params:AIRLParams", "AIRL"),
+    "wail": inverse_rl("rayirl.irl.params:WAILParams", "WAIL"),
+    "bc": _BC,
+    "maxent_irl": replace(
+        _BC,
+        params_class="rayirl.irl.params:MaxEntParams",
+        scores=_REWARD_SCORES,
+        env="required",
+        sample_env_starter=None,
+    ),
+    "c2m": AlgorithmSpec(
+        "rayirl.c2m.params:C2MParams",
+        training="rayirl.algorithms.c2m:C2MTraining",
+        model="rayirl.c2m.model:ClusterModel",
+        capabilities=frozenset({"cluster"}),
+        scores={
+            "eval/accuracy": "max",
+            "eval/nmi": "max",
+            "eval/ari": "max",
+            "eval/spearman": "min",
+            "train/loss": "min",
+        },
+        env="none",
+        data=DataInput(("params", "train_data"), "rayirl.c2m.examples:training_data"),
+        clocks=("updates", "env_steps"),
+        episodes=30,
+        next_command="rayirl c2m DATA --model {sweep}",
+        starter=Starter("iterations: 8"),
+        sample_env_starter=None,
+    ),
+}
+SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"
+"""The name of the trained model that comes with the package, and the function that loads it."""
 
 
-def find_method(name: str) -> Method:
-    if name not in METHODS:
-        raise InputError(f"unknown algorithm '{name}'. {suggest(name, METHODS)}")
-    return METHODS[name]
+def find_algorithm(name: str) -> AlgorithmSpec:
+    if name not in ALGORITHMS:
+        raise InputError(f"unknown algorithm '{name}'. {suggest(name, ALGORITHMS)}")
+    return ALGORITHMS[name]

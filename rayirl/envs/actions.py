@@ -32,6 +32,11 @@ class Actions(Settings):
         return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": space.low.dtype.name})
 
     @property
+    def values(self) -> range:
+        """The actions of a Discrete space. It is empty for a Box."""
+        return range(self.start, self.start + (self.count or 0))
+
+    @property
     def columns(self) -> int:
         return math.prod(self.shape)
 

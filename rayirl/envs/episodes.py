@@ -9,33 +9,32 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rayirl.envs.checks import checked_reward
-from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.stepping import Step, step_envs
 from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
 
 Policy = Callable[[Sequence[Any]], Sequence[Any]]
-"""From a list of observations to as many actions."""
+"""Maps a list of observations to as many actions."""
 
 
 @dataclass
 class Episode:
-    first: Any
-    last: Any
+    first_obs: Any
+    last_obs: Any
     rewards: list[float] = field(default_factory=list)
     terminated: bool = False
     cut: bool = False
-    """Stopped by us, since the env had not ended it."""
+    """Whether the evaluator truncated it at `max_steps`, since the env had not ended it."""
     env_rewards: list[float] = field(default_factory=list)
-    """The env's own, even where learnt ones replace them in `rewards`."""
+    """The env's own rewards, even where learnt ones replace them in `rewards`."""
     trace: list[tuple[Any, Any]] | None = None
-    """Each step's (observation, action), where they are kept."""
+    """Each step's (observation, action), if they were asked for."""
 
     @property
     def env_return(self) -> float:
         return sum(self.env_rewards)
 
-    def worth(self, gamma: float = 1.0) -> float:
+    def discounted_return(self, gamma: float = 1.0) -> float:
         return discounted(self.rewards, gamma)
 
 
@@ -44,8 +43,13 @@ def discounted(rewards: Sequence[float], gamma: float) -> float:
 
 
 def episode_seeds(seed: int, purpose: str, count: int) -> list[int]:
-    """Reset seeds; each purpose has a stream of its own, so no episode serves two."""
+    """Return reset seeds. Each purpose has a random stream of its own, so no episode serves two."""
     return np.random.default_rng([seed, *purpose.encode()]).integers(2**31, size=count).tolist()
+
+
+def periodic_seeds(seed: int, env_steps: int, count: int) -> list[int]:
+    """Return the reset seeds of an evaluation during training."""
+    return episode_seeds(seed, f"look at {env_steps}", count)
 
 
 class Evaluator:
@@ -56,7 +60,7 @@ class Evaluator:
         self.max_steps = max_steps or time_limit(self.envs[0]) or STEPS_WITHOUT_LIMIT
 
     def play(self, policy: Policy, seeds: Sequence[int], traced: bool = False) -> list[Episode]:
-        """One episode per seed, in the order of the seeds."""
+        """Play one episode for each seed, and return them in the order of the seeds."""
         episodes: list[Episode] = []
         playing: list[tuple[gymnasium.Env[Any, Any], Episode]] = []
         idle = list(self.envs)
@@ -64,30 +68,31 @@ class Evaluator:
             while idle and len(episodes) < len(seeds):
                 env = idle.pop()
                 obs, _ = env.reset(seed=seeds[len(episodes)])
-                episodes.append(Episode(deepcopy(obs), last=obs, trace=[] if traced else None))
+                episodes.append(Episode(deepcopy(obs), obs, trace=[] if traced else None))
                 playing.append((env, episodes[-1]))
-            actions = policy([episode.last_obs for _, episode in playing])
-            stepped, playing = playing, []
-            for (env, episode), action in zip(stepped, actions, strict=True):
-                if self._step(env, episode, action):
+            envs, active = zip(*playing, strict=True)
+            actions = policy([episode.last_obs for episode in active])
+            for episode, action in zip(active, actions, strict=True):
+                if episode.trace is not None:
+                    episode.trace.append((deepcopy(episode.last_obs), copy(action)))
+            playing = []
+            for env, episode, step in zip(envs, active, step_envs(envs, actions), strict=True):
+                if self._record(episode, step):
                     idle.append(env)
                 else:
                     playing.append((env, episode))
         return episodes
 
-    def _step(self, env: gymnasium.Env[Any, Any], episode: Episode, action: Any) -> bool:
-        if episode.trace is not None:
-            episode.trace.append((deepcopy(episode.last_obs), copy(action)))
-        episode.last_obs, reward, terminated, truncated, info = env.step(action)
-        episode.rewards.append(reward := checked_reward(reward))
-        episode.env_rewards.append(checked_reward(info.get(ENV_REWARD, reward)))
-        if not (terminated or truncated or len(episode.rewards) >= self.max_steps):
-            return False
-        episode.last_obs = deepcopy(
-            episode.last_obs
-        )  # Some envs write every observation into one array.
-        episode.terminated, episode.cut = bool(terminated), not (terminated or truncated)
-        return True
+    def _record(self, episode: Episode, step: Step) -> bool:
+        """Add a step to its episode, and return whether that has ended."""
+        episode.rewards.append(step.reward)
+        episode.env_rewards.append(step.env_reward)
+        is_done = step.terminated or step.truncated
+        episode.terminated = step.terminated
+        episode.cut = not is_done and len(episode.rewards) >= self.max_steps
+        # Some envs write every observation into one array, which the next reset would overwrite.
+        episode.last_obs = deepcopy(step.obs) if is_done or episode.cut else step.obs
+        return is_done or episode.cut
 
     def notes(self, episodes: Sequence[Episode]) -> list[str]:
         if not any(episode.cut for episode in episodes):
@@ -98,7 +103,7 @@ class Evaluator:
         ]
 
     def close(self) -> None:
-        with ExitStack() as stack:  # Each is closed, though one may fail to.
+        with ExitStack() as stack:  # Every env is closed, even if one of them raises.
             for env in self.envs:
                 stack.callback(env.close)
 

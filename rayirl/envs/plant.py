@@ -31,9 +31,7 @@ class Plant(gymnasium.Env[np.ndarray, int]):
         self.done += 1
         reward = self.np_random.normal(1, NOISE)
         if action:
-            reward += 1 + self.outcome * (
-                (self.np_random.random() < self.chance) - self.chance
-            )
+            reward += 1 + self.outcome * ((self.np_random.random() < self.chance) - self.chance)
         return self._observation(), reward, self.done >= self.steps, False, {}
 
     def _observation(self) -> np.ndarray:

@@ -48,8 +48,8 @@ def mdp_transitions(table: TabularMDP, rows: np.ndarray) -> Transitions:
 
 
 def relabel(table: TabularMDP, rows: np.ndarray, reward: Reward, gamma: float) -> TabularMDP:
-    worth = reward.rewards(mdp_transitions(table, rows), gamma)
-    return replace(table, reward=worth.reshape(table.probability.shape))
+    rewards = reward.rewards(mdp_transitions(table, rows), gamma)
+    return replace(table, reward=rewards.reshape(table.probability.shape))
 
 
 def states_of(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, parse_env_id
+from gymnasium.envs import registration
 
 from rayirl.envs import extras, normalizers
 from rayirl.envs.building import build_env, build_wrapper, check_spaces, is_env_class
@@ -115,7 +115,7 @@ class EnvSpec(Settings):
             raise InputError(f"{module_name} has no '{attribute}'. {hint}", key)
         return getattr(module, attribute)
 
-    def _find_env(self) -> EnvSpec:
+    def _find_env(self) -> registration.EnvSpec:
         module_name, _, name = self.id.rpartition(":")
         module = self._import(module_name, ("env",)) if module_name else None
         try:
@@ -130,7 +130,7 @@ class EnvSpec(Settings):
         if versions and not is_env_class(maker):
             return max(versions, key=lambda spec: spec.version or 0)
         if callable(maker):
-            return EnvSpec(name, entry_point=maker)
+            return registration.EnvSpec(name, entry_point=maker)
         if maker is not None:
             raise InputError(
                 f"{self.id} is a {type(maker).__name__} object, and trials need several copies of "
@@ -173,7 +173,9 @@ def holds_module(folder: str | Path, name: str) -> bool:
 @lru_cache(8)
 def _stored_reward(folder: str) -> Reward:
     """A sweep names its copy by its contents, so the cache cannot go stale."""
-    return Reward.from_stored(*read_model(parse_path(folder)))
+    reward = Reward.from_stored(*read_model(parse_path(folder)))
+    assert reward
+    return reward
 
 
 @lru_cache(8)
@@ -191,5 +193,5 @@ def _hint(name: str, module: Any) -> str:
 
 
 def _unversioned(env_id: str) -> str:
-    namespace, name, _ = parse_env_id(env_id)
+    namespace, name, _ = registration.parse_env_id(env_id)
     return f"{namespace}/{name}" if namespace else name

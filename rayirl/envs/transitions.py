@@ -1,26 +1,46 @@
-"""Transitions as columns, in the form that networks and rewards take."""
+"""Transitions as columns: the form in which envs, demonstrations and replay feed learning."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+Array = TypeVar("Array", bound=Any)
+Other = TypeVar("Other", bound=Any)
+
 
 @dataclass(frozen=True)
-class Transitions:
-    obs: np.ndarray
-    """[N, width], rows of an `Encoding`."""
-    action: np.ndarray
+class Transitions(Generic[Array]):
+    """N transitions, as NumPy arrays or as torch tensors. A column that is not known is None."""
+
+    obs: Array
+    """[N, width], observations as an `Encoding` gives them."""
+    action: Array
     """[N] indices from 0, or [N, columns] for a Box."""
-    next_obs: np.ndarray
-    terminated: np.ndarray
+    next_obs: Array
+    terminated: Array
+    reward: Array | None = None
+    truncated: Array | None = None
+    episode: Array | None = None
+    """A number that is the same for all transitions of one episode."""
+
+    def columns(self) -> dict[str, Array]:
+        """Return the known columns by name."""
+        return {name: column for name, column in vars(self).items() if column is not None}
+
+    def map(self, function: Callable[[Array], Other]) -> "Transitions[Other]":
+        """Apply `function` to each known column."""
+        return Transitions(**{name: function(column) for name, column in self.columns().items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], concatenate: Callable[..., Any] = np.concatenate) -> Self:
+        """Concatenate `parts`, which all have the columns of the first."""
+        names = parts[0].columns()
+        return cls(**{name: concatenate([vars(part)[name] for part in parts]) for name in names})
 
     def __len__(self) -> int:
         return len(self.obs)
 
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
-
-    def __add__(self, other: Self) -> Self:
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*map(np.concatenate, pairs))
+    def __getitem__(self, index: Any) -> "Transitions[Array]":
+        return self.map(lambda column: column[index])

@@ -1,1 +1,1 @@
-"""Checks of a trained agent: calibration, exact solutions and the choice of a snapshot."""
+"""Evaluating a model: on episodes, against exact solutions, and for its calibration."""

@@ -10,17 +10,17 @@ import torch
 
 from rayirl.agents.model import ReturnModel
 from rayirl.envs.episodes import Episode
-from rayirl.returns.risk import empirical_cvar, observed_risk
+from rayirl.evaluation.observed import empirical_cvar, observed_risk
 from rayirl.returns.strata import equal_strata
 
 SAMPLES, MIN_EACH, MAX_EACH, BATCH = 200_000, 8, 1_000, 256
 """How many returns are sampled in all and for each episode, and for how many episodes at once."""
 SIMULATIONS, SIGNIFICANCE = 1_000, 0.01
-OPTIMISM_TOLERANCE, PESSIMISM_TOLERANCE, PEAK_TOLERANCE = 0.05, 0.1, 0.01
-"""Errors that are too small to report: as shares of the returns' size, and of the largest seen."""
+OPTIMISM_TOLERANCE, PESSIMISM_TOLERANCE, MAX_RETURN_TOLERANCE = 0.05, 0.1, 0.01
+"""Errors too small to report, as fractions of the returns' size and of the largest seen."""
 MIN_TAIL_EPISODES, WIDEST_INTERVAL, MAX_BOOTSTRAPPED = 20, 1.0, 0.5
 DEEP_TAIL = 0.5
-NO_SPREAD = (
+NO_TAIL = (
     "dqn predicts a mean and no tail, so eval/predicted_cvar is far above the real CVaR. To "
     "predict how bad it can get, use flow_dqn."
 )
@@ -46,10 +46,8 @@ class Calibration:
 
     @classmethod
     def of(cls, model: ReturnModel, episodes: Sequence[Episode]) -> Self:
-        gamma, count = (
-            model.params.gamma,
-            min(max(SAMPLES // len(episodes), MIN_EACH), MAX_EACH),
-        )
+        gamma = model.gamma
+        count = min(max(SAMPLES // len(episodes), MIN_EACH), MAX_EACH)
         weights = np.array([0 if e.terminated else gamma ** len(e.rewards) for e in episodes])
         observed = np.repeat([[episode.discounted_return(gamma)] for episode in episodes], count, 1)
         if unfinished := weights.nonzero()[0].tolist():
@@ -60,7 +58,11 @@ class Calibration:
 
     @property
     def level(self) -> float:
-        return self.model.network.risk.cvar_level
+        return self.model.cvar_level
+
+    @property
+    def is_distributional(self) -> bool:
+        return self.model.network.family.is_distributional
 
     @property
     def w1(self) -> float:
@@ -71,7 +73,7 @@ class Calibration:
         return empirical_cvar(returns, self.level)
 
     def metrics(self) -> dict[str, float]:
-        """Returns of a learnt reward have names of their own, since `eval/cvar` is the env's."""
+        """Return the metrics. Those in a learnt reward's units are named `eval/learnt_*`."""
         prefix = "eval/" if self.model.predicts_env_reward else "eval/learnt_"
         return observed_risk(self.episodes, self.model.params.gamma, self.level) | {
             f"{prefix}discounted_return": float(self.observed.mean()),
@@ -88,12 +90,15 @@ class Calibration:
         model, by more than a tolerance. Without one, a deterministic env would fail every model.
         """
         statistics: dict[str, Statistic] = {"mean": np.mean}
-        if self.model.network.head.has_spread:
+        if self.is_distributional:
             statistics["CVaR"] = self.cvar
         found = {}
         for name, statistic in statistics.items():
             observed, (low, high) = statistic(self.observed), self._null_interval(statistic)
-            size, least = self._size(observed), PEAK_TOLERANCE * self.model.network.max_abs_return
+            size, least = (
+                self._size(observed),
+                MAX_RETURN_TOLERANCE * self.model.network.max_abs_return,
+            )
             if observed < low - max(OPTIMISM_TOLERANCE * size, least):
                 found[name] = "too high"
             elif observed > high + max(PESSIMISM_TOLERANCE * size, least):
@@ -120,18 +125,18 @@ class Calibration:
                 f"Do not rely on the predicted returns{learnt}. Against the evaluation's episodes, "
                 f"and beyond sampling noise, the model's {wrong}. {cause or self._advice()}"
             )
-        if not self.model.network.head.has_spread and self.model.predicts_env_reward:
+        if not self.is_distributional and self.model.predicts_env_reward:
             real, predicted = self.cvar(self.observed), self.cvar(self.predicted)
             mean = self.observed.mean()
             if min(mean, predicted) - real > DEEP_TAIL * abs(mean):
-                notes.append(NO_SPREAD)
-        is_cautious = self.model.network.risk.measure != "mean"
-        if is_cautious and len(self.observed) < (needed := self.episodes_needed()):
-            unit = 10 ** (len(str(needed)) - 1)
+                notes.append(NO_TAIL)
+        is_risk_averse = self.model.network.risk.measure != "mean"
+        if is_risk_averse and len(self.observed) < (needed := self.episodes_needed()):
+            step = 10 ** (len(str(needed)) - 1)
             notes.append(
                 f"There were too few episodes to measure the worst {self.level * 100:g}% of "
                 "returns, or to check their prediction: a rare loss may have gone unseen. "
-                f"Raise {episodes_option} to {math.ceil(needed / unit) * unit} or more."
+                f"Raise {episodes_option} to {math.ceil(needed / step) * step} or more."
             )
         if self.bootstrapped > MAX_BOOTSTRAPPED and self.model.predicts_env_reward:
             notes.append(
@@ -142,9 +147,9 @@ class Calibration:
         return notes
 
     def _null_interval(self, statistic: Statistic) -> tuple[float, float]:
-        """The range of `statistic` over as many episodes, if the model were right."""
+        """Return the range of `statistic` over as many episodes, if the model were right."""
         episodes, count = self.predicted.shape
-        if not self.model.network.head.has_spread:
+        if not self.is_distributional:
             # The residuals give the noise. An outcome of probability 3 / E may not have shown.
             noise = 3 * (self.observed - self.predicted).std() / math.sqrt(episodes)
             noise += 3 * self.model.network.max_abs_return / episodes
@@ -158,11 +163,11 @@ class Calibration:
         return float(low), float(high)
 
     def _size(self, value: float) -> float:
-        """The root mean square of the observed returns, or `value`'s size if that is larger."""
+        """Return the root mean square of the observed returns, or |value| if that is larger."""
         return max(float(np.sqrt(np.square(self.observed).mean())), abs(value))
 
     def _advice(self) -> str:
-        remedies = ["train for longer", *self.model.network.head.remedies]
+        remedies = ["train for longer", *self.model.network.family.remedies]
         if self.model.params.n_step > 1:
             remedies.insert(0, "set n_step to 1, since longer returns include random actions")
         if not self.bootstrapped:

@@ -56,7 +56,7 @@ class ExactSolution:
 
     @classmethod
     def of(cls, env_spec: EnvSpec, gamma: float, reward: Reward | None = None) -> Self | None:
-        """Where the env can be solved: under the reward that it pays, or else under `reward`."""
+        """Solve the env under its own reward or under `reward`, if it can be solved."""
         with env_spec.make() as env:
             found = find_solvable(env, gamma)
         if not found:
@@ -67,15 +67,13 @@ class ExactSolution:
         first = model.encoding.parts[0].starts[0]
         rows = model.encoding.encode(range(first, first + len(self.optimal)))
         means = model.network.returns(rows).mean.numpy()
-        greedy, optimal = (
-            model.network.greedy(rows),
-            np.where(self.optimal, means, -np.inf).argmax(1),
-        )
+        greedy = model.network.greedy(rows)
+        optimal = np.where(self.optimal, means, -np.inf).argmax(1)
         atoms = self._solve(optimal if model.network.risk.measure == "mean" else greedy)
         learnt = [_quantiles(model, rows[state]) for state in self.states]
         return ExactComparison(
             states=self.states + first,
-            actions=model.actions,
+            actions=model.actions.values,
             learnt=np.array(learnt),
             exact=np.array([[z.quantiles(LEVELS) for z in atoms[state]] for state in self.states]),
             greedy=greedy[self.states],

@@ -1,1 +1,1 @@
-"""Inverse RL and behavioural cloning: reward models, objectives and their evaluation."""
+"""Learning from demonstrations: reward networks, their objectives, cloning, and evaluation."""

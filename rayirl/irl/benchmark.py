@@ -1,4 +1,4 @@
-"""Evidence from a transition table: exact returns of a policy, and of planning for a reward."""
+"""Exact evaluation in a tabular MDP: of a policy, and of the policy that a reward makes optimal."""
 
 from dataclasses import replace
 
@@ -24,21 +24,21 @@ class TabularBenchmark:
         self.span = table.start_value(gamma) - self.random
 
     def score(self, policy: np.ndarray) -> float:
-        """NaN where every policy earns the same."""
-        gain = self.table.start_value(self.gamma, policy) - self.random
-        return gain / self.span if self.span > 1e-9 * abs(self.random) else np.nan
+        """Return the normalised return of a policy, or NaN if every policy has the same return."""
+        advantage = self.table.start_value(self.gamma, policy) - self.random
+        return advantage / self.span if self.span > 1e-9 * abs(self.random) else np.nan
 
     def replanned(self, table: TabularMDP) -> float:
-        """The score of the policy that is optimal for another reward, with ties split evenly."""
+        """Return the score of the optimal policy for another reward, with ties split evenly."""
         q = table.q_values(self.gamma)
         best = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
         return self.score(best / best.sum(1, keepdims=True))
 
-    def labelled(self, reward: Reward) -> TabularMDP:
+    def relabelled(self, reward: Reward) -> TabularMDP:
         return relabel(self.table, self.rows, reward, self.gamma)
 
     def with_noisy_actions(self) -> "TabularBenchmark | None":
-        """Other dynamics for any table: at times a random action is taken for the chosen one."""
+        """Return other dynamics, in which a random action at times replaces the chosen one."""
         table, (states, actions, _) = self.table, self.table.probability.shape
         if table.probability.size * actions > MAX_NOISY_ENTRIES:
             return None
@@ -48,31 +48,29 @@ class TabularBenchmark:
 
         taken = (1 - ACTION_NOISE) * np.eye(actions) + ACTION_NOISE / actions
         probability = (taken[:, :, None] * table.probability[:, None]).reshape(states, actions, -1)
-        rest = {
-            name: for_all(getattr(table, name)) for name in ("next_state", "reward", "terminated")
-        }
+        rest = {name: for_all(vars(table)[name]) for name in ("next_state", "reward", "terminated")}
         return TabularBenchmark(
             replace(table, probability=probability, **rest), self.rows, self.gamma
         )
 
     def agreement(self, policy: np.ndarray, expert: Transitions) -> float:
-        """The share of demonstrated states in which `policy` [S] takes a demonstrated action."""
+        """Return the fraction of demonstrated states where `policy` [S] acts as demonstrated."""
         states = states_of(self.rows, expert.obs)
         return len(np.unique(states[policy[states] == expert.action])) / len(np.unique(states))
 
     def state_rewards(self, reward: Reward) -> np.ndarray:
-        """[S]: the mean r of the steps into each state, or NaN where there are none."""
+        """Return the mean r [S] of the steps into each state, or NaN where there are none."""
         table, used = self.table, self.table.reachable_entries()
-        repeats = np.where(table.terminated, reward.absorbing_factor(self.gamma), 1)
-        rates = self.labelled(reward).reward / repeats
-        return self._by_arrival(rates, used)
+        factor = np.where(table.terminated, reward.absorbing_factor(self.gamma), 1)
+        step_rewards = self.relabelled(reward).reward / factor
+        return self._mean_by_next_state(step_rewards, used)
 
     def rank(self, reward: Reward) -> float:
-        """Spearman's correlation, over states, of r with the true worth of arriving there."""
+        """Return Spearman's correlation, over states, of r with the true value of entering."""
         table, used = self.table, self.table.reachable_entries()
-        later = table.q_values(self.gamma).max(1)[table.next_state] * ~table.terminated
-        worth = self._by_arrival(table.reward + self.gamma * later, used).round(12)
-        pairs = np.stack([self.state_rewards(reward), worth])[:, np.isfinite(worth)]
+        next_value = table.q_values(self.gamma).max(1)[table.next_state] * ~table.terminated
+        value = self._mean_by_next_state(table.reward + self.gamma * next_value, used).round(12)
+        pairs = np.stack([self.state_rewards(reward), value])[:, np.isfinite(value)]
         return float(spearmanr(*pairs).statistic) if np.ptp(pairs, axis=1).all() else np.nan
 
     def distances(self, table: TabularMDP) -> dict[str, float]:
@@ -80,7 +78,7 @@ class TabularBenchmark:
         rewards = (self.table.reward[used], table.reward[used])
         return {"irl/epic": coverage.epic(*rewards), "irl/starc": coverage.starc(*rewards)}
 
-    def _by_arrival(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
+    def _mean_by_next_state(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         arrivals, probability = self.table.next_state[used], self.table.probability[used]
         total, mass = (
             np.bincount(arrivals, w, len(self.rows))

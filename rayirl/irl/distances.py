@@ -25,12 +25,12 @@ class Coverage:
     terminated: np.ndarray
     weights: np.ndarray
     outcomes_of: Any
-    """[M, N]: the chance of each transition after each of M state-actions."""
+    """[M, N]: the probability of each transition after each of M state-actions."""
     gamma: float
 
     @classmethod
     def of_table(cls, table: TabularMDP, gamma: float) -> Self:
-        """The `reachable_entries`, with every state-action alike."""
+        """Cover the table's `reachable_entries`, with equal weight on every state-action."""
         used = table.reachable_entries()
         state, action, _ = np.nonzero(used)
         _, pair = np.unique(state * used.shape[1] + action, return_inverse=True)
@@ -41,7 +41,7 @@ class Coverage:
 
     @classmethod
     def of_steps(cls, steps: Transitions, encoding: Encoding, gamma: float) -> Self:
-        """Potentials are smooth functions: sums of random cosines, and a constant."""
+        """Cover sampled transitions. Potentials are random Fourier features, and a constant."""
         points = _points(np.concatenate([steps.obs, steps.next_obs]), encoding)
         rng, size = np.random.default_rng(0), points.shape[1]
         waves = points @ rng.normal(0, size**-0.5, (size, RANDOM_FEATURES))
@@ -51,9 +51,9 @@ class Coverage:
         return cls(before, after, steps.terminated, ones, each_alone, gamma)
 
     def starc(self, first: np.ndarray, second: np.ndarray) -> float:
-        """Skalse et al. (2024): half the L2 distance of unit rewards, less all their shaping."""
-        onward = sparse.diags_array(self.gamma * ~self.terminated) @ self.after
-        shaping = self.outcomes_of @ (onward - self.before)
+        """Return the STARC distance (Skalse et al., 2024), after projecting out all shaping."""
+        discounted_next = sparse.diags_array(self.gamma * ~self.terminated) @ self.after
+        shaping = self.outcomes_of @ (discounted_next - self.before)
         expected = [self.outcomes_of @ reward for reward in (first, second)]
         return _half_distance(*((r - shaping @ _fit(shaping, r), r) for r in expected))
 
@@ -84,7 +84,7 @@ class Coverage:
 def state_distance(
     first: np.ndarray, second: np.ndarray, encoding: Encoding, rng: np.random.Generator
 ) -> float:
-    """The energy distance between two sets of rows, as a share of 2 E|X - Y|: 0 alike, 1 apart."""
+    """Return the energy distance of two sets of observations over 2 E|X - Y|, from 0 to 1."""
     first, second = (rng.permutation(rows)[:MAX_STATES] for rows in (first, second))
     x, y = np.split(_points(np.concatenate([first, second]), encoding), [len(first)])
     across = 2 * cdist(x, y).mean()
@@ -92,7 +92,7 @@ def state_distance(
 
 
 def _points(rows: np.ndarray, encoding: Encoding) -> np.ndarray:
-    """Numbers standardised, and the categories that occur one-hot."""
+    """Standardise continuous entries, and one-hot encode the categories that occur."""
     numbers = rows[:, : encoding.numbers].astype(float)
     spread = numbers.std(0)
     scaled = (numbers - numbers.mean(0)) / np.where(spread > 0, spread, 1)
@@ -107,7 +107,10 @@ def _fit(design: Any, target: np.ndarray) -> np.ndarray:
 
 
 def _half_distance(*pairs: tuple[np.ndarray, np.ndarray]) -> float:
-    """Each pair is a canonical reward and its original. One that was all shaping stays 0."""
+    """Return half the distance between two canonical rewards, each scaled to norm 1.
+
+    Each pair is a canonical reward and its original. One that was nothing but shaping stays 0.
+    """
     units = []
     for canonical, original in pairs:
         size = np.linalg.norm(canonical)

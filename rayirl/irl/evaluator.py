@@ -1,57 +1,123 @@
-"""The evaluations of a trial that learns from demonstrations."""
+"""The evaluation of a trial that learns from demonstrations."""
 
-from typing import Any
+from dataclasses import replace
 
-from rayirl.core.trial import Metrics, Outcome, Trial
+from rayirl.agents.loop import OffPolicyLoop
+from rayirl.agents.model import ReturnModel
+from rayirl.agents.notes import training_notes
+from rayirl.core.training import Metrics, Outcome
+from rayirl.core.trial import Trial
 from rayirl.data.demos.source import read_demos
-from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds
-from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds, periodic_seeds
+from rayirl.evaluation import figures
+from rayirl.evaluation.calibration import Calibration
+from rayirl.evaluation.exact import ExactSolution
+from rayirl.io.storage import State
 from rayirl.irl.lengths import length_notes
 from rayirl.irl.metrics import IRLMetrics
+from rayirl.irl.model import PolicyModel
 from rayirl.irl.params import DemoParams, IRLParams
-from rayirl.irl.summary import review
+from rayirl.irl.summary import summarise
 
-COPIES = 16
+ENV_COPIES = 16
+MOVING_REWARD = (
+    "They were learnt while the reward still changed; the policy and the reward may well be sound. "
+    "For reliable returns, train flow_dqn with reward_from."
+)
+UNTRAINED = "The model is untrained: it stopped within params.warmup_steps. Raise the stop."
 
 
-class IRLEvaluator:
-    """`eval/` metrics follow `evaluation.env_config`. Evidence comes from the env trained in."""
+class ImitationEvaluator:
+    """Evaluates a policy and any learnt reward.
+
+    `eval/` metrics follow `evaluation.env_config`. `irl/` metrics come from the training env.
+    """
 
     def __init__(self, trial: Trial, params: DemoParams) -> None:
         self.trial, self.params, evaluation = trial, params, trial.evaluation
-        other, max_steps = evaluation.env_config, evaluation.max_steps
-        self.evidence = IRLMetrics(read_demos(trial.demos), params, trial.env, other, max_steps)
-        env_specs = [trial.env] + [trial.env.with_config(other)] * bool(other) if trial.env else []
-        self.evaluators = [
-            Evaluator(each, min(COPIES, evaluation.episodes), max_steps) for each in env_specs
-        ]
+        overrides, max_steps = evaluation.env_config, evaluation.max_steps
+        self.metrics = IRLMetrics(read_demos(trial.demos), params, trial.env, overrides, max_steps)
+        env_specs = [trial.env] if trial.env else []
+        if trial.env and overrides:
+            env_specs.append(trial.env.with_config(overrides))
+        copies = min(ENV_COPIES, evaluation.episodes)
+        self.evaluators = [Evaluator(each, copies, max_steps) for each in env_specs]
 
-    def look(self, model: Any, reward: Reward | None, env_steps: int) -> Metrics:
-        count = self.trial.evaluation.periodic_episodes
-        episodes, metrics = self._play(model, f"look at {env_steps}", count)
-        metrics |= self.evidence.of_policy(model.network, episodes)
-        return metrics | (self.evidence.of_reward(reward) if reward else {})
+    def evaluate(self, model: ReturnModel | PolicyModel, env_steps: int) -> Metrics:
+        seeds = periodic_seeds(self.trial.seed, env_steps, self.trial.evaluation.periodic_episodes)
+        episodes, metrics = self._play(model, seeds)
+        metrics |= self.metrics.of_policy(model.network, episodes)
+        return metrics | (
+            self.metrics.of_reward(model.learnt_reward) if model.learnt_reward else {}
+        )
 
     def finish(
-        self, model: Any, reward: Reward | None, env_steps: int
-    ) -> tuple[Outcome, Reward | None, list[Episode]]:
-        """Also the reward with its `success_return`, and the episodes in the env trained in."""
-        episodes, metrics = self._play(model, "final", self.trial.evaluation.episodes)
-        title = f"{self.trial.algorithm} on {self.trial.title(env_steps)}" if episodes else ""
-        found = review(self.evidence, model.network, reward, episodes, title)
-        notes = self.evidence.notes() + (self.evaluators[0].notes(episodes) if episodes else [])
-        if reward and isinstance(self.params, IRLParams):
-            notes += self.evidence.demonstrated.notes(reward.sees)
-        notes += length_notes(self.evidence.demos, episodes) if reward else []
-        return Outcome(model, metrics | found.metrics, found.figures, notes), found.reward, episodes
+        self, model: ReturnModel | PolicyModel, env_steps: int
+    ) -> tuple[Outcome, list[Episode]]:
+        """Run the final evaluation, and also return its episodes in the training env.
+
+        This sets the `success_return` of the model's reward.
+        """
+        trial = self.trial
+        episodes, metrics = self._play(
+            model, episode_seeds(trial.seed, "final", trial.evaluation.episodes)
+        )
+        title = f"{trial.algorithm} on {trial.title(model.gamma, env_steps)}" if episodes else ""
+        summary = summarise(self.metrics, model.network, model.learnt_reward, episodes, title)
+        model.learnt_reward = summary.reward
+        notes = self.metrics.notes() + (self.evaluators[0].notes(episodes) if episodes else [])
+        if summary.reward:
+            notes += length_notes(self.metrics.demos, episodes)
+        return Outcome(model, metrics | summary.metrics, summary.figures, notes), episodes
 
     def close(self) -> None:
         for evaluator in self.evaluators:
             evaluator.close()
 
-    def _play(self, model: Any, purpose: str, count: int) -> tuple[list[Episode], Metrics]:
-        seeds = episode_seeds(self.trial.seed, purpose, count)
-        played = [
-            evaluator.play(model.act_batch, seeds, traced=True) for evaluator in self.evaluators
-        ]
+    def _play(
+        self, model: ReturnModel | PolicyModel, seeds: list[int]
+    ) -> tuple[list[Episode], Metrics]:
+        """Return episodes in the training env, and the metrics of those in the evaluation env."""
+        played = [each.play(model.act_batch, seeds, traced=True) for each in self.evaluators]
         return (played[0], episode_metrics(played[-1])) if played else ([], {})
+
+
+class InverseRLEvaluator:
+    """Evaluates the off-policy loop under a learnt reward.
+
+    It exports the final weights: to choose among snapshots by return would leak the env's reward.
+    """
+
+    def __init__(self, trial: Trial, loop: OffPolicyLoop) -> None:
+        assert isinstance(loop.params, IRLParams)
+        self.trial, self.loop = trial, loop
+        self.imitation = ImitationEvaluator(trial, loop.params)
+
+    def evaluate(self) -> Metrics:
+        return self.imitation.evaluate(self.loop.model(), self.loop.status.env_steps)
+
+    def finish(self) -> Outcome:
+        status, env_spec, metrics = self.loop.status, self.trial.env_spec, self.imitation.metrics
+        model = self.loop.model(env=env_spec.with_own_reward())
+        outcome, episodes = self.imitation.finish(model, status.env_steps)
+        relabelled = [
+            replace(each, rewards=model.reward.rewards(metrics.transitions_of([each])).tolist())
+            for each in episodes
+        ]
+        calibration = Calibration.of(model, relabelled)
+        exact = ExactSolution.of(env_spec, model.gamma, model.reward)
+        title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
+        outcome.figures |= figures.of_check(exact.compare(model) if exact else calibration, title)
+        outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
+        outcome.notes += self.loop.on_learner(training_notes)
+        outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]
+        return outcome
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        """Do nothing: it keeps no snapshots."""
+
+    def close(self) -> None:
+        self.imitation.close()

@@ -18,7 +18,7 @@ from rayirl.errors import InputError
 
 @dataclass(frozen=True)
 class ExpertTransitions:
-    steps: Transitions
+    steps: Transitions[np.ndarray]
     has_next_obs: np.ndarray
     """[N]. Where it is false, the step is terminal and its `next_obs` is a placeholder."""
 
@@ -28,12 +28,12 @@ class ExpertTransitions:
         demos: Demonstrations,
         encoding: Encoding,
         actions: Actions,
-        solved: tuple[TabularMDP, np.ndarray] | None,
+        mdp: tuple[TabularMDP, np.ndarray] | None,
     ) -> Self:
         """Encode `demos`. A transition table gives a missing terminal state, if only one fits."""
         steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
-        if solved and not known.all():
-            (table, rows), missing = solved, np.flatnonzero(~known)
+        if mdp and not known.all():
+            (table, rows), missing = mdp, np.flatnonzero(~known)
             state = states_of(rows, steps.obs[missing])
             pairs = state, steps.action[missing]
             possible = table.terminated[pairs] & (table.probability[pairs] > 0)
@@ -45,23 +45,23 @@ class ExpertTransitions:
             steps = replace(steps, next_obs=next_obs)
         return cls(steps, known)
 
-    def usable(self, sees: RewardInputs) -> np.ndarray:
-        """[N]: the steps that hold all that such a reward sees."""
-        return self.has_next_obs | (sees != "next_obs")
+    def usable(self, inputs: RewardInputs) -> np.ndarray:
+        """Return a mask [N] of the steps that have all the `inputs` of a reward."""
+        return self.has_next_obs | (inputs != "next_obs")
 
-    def for_reward(self, sees: RewardInputs, held_out: np.ndarray) -> Transitions:
+    def for_reward(self, inputs: RewardInputs, held_out: np.ndarray) -> Transitions[np.ndarray]:
         """Return the steps that such a reward trains on."""
-        if not (kept := self.usable(sees) & ~held_out).any():
+        if not (kept := self.usable(inputs) & ~held_out).any():
             raise InputError(
-                "this method's reward needs next observations, and no step has one. Use gail or "
+                "this algorithm's reward needs next observations, and no step has one. Use gail or "
                 f"bc. {LOG_LAST_OBS}",
                 ("demos",),
             )
         return self.steps[kept]
 
-    def notes(self, sees: RewardInputs) -> list[str]:
+    def notes(self, inputs: RewardInputs) -> list[str]:
         """Say which steps such a reward was not trained on."""
-        if not (count := np.sum(~self.usable(sees))):
+        if not (count := np.sum(~self.usable(inputs))):
             return []
         return [
             f"The reward depends on the next observation, so {count:,} terminal steps that have "

@@ -50,7 +50,7 @@ def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: 
     for who, steps in reversed(list(played.items())):
         steps = steps[np.random.default_rng(0).permutation(len(steps))[:MAX_POINTS]]
         seen, r = (
-            steps.next_obs if reward.sees == "next_obs" else steps.obs,
+            steps.next_obs if reward.inputs == "next_obs" else steps.obs,
             reward.step_rewards(steps),
         )
         for column, axes in enumerate(panels[:count]):

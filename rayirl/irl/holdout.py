@@ -1,4 +1,4 @@
-"""Demonstrations kept from training, and how likely a policy finds them."""
+"""Held-out demonstrations, and their likelihood under a policy."""
 
 import numpy as np
 from scipy.special import log_softmax
@@ -6,24 +6,24 @@ from scipy.special import log_softmax
 MIN_EPISODES, MIN_STEPS = 10, 50
 
 
-def held_out(episode: np.ndarray, share: float) -> np.ndarray:
-    """A mask [N], the same for every seed and method, so that their likelihoods compare.
+def held_out(episode: np.ndarray, fraction: float) -> np.ndarray:
+    """Return a mask [N] of the steps to hold out, the same for every seed and algorithm.
 
-    Whole episodes where there are enough. Otherwise single steps, but never an episode's last,
-    which may be all that shows the goal. Of a handful of steps, none.
+    It holds whole episodes if there are enough. Otherwise it holds single steps, but never an
+    episode's last, which may be the only one that shows the goal. Of very few steps it holds none.
     """
     rng, episodes = np.random.default_rng(0), int(episode[-1]) + 1
     if episodes >= MIN_EPISODES:
-        count = max(round(share * episodes), share > 0)
+        count = max(round(fraction * episodes), fraction > 0)
         return np.isin(episode, rng.permutation(episodes)[:count])
     inner = np.r_[np.diff(episode) == 0, False]
-    return inner & (rng.random(len(episode)) < share) & (len(episode) >= MIN_STEPS)
+    return inner & (rng.random(len(episode)) < fraction) & (len(episode) >= MIN_STEPS)
 
 
-def sharpness(values: np.ndarray, actions: np.ndarray) -> float:
-    """The b under which softmax(b values [N, A]) best predicts `actions`.
+def inverse_temperature(values: np.ndarray, actions: np.ndarray) -> float:
+    """Return the b for which softmax(b * values [N, A]) best predicts `actions`.
 
-    One imagined step of a random action keeps it finite where the values never disagree.
+    A pseudo-count of one random action keeps b finite where the values predict every action.
     """
     spread = np.ptp(values, axis=1).mean() or 1.0
 
@@ -34,5 +34,5 @@ def sharpness(values: np.ndarray, actions: np.ndarray) -> float:
     return max(np.geomspace(1e-2, 1e3, 31) / spread, key=fit)
 
 
-def log_likelihood(values: np.ndarray, actions: np.ndarray, sharpness: float) -> float:
-    return float(log_softmax(sharpness * values, axis=1)[np.arange(len(actions)), actions].mean())
+def log_likelihood(values: np.ndarray, actions: np.ndarray, beta: float) -> float:
+    return float(log_softmax(beta * values, axis=1)[np.arange(len(actions)), actions].mean())

@@ -1,123 +1,194 @@
-"""The Q-learning agent, playing for a reward that it learns from an expert's steps."""
+"""The parts that make the off-policy loop inverse RL: a learnt reward, and a margin loss."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor, nn
 
-from rayirl.agents.buffer import Batch, ReplayBuffer
-from rayirl.agents.learner import Agent, Team
+from rayirl.agents.collector import Rollout
+from rayirl.agents.learner import Learner, LearnerFactory
 from rayirl.agents.network import QNetwork
+from rayirl.agents.parallel import DataParallelGroup
+from rayirl.agents.params import OnEnv, QParams
+from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.rewards import RewardSource
+from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.solvable import find_mdp
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.centring import Centring, needs_centring
-from rayirl.irl.network import as_batch
-from rayirl.irl.objectives import OBJECTIVES, margin_loss
+from rayirl.irl.expert import ExpertTransitions
+from rayirl.irl.holdout import held_out
+from rayirl.irl.losses import margin_loss
+from rayirl.irl.network import RewardNetwork, scalar_mlp
+from rayirl.irl.objectives import RewardBatch
 from rayirl.irl.params import IRLParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
-COLUMNS = ("obs", "action", "next_obs", "discount")
+
+def learner_factory(params: IRLParams, demos: Any, on_env: OnEnv) -> LearnerFactory:
+    """Read the demonstrations, fit them to the env, and return what builds a learner on them."""
+    env = on_env(EnvFacts.of)
+    encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
+    demos = fit_to_env(read_demos(demos), env)
+    mdp = None if demos.has_next_obs.all() else on_env(find_mdp)
+    expert = ExpertTransitions.of(demos, encoding, actions, mdp).for_reward(
+        params.reward_objective().inputs, held_out(demos.episode, params.holdout)
+    )
+    return partial(_inverse_learner, expert, actions)
 
 
-class Imitator(Agent):
-    """Call `watch` before `learn`. Members of a team draw alike, so their rewards agree."""
+def _inverse_learner(
+    demos: Transitions[np.ndarray],
+    actions: Actions,
+    network: QNetwork,
+    params: QParams,
+    seed: int,
+    group: DataParallelGroup,
+) -> Learner:
+    assert isinstance(params, IRLParams)
+    expert = demos.map(partial(torch.tensor, device=network.device))
+    rewards = LearntReward(expert, actions, network, params, seed)
+    demonstrated = torch.tensor(demonstrated_actions(demos, actions), device=network.device)
+    learner = Learner(
+        network, params, seed, group, rewards, MarginLoss(expert, demonstrated, network, params)
+    )
+    network.normalizer.update(expert.obs)
+    return learner
 
-    params: IRLParams
+
+class LearntReward(RewardSource):
+    """Trains a reward network to tell the expert's transitions from those in the replay buffer.
+
+    Rewards are computed when transitions are sampled, so old ones get the newest reward. All
+    learners of a group sample alike, so their reward networks agree.
+    """
 
     def __init__(
-        self, network: QNetwork, params: IRLParams, seed: int, team: Team | None = None
+        self,
+        expert: Transitions[Tensor],
+        actions: Actions,
+        q_network: QNetwork,
+        params: IRLParams,
+        seed: int,
     ) -> None:
-        super().__init__(network, params, seed, team)
-        self._fit_unit(1 / (1 - params.gamma))
-        self.seed = seed
+        self.expert, self.q_network, self.params = expert, q_network, params
+        self.objective, encoding = params.reward_objective(), q_network.encoding
+        with seeded(seed):
+            self.network = RewardNetwork(
+                encoding, actions, self.objective.inputs, params.reward_hidden, params.gamma
+            )
+            has_potential = self.objective.has_potential
+            self.potential = (
+                scalar_mlp(encoding.features, params.reward_hidden) if has_potential else None
+            )
+        self.networks = nn.ModuleDict({"reward": self.network, "potential": self.potential})  # type: ignore[dict-item]
+        self.optimizer = Adam(self.networks.to(q_network.device).parameters())
+        self.network.normalizer.update(expert.obs)
+        is_centred = needs_centring(expert, params.gamma, self.objective.centred_within)
+        self.centring = Centring(self.network, expert) if is_centred else None
 
-    def watch(self, expert: Transitions, encoding: Encoding, actions: Actions) -> None:
-        with seeded(self.seed):
-            self.objective = OBJECTIVES[self.params.reward_loss](encoding, actions, self.params)
-        self.reward = self.objective.to(self.device).reward
-        self.reward_optimizer = Adam(self.objective.parameters())
-        batch = as_batch(expert, self.params.gamma, self.device)
-        batch["demonstrated"] = torch.tensor(set_policy(expert, actions), device=self.device)
-        self.expert = ReplayBuffer(len(expert), self.device)
-        self.expert.add(batch)
-        for inputs in (self.network.inputs, self.reward.inputs):
-            inputs.observe(batch["obs"])
-        centred = needs_centring(batch, self.params.gamma, self.objective.centred_within)
-        self.centring = Centring(self.reward, batch) if centred else None
+    def __call__(self, transitions: Transitions[Tensor]) -> Tensor:
+        return self.network.rewards(transitions)
 
-    def _take_in(self, batch: Batch) -> None:
-        """The env's reward stops here."""
-        if not self.updates:  # Its scaling is fixed from then on, or its meaning would drift.
-            self.reward.inputs.observe(batch["next_obs"])
-        self._remember({name: batch[name] for name in (*COLUMNS, "episode", "ends")})
+    def max_abs_return(self, rollout: Rollout) -> float:
+        return 1 / (1 - self.params.gamma)
 
-    def update(self, batch: Batch, count: int) -> Tensor:
-        every = self.params.updates_per_reward
-        for _ in range((self.updates + count) // every - self.updates // every):
-            self._update_reward()
+    def return_range(self, replay: ReplayBuffer) -> tuple[float, float]:
+        return -1 / (1 - self.params.gamma), 1 / (1 - self.params.gamma)
+
+    def observe(self, transitions: Transitions[Tensor], updates: int) -> Transitions[Tensor]:
+        """Return the transitions without the env's reward, which training must not see."""
+        if not updates:  # After that the normaliser is frozen, or the reward's meaning would drift.
+            self.network.normalizer.update(transitions.next_obs)
+        return replace(transitions, reward=None)
+
+    def update(
+        self, replay: ReplayBuffer, updates: range, env_steps: int, generator: Generator
+    ) -> None:
+        params, half = self.params, math.ceil(self.params.reward_batch_size / 2)
+        every = params.updates_per_reward
+        for _ in range(updates.stop // every - updates.start // every):
+            parts = [
+                replay.uniform(half, generator, newest=params.recent_steps),
+                # Old transitions keep penalising the mistakes that the agent has stopped making.
+                replay.uniform(half, generator),
+                self.expert[_uniform_index(self.expert, 2 * half, generator)],
+            ]
+            lr = params.reward_lr * params.learning_rate(env_steps) / params.lr
+            self.optimizer.minimize(self.loss(Transitions.join(parts, torch.cat)), lr)
         if self.centring:
             self.centring.update()
-        return super().update(batch, count)
 
-    def _update_reward(self) -> None:
-        """Old steps keep in mind the mistakes that the agent has stopped making."""
-        params, half = self.params, -(-self.params.reward_batch_size // 2)
-        parts = (
-            self.buffer.sample(half, self.generator, params.recent_steps),
-            self.buffer.sample(half, self.generator),
-            self.expert.sample(2 * half, self.generator),
-        )
-        batch = {name: torch.cat([part[name] for part in parts]) for name in COLUMNS}
-        loss, optimizer = self.objective(batch, self.network), self.reward_optimizer
-        lr = params.reward_lr * params.learning_rate(self.env_steps) / params.lr
-        optimizer.step(torch.autograd.grad(loss, optimizer.parameters), lr)
+    def loss(self, steps: Transitions[Tensor]) -> Tensor:
+        """Return the objective on the agent's transitions followed by as many of the expert's."""
+        return self.objective.loss(RewardBatch(steps, self.network, self.q_network, self.potential))
 
-    def _earned(self, batch: Batch) -> Tensor:
-        """Rewards are computed as steps are drawn, so old steps get the newest reward."""
-        return self.reward.rewards(batch)
-
-    def _range_of_returns(self) -> tuple[float, float]:
-        return -self.peak, self.peak
-
-    @torch.no_grad()
-    def _prepare(self, batch: Batch) -> tuple[Tensor, ...]:
-        prepared = super()._prepare(batch)
-        if not self.params.margin_at(self.env_steps):
-            return prepared
-        expert = self.expert.sample(len(batch["obs"]), self.generator)
-        features = self.network.inputs(expert["obs"])
-        return *prepared, features, expert["action"], expert["demonstrated"]
-
-    def _losses(self, features: Tensor, taken: Tensor, targets: Tensor, *shown: Tensor) -> Tensor:
-        if not (settings := self.params.margin_at(self.env_steps)):
-            return super()._losses(features, taken, targets)
-        (margin, weight), head = settings, self.network.head
-        expert_features, action, demonstrated = shown
-        own, expert = self.network(torch.cat([features, expert_features])).split(
-            [len(taken), len(action)]
-        )
-        lag = margin_loss(head.means(expert), action, demonstrated, margin * MAX_SCALED_RETURN)
-        return head.loss(own.gather(1, taken).squeeze(1), targets) + weight * lag.mean()
+    def export(self) -> Reward:
+        return self.network.export()
 
     def state(self) -> State:
-        reward = {"weights": weights_of(self.objective), "optimizer": self.reward_optimizer.state()}
-        return super().state() | {"reward": reward}
+        return {"weights": weights_of(self.networks), "optimizer": self.optimizer.state()}
 
-    def restore(self, state: State) -> None:
-        super().restore(state)
-        load_weights(self.objective, state["reward"]["weights"])
-        self.reward_optimizer.restore(state["reward"]["optimizer"])
-        if self.centring and self.updates:
+    def restore(self, state: State, updates: int) -> None:
+        load_weights(self.networks, state["weights"])
+        self.optimizer.restore(state["optimizer"])
+        if self.centring and updates:
             self.centring.update()
 
 
-def set_policy(expert: Transitions, actions: Actions) -> np.ndarray:
-    """[N, A]: for each step, the actions that the expert ever took on that observation."""
-    rows = np.ascontiguousarray(expert.obs).view(f"V{expert.obs[0].nbytes}")[:, 0]
-    distinct, state = np.unique(rows, return_inverse=True)
-    taken = np.zeros((len(distinct), actions.count or 0), bool)
+class MarginLoss:
+    """The large-margin loss on demonstrations, which keeps demonstrated actions ahead of others."""
+
+    def __init__(
+        self,
+        expert: Transitions[Tensor],
+        demonstrated: Tensor,
+        network: QNetwork,
+        params: IRLParams,
+    ) -> None:
+        self.expert, self.demonstrated, self.network, self.params = (
+            expert,
+            demonstrated,
+            network,
+            params,
+        )
+
+    def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
+        if not (settings := self.params.margin_at(env_steps)):
+            return ()
+        self.margin, self.weight = settings
+        index = _uniform_index(self.expert, size, generator)
+        inputs = self.network.normalize(self.expert.obs[index])
+        return inputs, self.expert.action[index], self.demonstrated[index]
+
+    def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
+        (action, demonstrated), q = labels, self.network.family.means(outputs)
+        return (
+            self.weight
+            * margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN).mean()
+        )
+
+
+def demonstrated_actions(expert: Transitions[np.ndarray], actions: Actions) -> np.ndarray:
+    """Return a mask [N, A] of the actions that the expert ever took on each observation."""
+    as_bytes = np.ascontiguousarray(expert.obs).view(f"V{expert.obs[0].nbytes}")[:, 0]
+    distinct, state = np.unique(as_bytes, return_inverse=True)
+    taken = np.zeros((len(distinct), len(actions.values)), bool)
     taken[state, expert.action] = True
     return taken[state]
+
+
+def _uniform_index(expert: Transitions[Tensor], count: int, generator: Generator) -> Tensor:
+    return torch.randint(len(expert), (count,), generator=generator).to(expert.obs.device)

@@ -17,18 +17,23 @@ def length_notes(demos: Demonstrations, episodes: Sequence[Episode]) -> list[str
     """
     if not episodes:
         return []
-    shown, played = demos.lengths, np.array([len(episode.rewards) for episode in episodes])
-    noise = np.sqrt(shown.var() / len(shown) + played.var() / len(played))
-    if abs(played.mean() - shown.mean()) <= MIN_STANDARD_ERRORS * noise:
+    demonstrated, played = demos.lengths, np.array([len(episode.rewards) for episode in episodes])
+    noise = np.sqrt(demonstrated.var() / len(demonstrated) + played.var() / len(played))
+    if abs(played.mean() - demonstrated.mean()) <= MIN_STANDARD_ERRORS * noise:
         return []
-    if played.mean() > MAX_RATIO * shown.mean() and demos.terminated[demos.lasts].mean() > 0.5:
+    if (
+        played.mean() > MAX_RATIO * demonstrated.mean()
+        and demos.terminated[demos.lasts].mean() > 0.5
+    ):
         fault = "survival"
-    elif shown.mean() > MAX_RATIO * played.mean() and any(each.terminated for each in episodes):
+    elif demonstrated.mean() > MAX_RATIO * played.mean() and any(
+        each.terminated for each in episodes
+    ):
         fault = "ending early"
     else:
         return []
     return [
         f"The agent's episodes last {played.mean():.1f} steps, and the demonstrations' "
-        f"{shown.mean():.1f}: it is undertrained, or the learnt reward favours {fault}. "
+        f"{demonstrated.mean():.1f}: it is undertrained, or the learnt reward favours {fault}. "
         "Raise the stop, and compare with dist_irl and bc."
     ]

@@ -14,7 +14,7 @@ from rayirl.envs.tabular import TabularMDP
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.cloning import PolicyNetwork
-from rayirl.irl.network import RewardNetwork, as_batch
+from rayirl.irl.network import RewardNetwork
 from rayirl.irl.params import MaxEntParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
@@ -26,42 +26,44 @@ class SoftPlanner:
     def __init__(self, table: TabularMDP, gamma: float) -> None:
         states, actions, outcomes = table.probability.shape
         pairs = np.arange(states * actions)
-        onward = (gamma * table.probability * ~table.terminated).ravel()
-        places = (pairs.repeat(outcomes), table.next_state.ravel())
-        self.onward = sparse.csr_array((onward, places), shape=(len(pairs), states))
-        self.owners = (pairs // actions, pairs)
+        continuation = (gamma * table.probability * ~table.terminated).ravel()
+        entries = (pairs.repeat(outcomes), table.next_state.ravel())
+        self.continuation = sparse.csr_array((continuation, entries), shape=(len(pairs), states))
+        self.pair_entries = (pairs // actions, pairs)
         # An absorbing state goes on offering every action, so ending forfeits no entropy.
-        ending = (table.probability * table.terminated).sum(-1)
-        self.entropy_after = ending * gamma * np.log(actions) / (1 - gamma)
+        termination = (table.probability * table.terminated).sum(-1)
+        self.absorbing_entropy = termination * gamma * np.log(actions) / (1 - gamma)
         self.log_pi = np.full((states, actions), -np.log(actions))
 
     def solve(self, reward: np.ndarray) -> None:
-        """Policy iteration from the last policy, which takes a step or two."""
-        reward = reward + self.entropy_after
+        """Run soft policy iteration from the last policy. That takes a step or two."""
+        reward = reward + self.absorbing_entropy
         for _ in range(100):
             before, pi = self.log_pi, np.exp(self.log_pi)
-            value = self._visits(pi).solve((pi * (reward - before)).sum(1))
-            self.log_pi = log_softmax(reward + (self.onward @ value).reshape(pi.shape), axis=1)
+            value = self._factorized(pi).solve((pi * (reward - before)).sum(1))
+            self.log_pi = log_softmax(
+                reward + (self.continuation @ value).reshape(pi.shape), axis=1
+            )
             if np.abs(np.exp(self.log_pi) - pi).max() < 1e-4:
                 return
 
     def gradient(self, counts: np.ndarray) -> np.ndarray:
-        """Of sum(counts * log pi) by R: the expert's visits less those that pi would make."""
+        """Return the gradient of sum(counts * log pi) by R: the expert's occupancy less pi's."""
         pi = np.exp(self.log_pi)
         direct = counts - counts.sum(1, keepdims=True) * pi
-        later = self._visits(pi).solve(self.onward.T @ direct.ravel(), trans="T")
-        return direct + pi * later[:, None]
+        indirect = self._factorized(pi).solve(self.continuation.T @ direct.ravel(), trans="T")
+        return direct + pi * indirect[:, None]
 
-    def _visits(self, pi: np.ndarray) -> SuperLU:
-        """I - gamma P_pi, factorised."""
-        moves = sparse.csr_array((pi.ravel(), self.owners)) @ self.onward
-        return splu(sparse.csc_array(sparse.eye_array(len(pi)) - moves))
+    def _factorized(self, pi: np.ndarray) -> SuperLU:
+        """Return the LU factorisation of I - gamma P_pi."""
+        transition_matrix = sparse.csr_array((pi.ravel(), self.pair_entries)) @ self.continuation
+        return splu(sparse.csc_array(sparse.eye_array(len(pi)) - transition_matrix))
 
 
 class MaxEnt:
     def __init__(
         self,
-        expert: Transitions,
+        expert: Transitions[np.ndarray],
         encoding: Encoding,
         actions: Actions,
         params: MaxEntParams,
@@ -78,25 +80,25 @@ class MaxEnt:
         # A reward is of a state and the terminated flag, so few of the table's entries differ.
         arrivals = 2 * table.next_state.ravel() + table.terminated.ravel()
         _, firsts, arrival = np.unique(arrivals, return_index=True, return_inverse=True)
-        self.batch = as_batch(mdp_transitions(table, rows)[firsts], params.gamma)
+        self.batch = mdp_transitions(table, rows)[firsts].map(torch.tensor)
         self.arrival = torch.tensor(arrival).view(table.probability.shape)
         self.probability = torch.tensor(table.probability)
 
     def update(self, lr: float) -> float:
         reward = self._plan()
-        pull = torch.tensor(-self.planner.gradient(self.counts))
-        self.optimizer.step(torch.autograd.grad(reward, self.optimizer.parameters, pull), lr)
+        gradient = torch.tensor(-self.planner.gradient(self.counts))
+        self.optimizer.step(torch.autograd.grad(reward, self.optimizer.parameters, gradient), lr)
         return float(-(self.counts * self.planner.log_pi).sum())
 
     def _plan(self) -> torch.Tensor:
-        worth = self.reward.rewards(self.batch)[self.arrival]
-        reward = (self.probability * worth).sum(-1) / self.params.temperature
+        rewards = self.reward.rewards(self.batch)[self.arrival]
+        reward = (self.probability * rewards).sum(-1) / self.params.temperature
         self.planner.solve(reward.detach().numpy())
         return reward
 
     @torch.no_grad()
     def export(self) -> tuple[PolicyNetwork, Reward]:
-        """The policy is a linear layer on one-hot states: a table of its log-probabilities."""
+        """Return the reward, and the policy as a linear layer that holds its log-probabilities."""
         policy = PolicyNetwork(self.reward.encoding, self.reward.actions, ())
         policy.last.weight.copy_(torch.tensor(self.planner.log_pi.T))
         policy.last.bias.zero_()

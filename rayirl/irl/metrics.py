@@ -1,4 +1,4 @@
-"""Whether a policy and a reward mean anything, judged by all that the env and the demos allow."""
+"""The `irl/` metrics of a policy and a learnt reward, as far as the env and the demos allow."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rayirl.agents.network import QNetwork
 from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.data.demos.fitting import encode, spaces_of
 from rayirl.data.demos.whole_episodes import of_played
@@ -20,28 +21,30 @@ from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
 from rayirl.irl import holdout
 from rayirl.irl.benchmark import TabularBenchmark
+from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.distances import Coverage, state_distance
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.params import DemoParams
 
 RANDOM_EPISODES, MAX_STEPS = 30, 4_000
-NEAR = 0.1  # Of the way from a demonstrator's return down to that of random play.
+SUCCESS_TOLERANCE = 0.1
+"""How far below the expert's return still succeeds, as a fraction of its lead over random play."""
 
 
 class IRLMetrics:
-    """`env` is the one trained in. `other`, laid over its config, gives other dynamics."""
+    """`env` is the training env. `overrides` of its config give the dynamics to transfer to."""
 
     def __init__(
         self,
         demos: Demonstrations,
         params: DemoParams,
         env: EnvSpec | None,
-        other: dict[str, Any],
+        overrides: dict[str, Any],
         max_steps: int | None,
     ) -> None:
         self.demos, self.gamma, self.env, self.max_steps = demos, params.gamma, env, max_steps
         self.benchmark: TabularBenchmark | None = None
-        self.elsewhere: TabularBenchmark | None = None
+        self.transfer_benchmark: TabularBenchmark | None = None
         if env is None:
             self.encoding, self.actions = spaces_of(demos)
         else:
@@ -49,18 +52,20 @@ class IRLMetrics:
                 self.encoding = Encoding.of(made.observation_space)
                 self.actions = Actions.of(made.action_space)
             self.benchmark = _benchmark(env, self.gamma)
-            if env.with_config(other) != env:
-                self.elsewhere = _benchmark(env.with_config(other), self.gamma)
+            if env.with_config(overrides) != env:
+                self.transfer_benchmark = _benchmark(env.with_config(overrides), self.gamma)
             elif self.benchmark:
-                self.elsewhere = self.benchmark.with_noisy_actions()
+                self.transfer_benchmark = self.benchmark.with_noisy_actions()
         solved = (self.benchmark.table, self.benchmark.rows) if self.benchmark else None
         self.demonstrated = ExpertTransitions.of(demos, self.encoding, self.actions, solved)
         self.expert = self.demonstrated.steps
         held = holdout.held_out(demos.episode, params.holdout)
-        self.trained_on, self.held = self.expert[~held], self.expert[held]
+        self.trained_on, self.held_out = self.expert[~held], self.expert[held]
 
-    def of_policy(self, network: Any, episodes: Sequence[Episode]) -> dict[str, float]:
-        """`network` has `values` and `greedy`, and `episodes` are traced ones that it played."""
+    def of_policy(
+        self, network: QNetwork | PolicyNetwork, episodes: Sequence[Episode]
+    ) -> dict[str, float]:
+        """Return the metrics of a policy, given traced `episodes` that it played."""
         metrics = {"irl/log_likelihood": self._log_likelihood(network)}
         if not episodes:
             return metrics
@@ -71,7 +76,7 @@ class IRLMetrics:
             metrics["irl/agreement"] = self.benchmark.agreement(policy, self.expert)
         elif self.demos.returns is not None:
             agent, random = (
-                np.mean([e.env_return for e in each]) for each in (episodes, self.random)
+                np.mean([e.env_return for e in each]) for each in (episodes, self.random_episodes)
             )
             if span := self.demos.returns.mean() - random:
                 metrics["irl/normalised_return"] = float((agent - random) / span)
@@ -79,25 +84,31 @@ class IRLMetrics:
 
     def of_reward(self, reward: Reward) -> dict[str, float]:
         metrics = {}
-        for name, benchmark in {"replanned": self.benchmark, "transferred": self.elsewhere}.items():
+        for name, benchmark in {
+            "replanned": self.benchmark,
+            "transferred": self.transfer_benchmark,
+        }.items():
             if benchmark:
-                metrics[f"irl/{name}_return"] = benchmark.replanned(benchmark.labelled(reward))
+                metrics[f"irl/{name}_return"] = benchmark.replanned(benchmark.relabelled(reward))
         return metrics | ({"irl/rank": self.benchmark.rank(reward)} if self.benchmark else {})
 
     def distances(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, float]:
-        """EPIC and STARC to the env's reward, unless it gave nothing but 0."""
+        """Return the EPIC and STARC distances to the env's reward, unless that is always 0."""
         if benchmark := self.benchmark:
             return (
-                benchmark.distances(benchmark.labelled(reward))
+                benchmark.distances(benchmark.relabelled(reward))
                 if benchmark.table.reward.any()
                 else {}
             )
         halves = []
-        for played in (self.random, episodes):
+        for played in (self.random_episodes, episodes):
             steps, true = self.transitions_of(played), np.concatenate([e.rewards for e in played])
-            rows = _some(len(steps), MAX_STEPS // 2)
+            rows = _subsample(len(steps), MAX_STEPS // 2)
             halves.append((steps[rows], true[rows]))
-        steps, true = halves[0][0] + halves[1][0], np.r_[halves[0][1], halves[1][1]]
+        steps, true = (
+            Transitions.join([halves[0][0], halves[1][0]]),
+            np.r_[halves[0][1], halves[1][1]],
+        )
         if not true.any():
             return {}
         coverage, learnt = (
@@ -107,8 +118,8 @@ class IRLMetrics:
         return {"irl/epic": coverage.epic(true, learnt), "irl/starc": coverage.starc(true, learnt)}
 
     def learnt_returns(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
-        """Each episode's discounted return under `reward`, by who played it."""
-        played = {"agent": episodes, "random": self.random}
+        """Return the discounted returns under `reward` of the expert, the agent and random play."""
+        played = {"agent": episodes, "random": self.random_episodes}
         groups = {"expert": (self.expert, self.demos.lengths)} | {
             name: (self.transitions_of(each), np.array([len(e.rewards) for e in each]))
             for name, each in played.items()
@@ -118,13 +129,13 @@ class IRLMetrics:
             firsts = lengths.cumsum() - lengths
             age = np.arange(len(steps)) - firsts.repeat(lengths)
             parts = [reward.rewards(steps[i : i + 65_536]) for i in range(0, len(steps), 65_536)]
-            usable = self.demonstrated.usable(reward.sees) if name == "expert" else True
-            worth = np.concatenate(parts) * usable
-            returns[name] = np.add.reduceat(worth * self.gamma**age, firsts)
+            usable = self.demonstrated.usable(reward.inputs) if name == "expert" else True
+            rewards = np.concatenate(parts) * usable
+            returns[name] = np.add.reduceat(rewards * self.gamma**age, firsts)
         return returns
 
     @cached_property
-    def random(self) -> list[Episode]:
+    def random_episodes(self) -> list[Episode]:
         assert self.env
         evaluator = Evaluator(self.env, 1, self.max_steps)
         space = evaluator.envs[0].action_space
@@ -138,8 +149,8 @@ class IRLMetrics:
         return encode(of_played("the env", episodes, self.encoding), self.encoding, self.actions)
 
     def notes(self) -> list[str]:
-        """Return the notes on the demonstrations, and on what the evidence could not test."""
-        if len(self.held):
+        """Return the notes on the demonstrations, and on what could not be tested."""
+        if len(self.held_out):
             return list(self.demos.notes)
         untested = "No steps were held out, so irl/log_likelihood is that of those trained on."
         return [*self.demos.notes, untested]
@@ -150,27 +161,31 @@ class IRLMetrics:
         expert, agent = getattr(self.expert, seen), getattr(played, seen)
         return state_distance(expert, agent, self.encoding, np.random.default_rng(0))
 
-    def _log_likelihood(self, network: Any) -> float:
+    def _log_likelihood(self, network: QNetwork | PolicyNetwork) -> float:
         fit, test = (
-            steps[_some(len(steps), MAX_STEPS)]
-            for steps in (self.trained_on, self.held if len(self.held) else self.trained_on)
+            steps[_subsample(len(steps), MAX_STEPS)]
+            for steps in (self.trained_on, self.held_out if len(self.held_out) else self.trained_on)
         )
-        if not self.actions.count:
+        if isinstance(network, PolicyNetwork) and not self.actions.count:
             with torch.no_grad():
                 return float(network.log_prob(*map(torch.tensor, (test.obs, test.action))).mean())
-        sharpness = holdout.sharpness(network.values(fit.obs), fit.action)
-        return holdout.log_likelihood(network.values(test.obs), test.action, sharpness)
+        beta = holdout.inverse_temperature(network.values(fit.obs), fit.action)
+        return holdout.log_likelihood(network.values(test.obs), test.action, beta)
 
 
 def with_success_return(reward: Reward, returns: dict[str, np.ndarray]) -> Reward:
-    """A reward flatters the episodes that it was trained on, so the agent must reach it too."""
+    """Return `reward` with a success threshold just below the expert's and the agent's return.
+
+    The agent's counts too, since a reward overrates the episodes that it was trained on.
+    """
     reached = min(returns["expert"].mean(), returns["agent"].mean())
     return replace(
-        reward, success_return=float(reached - NEAR * abs(reached - returns["random"].mean()))
+        reward,
+        success_return=float(reached - SUCCESS_TOLERANCE * abs(reached - returns["random"].mean())),
     )
 
 
-def _some(count: int, most: int) -> np.ndarray:
+def _subsample(count: int, most: int) -> np.ndarray:
     return np.random.default_rng(0).permutation(count)[:most]
 
 

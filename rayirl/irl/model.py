@@ -1,123 +1,80 @@
-"""What inverse RL exports: a policy, and the reward that it was trained for."""
+"""The model that `bc` and `maxent_irl` export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from rayirl.agents.model import ReturnModel
+from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt_reward import PREFIX, Reward
+from rayirl.envs.learnt_reward import Reward, without_reward
 from rayirl.envs.spec import EnvSpec
-from rayirl.errors import InputError
-from rayirl.io.storage import Arrays, write_model
+from rayirl.io.storage import Arrays
 from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.params import OfflineParams
 from rayirl.nn.weights import restored, weights_of
 
 
-class IRLModel(ReturnModel):
-    """A `ReturnModel` whose returns are those of its learnt `reward`."""
-
-    reward: Reward
-
-    @classmethod
-    def of(cls, agent: ReturnModel, reward: Reward) -> Self:
-        model = cls.__new__(cls)
-        vars(model).update(vars(agent), reward=reward, predicts_env_reward=False)
-        return model
-
-    def stored(self) -> tuple[dict[str, Any], Arrays]:
-        return _with_reward(*super().stored(), self.reward)
-
-    @classmethod
-    def from_stored(
-        cls, params: Any, description: dict[str, Any], weights: Arrays, folder: Path
-    ) -> Self:
-        agent = ReturnModel.from_stored(params, description, _less_reward(weights), folder)
-        return cls.of(agent, Reward.from_stored(description, weights))
-
-
-@dataclass(eq=False, repr=False)
-class PolicyModel:
-    """A policy with no values: a clone, or the soft-optimal one of `maxent_irl`."""
+class PolicyModel(Player):
+    """A policy without values: a behavioural clone, or the soft-optimal policy of `maxent_irl`."""
 
     params: OfflineParams
-    network: PolicyNetwork
-    env: EnvSpec | None
-    learnt: Reward | None = None
+
+    def __init__(
+        self,
+        params: OfflineParams,
+        network: PolicyNetwork,
+        env: EnvSpec | None,
+        learnt_reward: Reward | None,
+    ) -> None:
+        self.params, self.network, self.env, self.learnt_reward = (
+            params,
+            network,
+            env,
+            learnt_reward,
+        )
+        self.encoding, self.actions = network.encoding, network.actions
 
     @property
-    def reward(self) -> Reward:
-        if self.learnt is None:
-            raise NoReward("bc learns no reward. Train dist_irl on the same demonstrations.")
-        return self.learnt
-
-    @property
-    def encoding(self) -> Encoding:
-        return self.network.encoding
-
-    def act(self, obs: Any) -> Any:
-        """The likeliest action for one observation, given as the wrapped env gives it."""
-        return self.act_batch([obs])[0]
+    def gamma(self) -> float:
+        return self.params.gamma
 
     def act_batch(self, observations: Sequence[Any]) -> list[Any]:
+        """Return the most likely action for each observation."""
         chosen = self.network.greedy(self.encoding.encode(observations))
-        return list(self.network.actions.for_env(chosen.reshape(len(chosen), -1)))
+        return list(self.actions.for_env(chosen.reshape(len(chosen), -1)))
 
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        """Trained with no env, it knows only the sizes, and the actions that it was shown."""
-        own, encoding, theirs = self.network.actions, Encoding.of(observations), Actions.of(actions)
+    def fits(self, encoding: Encoding, actions: Actions) -> bool:
+        """If it was trained with no env, compare only the sizes, and the demonstrated actions."""
         if self.env:
-            fits = (encoding, theirs) == (self.encoding, own)
-        else:
-            shown = range(own.start, own.start + (own.count or 0))
-            fits = (encoding.width, theirs.columns) == (self.encoding.width, own.columns)
-            fits &= not theirs.count or (bool(shown) and all(map(actions.contains, shown)))
-        if not fits:
-            raise InputError("the env's spaces differ from those that the model was trained on.")
+            return super().fits(encoding, actions)
+        if (encoding.width, actions.columns) != (self.encoding.width, self.actions.columns):
+            return False
+        demonstrated = set(self.actions.values)
+        return not actions.count or (bool(demonstrated) and demonstrated <= set(actions.values))
 
-    def save(self, folder: str | Path) -> None:
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
-            "algorithm": self.params.algorithm,
-            "params": self.params.model_dump(),
             "observations": self.encoding.model_dump(),
-            "actions": self.network.actions.model_dump(),
+            "actions": self.actions.model_dump(),
             "hidden": self.network.hidden,
-            "env": self.env and self.env.model_dump(),
         }
-        stored = description, weights_of(self.network)
-        write_model(Path(folder), *(_with_reward(*stored, self.learnt) if self.learnt else stored))
+        return description, weights_of(self.network)
 
     @classmethod
     def from_stored(
         cls, params: OfflineParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        shape = (
+        encoding, actions = (
             Encoding.parse(description["observations"]),
             Actions.parse(description["actions"]),
-            tuple(description["hidden"]),
         )
-        network = restored(lambda: PolicyNetwork(*shape), _less_reward(weights))
+        hidden = tuple(description["hidden"])
+        network = restored(
+            lambda: PolicyNetwork(encoding, actions, hidden), without_reward(weights)
+        )
         env = description["env"] and EnvSpec.parse(description["env"])
-        learnt = Reward.from_stored(description, weights) if "reward" in description else None
-        return cls(params, network, env, learnt)
+        return cls(params, network, env, Reward.from_stored(description, weights))
 
     def __repr__(self) -> str:
         return f"<{self.params.algorithm} model{f' on {self.env.id}' if self.env else ''}>"
-
-
-class NoReward(InputError, AttributeError):
-    pass
-
-
-def _with_reward(
-    description: dict[str, Any], weights: Arrays, reward: Reward
-) -> tuple[dict[str, Any], Arrays]:
-    described, own = reward.stored()
-    return description | described, weights | own
-
-
-def _less_reward(weights: Arrays) -> Arrays:
-    return {name: each for name, each in weights.items() if not name.startswith(PREFIX)}

@@ -1,144 +1,119 @@
-"""The losses that train a reward, one for each method on the Q-learning loop.
-
-Each takes one batch whose first half is the agent's steps, A, and whose second is the expert's, E.
-In the formulas c is 1, or for a terminal state 1 / (1 - gamma), up to the reward's `max_absorbing_factor`.
-"""
+"""The objectives that train a reward: each is a loss of `losses.py`, and what it is given."""
 
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
-from rayirl.agents.buffer import Batch
 from rayirl.agents.network import QNetwork
-from rayirl.envs.actions import Actions
-from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import RewardInputs
-from rayirl.irl.network import Perceptron, RewardNetwork
+from rayirl.envs.transitions import Transitions
+from rayirl.irl import losses
+from rayirl.irl.losses import Pair
+from rayirl.irl.network import RewardNetwork
 from rayirl.returns.distribution import midpoints
 
+QUANTILES = 16
+MIN_LOG_PI = -5
+"""Random exploration takes actions that the softmax policy almost rules out."""
 
-class Objective(nn.Module):
-    sees: ClassVar[RewardInputs] = "next_obs"
-    centred_within: ClassVar[float] = 0
+
+@dataclass(frozen=True)
+class RewardBatch:
+    """The agent's transitions, then as many of the expert's. Methods evaluate networks on them."""
+
+    steps: Transitions[Tensor]
+    reward_network: RewardNetwork
+    q_network: QNetwork
+    potential: nn.Module | None
+
+    def r(self) -> Pair:
+        return Pair.split(self.reward_network(self.steps))
+
+    def c(self) -> Pair:
+        return Pair.split(self.reward_network.absorbing_factor(self.steps))
+
+    def features(self) -> Pair:
+        return Pair.split(self.reward_network.features(self.steps))
+
+    def logit(self) -> Pair:
+        """Return the logit of the discriminator D whose reward is r = 2 D - 1."""
+        return Pair.split(2 * self.reward_network.pre_activation(self.steps))
+
+    def advantage(self) -> Pair:
+        """Return c r + gamma h(s') - h(s), with h the shaping potential."""
+        assert self.potential
+        normalize, steps = self.reward_network.normalizer, self.steps
+        h, next_h = (
+            self.potential(normalize(obs)).squeeze(-1) for obs in (steps.obs, steps.next_obs)
+        )
+        return Pair.split(self._bellman_target(next_h) - h)
+
+    @torch.no_grad()
+    def log_pi(self, temperature: float) -> Pair:
+        """Return the log-probability of each action under softmax(Q / temperature)."""
+        network = self.q_network
+        q = network.scores(network(network.normalize(self.steps.obs))) * float(network.return_scale)
+        log_pi = (q / temperature).log_softmax(1).gather(1, self.steps.action[:, None])[:, 0]
+        return Pair.split(log_pi.clamp_min(MIN_LOG_PI))
+
+    def return_quantiles(self) -> tuple[Pair, Pair]:
+        """Return the quantiles [B, N] of Z(s, a), and those of its greedy Bellman target."""
+        network, steps, index = self.q_network, self.steps, torch.arange(len(self.steps))
+        with torch.no_grad():
+            outputs, next_outputs = (
+                network(network.normalize(x)) for x in (steps.obs, steps.next_obs)
+            )
+            chosen = (
+                outputs[index, steps.action],
+                next_outputs[index, network.scores(next_outputs).argmax(1)],
+            )
+            scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
+            z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
+        return Pair.split(z.T), Pair.split(self._bellman_target(next_z).T)
+
+    def _bellman_target(self, next_values: Tensor) -> Tensor:
+        discount = self.reward_network.gamma * ~self.steps.terminated
+        return self.reward_network.rewards(self.steps) + discount * next_values
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Callable[[RewardBatch], Tensor]
+    inputs: RewardInputs = "next_obs"
+    """What the reward depends on."""
+    has_potential: bool = False
+    """Whether a shaping potential is trained beside the reward."""
+    centred_within: float = 0
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
 
-    def __init__(self, encoding: Encoding, actions: Actions, params: Any) -> None:
-        super().__init__()
-        self.params = params
-        self.reward = RewardNetwork(
-            encoding, actions, self.sees, params.reward_hidden, params.gamma
-        )
 
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        raise NotImplementedError
-
-
-class Signed(Objective):
-    """E_A[c r + r^2 / 2] - E_E[c r - r^2 / 2]: the shift of figure 5.3, with its sign."""
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        r = self.reward(batch)
-        return _gap(self.reward.absorbing_factor(batch) * r) + r.square().mean()
+OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.r(), batch.c()))
+BELLMAN_GAP = Objective(lambda batch: losses.bellman_gap_loss(*batch.return_quantiles()))
+GAIL = Objective(
+    lambda batch: losses.gail_loss(batch.logit(), batch.c().both),
+    "obs_action",
+    centred_within=math.inf,
+)
+# On longer episodes WAIL has little survival bias, and centring harms it.
+WAIL = Objective(
+    lambda batch: losses.wail_loss(batch.r(), batch.c(), batch.features()),
+    "obs_action",
+    centred_within=0.25,
+)
 
 
-class Printed(Objective):
-    """E_A d(Z, c r + gamma Z') - E_E d(Z, c r + gamma Z'), with d the Cramér distance."""
-
-    QUANTILES = 16
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        with torch.no_grad():
-            rows, unit = torch.arange(len(batch["obs"])), float(agent.unit)
-            now, later = (agent(agent.inputs(batch[name])) for name in ("obs", "next_obs"))
-            now, later = now[rows, batch["action"]], later[rows, agent.scores(later).argmax(1)]
-            levels = midpoints(self.QUANTILES, now)
-            x, y = (agent.head.distribution(each, unit).quantiles(levels) for each in (now, later))
-        y = self.reward.rewards(batch) + batch["discount"] * y
-        # Of d = E|X - Y| - E|X - X'| / 2 - E|Y - Y'| / 2, a shift of Y moves the first term alone.
-        return _gap((x[:, None] - y).abs().mean((0, 1)))
+def airl(temperature: float) -> Objective:
+    return Objective(
+        lambda batch: losses.airl_loss(batch.advantage(), batch.log_pi(temperature), temperature),
+        has_potential=True,
+    )
 
 
-class GAIL(Objective):
-    """The cross-entropy of a discriminator D(s, a), whose reward is r = 2 D - 1."""
-
-    sees, centred_within = "obs_action", math.inf
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        logit = 2 * self.reward.layers(self.reward.features(batch))
-        return _cross_entropy(logit, self.reward.absorbing_factor(batch))
-
-
-class AIRL(Objective):
-    """GAIL with the logit (c r(s') + gamma h(s') - h(s)) / T - log pi(a | s); h is shaping."""
-
-    def __init__(self, encoding: Encoding, actions: Actions, params: Any) -> None:
-        super().__init__(encoding, actions, params)
-        self.potential = Perceptron(encoding.features, params.reward_hidden)
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        now, later = (self.potential(self.reward.inputs(batch[x])) for x in ("obs", "next_obs"))
-        advantage = self.reward.rewards(batch) + batch["discount"] * later - now
-        temperature = self.params.temperature
-        return _cross_entropy(advantage / temperature - _log_pi(batch, agent, temperature), 1)
-
-
-class GCL(Objective):
-    """-E_E[r / T] + log E[exp(r / T) / pi(a | s)], the second over both halves; steps weigh c."""
-
-    centred_within = math.inf
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        temperature, repeats = self.params.temperature, self.reward.absorbing_factor(batch)
-        energy, weight = self.reward(batch) / temperature, repeats.chunk(2)[1]
-        partition = (energy + repeats.log() - _log_pi(batch, agent, temperature)).logsumexp(0)
-        return partition - weight @ energy.chunk(2)[1] / weight.sum()
-
-
-class WAIL(Objective):
-    """E_A[c r] - E_E[c r] + mean (r(e) - r(a) - |e - a|)+^2 / (4 eps): a regularised W1 dual."""
-
-    sees = "obs_action"
-    centred_within = 0.25  # On longer episodes it has little survival bias, and centring harms it.
-    EPSILON = 0.05
-
-    def forward(self, batch: Batch, agent: QNetwork) -> Tensor:
-        features = self.reward.features(batch)
-        r = self.reward.layers(features).tanh()
-        own, expert = r.chunk(2)
-        excess = (
-            expert - own[:, None] - torch.cdist(features[: len(own)], features[len(own) :])
-        ).relu()
-        return _gap(self.reward.absorbing_factor(batch) * r) + excess.square().mean() / (
-            4 * self.EPSILON
-        )
-
-
-OBJECTIVES = {kind.__name__.lower(): kind for kind in (Signed, Printed, GAIL, AIRL, GCL, WAIL)}
-
-
-def margin_loss(q: Tensor, action: Tensor, demonstrated: Tensor, margin: float) -> Tensor:
-    """max_b (Q(s, b) + margin [b is not demonstrated in s]) - Q(s, a), as [B].
-
-    `q` and the mask `demonstrated` are [B, A].
-    """
-    return (q + margin * ~demonstrated).amax(1) - q.gather(1, action[:, None])[:, 0]
-
-
-def _gap(values: Tensor) -> Tensor:
-    own, expert = values.chunk(2)
-    return own.mean() - expert.mean()
-
-
-def _cross_entropy(expert_logit: Tensor, weight: Tensor | float) -> Tensor:
-    own, expert = expert_logit.chunk(2)
-    return (weight * softplus(torch.cat([own, -expert]))).mean()
-
-
-@torch.no_grad()
-def _log_pi(batch: Batch, agent: QNetwork, temperature: float) -> Tensor:
-    q = agent.scores(agent(agent.inputs(batch["obs"]))) * float(agent.unit)
-    log_pi = (q / temperature).log_softmax(1).gather(1, batch["action"][:, None])[:, 0]
-    return log_pi.clamp_min(-5)  # Exploration takes actions that the softmax all but rules out.
+def gcl(temperature: float) -> Objective:
+    return Objective(
+        lambda batch: losses.gcl_loss(batch.r(), batch.c(), batch.log_pi(temperature), temperature),
+        centred_within=math.inf,
+    )

@@ -1,109 +1,145 @@
-"""The params of the methods that learn from demonstrations."""
+"""The params of the algorithms that learn from demonstrations."""
 
-from typing import Annotated, Any, Literal, Self
+import math
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 from gymnasium.spaces import Discrete
 from pydantic import Field, model_validator
 
 from rayirl.agents.params import (
-    HEAD_PARAMS,
     BatchSize,
     C51Params,
     FlowParams,
-    Pace,
+    OnEnv,
+    QParams,
     Rate,
     ScheduledParams,
+    StepsPerUpdate,
     Widths,
 )
+from rayirl.core.catalogue import HEADS
+from rayirl.core.inputs import TrainingData
+from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.solvable import find_mdp
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.utils.settings import Count, Fraction, Integer, MethodParams, Positive, Real
+from rayirl.utils.settings import Count, Fraction, Integer, Positive, Real
 
-OF_TABLES = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
+if TYPE_CHECKING:
+    from rayirl.agents.learner import LearnerFactory
+    from rayirl.agents.policies import BehaviourPolicy
+    from rayirl.irl.cloning import OfflineLearner
+    from rayirl.irl.metrics import IRLMetrics
+    from rayirl.irl.objectives import Objective
+    from rayirl.returns.families.base import ReturnFamily
+
+TABULAR_METRICS = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
 
 
-class DemoParams(MethodParams):
-    takes_demos = True
-
+class DemoParams(AlgorithmParams):
     gamma: Annotated[Real, Field(gt=0, le=0.999)] = 0.99
-    """The discount, also of the exact returns among the evidence."""
+    """The discount factor, in training and in the exact returns of the evaluation."""
     holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.1
-    """The share of the demonstrations that is kept from training, to test on."""
+    """The fraction of the demonstrations that is held out from training, to test on."""
 
-    def lacks(self, metric: str, env: Any) -> str | None:
+    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
         if env is None:
             return None if metric in ("irl/log_likelihood", "train/loss") else "it needs an env"
-        if metric in OF_TABLES and not find_mdp(env):
+        if metric in TABULAR_METRICS and not find_mdp(env):
             return "it needs a transition table that no wrapper changes"
         return None
 
-    def needs_rewards(self, metric: str, env: Any) -> bool:
-        """Whether the demonstrations must hold rewards for a trial to log `metric`."""
-        return metric == "irl/normalised_return" and not find_mdp(env)
+    def check_data(self, data: TrainingData, env: Env | None, metric: str) -> None:
+        if (
+            metric == "irl/normalised_return"
+            and data.content.returns is None
+            and not (env and find_mdp(env))
+        ):
+            raise InputError(
+                "it needs rewards in the demonstrations, or an env with a transition table. "
+                "Rank by irl/state_distance or eval/return_mean.",
+                ("tune", "metric"),
+            )
 
 
 class IRLParams(DemoParams, C51Params, FlowParams):
-    """An agent that plays for a reward which is learnt alongside it."""
+    """Q-learning on a reward that is learnt alongside it.
 
-    head: Literal["flow_dqn", "dqn", "c51", "qr_dqn", "iqn"] = "flow_dqn"
+    Experiment files give the head's params at the same level as these, so it has their fields too.
+    """
+
+    head: Literal[*HEADS] = "flow_dqn"  # type: ignore[valid-type]
     """The agent's return head, which takes that algorithm's params."""
     lr: Rate = 1e-3
-    """Adam's first learning rate for the agent."""
+    """Adam's initial learning rate for the agent."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 500
     """Env steps taken at random before the first update."""
     v_min: Real | None = None
-    """The lowest, in units of the learnt reward. By default -1 / (1 - gamma)."""
+    """The lowest atom, in the learnt reward's units. By default -1 / (1 - gamma)."""
     reward_lr: Rate = 1e-3
-    """Adam's first learning rate for the reward. It falls as `lr` does."""
+    """Adam's initial learning rate for the reward. It decays as `lr` does."""
     reward_hidden: Widths = (64,)
     """The widths of the reward's hidden layers."""
     updates_per_reward: Count = 4
     """Updates of the agent for each update of the reward."""
     reward_batch_size: BatchSize = 256
-    """Steps of the agent in an update of the reward, beside as many demonstrated ones."""
+    """The agent's transitions in an update of the reward, beside as many demonstrated ones."""
     recent_steps: Count = 2_000
-    """Half of those steps are drawn from so many of the latest, and half from all."""
+    """Half of those transitions are sampled from so many of the latest, and half from all."""
 
-    @property
-    def head_name(self) -> str:
-        return self.head
-
-    @model_validator(mode="after")
-    def _are_of_its_head(self) -> Self:
-        own = HEAD_PARAMS[self.head].model_fields
-        for head, kind in HEAD_PARAMS.items():
-            for name in kind.model_fields.keys() - own.keys():
-                if getattr(self, name) != type(self).model_fields[name].default:
-                    raise InputError(f"{self.head} has no such param. Set head: {head}.", (name,))
-        return self
-
-    @property
-    def reward_loss(self) -> str:
-        """Its row in `objectives.OBJECTIVES`."""
-        return self.algorithm
+    def reward_objective(self) -> "Objective":
+        raise NotImplementedError
 
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:
-        """The margin and its weight, while there is one."""
+        """Return the margin and the weight of its loss, if that loss applies at this step."""
         return None
+
+    @property
+    def head_params(self) -> QParams:
+        kind = cast(type[QParams], HEADS[self.head].params)
+        return kind.model_construct(
+            **{name: value for name, value in self if name in kind.model_fields}
+        )
+
+    def return_family(self) -> "ReturnFamily":
+        return self.head_params.return_family()
+
+    def learner_factory(self, demos: Any, on_env: OnEnv) -> "LearnerFactory":
+        from rayirl.irl.learner import learner_factory
+
+        return learner_factory(self, demos, on_env)
+
+    @model_validator(mode="after")
+    def _check_head_params(self) -> Self:
+        fields = type(self).model_fields
+        for other in (FlowParams, C51Params):
+            for name in other.model_fields.keys() - HEADS[self.head].params.model_fields.keys():
+                if dict(self)[name] != fields[name].default:
+                    raise InputError(
+                        f"{self.head} has no such param. Set head: {other.algorithm}.", (name,)
+                    )
+        return self
 
 
 class DistIRLParams(IRLParams):
     algorithm = "dist_irl"
 
     objective: Literal["signed", "printed"] = "signed"
-    """The signed loss with the set-policy margin, or the thesis's loss as printed, with none."""
+    """`signed`: occupancy matching plus the margin loss. `printed`: the loss as published."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
-    """The lead that demonstrated actions should have, as a share of 1 / (1 - gamma)."""
+    """The lead in Q that demonstrated actions should have, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
-    """The weight of the margin's loss beside the flow's."""
+    """The weight of the margin loss, relative to the Q-learning loss."""
     margin_pause: tuple[Fraction, Fraction] = (0.2, 0.8)
-    """Between these shares of `schedule_steps` the margin is off, so the agent tries loopholes."""
+    """The margin is off between these fractions of `schedule_steps`, so that the agent can
+    exploit the reward's errors and training can correct them."""
 
-    @property
-    def reward_loss(self) -> str:
-        return self.objective
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
+
+        return objectives.OCCUPANCY if self.objective == "signed" else objectives.BELLMAN_GAP
 
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:
         paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
@@ -113,43 +149,78 @@ class DistIRLParams(IRLParams):
 class GAILParams(IRLParams):
     algorithm = "gail"
 
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
+
+        return objectives.GAIL
+
 
 class WAILParams(IRLParams):
     algorithm = "wail"
 
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
 
-class SoftParams(IRLParams):
+        return objectives.WAIL
+
+
+class SoftmaxParams(IRLParams):
     temperature: Positive = 0.2
     """The policy is softmax(Q / temperature), for rewards within [-1, 1]."""
     exploration: Literal["epsilon", "curiosity"] = "epsilon"
-    """The softmax leaves no place for optimism or Thompson's draws."""
+    """The softmax policy excludes `optimism` and `thompson`."""
+
+    def behaviour_policy(self) -> "BehaviourPolicy":
+        from rayirl.agents.policies import softmax
+
+        return lambda network, obs, rng: softmax(network, obs, rng, self.temperature)
 
 
-class GCLParams(SoftParams):
+class GCLParams(SoftmaxParams):
     algorithm = "gcl"
 
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
 
-class AIRLParams(SoftParams):
+        return objectives.gcl(self.temperature)
+
+
+class AIRLParams(SoftmaxParams):
     algorithm = "airl"
+
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
+
+        return objectives.airl(self.temperature)
 
 
 class OfflineParams(DemoParams, ScheduledParams):
-    """A method that never steps its env to learn."""
+    """An algorithm that learns without stepping an env."""
 
     lr: Rate = 1e-3
-    """Adam's first learning rate."""
-    steps_per_update: Pace = 4
-    """The env steps that an update counts for, so that one `stop` serves every method."""
+    """Adam's initial learning rate."""
+    steps_per_update: StepsPerUpdate = 4
+    """The env steps that an update counts as, so that `stop.env_steps` serves here too."""
+
+    def env_steps_for(self, updates: int) -> int:
+        return math.ceil(updates * self.steps_per_update)
+
+    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
+        raise NotImplementedError
 
 
 class CloningParams(OfflineParams):
     algorithm = "bc"
-    needs_env = False
 
     hidden: Widths = (128, 128)
     """The widths of the hidden layers."""
     batch_size: BatchSize = 64
     """Demonstrated steps per update."""
+
+    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
+        from rayirl.irl.cloning import Cloning
+
+        return Cloning(data.trained_on, data.encoding, data.actions, self, seed)
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         Encoding.of(observations)
@@ -160,15 +231,29 @@ class MaxEntParams(OfflineParams):
     algorithm = "maxent_irl"
 
     lr: Rate = 0.03
-    """Adam's first learning rate."""
-    steps_per_update: Pace = 20
-    """The env steps that an update counts for, so that one `stop` serves every method."""
+    """Adam's initial learning rate."""
+    steps_per_update: StepsPerUpdate = 20
+    """The env steps that an update counts as, so that `stop.env_steps` serves here too."""
     hidden: Widths = ()
     """The widths of the reward's hidden layers. With none, each state has a reward of its own."""
     temperature: Positive = 0.2
-    """The demonstrator is taken to act by softmax(Q / temperature), for rewards within [-1, 1]."""
+    """The expert is assumed to act by softmax(Q / temperature), for rewards within [-1, 1]."""
 
-    def check_trial(self, env_spec: Any, env: Any, actors: int) -> None:
-        with env_spec.make() as fresh:
-            if not (isinstance(fresh.observation_space, Discrete) and find_mdp(fresh)):
+    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
+        from rayirl.irl.maxent import MaxEnt
+
+        assert data.benchmark
+        return MaxEnt(
+            data.trained_on,
+            data.encoding,
+            data.actions,
+            self,
+            seed,
+            data.benchmark.table,
+            data.benchmark.rows,
+        )
+
+    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
+        with env_spec.make() as new_env:
+            if not (isinstance(new_env.observation_space, Discrete) and find_mdp(new_env)):
                 raise InputError("it needs a transition table, as FrozenLake has. Use dist_irl.")

@@ -1,64 +1,69 @@
-"""The end of a trial: all the evidence on a model, and its figures."""
+"""The metrics and the figures of the final evaluation of a policy and its learnt reward."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from rayirl.agents.network import QNetwork
 from rayirl.envs.episodes import Episode
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import states_of
 from rayirl.irl import figures
+from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.metrics import IRLMetrics, with_success_return
 
 
-class Review(NamedTuple):
+class Summary(NamedTuple):
     metrics: dict[str, float]
     figures: dict[str, Figure]
     reward: Reward | None
-    """With its `success_return`."""
+    """The reward that was given, now with its `success_return`."""
 
 
-def review(
-    evidence: IRLMetrics,
-    network: Any,
+def summarise(
+    irl_metrics: IRLMetrics,
+    network: QNetwork | PolicyNetwork,
     reward: Reward | None,
     episodes: Sequence[Episode],
     title: str,
-) -> Review:
-    metrics, drawn = evidence.of_policy(network, episodes), dict[str, Figure]()
+) -> Summary:
+    metrics, plots = irl_metrics.of_policy(network, episodes), dict[str, Figure]()
     if not episodes:
-        return Review(metrics, drawn, reward)
-    played, shown = {"agent": episodes, "random": evidence.random}, evidence.demos.returns
-    own = {} if shown is None else {"expert": shown}
-    own |= {who: np.array([e.env_return for e in each]) for who, each in played.items()}
-    panels = {"return under the env's reward": own}
+        return Summary(metrics, plots, reward)
+    played, expert_returns = (
+        {"agent": episodes, "random": irl_metrics.random_episodes},
+        irl_metrics.demos.returns,
+    )
+    env_returns = {} if expert_returns is None else {"expert": expert_returns}
+    env_returns |= {who: np.array([e.env_return for e in each]) for who, each in played.items()}
+    panels = {"return under the env's reward": env_returns}
     if reward:
-        metrics |= evidence.of_reward(reward) | evidence.distances(reward, episodes)
-        learnt = evidence.learnt_returns(reward, episodes)
+        metrics |= irl_metrics.of_reward(reward) | irl_metrics.distances(reward, episodes)
+        learnt = irl_metrics.learnt_returns(reward, episodes)
         panels["discounted return under the learnt reward"] = learnt
         reward = with_success_return(reward, learnt)
-        expert = evidence.expert[evidence.demonstrated.usable(reward.sees)]
-        drawn["reward"] = _on_a_grid(evidence, reward, title) or figures.reward_by_feature(
+        expert = irl_metrics.expert[irl_metrics.demonstrated.usable(reward.inputs)]
+        plots["reward"] = _grid_figure(irl_metrics, reward, title) or figures.reward_by_feature(
             reward,
-            {"expert": expert} | {who: evidence.transitions_of(e) for who, e in played.items()},
+            {"expert": expert} | {who: irl_metrics.transitions_of(e) for who, e in played.items()},
             title,
         )
-    return Review(metrics, drawn | {"returns": figures.returns(panels, title)}, reward)
+    return Summary(metrics, plots | {"returns": figures.returns(panels, title)}, reward)
 
 
-def _on_a_grid(evidence: IRLMetrics, reward: Reward, title: str) -> Figure | None:
-    if not (evidence.env and (benchmark := evidence.benchmark)):
+def _grid_figure(irl_metrics: IRLMetrics, reward: Reward, title: str) -> Figure | None:
+    if not (irl_metrics.env and (benchmark := irl_metrics.benchmark)):
         return None
-    with evidence.env.make() as env:
+    with irl_metrics.env.make() as env:
         shape = grid_shape(env)
     if shape is None:
         return None
     table, states = benchmark.table, len(benchmark.rows)
     arrivals = states_of(
-        benchmark.rows, evidence.expert.next_obs[evidence.demonstrated.has_next_obs]
+        benchmark.rows, irl_metrics.expert.next_obs[irl_metrics.demonstrated.has_next_obs]
     )
     visits = np.bincount(arrivals[arrivals >= 0], minlength=states)
     ends = np.isin(np.arange(states), table.next_state[table.terminated & (table.probability > 0)])

@@ -10,7 +10,10 @@ from rayirl.io.storage import State
 
 
 class Adam:
-    """`torch.optim.Adam` imports the compiler (2 s, 70 MB) and spends most of a step in Python."""
+    """Adam with the default betas, given its gradients and learning rate at each step.
+
+    `torch.optim.Adam` imports torch's compiler (2 s, 70 MB), and spends most of a step in Python.
+    """
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
         self.parameters = list(parameters)
@@ -36,6 +39,10 @@ class Adam:
             maximize=False,
             fused=True,
         )
+
+    def minimize(self, loss: Tensor, lr: float) -> None:
+        """Take one step down the gradient of a scalar `loss`."""
+        self.step(torch.autograd.grad(loss, self.parameters), lr)
 
     def state(self) -> State:
         return {

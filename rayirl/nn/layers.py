@@ -1,4 +1,4 @@
-"""The layers between an encoded observation and a head."""
+"""The layers between an encoded observation and a network's output."""
 
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,16 +9,46 @@ from torch import Tensor, nn
 from rayirl.envs.encoding import Encoding, Image
 
 LARGE_IMAGE = 36
+"""The side length from which an image gets DQN's convolutions in place of MinAtar's."""
 
 
-class Inputs(nn.Module):
-    """Standardises the numbers of a row by all rows seen, and makes its categories one-hot."""
+class MLP(nn.ModuleList):
+    """Hidden layers of Linear, LayerNorm and ReLU, then a linear output layer if one is asked for.
+
+    Q-networks need the LayerNorm: without it, bootstrapped values collapse.
+    """
+
+    def __init__(
+        self, inputs: int, hidden: tuple[int, ...], outputs: int = 0, layer_norm: bool = True
+    ) -> None:
+        widths = [inputs, *hidden, outputs] if outputs else [inputs, *hidden]
+        super().__init__(nn.Linear(before, after) for before, after in pairwise(widths))
+        self.depth, self.layer_norm, self.out_features = len(hidden), layer_norm, widths[-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer: Any
+        for index, layer in enumerate(self):
+            x = nn.functional.linear(x, layer.weight, layer.bias)
+            if index < self.depth:
+                x = (torch.layer_norm(x, x.shape[-1:]) if self.layer_norm else x).relu_()
+        return x
+
+    @torch.no_grad()
+    def scale_outputs(self, factor: float) -> None:
+        """Multiply the last layer's weights and bias by `factor`."""
+        for parameter in list(self)[-1].parameters():
+            parameter.mul_(factor)
+
+
+class ObservationNormalizer(nn.Module):
+    """Standardises continuous entries by running statistics, and makes discrete ones one-hot."""
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     shift: Tensor
     gain: Tensor
+    """`mean` and 1 / sqrt(`variance`), in float32."""
     offsets: Tensor
 
     def __init__(self, encoding: Encoding) -> None:
@@ -32,63 +62,50 @@ class Inputs(nn.Module):
         offsets = torch.tensor([0, *accumulate(encoding.categories)][:-1], dtype=torch.long)
         self.register_buffer("offsets", offsets, persistent=False)
 
-    def observe(self, rows: Tensor) -> None:
+    def update(self, obs: Tensor) -> None:
+        """Add encoded observations [B, width] to the running mean and variance."""
         if not self.numbers:
             return
-        variance, mean = torch.var_mean(rows[:, : self.numbers].double(), 0, correction=0)
-        self.count += len(rows)
-        share, gap = len(rows) / self.count, mean - self.mean
-        self.mean += share * gap
-        self.variance += share * (variance - self.variance + (1 - share) * gap.square())
+        variance, mean = torch.var_mean(obs[:, : self.numbers].double(), 0, correction=0)
+        self.count += len(obs)
+        fraction, delta = len(obs) / self.count, mean - self.mean
+        self.mean += fraction * delta
+        self.variance += fraction * (variance - self.variance + (1 - fraction) * delta.square())
         self.shift.copy_(self.mean)
-        # No epsilon, which would have a scale of its own: a constant number is left out instead.
+        # An epsilon would make the result depend on the units, so a constant entry maps to 0.
         self.gain.copy_(torch.where(self.variance > 1e-70, self.variance.rsqrt(), 0))
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """[B, width] to [B, features]."""
+    def forward(self, obs: Tensor) -> Tensor:
+        """Map encoded observations [B, width] to network inputs [B, features]."""
         parts = []
         if self.numbers:
-            parts.append(((rows[:, : self.numbers] - self.shift) * self.gain).clamp_(-10, 10))
+            parts.append(((obs[:, : self.numbers] - self.shift) * self.gain).clamp_(-10, 10))
         if self.one_hot:
-            ones = rows[:, self.numbers :].long() + self.offsets
-            parts.append(rows.new_zeros(len(rows), self.one_hot).scatter_(1, ones, 1.0))
+            ones = obs[:, self.numbers :].long() + self.offsets
+            parts.append(obs.new_zeros(len(obs), self.one_hot).scatter_(1, ones, 1.0))
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
-class Trunk(nn.ModuleList):
-    """Linear, LayerNorm and ReLU, repeated. Without the norm, bootstrapped values collapse."""
+class PixelScaler(nn.Module):
+    """Scales images of bytes to [0, 1], in place of an `ObservationNormalizer`."""
 
-    def __init__(self, widths: list[int]) -> None:
-        super().__init__(nn.Linear(before, width) for before, width in pairwise(widths))
-
-    def forward(self, x: Tensor) -> Tensor:
-        layer: Any
-        for layer in self:
-            x = nn.functional.linear(x, layer.weight, layer.bias)
-            x = torch.layer_norm(x, (layer.out_features,)).relu_()
-        return x
-
-
-class Pixels(nn.Module):
-    """In place of `Inputs`, for an image of bytes."""
-
-    def __init__(self, brightest: int) -> None:
+    def __init__(self, max_pixel: int) -> None:
         super().__init__()
-        self.brightest = brightest
+        self.max_pixel = max_pixel
 
-    def observe(self, rows: Tensor) -> None:
-        """Their range is known."""
+    def update(self, obs: Tensor) -> None:
+        """Do nothing: the range of the pixels is known from the observation space."""
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """[B, pixels] within [0, 1]. An image of fractions within [-1, 1] is scaled already."""
-        if rows.is_floating_point() and (dim := rows.abs().amax(1) <= 1).any():
-            is_scaled = dim & rows.frac().any(1)
-            return torch.where(is_scaled[:, None], rows, rows / self.brightest)
-        return rows / self.brightest
+    def forward(self, obs: Tensor) -> Tensor:
+        """Scale [B, pixels]. An image that holds fractions within [-1, 1] is left as it is."""
+        if obs.is_floating_point() and (is_small := obs.abs().amax(1) <= 1).any():
+            is_scaled = is_small & obs.frac().any(1)
+            return torch.where(is_scaled[:, None], obs, obs / self.max_pixel)
+        return obs / self.max_pixel
 
 
 class Convolutions(nn.Module):
-    """From flat images to [B, features]: as in DQN for large ones, and as in MinAtar for small."""
+    """Maps flattened images to [B, features], with DQN's layers or, if small, MinAtar's."""
 
     def __init__(self, image: Image) -> None:
         super().__init__()
@@ -102,6 +119,6 @@ class Convolutions(nn.Module):
             channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
         self.features = channels * sides[0] * sides[1]
 
-    def forward(self, rows: Tensor) -> Tensor:
-        images = rows.view(-1, *self.image.shape)
+    def forward(self, obs: Tensor) -> Tensor:
+        images = obs.view(-1, *self.image.shape)
         return self.layers(images.movedim(-1, 1) if self.image.channels_last else images).flatten(1)

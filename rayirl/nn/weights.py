@@ -1,6 +1,7 @@
 """A network's weights as NumPy arrays, and back."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -11,11 +12,37 @@ from rayirl.errors import InputError
 from rayirl.io.storage import Arrays
 
 Network = TypeVar("Network", bound=nn.Module)
+Weight = TypeVar("Weight")
+
+RENAMED = {
+    r"unit$": "return_scale",
+    r"boldness$": "exploration_coef",
+    r"inputs\.": "normalizer.",
+    r"head\.(support|centred|embedding)": r"family.\1",
+    r"doubt\.(\w+\.\d)\.0\.": r"ensemble.\1.",
+    r"doubt\.(\w+\.\d)\.1\.": r"ensemble.\1.2.",
+    r"usual_error$": "mean_error",
+    r"network\.0\.(?=\d)": "mlp.",
+    r"network\.1\.": "mlp.2.",
+}
+"""Patterns of tensor names in models and checkpoints of format 1, with their present names."""
+_ANY_RENAMED = re.compile("|".join(RENAMED))
+
+
+def with_current_names(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    """Return `weights` with the names of format 1 replaced by the present ones."""
+
+    def current(name: str) -> str:
+        for old, new in RENAMED.items() if _ANY_RENAMED.search(name) else ():
+            name = re.sub(rf"\b{old}", new, name)
+        return name
+
+    return {current(name): value for name, value in weights.items()}
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """For a network's first weights. The caller's own random state is left alone."""
+    """Seed torch within the block, to initialise a network, and then restore the caller's state."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
@@ -27,14 +54,18 @@ def weights_of(module: nn.Module) -> Arrays:
 
 def load_weights(module: nn.Module, weights: Arrays) -> None:
     # torch.tensor copies: arrays that came through Ray are read-only.
-    module.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    module.load_state_dict({k: torch.tensor(v) for k, v in with_current_names(weights).items()})
 
 
 def restored(build: Callable[[], Network], weights: Arrays) -> Network:
-    """Shapes are compared before anything is allocated, so a damaged file cannot fill memory."""
+    """Build a network and load `weights` into it.
+
+    Shapes are compared before anything is allocated, so a damaged file cannot fill the memory.
+    """
     try:
         with torch.device("meta"):
-            build().load_state_dict({k: torch.empty(v.shape) for k, v in weights.items()})
+            shapes = {name: torch.empty(value.shape) for name, value in weights.items()}
+            build().load_state_dict(with_current_names(shapes))
     except RuntimeError:
         raise InputError("its weights do not fit its description") from None
     with seeded(0):

@@ -76,7 +76,7 @@ def _estimates(row: Row | None) -> list[str]:
         return ["", "", ""]
     probability = row.improvement
     better = (
-        f"{probability.value:.2f} {_interval(chance, '{:.2f}'.format)}".strip()
+        f"{probability.value:.2f} {_interval(probability, '{:.2f}'.format)}".strip()
         if probability
         else ""
     )

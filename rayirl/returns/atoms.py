@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from rayirl.returns.distribution import ReturnDistribution, checked_share
+from rayirl.returns.distribution import ReturnDistribution, checked_level
 
 
 class Atoms(ReturnDistribution):
@@ -19,8 +19,8 @@ class Atoms(ReturnDistribution):
         super().__init__(self.values[..., 0])
 
     @classmethod
-    def near(cls, z: ReturnDistribution) -> "Atoms":
-        """Quickly, and with the levels crowded in the tails, where rare disasters are."""
+    def approximate(cls, z: ReturnDistribution) -> "Atoms":
+        """Approximate `z` by 72 quantiles, most of them in the tails, where rare outcomes are."""
         if isinstance(z, Atoms):
             return z
         edges = torch.linspace(-4.5, 4.5, 73, device=z.device)
@@ -46,7 +46,7 @@ class Atoms(ReturnDistribution):
         raise NotImplementedError("atoms have no density. Use cdf, or train flow_dqn.")
 
     def cvar(self, level: float) -> Tensor:
-        return self._distorted(lambda u: (u / checked_share(level)).clamp_max(1))
+        return self._distorted(lambda u: (u / checked_level(level)).clamp_max(1))
 
     def wang(self, shift: float) -> Tensor:
         return self._distorted(lambda u: ndtr(ndtri(u) - shift))

@@ -15,7 +15,7 @@ def midpoints(count: int, like: Tensor) -> Tensor:
     return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / count
 
 
-def checked_share(level: float) -> float:
+def checked_level(level: float) -> float:
     if not 0 < level <= 1:
         raise InputError(f"a CVaR level lies in (0, 1]: 0.05 is the worst 5%. Got {level}.")
     return level
@@ -48,7 +48,7 @@ class ReturnDistribution(Distribution):
 
     def cvar(self, level: float) -> Tensor:
         """The mean of the worst `level` of returns, which is that of icdf over (0, level)."""
-        return self.quantiles(checked_share(level) * midpoints(self.NODES, self._like)).mean(0)
+        return self.quantiles(checked_level(level) * midpoints(self.NODES, self._like)).mean(0)
 
     def wang(self, shift: float) -> Tensor:
         """The mean of icdf(Phi(Phi^-1(u) + shift)), which for N(m, s^2) is m + shift * s."""

@@ -21,8 +21,8 @@ def cramer_loss(x: Tensor, levels: Tensor, y: Tensor, strata: Strata, weights: T
     g_at_x = strata.edges[torch.searchsorted(y, fixed)]
     f_at_y = strata.edges[torch.searchsorted(fixed, y, right=True)]
     value = (strata.masses * ((g_at_x - middle) * fixed + (f_at_y - middle) * y)).sum(-1)
-    pull = (weights * (g_at_x - levels) * x).mean(-1)
-    return 2 * (pull + (value - pull.detach()))
+    surrogate = (weights * (g_at_x - levels) * x).mean(-1)
+    return 2 * (surrogate + (value - surrogate.detach()))
 
 
 def surrogate_loss(x: Tensor, y: Tensor, p_at_x: Tensor, q_at_x: Tensor) -> Tensor:
@@ -47,8 +47,8 @@ def quantile_loss(x: Tensor, levels: Tensor, y: Tensor) -> Tensor:
 def project(values: Tensor, masses: Tensor, support: Tensor) -> Tensor:
     """Atoms [B, M] onto an even `support` [N], as [B, N]. Each splits between its neighbours."""
     last = len(support) - 1
-    place = ((values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
-    lower = place.long().clamp_max(last - 1)
-    upward = masses * (place - lower)
+    position = ((values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    lower = position.long().clamp_max(last - 1)
+    upward = masses * (position - lower)
     projected = masses.new_zeros(len(masses), last + 1).scatter_add_(1, lower, masses - upward)
     return projected.scatter_add_(1, lower + 1, upward)

@@ -1,11 +1,8 @@
-"""Risk measures: of predicted distributions, which rank actions, and of observed returns."""
+"""The risk measures by which actions can be ranked."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
-import numpy as np
-
-from rayirl.envs.episodes import Episode, discounted
+from rayirl.core.model import DEFAULT_CVAR_LEVEL
 from rayirl.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -14,19 +11,18 @@ if TYPE_CHECKING:
     from rayirl.returns.distribution import ReturnDistribution
 
 Measure = Literal["mean", "cvar", "wang", "mean_variance"]
-DEFAULT_CVAR_LEVEL = 0.1
 MEASURES = {
     "mean": (1.0, 1.0, 1.0, "the mean takes no level. Set `risk` to cvar, wang or mean_variance"),
     "cvar": (
         DEFAULT_CVAR_LEVEL,
         1e-4,
         1.0,
-        "cvar's is the share of worst returns, from 0.0001 to 1",
+        "cvar's is a fraction of the returns, from 0.0001 to 1",
     ),
-    "wang": (-0.75, -4.0, 4.0, "wang's is a shift from -4 to 4, cautious below 0"),
+    "wang": (-0.75, -4.0, 4.0, "wang's is a shift from -4 to 4, risk-averse below 0"),
     "mean_variance": (0.1, 0.0, 1e9, "mean_variance's is the weight of the variance, 0 or more"),
 }
-"""Each measure's default level, its lowest and highest, and what to say of any other."""
+"""Each measure's default level, its lowest and its highest, and the message for any other."""
 
 
 class Risk(NamedTuple):
@@ -56,19 +52,3 @@ class Risk(NamedTuple):
             case "mean_variance":
                 return z.mean - self.level * z.variance
         return z.mean
-
-
-def empirical_cvar(returns: np.ndarray, level: float) -> float:
-    """The mean of the worst `level` of `returns`. The one on the boundary counts in part."""
-    weights = np.clip(level * returns.size - np.arange(returns.size), 0, 1)
-    return float(np.average(np.sort(returns, None), weights=weights))
-
-
-def observed_risk(episodes: Sequence[Episode], gamma: float, level: float) -> dict[str, float]:
-    """The mean and CVaR of the env's own discounted rewards, up to where each episode stopped."""
-    returns = np.array([discounted(episode.env_rewards, gamma) for episode in episodes])
-    return {
-        "eval/discounted_return": float(returns.mean()),
-        "eval/cvar": empirical_cvar(returns, level),
-        "eval/cvar_level": level,
-    }

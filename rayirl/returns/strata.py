@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-OUTERMOST_Z, CUBIC_SHARE = 3.3, 0.4
+OUTERMOST_Z, CUBIC_WEIGHT = 3.3, 0.4
 EXTREME_LEVEL = 1e-5
 
 
@@ -35,7 +35,7 @@ class Strata(NamedTuple):
         """[N] weights of mean 1, in proportion to 1 / sqrt(tau (1 - tau)).
 
         The quantile loss's gradient at level tau has that standard deviation, so without them the
-        noise of the middle levels would drown the tails' gradients.
+        noise of the middle levels would swamp the tails' gradients.
         """
         weights = (self.midpoints * (1 - self.midpoints)).rsqrt()
         return weights / weights.mean()
@@ -58,4 +58,4 @@ def tail_strata(count: int) -> Strata:
 def normal_grid(count: int, outermost: float) -> Tensor:
     """`count` values of z from -outermost to outermost, somewhat closer together near 0."""
     u = torch.linspace(-1, 1, count, device="cpu") * (count > 1)
-    return outermost * torch.lerp(u, u**3, CUBIC_SHARE)
+    return outermost * torch.lerp(u, u**3, CUBIC_WEIGHT)

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import SHIPPED_MODEL, SHIPPED_MODEL_LOADER, find_algorithm
+from rayirl.core.model import Model
 from rayirl.envs.learnt_reward import Relabelled, Reward
 from rayirl.errors import Damaged, InputError, RankingWarning, describe, suggest, warn
 from rayirl.io import fs, storage
@@ -19,11 +20,6 @@ from rayirl.service.mirroring import tracking
 from rayirl.service.records.record import MANIFEST, SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
-
-if TYPE_CHECKING:
-    from rayirl.c2m.model import ClusterModel
-
-SHIPPED_C2M = "rayirl/c2m"
 
 Stored = tuple[dict[str, Any], storage.Arrays]
 
@@ -35,8 +31,8 @@ def load(model: str | Path) -> Any:
 
     Reads JSON, safetensors and Parquet only, and imports nothing that the files name.
     """
-    if model == SHIPPED_C2M:
-        return resolve_name("rayirl.c2m.model:shipped")()
+    if model == SHIPPED_MODEL:
+        return resolve_name(SHIPPED_MODEL_LOADER)()
     whole, mark, policy = str(model).rpartition("#")
     if mark and "/" not in policy and not os.path.exists(model):
         return _policy_of(load(whole), whole, policy)
@@ -51,26 +47,16 @@ def project_of(model: str) -> Path:
     return next((sweep.parent.parent for sweep in sweeps), Path.cwd())
 
 
-def is_critic(model: Any) -> bool:
-    """By its methods, since importing its class would bring torch."""
-    return hasattr(model, "cluster")
-
-
-def is_policy_set(model: Any) -> bool:
-    return hasattr(model, "thetas")
-
-
 def load_player(model: str | Path) -> Any:
-    loaded = load(model)
-    if is_critic(loaded):
+    if not (loaded := load(model)).can("act"):
         raise InputError(f"'{model}' clusters tables, and plays no env. Use `rayirl c2m --model`.")
     return loaded
 
 
-def load_critic(model: Any) -> "ClusterModel":
-    """A c2m model: one that is loaded, one as for `load`, or with None the shipped one."""
-    loaded = load(model or SHIPPED_C2M) if isinstance(model, str | Path | None) else model
-    if not is_critic(loaded):
+def load_clusterer(model: Model | str | Path | None) -> Any:
+    """Return a clustering model that is loaded or named, or by default the shipped one."""
+    loaded = load(model or SHIPPED_MODEL) if isinstance(model, str | Path | None) else model
+    if not (isinstance(loaded, Model) and loaded.can("cluster")):
         raise InputError(f"'{model}' is not a c2m model. Train one with `algorithm: c2m`.")
     return loaded
 
@@ -79,13 +65,14 @@ def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored
     """A model's learnt reward and all that the model stores, with no need of torch."""
     with _opened(start / model if os.path.exists(start / model) else model) as folder:
         stored = storage.read_model(folder)
-    if "reward" not in stored[0]:
+    with _blaming(folder):
+        reward = Reward.from_stored(*stored)
+    if reward is None:
         raise InputError(
             f"'{model}' is a {stored[0].get('algorithm')} model, which has no learnt reward. "
-            "Name one of dist_irl, or of another method that learns a reward."
+            "Name one of dist_irl, or of another algorithm that learns a reward."
         )
-    with _blaming(folder):
-        return Reward.from_stored(*stored), stored
+    return reward, stored
 
 
 class LearntReward(Relabelled):
@@ -147,7 +134,7 @@ def _as_last_finished(record: SweepRecord) -> SweepResult:
 
 
 def _policy_of(model: Any, reference: str, policy: str) -> Any:
-    if not is_policy_set(model):
+    if not model.can("list_policies"):
         raise InputError(
             f"'{reference}' is a single model, not a set of policies: leave out #{policy}."
         )
@@ -199,7 +186,7 @@ def _read(folder: Path) -> Any:
         with suppress(Damaged):  # The model is whole without trial.json.
             if is_a_trials and description.get("env") and (env := trial.trial.env):
                 description["env"]["folder"] = env.folder
-        method = find_method(description["algorithm"])
+        method = find_algorithm(description["algorithm"])
         params = method.params.parse(description["params"])
         return resolve_name(method.model).from_stored(params, description, weights, folder)
 

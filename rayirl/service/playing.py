@@ -5,17 +5,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rayirl.core.trial import Metrics, Player
+from rayirl.core.model import Player
+from rayirl.core.training import Metrics
 from rayirl.envs.checks import usable
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, describe
-from rayirl.returns.risk import Risk, observed_risk
+from rayirl.evaluation.observed import observed_risk
 from rayirl.service.containment import watching
 from rayirl.service.experiments.source import Source
-from rayirl.service.models import is_policy_set
 
 if TYPE_CHECKING:
     from rayirl.data.demos.demonstrations import Demonstrations
@@ -42,15 +42,13 @@ def evaluate(
     with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
         played = evaluator.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
     metrics = episode_metrics(played)
-    if not getattr(model, "predicts_env_reward", False):
-        params = dict(getattr(model, "params", {}))
-        level = Risk.of(params.get("risk", "mean"), params.get("risk_level")).cvar_level
-        return metrics | observed_risk(played, params.get("gamma", 1), level), notes
+    if not model.predicts_env_reward:
+        return metrics | observed_risk(played, model.gamma, model.cvar_level), notes
     from rayirl.evaluation.calibration import OTHER_ENV, Calibration  # It brings torch.
 
     calibration = Calibration.of(model, played)
     metrics |= calibration.metrics()
-    if not model.network.head.has_spread:
+    if not calibration.is_distributional:
         del metrics["eval/predicted_cvar"]
     is_other_env = model.env and env_spec != model.env
     return metrics, notes + calibration.notes("--episodes", OTHER_ENV if is_other_env else cause)
@@ -64,7 +62,7 @@ def record(
 
     seeds, players = episode_seeds(seed, "record", episodes), [model]
     with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
-        if is_policy_set(model):
+        if model.can("list_policies"):
             count = min(len(model), episodes)
             players = [model[turn * len(model) // count] for turn in range(count)]
         played = [
@@ -85,9 +83,7 @@ def _evaluator(
     """Copies of the checked env, and the notes of its check."""
     with watching(), ExitStack() as stack:
         env_spec, notes = usable(env_spec)
-        evaluator = Evaluator(
-            env_spec, min(episodes, 16), max_steps or getattr(model, "max_steps", None)
-        )
+        evaluator = Evaluator(env_spec, min(episodes, 16), max_steps or model.max_steps)
         for env in evaluator.envs:
             stack.enter_context(closing(env))
         try:

@@ -1,7 +1,7 @@
 """Typed settings that refuse unknown keys and explain what is wrong."""
 
 import reprlib
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -66,42 +66,3 @@ class Settings(BaseModel):
             if isinstance(kind, type) and issubclass(kind, Settings):
                 return kind._keys_at(tuple(part for part in key[1:] if isinstance(part, str)))
         return []
-
-
-class MethodParams(Settings):
-    """What the service needs to know of any method's `params`, before it starts a trial."""
-
-    algorithm: ClassVar[str]
-    takes_demos: ClassVar[bool] = False
-    needs_env: ClassVar[bool] = True
-    file_params: ClassVar[frozenset[str]] = frozenset()
-    """Those that name files. A configuration goes by the files' contents instead."""
-
-    @classmethod
-    def implied(cls, env: Any) -> dict[str, Any]:
-        """Defaults that follow from the env."""
-        return {}
-
-    @classmethod
-    def budgeted(cls, steps: int | None, iterations: int | None) -> dict[str, Any]:
-        """Defaults that follow from the trial's stop."""
-        return {}
-
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        """Raise an InputError if the method cannot learn in an env with these spaces."""
-
-    def lacks(self, metric: str, env: Any) -> str | None:
-        """Why a trial in `env` would not log one of the method's scores."""
-        return None
-
-    def check_trial(self, env_spec: Any, env: Any, actors: int) -> None:
-        """Raise an InputError if the trial cannot run. One with no key is the env's fault."""
-        self.check_spaces(env.observation_space, env.action_space)
-
-    def memory(self, env: Any) -> int:
-        """The bytes that its replay buffer can come to."""
-        return 0
-
-    def names_modules(self) -> bool:
-        """Whether a param names code of the user's own."""
-        return False

@@ -1,51 +1,47 @@
-"""The training loop: collect a round of transitions, learn from them, repeat."""
+"""The RLlib Algorithm that hosts the off-policy loop on its env runners and learners."""
 
-import math
-import time
 import traceback
 import warnings
-from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from ray.exceptions import RayActorError
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.core import COMPONENT_LEARNER, DEFAULT_MODULE_ID
-from ray.rllib.policy.sample_batch import SampleBatch
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils import metrics as keys
 
+from rayirl.agents.collector import Rollout
+from rayirl.agents.learner import Learner
+from rayirl.agents.loop import OffPolicyLoop, Result
 from rayirl.agents.model import ReturnModel
-from rayirl.agents.params import STEPS_PER_ITERATION
-from rayirl.algorithms.rllib.config import ALGORITHMS, QConfig
+from rayirl.algorithms.rllib.config import OffPolicyConfig
 from rayirl.algorithms.rllib.ignored import notes_on_ignored
-from rayirl.algorithms.rllib.learner import AGENT
-from rayirl.algorithms.rllib.runner import ColumnRunner
+from rayirl.algorithms.rllib.runner import CollectingEnvRunner
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.training import Budget, Metrics
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import Arrays, State
+from rayirl.nn.weights import load_weights
 
 SAMPLING = "sampling"
 
 
-class QLearning(Algorithm):
-    """An iteration takes 1,000 env steps, or fewer where `last_step` or `deadline` comes first."""
+class OffPolicyAlgorithm(Algorithm):
+    """Each call of `train` runs one iteration of `loop`."""
 
-    config_class: ClassVar[type[QConfig]]
+    config_class: ClassVar[type[OffPolicyConfig]]
     config: Any
-    status: dict[str, Any]
-    """What the learner last said: `env_steps`, `updates`, `epsilon`, `weights` and more."""
     learner_group: Any
-    env_runner_group: Any
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "config_class" in vars(cls):
-            ALGORITHMS.setdefault(cls.config_class.params_class, cls)
+    budget = Budget()
+    """`train` takes no arguments, so a trial sets this before each call."""
+    iteration_metrics: Metrics
+    """The loop's metrics of the last iteration, under rayirl's names."""
 
     @classmethod
-    def get_default_config(cls) -> QConfig:
+    def get_default_config(cls) -> OffPolicyConfig:
         return cls.config_class()
 
     def setup(self, config: Any) -> None:
@@ -53,162 +49,144 @@ class QLearning(Algorithm):
         for note in notes_on_ignored(self.config):
             warnings.warn(note, stacklevel=1)
         super().setup(config)
-        self.params = self.config.params
-        self.last_step = self.deadline = math.inf
-        self.recent_episodes: deque[Any] = deque(maxlen=100)
-        self._read_status()
+        params, module = self.config.params, self.get_module()
+        self.runners = RunnerGroup(self)
+        factory = params.learner_factory(self.config.demos, self.runners.on_env)
+        self._on_hosts(lambda host: host.start(factory))
+        self.loop = OffPolicyLoop(
+            self.runners, self._on_learner, params, module.encoding, module.actions
+        )
 
     def training_step(self) -> None:
-        before, losses = self.status["env_steps"], []
-        end = min(before + STEPS_PER_ITERATION, self.last_step)
-        while (left := end - self.status["env_steps"]) > 0:
-            fresh = SampleBatch(self._collect(int(min(left, self.params.steps_per_round))))
-            batches = [fresh.as_multi_agent(DEFAULT_MODULE_ID)] * max(self.config.num_learners, 1)
-            self.status = self.learner_group.update(batches=batches)[0]
-            if self.status["loss"] is not None:
-                losses.append(self.status["loss"])
-            if time.monotonic() > self.deadline:
-                break
-        self._log(self.status["env_steps"] - before, losses)
+        start = self.loop.status.env_steps
+        self.iteration_metrics = self.loop.run_iteration(self.budget)
+        self._log_as_rllib_does(self.loop.status.env_steps - start)
+        self._sync_local_module()
 
-    def get_model(self, weights: Arrays | None = None, env: EnvSpec | None = None) -> ReturnModel:
-        """A copy of the current network that needs no Ray; `save` writes it for `rayirl.load`."""
-        module = self.get_module()
-        if env is None and isinstance(self.config.env, str) and not self.config.env_config:
-            env = EnvSpec(id=self.config.env)
-        return ReturnModel(
-            self.params, module.encoding, module.actions, weights or self.status["weights"], env
-        )
+    def get_model(self) -> ReturnModel:
+        """Return a copy of the network that needs no Ray. `save` writes it for `rayirl.load`."""
+        has_id = isinstance(self.config.env, str) and not self.config.env_config
+        return self.loop.model(env=EnvSpec(id=self.config.env) if has_id else None)
 
-    def notes(self) -> list[str]:
-        """What the user should know of the training so far."""
-        return self._on_learners(lambda learner: learner.agent.notes())[0]
-
-    def visited(self, most: int) -> np.ndarray:
-        """Encoded observations from the replay buffer, evenly spread and oldest first."""
-
-        def look(learner: Any) -> np.ndarray:
-            buffer = learner.agent.buffer
-            numbers = torch.arange(
-                buffer.added - len(buffer), buffer.added, -(-len(buffer) // most)
-            )
-            return buffer.rows((numbers % buffer.capacity).to(buffer.device))["obs"].cpu().numpy()
-
-        return self._on_learners(look)[0]
-
-    def close_envs(self) -> None:
-        """Close the envs of training, and raise any error, which `stop` would only log."""
-        self._on_runners(lambda runner: runner.env.close())
-
-    def _collect(self, steps: int) -> Arrays:
-        runners = max(self.config.num_env_runners, 1)
-        shares = [len(share) for share in np.array_split(np.arange(steps), runners)]
-        weights, epsilon = self.status["weights"], self.status["epsilon"]
-
-        def collect(runner: ColumnRunner) -> Any:
-            share = shares[_position(runner)]
-            return runner.collect(weights, share, epsilon) if share else None
-
-        columns, episodes = zip(*filter(None, self._on_runners(collect)), strict=True)
-        for ended in episodes:
-            self.recent_episodes.extend(ended)
-            self.metrics.log_value(
-                (keys.ENV_RUNNER_RESULTS, keys.NUM_EPISODES), len(ended), reduce="sum"
-            )
-        return {name: np.concatenate([part[name] for part in columns]) for name in columns[0]}
-
-    def _on_runners(self, call: Callable[[ColumnRunner], Any]) -> list[Any]:
-        if not self.config.num_env_runners:
-            return [call(self.env_runner)]
-        results = self.env_runner_group.foreach_env_runner(
-            partial(_result_or_error, call), local_env_runner=False
-        )
-        if len(results) < self.config.num_env_runners:
-            raise RayActorError(error_msg="An env runner's process died.")
+    def _on_hosts(self, function: Callable[[Any], Result]) -> Result:
+        """Call `function` on every RLlib Learner, and return the first one's result."""
+        results = list(self.learner_group.foreach_learner(function))
         for result in results:
-            if isinstance(result, Exception):
-                raise result
-        return results
+            if not result.ok:
+                raise result.get()
+        return results[0].get()
 
-    def _on_learners(self, call: Callable[[Any], Any]) -> list[Any]:
-        return [result.get() for result in self.learner_group.foreach_learner(call)]
+    def _on_learner(self, function: Callable[[Learner], Result]) -> Result:
+        return self._on_hosts(lambda host: function(host.learner))
 
-    def _read_status(self) -> None:
-        self.status = self._on_learners(lambda learner: learner.status())[0]
+    def _sync_local_module(self) -> None:
+        """Update the copy of the network that RLlib evaluates, and that `get_module` returns."""
+        if self.env_runner:
+            load_weights(self.env_runner.module.network, self.loop.status.weights)
 
-    def _log(self, steps: int, losses: list[float]) -> None:
+    def _log_as_rllib_does(self, env_steps: int) -> None:
+        loop, status, sampling = self.loop, self.loop.status, keys.ENV_RUNNER_RESULTS
         self.metrics.log_value(
-            (keys.ENV_RUNNER_RESULTS, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME),
-            steps,
-            reduce="lifetime_sum",
+            (sampling, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME), env_steps, reduce="lifetime_sum"
         )
-        latest = partial(self.metrics.log_dict, reduce="item")
-        returns, lengths = np.array(self.recent_episodes or [(np.nan, np.nan)]).T
+        self.metrics.log_value(
+            (sampling, keys.NUM_EPISODES), loop.episodes_in_iteration, reduce="sum"
+        )
+        returns, lengths = np.array(loop.recent_episodes or [(np.nan, np.nan)]).T
         episodes = {
-            f"episode_{name}_{statistic}": float(getattr(values, statistic)())
+            f"episode_{name}_{statistic.__name__}": float(statistic(values))
             for name, values in {"return": returns, "len": lengths}.items()
-            for statistic in ("mean", "min", "max")
+            for statistic in (np.mean, np.min, np.max)
         }
-        latest(episodes | {"epsilon": self.status["epsilon"]}, key=keys.ENV_RUNNER_RESULTS)
+        self.metrics.log_dict(episodes | {"epsilon": status.epsilon}, key=sampling, reduce="item")
         learning = {
-            "total_loss": float(np.mean(losses or [np.nan])),
-            "lr": self.params.learning_rate(self.status["env_steps"]),
-            "num_updates_lifetime": self.status["updates"],
+            "total_loss": self.iteration_metrics["train/loss"],
+            "lr": loop.params.learning_rate(status.env_steps),
+            "num_updates_lifetime": status.updates,
         }
-        latest(learning | self.status["diagnostics"], key=(keys.LEARNER_RESULTS, DEFAULT_MODULE_ID))
-        if self.env_runner:  # RLlib evaluates, and `get_module` answers, with this runner's copy.
-            self.env_runner.module.set_state(
-                {f"network.{k}": v for k, v in self.status["weights"].items()}
-            )
-
-    def plain_state(self) -> State:
-        """All that training depends on, as arrays and JSON values."""
-        learners = self.learner_group.get_state(f"{COMPONENT_LEARNER}/{AGENT}")
-        return {AGENT: learners[COMPONENT_LEARNER][AGENT], SAMPLING: self._sampling_state()}
-
-    def restore_plain_state(self, state: State) -> None:
-        self.learner_group.set_state({COMPONENT_LEARNER: {AGENT: state[AGENT]}})
-        self.set_state({SAMPLING: state[SAMPLING]})
-
-    def _sampling_state(self) -> State:
-        collectors = self._on_runners(lambda runner: runner.collector.state())
-        return {"collectors": collectors, "recent_episodes": list(self.recent_episodes)}
+        key = (keys.LEARNER_RESULTS, DEFAULT_MODULE_ID)
+        self.metrics.log_dict(learning | status.diagnostics, key=key, reduce="item")
 
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
     ) -> Any:
         state = super().get_state(components, not_components=not_components, **kwargs)
         if self._check_component(SAMPLING, components, not_components):
-            state[SAMPLING] = self._sampling_state()
+            state[SAMPLING] = self.loop.sampling_state()
         return state
 
     def set_state(self, state: Any) -> None:
         super().set_state(state)
         if SAMPLING in state:
-            self.recent_episodes.clear()
-            self.recent_episodes.extend(state[SAMPLING]["recent_episodes"])
-            self._on_runners(partial(_restore_collector, state[SAMPLING]["collectors"]))
-        self._read_status()
+            self.loop.restore_sampling(state[SAMPLING])
+        self.loop.status = self._on_learner(Learner.status)
 
     def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
         super().restore_from_path(path, *args, **kwargs)
-        self._read_status()
+        self.loop.status = self._on_learner(Learner.status)
 
 
-def _result_or_error(call: Callable[[ColumnRunner], Any], runner: ColumnRunner) -> Any:
-    """RLlib ends a remote runner that raises, and the cause is lost with it."""
+class RunnerGroup:
+    """An algorithm's env runners, as the loop's source of transitions."""
+
+    def __init__(self, algorithm: Any) -> None:
+        self.local, self.group = algorithm.env_runner, algorithm.env_runner_group
+        self.remote_count: int = algorithm.config.num_env_runners
+
+    def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
+        shares = [len(each) for each in np.array_split(np.arange(steps), self.remote_count or 1)]
+
+        def collect(runner: CollectingEnvRunner) -> Rollout | None:
+            share = shares[runner.position]
+            return runner.collect(share, weights, epsilon) if share else None
+
+        return Rollout.join([each for each in self.on_each(collect) if each])
+
+    def on_env(self, function: Callable[[Any], Result]) -> Result:
+        return self.on_each(lambda runner: function(runner.collector.envs[0]))[0]
+
+    def on_each(self, function: Callable[[CollectingEnvRunner], Any]) -> list[Any]:
+        if not self.remote_count:
+            return [function(self.local)]
+        results = self.group.foreach_env_runner(
+            partial(_result_or_error, function), local_env_runner=False
+        )
+        if len(results) < self.remote_count:
+            raise RayActorError(error_msg="An env runner's process died.")
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+    def state(self) -> State:
+        return {"collectors": self.on_each(lambda runner: runner.collector.state())}
+
+    def restore(self, state: State) -> None:
+        def restore(runner: CollectingEnvRunner) -> None:
+            if runner.position < len(state["collectors"]):
+                runner.collector.restore(state["collectors"][runner.position])
+
+        self.on_each(restore)
+
+
+def _result_or_error(
+    function: Callable[[CollectingEnvRunner], Any], runner: CollectingEnvRunner
+) -> Any:
+    """Return any error, since RLlib would end a remote runner that raises, and lose the cause."""
     try:
-        return call(runner)
+        return function(runner)
     except Exception as error:
         error.add_note(f"On env runner {runner.worker_index}:\n{traceback.format_exc()}")
         return error
 
 
-def _position(runner: ColumnRunner) -> int:
-    """Remote runners count from 1. The local one is 0, and samples only when it is alone."""
-    return max(runner.worker_index - 1, 0)
-
-
-def _restore_collector(saved: list[State], runner: ColumnRunner) -> None:
-    if _position(runner) < len(saved):
-        runner.collector.restore(saved[_position(runner)])
+@cache
+def rllib_classes(algorithm: str) -> tuple[type[OffPolicyAlgorithm], type[OffPolicyConfig]]:
+    """Return an algorithm's RLlib classes, which pickle finds by name in `rayirl.algorithms`."""
+    spec, module = find_algorithm(algorithm), {"__module__": "rayirl.algorithms"}
+    config_class = type(
+        f"{spec.rllib_name}Config", (OffPolicyConfig,), module | {"algorithm": algorithm}
+    )
+    return type(
+        spec.rllib_name, (OffPolicyAlgorithm,), module | {"config_class": config_class}
+    ), config_class

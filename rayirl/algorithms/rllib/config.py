@@ -1,39 +1,50 @@
-"""The AlgorithmConfig of the Q-learning methods."""
+"""The AlgorithmConfig of the algorithms on the off-policy loop."""
 
 import inspect
 from copy import copy
-from typing import Any, ClassVar, Self
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Self, cast
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rayirl.agents.params import QParams
-from rayirl.algorithms.rllib.learner import QLearner
+from rayirl.algorithms.rllib.learner import LearnerHost
 from rayirl.algorithms.rllib.module import QModule
-from rayirl.algorithms.rllib.runner import ColumnRunner
+from rayirl.algorithms.rllib.runner import CollectingEnvRunner
+from rayirl.core.catalogue import find_algorithm
 from rayirl.errors import InputError, suggest
 
-ALGORITHMS: dict[type[QParams], type] = {}
-"""Not an attribute of each config: Ray cannot export classes that hold each other."""
 
-
-class QConfig(AlgorithmConfig):
+class OffPolicyConfig(AlgorithmConfig):
     """Params are plain attributes, checked when built, so they can hold Tune search spaces."""
 
-    params_class: ClassVar[type[QParams]]
+    algorithm: ClassVar[str]
 
     def __init__(self, algo_class: type | None = None) -> None:
-        super().__init__(algo_class=algo_class or ALGORITHMS[self.params_class])
+        name = find_algorithm(self.algorithm).rllib_name
+        super().__init__(algo_class=algo_class or resolve_name(f"rayirl.algorithms:{name}"))
+        self.demos: Any = None
         for name, field in self.params_class.model_fields.items():
             setattr(self, name, field.default)
-        self.env_runner_cls = ColumnRunner
+        self.env_runner_cls = CollectingEnvRunner
         self.watchdog_limits = None  # A trial sets them, for its remote env runners.
         # A restarted runner would hide its env's error and change the result of a seed.
         self.restart_failed_env_runners = False
         # Weights travel with each request for samples, and there are no connector states.
         self._dont_auto_sync_env_runner_states = True
 
+    @property
+    def params_class(self) -> type[QParams]:
+        return cast(type[QParams], find_algorithm(self.algorithm).params)
+
     def training(self, **settings: Any) -> Self:
+        """Set the algorithm's params by name, and any `demos` as in an experiment file."""
+        if (
+            find_algorithm(self.algorithm).data
+            and (demos := settings.pop("demos", None)) is not None
+        ):
+            self.demos = demos
         own = self.params_class.model_fields
         inherited = inspect.signature(AlgorithmConfig.training).parameters
         for name in list(settings):
@@ -51,41 +62,44 @@ class QConfig(AlgorithmConfig):
         return self.params_class.parse(values)
 
     def validate(self) -> None:
+        if find_algorithm(self.algorithm).data and self.demos is None:
+            raise InputError("give demonstrations, with .training(demos=PATH).", ("demos",))
         _ = self.params
-        fresh = type(self)()
-        if self.train_batch_size != fresh.train_batch_size:
+        defaults = type(self)()
+        if self.train_batch_size != defaults.train_batch_size:
             raise InputError("this algorithm calls it batch_size.", ("train_batch_size",))
         # RLlib takes any key of a config dict in silence, so a misspelt param would be ignored.
-        for name in sorted(vars(self).keys() - vars(fresh).keys() - {"class"}):
+        for name in sorted(vars(self).keys() - vars(defaults).keys() - {"class"}):
             if hint := suggest(name, self.params_class.model_fields, most=0):
                 raise InputError(f"unknown setting. {hint}", (name,))
-        if (
-            str(getattr(self.gym_env_vectorize_mode, "value", self.gym_env_vectorize_mode)).lower()
-            != "sync"
-        ):
+        if str(self.gym_env_vectorize_mode).lower() not in ("sync", "vectorizemode.sync"):
             raise InputError(
                 "must be 'sync'; add env runners instead.", ("gym_env_vectorize_mode",)
             )
         super().validate()
 
     def build_env_to_module_connector(self, *arguments: Any, **options: Any) -> Any:
-        return AlgorithmConfig.build_env_to_module_connector(self._plain(), *arguments, **options)
+        return AlgorithmConfig.build_env_to_module_connector(
+            self._without_connectors(), *arguments, **options
+        )
 
     def build_module_to_env_connector(self, *arguments: Any, **options: Any) -> Any:
-        return AlgorithmConfig.build_module_to_env_connector(self._plain(), *arguments, **options)
+        return AlgorithmConfig.build_module_to_env_connector(
+            self._without_connectors(), *arguments, **options
+        )
 
-    def _plain(self) -> Self:
-        """A copy without the user's connectors. Training skips them, so evaluation must too."""
-        plain = copy(self)
+    def _without_connectors(self) -> Self:
+        """Return a copy without the user's connectors, which training does not use either."""
+        config = copy(self)
         for name in ("_env_to_module_connector", "_module_to_env_connector"):
-            object.__setattr__(plain, name, None)  # A frozen config refuses setattr.
-        return plain
+            object.__setattr__(config, name, None)  # A frozen config refuses setattr.
+        return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=QModule)
 
-    def get_default_learner_class(self) -> type[QLearner]:
-        return QLearner
+    def get_default_learner_class(self) -> type[LearnerHost]:
+        return LearnerHost
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Copies of an env that was given to RLlib directly, prepared as a recipe prepares its own."""
+"""Copies of an env that was given to RLlib directly, prepared as an `EnvSpec` prepares its own."""
 
 import warnings
 from collections.abc import Callable

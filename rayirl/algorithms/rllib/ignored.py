@@ -31,7 +31,7 @@ INSTEAD = {
 
 
 def notes_on_ignored(config: Any) -> Iterator[str]:
-    """A note for each such setting that differs from its default."""
+    """Yield a note for each such setting that differs from its default."""
     defaults = vars(type(config)())
     for name, value in vars(config).items():
         instead = next((text for names, text in INSTEAD.items() if re.fullmatch(names, name)), None)
@@ -39,7 +39,7 @@ def notes_on_ignored(config: Any) -> Iterator[str]:
             continue
         keys = _changed_keys(value, default) if name.endswith(("model", "model_config")) else []
         shown = name.lstrip("_") + (f" ({', '.join(keys)})" if keys else "")
-        yield f"{config.params_class.algorithm} ignores {shown}. {instead}".strip()
+        yield f"{config.algorithm} ignores {shown}. {instead}".strip()
     classes = config.callbacks_class
     for each in classes if isinstance(classes, list | tuple) else [classes]:
         for name in filter(re.compile(_EPISODE_CALLBACKS).fullmatch, vars(RLlibCallback)):
@@ -48,7 +48,7 @@ def notes_on_ignored(config: Any) -> Iterator[str]:
 
 
 def _changed_keys(given: Any, default: dict[str, Any]) -> list[str]:
-    """Of a mapping, or of a dataclass such as DefaultModelConfig."""
+    """Return the keys that differ, of a mapping or of a dataclass such as DefaultModelConfig."""
     if not isinstance(given, dict):
         given, default = vars(given), vars(type(given)())
     return [key for key, value in given.items() if key not in default or value != default[key]]

@@ -9,17 +9,25 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rayirl.agents.network import QNetwork
+from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.nn.weights import with_current_names
 
 
 class QModule(TorchRLModule):
     """Its forward passes take observations in the env's own space and give greedy actions."""
 
     def setup(self) -> None:
-        params, actions = self.model_config["params"], self.action_space
-        self.encoding = Encoding.of(self.observation_space)
-        self.actions = range(int(actions.start), int(actions.start + actions.n))
-        self.network = QNetwork(self.encoding, len(self.actions), params)
+        self.encoding, self.actions = (
+            Encoding.of(self.observation_space),
+            Actions.of(self.action_space),
+        )
+        self.network = QNetwork(
+            self.encoding, len(self.actions.values), self.model_config["params"]
+        )
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(with_current_names(state))
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])

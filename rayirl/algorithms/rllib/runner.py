@@ -1,4 +1,4 @@
-"""An EnvRunner that returns columns in place of episode objects."""
+"""The RLlib EnvRunner that hosts a `Collector`, whose columns cost less than episode objects."""
 
 from copy import copy
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
-from rayirl.agents.collector import Collector
+from rayirl.agents.collector import Collector, Rollout
 from rayirl.algorithms.rllib.envs import EnvCreator, SpecEnv
 from rayirl.envs.watchdog import watch_process
 from rayirl.io.storage import Arrays
-from rayirl.nn.weights import load_weights
 
 
-class ColumnRunner(SingleAgentEnvRunner):
+class CollectingEnvRunner(SingleAgentEnvRunner):
     """`collect` feeds training and skips connectors; the inherited `sample` serves evaluation."""
 
     config: Any
@@ -34,20 +33,16 @@ class ColumnRunner(SingleAgentEnvRunner):
         )
         # RLlib's own seed + index would give runner 2 of seed 0 the stream of runner 1 of seed 1.
         seed = np.random.SeedSequence(self.config.seed, spawn_key=(self.worker_index or 0,))
-        self.collector = Collector(self.env.unwrapped.envs, self.config.gamma, seed)
-        self.temperature = getattr(self.config.params, "temperature", None)
+        self.collector = Collector(self.env.unwrapped.envs, self.config.params, seed)
 
-    def collect(
-        self, weights: Arrays, steps: int, epsilon: float
-    ) -> tuple[Arrays, list[tuple[float, int]]]:
-        load_weights(self.module.network, weights)
+    @property
+    def position(self) -> int:
+        """Its index among the runners that collect. The local one collects only if it is alone."""
+        return max(self.worker_index - 1, 0)
+
+    def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
         self._needs_initial_reset = True
-        return self.collector.collect(steps, self._choose, epsilon)
-
-    def _choose(self, rows: np.ndarray) -> np.ndarray:
-        if self.temperature:
-            return self.module.network.draw(rows, self.temperature, self.collector.rng)
-        return self.module.network.explore(rows)
+        return self.collector.collect(steps, weights, epsilon)
 
     def sample(self, **options: Any) -> Any:
         self.collector.abandon_episodes()

@@ -1,101 +1,111 @@
-"""The RLlib algorithm of a trial: built from the trial, stepped, and kept in its checkpoints."""
+"""A trial of an algorithm on the off-policy loop, as a real RLlib algorithm."""
 
-import math
-import time
-from abc import ABC, abstractmethod
-from typing import Any
+from pkgutil import resolve_name
+from typing import Protocol
 from unittest.mock import patch
 
 import ray
 import torch
-from ray.rllib.core import DEFAULT_MODULE_ID
-from ray.rllib.utils import metrics as keys
 
-from rayirl import algorithms
+from rayirl.agents.loop import PeriodicEvaluation
+from rayirl.algorithms.rllib.algorithm import OffPolicyAlgorithm, rllib_classes
+from rayirl.algorithms.rllib.config import OffPolicyConfig
 from rayirl.algorithms.rllib.envs import SpecEnv
-from rayirl.core.trial import Metrics, Resources, Trial
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.resources import Resources
+from rayirl.core.stop import Stop
+from rayirl.core.training import Budget, Metrics, Outcome
+from rayirl.core.trial import Trial
 from rayirl.envs.watchdog import active_limits
-from rayirl.io.storage import Arrays, State
+from rayirl.errors import EnvError
+from rayirl.io.storage import State
+
+MAX_SCHEDULES_WITHOUT_UPDATE = 10
 
 
-class RLlibTraining(ABC):
+class LoopEvaluator(Protocol):
+    """What a catalogue row names as its `evaluator`. It is called with the trial and the loop."""
+
+    def evaluate(self) -> Metrics:
+        """Evaluate the current weights, during training."""
+
+    def finish(self) -> Outcome:
+        """Choose the model to export, and evaluate it."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class RLlibTraining:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
-        config = _configure(trial)
-        config.watchdog_limits = active_limits()
-        # RLlib calls this for any seed. Our updates are deterministic without it, and it imports
-        # torch's compiler, which costs each trial's process 2 s and 70 MB.
+        # RLlib calls this for any seed. Our updates are deterministic without it on a CPU, and it
+        # imports torch's compiler, which costs each trial's process 2 s and 70 MB.
         with patch("torch.use_deterministic_algorithms"):
-            self.algo = config.build_algo()
-        self.algo.last_step = trial.stop.env_steps or math.inf
-        self.every = trial.evaluation.interval(self.algo.params.schedule_steps)
+            self.algo: OffPolicyAlgorithm = _configure(trial).build_algo()
+        self.loop = loop = self.algo.loop
+        self.evaluator: LoopEvaluator = resolve_name(find_algorithm(trial.algorithm).evaluator)(
+            trial, loop
+        )
+        every = trial.evaluation.interval(loop.params.schedule_steps)
+        loop.evaluation = PeriodicEvaluation(every, self.evaluator.evaluate)
 
-    @property
-    def env_steps(self) -> int:
-        return int(self.algo.status["env_steps"])
+    def step(self, budget: Budget) -> Metrics:
+        self.algo.budget = budget
+        self.algo.train()
+        self._check_stop_is_reachable()
+        return self.algo.iteration_metrics
 
-    def step(self, seconds_left: float) -> Metrics:
-        before = self.env_steps
-        self.algo.deadline = time.monotonic() + seconds_left
-        result = self.algo.train()
-        sampling = result[keys.ENV_RUNNER_RESULTS]
-        metrics = {
-            "env_steps": self.env_steps,
-            "updates": self.algo.status["updates"],
-            "train/return_mean": sampling[keys.EPISODE_RETURN_MEAN],
-            "train/loss": result[keys.LEARNER_RESULTS][DEFAULT_MODULE_ID]["total_loss"],
-            "train/epsilon": sampling["epsilon"],
-        }
-        metrics |= {f"train/{name}": x for name, x in self.algo.status["diagnostics"].items()}
-        due = self.env_steps // self.every > before // self.every
-        return metrics | (self.look() if due else {})
+    def _check_stop_is_reachable(self) -> None:
+        """Raise if only `stop.updates` is set, and updates cannot begin for lack of a reward."""
+        stop, status = self.trial.stop, self.loop.status
+        is_late = status.env_steps > MAX_SCHEDULES_WITHOUT_UPDATE * self.loop.params.schedule_steps
+        if is_late and not status.updates and stop.updates and stop == Stop(updates=stop.updates):
+            raise EnvError(
+                f"no update was made in {status.env_steps:,} env steps, since no reward but 0 was "
+                "seen. Set params.exploration to curiosity, or add stop.env_steps."
+            )
 
-    @abstractmethod
-    def look(self) -> Metrics:
-        """An evaluation on the way."""
-
-    def model(self, weights: Arrays | None = None) -> Any:
-        return self.algo.get_model(weights, self.trial.env_spec.with_own_reward())
-
-    def notes(self) -> list[str]:
-        notes = list(self.algo.notes())
-        if self.trial.resources.gpus and self.algo.status["device"] == "cpu":
-            notes.append("A GPU was reserved, but torch finds none there: it trained on the CPU.")
-        return notes
+    def finish(self) -> Outcome:
+        outcome = self.evaluator.finish()
+        if self.trial.resources.gpus and self.loop.status.device == "cpu":
+            outcome.notes.append(
+                "A GPU was reserved, but torch finds none there: it trained on the CPU."
+            )
+        return outcome
 
     def state(self) -> State:
-        return dict(self.algo.plain_state())
+        return self.loop.state() | self.evaluator.state()
 
     def restore(self, state: State) -> None:
-        self.algo.restore_plain_state(state)
+        self.loop.restore(state)
+        self.evaluator.restore(state)
 
     def close(self) -> None:
-        try:
-            self.algo.close_envs()
+        try:  # `stop` closes the envs too, but would only log their errors.
+            self.algo.runners.on_each(lambda runner: runner.env.close())
         finally:
             self.algo.stop()
+        self.evaluator.close()
 
 
-def _gpus_are_real(resources: Resources) -> bool:
-    """A node may offer GPUs that its torch cannot use, and RLlib would fail on those."""
+def _has_usable_gpu(resources: Resources) -> bool:
+    """Return whether torch finds the reserved GPUs. RLlib would fail where it does not."""
     if not (resources.gpus and resources.learners):
         return bool(resources.gpus) and torch.cuda.is_available()
-    ask = ray.remote(num_cpus=0, num_gpus=resources.gpus_per_learner)(torch.cuda.is_available)
-    return bool(ray.get(ask.remote()))
+    probe = ray.remote(num_cpus=0, num_gpus=resources.gpus_per_learner)(torch.cuda.is_available)
+    return bool(ray.get(probe.remote()))
 
 
-def _config_class(algorithm: str) -> Any:
-    """FlowDQNConfig for flow_dqn, with no other family of methods imported."""
-    spelt = {name.lower(): name for name in algorithms.__all__}
-    return getattr(algorithms, spelt[f"{algorithm.replace('_', '')}config"])
-
-
-def _configure(trial: Trial) -> Any:
-    resources = trial.resources
-    return (
-        _config_class(trial.algorithm)()
+def _configure(trial: Trial) -> OffPolicyConfig:
+    resources, (_, config_class) = trial.resources, rllib_classes(trial.algorithm)
+    config = (
+        config_class()
         .environment(SpecEnv, env_config=trial.env_spec.model_dump())
-        .training(**trial.params, **({"demos": trial.demos} if trial.demos else {}))
+        .training(**trial.params)
         .debugging(seed=trial.seed, log_sys_usage=False)
         .resources(num_cpus_for_main_process=resources.cpus)
         .env_runners(
@@ -104,6 +114,8 @@ def _configure(trial: Trial) -> Any:
         .learners(
             num_learners=resources.learners,
             num_cpus_per_learner=resources.cpus_per_actor,
-            num_gpus_per_learner=resources.gpus_per_learner * _gpus_are_real(resources),
+            num_gpus_per_learner=resources.gpus_per_learner if _has_usable_gpu(resources) else 0,
         )
     )
+    config.demos, config.watchdog_limits = trial.demos, active_limits()
+    return config

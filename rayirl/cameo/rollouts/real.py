@@ -8,6 +8,7 @@ from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.envs.checks import checked_rows
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.stepping import step_envs
 from rayirl.utils.compiling import njit
 
 COPIES = 64
@@ -34,8 +35,7 @@ class RealRollouts:
             rows = checked_rows(architecture.encoding, observations)
             actions = architecture.act(thetas, playing // into.returns.shape[1], rows)
             chosen = architecture.actions.for_env(actions)
-            steps = [env.step(action) for env, action in zip(envs, chosen, strict=True)]
-            observed, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+            observed, rewards, terminated, truncated, _ = zip(*step_envs(envs, chosen), strict=True)
             observations = list(observed)
             ends = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
             step, into_arrays = (playing, rows, actions, ends), (returns, lengths, sums, traces)

@@ -1,1 +1,1 @@
-"""The families of return distribution that a Q-network can predict, one in each file."""
+"""The families of return distribution that a critic can predict, one in each file."""

@@ -1,4 +1,4 @@
-"""The part of a Q-network that differs between methods."""
+"""What a family of return distributions provides: a distribution, a Bellman target and a loss."""
 
 from abc import ABC, abstractmethod
 
@@ -8,78 +8,73 @@ from torch import Tensor, nn
 from rayirl.returns.distribution import ReturnDistribution
 
 MAX_SCALED_RETURN = 5
+"""Networks predict returns divided by a return scale, which maps the largest seen to this."""
 
 
-class Head(nn.Module, ABC):
-    """Turns features into P outputs per action, which describe a distribution of returns.
+class ReturnFamily(nn.Module, ABC):
+    """Interprets P outputs of a network as a distribution of scaled returns.
 
-    A head works in the network's unit of return, in which returns are of order 1.
+    The network's layers are not part of it, so one family serves any kind of critic.
     """
 
-    has_spread = True
+    is_distributional = True
     """Whether it predicts more than a mean."""
+    parameter_free = False
+    """Set this if the family trains nothing of its own, to allow the faster manual backprop."""
+    scaled_outputs = slice(None)
+    """The outputs that are proportional to the return, and so change with the return scale."""
     remedies: tuple[str, ...] = ()
-    """What its user can try if its predictions are off."""
-
-    def __init__(self, features: int, actions: int, start: Tensor, dueling: bool) -> None:
-        """`start` [P] is what every action predicts at first."""
-        super().__init__()
-        self.shape, self.dueling = (actions, len(start)), dueling
-        self.linear = nn.Linear(features, (actions + dueling) * len(start))
-        with torch.no_grad():
-            self.linear.weight *= 0.1
-            self.linear.bias.copy_(start.repeat(actions + dueling))
-
-    def forward(self, features: Tensor) -> Tensor:
-        """[B, features] to [B, A, P]. Dueling: the state's outputs plus centred advantages."""
-        outputs = self.linear(features).view(len(features), -1, self.shape[1])
-        if not self.dueling:
-            return outputs
-        own, advantages = outputs.split([1, self.shape[0]], 1)
-        return advantages + (own - advantages.mean(1, keepdim=True))
+    """What a user can try if its predictions are off."""
 
     @abstractmethod
-    def distribution(self, outputs: Tensor, unit: float = 1.0) -> ReturnDistribution:
-        """The distributions of `unit` * Z, from [*batch, P]."""
+    def initial_outputs(self) -> Tensor:
+        """Return the outputs [P] that an untrained network should give."""
+
+    @abstractmethod
+    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> ReturnDistribution:
+        """Return the distributions of `return_scale` * Z that outputs [*batch, P] describe."""
 
     def means(self, outputs: Tensor) -> Tensor:
-        """The mean of each distribution, from [*batch, P] to [*batch]."""
+        """Return the mean [*batch] of each distribution, from outputs [*batch, P]."""
         return self.distribution(outputs).mean
 
     @abstractmethod
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """reward + discount * Z', from [B, P], [B] and [B], as the [B, ...] that `loss` takes."""
+        """Return the Bellman targets, reward + discount * Z', in the form that `loss` takes.
+
+        `next_outputs` is [B, P], `reward` and `discount` are [B], and the result is [B, ...].
+        """
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Per-sample losses [B], from [B, P] and their `targets`."""
+        """Return the per-sample losses [B] of outputs [B, P] against their `targets`."""
 
     @torch.enable_grad()
-    def loss_and_slope(
+    def loss_and_gradient(
         self, outputs: Tensor, targets: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Losses [B], and the gradient [B, P] of their weighted sum in `outputs`."""
+        """Return the losses [B], and the gradient [B, P] of their weighted sum by `outputs`."""
         losses = self.loss(outputs.requires_grad_(), targets)
         return losses.detach(), torch.autograd.grad(losses, outputs, weight)[0]
 
-    @torch.no_grad()
+    def build(self) -> None:
+        """Create any layers of the family's own. The network calls this after creating its own."""
+
     def rescale(self, factor: float) -> None:
-        """Multiply every predicted return by `factor`, since the unit has changed."""
-        for parameter in self.linear.parameters():
-            parameter.mul_(factor)
+        """Multiply by `factor` any returns that the family itself holds, such as a support."""
 
-    def prepare(self, low: float, high: float, unit: float | None) -> None:
-        """The range that returns seem to have, in units. There is no unit before a reward."""
-
-    def restore_diagnostics(self, saved: dict[str, float]) -> None:
-        """Those that are running averages."""
-
-    def notes(self, usual_reward: float) -> list[str]:
-        """What its user should know at the end. The reward is in units."""
-        return []
+    def set_range(self, low: float, high: float, return_scale: float | None) -> None:
+        """Adapt to the expected range of scaled returns. Before any reward, the scale is None."""
 
     def diagnostics(self) -> dict[str, float]:
-        """Of the last `targets`."""
+        """Return statistics of the recent targets, which are logged as `train/NAME`."""
         return {}
+
+    def restore_diagnostics(self, saved: dict[str, float]) -> None:
+        """Continue any running averages from a checkpoint's `diagnostics`."""
+
+    def notes(self, typical_reward: float) -> list[str]:
+        """Return warnings for the end of training, given the median size of a scaled reward."""
+        return []

@@ -4,34 +4,43 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from rayirl.agents.params import C51Params
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import Head
+from rayirl.returns.families.base import ReturnFamily
 from rayirl.returns.losses import project
 
-MAX_CLIPPED, COARSEST, REMEMBERED_STEPS = 0.01, 5, 4_096
+MAX_CLIPPED_MASS, MAX_REWARDS_PER_ATOM = 0.01, 5
+AVERAGING_WINDOW = 4_096
+"""The number of targets over which the clipped mass is averaged."""
 
 
-class CategoricalHead(Head):
+class CategoricalFamily(ReturnFamily):
     support: Tensor
+    parameter_free = True
+    scaled_outputs = slice(0)  # The outputs are logits, and the support holds the returns.
     remedies = ("set v_min and v_max to the range of the returns", "use flow_dqn")
 
-    def __init__(self, features: int, actions: int, params: C51Params) -> None:
-        super().__init__(features, actions, torch.zeros(params.atoms), params.dueling)
-        self.given = (params.v_min, params.v_max)
-        self.register_buffer("support", torch.linspace(-1, 1, params.atoms))
+    def __init__(self, atoms: int, v_min: float | None, v_max: float | None) -> None:
+        super().__init__()
+        self.bounds = (v_min, v_max)
+        self.register_buffer("support", torch.linspace(-1, 1, atoms))
         self.clipped = 0.0
 
-    def prepare(self, low: float, high: float, unit: float | None) -> None:
+    def initial_outputs(self) -> Tensor:
+        return torch.zeros_like(self.support)
+
+    def set_range(self, low: float, high: float, return_scale: float | None) -> None:
+        """Spread the support from `low` to `high`, except where the user gave a bound."""
         width = high - low
-        v_min, v_max = (None if end is None or unit is None else end / unit for end in self.given)
+        v_min, v_max = (
+            (end and end / return_scale for end in self.bounds) if return_scale else (None, None)
+        )
         low = min(low, v_max - width) if v_max is not None and v_max <= low else low
         low = low if v_min is None else v_min
         high = v_max if v_max is not None else high if high > low else low + width
         self.support.copy_(torch.linspace(low, high, len(self.support)))
 
-    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
-        return Atoms(unit * self.support, outputs.softmax(-1))
+    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+        return Atoms(return_scale * self.support, outputs.softmax(-1))
 
     def means(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1) @ self.support
@@ -44,7 +53,7 @@ class CategoricalHead(Head):
         slack = (support[1] - support[0]) * 1e-3
         outside = (values < support[0] - slack) | (values > support[-1] + slack)
         clipped = float((masses * outside).sum(1).mean())
-        self.clipped += (clipped - self.clipped) * min(len(reward) / REMEMBERED_STEPS, 1)
+        self.clipped += (clipped - self.clipped) * min(len(reward) / AVERAGING_WINDOW, 1)
         return project(values, masses, support)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -59,15 +68,15 @@ class CategoricalHead(Head):
     def restore_diagnostics(self, saved: dict[str, float]) -> None:
         self.clipped = saved.get("clipped_mass", 0.0)
 
-    def notes(self, usual_reward: float) -> list[str]:
-        if self.clipped > MAX_CLIPPED:
+    def notes(self, typical_reward: float) -> list[str]:
+        if self.clipped > MAX_CLIPPED_MASS:
             return [
-                f"Over {MAX_CLIPPED:.0%} of the targets' mass is clipped (train/clipped_mass): "
-                "v_min and v_max are too narrow. Widen them."
+                f"Over {MAX_CLIPPED_MASS:.0%} of the targets' mass is clipped "
+                "(train/clipped_mass): v_min and v_max are too narrow. Widen them."
             ]
-        if self.support[1] - self.support[0] > COARSEST * usual_reward:
+        if self.support[1] - self.support[0] > MAX_REWARDS_PER_ATOM * typical_reward:
             return [
-                f"The atoms are over {COARSEST} usual rewards apart. Set v_min and v_max to the "
-                "range of returns that matters, or raise atoms."
+                f"The atoms are over {MAX_REWARDS_PER_ATOM} typical rewards apart. Set v_min and "
+                "v_max to the range of returns that matters, or raise atoms."
             ]
         return []

@@ -1,4 +1,4 @@
-"""The head that predicts a flow for each action."""
+"""Return distributions as normalizing flows (chapter 4 of the thesis)."""
 
 import math
 from collections.abc import Callable
@@ -12,10 +12,9 @@ from torch.distributions import Normal
 from torch.nn.functional import softplus
 from torch.special import ndtri
 
-from rayirl.agents.params import FlowParams
 from rayirl.returns import flow_kernels
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import Head
+from rayirl.returns.families.base import ReturnFamily
 from rayirl.returns.flow import Flow, MixtureLayer
 from rayirl.returns.flow_kernels import LEAK, MIN_SIGMA
 from rayirl.returns.losses import cramer_loss, surrogate_loss
@@ -25,41 +24,44 @@ INNER_SCALE = math.sqrt(12)  # Gives a layer's output unit variance where it is 
 OUTERMOST_COMPONENT = 2.8  # In z, where 0.3% of the mass lies beyond.
 
 
-class FlowHead(Head):
-    """Per action: K logits, K means and K raw widths for each layer; then loc and scale.
+class FlowFamily(ReturnFamily):
+    """A normalizing flow. Its outputs: K logits, means and raw widths per layer; then loc, scale.
 
     The last layer is `centred`, so that with one layer loc is the mean. A tail can then grow and
-    hardly move the usual outcomes, whose noisy gradients would otherwise drown that of a rare one.
+    hardly move the common outcomes, whose noisy gradients would otherwise swamp that of a rare one.
     In weights stored in format 1, loc is the middle of the range.
     """
 
     edges: Tensor
     loss_weights: Tensor
     centred: Tensor
+    parameter_free = True
+    scaled_outputs = slice(-2, None)
 
-    def __init__(self, features: int, actions: int, params: FlowParams) -> None:
-        logits, widths = (torch.full((params.components,), x, device="cpu") for x in (0.0, -0.5))
-        layers = [torch.cat([logits, mu, widths]) for mu in self._initial_means(params)]
-        start = torch.cat([*layers, torch.tensor([0.0, 0.7], device="cpu")])
-        super().__init__(features, actions, start, params.dueling)
-        self.layers = params.layers
-        self.sizes = [params.components] * (3 * params.layers) + [1, 1]
-        self.strata = tail_strata(params.quantiles)  # It stays on the CPU, with the generator.
+    def __init__(self, components: int, layers: int, quantiles: int) -> None:
+        super().__init__()
+        self.components, self.layers = components, layers
+        self.sizes = [components] * (3 * layers) + [1, 1]
+        self.strata = tail_strata(quantiles)  # It stays on the CPU, with the generator.
         self.register_buffer("edges", self.strata.edges, persistent=False)
         self.register_buffer("loss_weights", self.strata.loss_weights(), persistent=False)
         self.register_buffer("centred", torch.tensor(True))
         self.register_load_state_dict_pre_hook(_migrate_format_1)
 
-    @staticmethod
-    def _initial_means(params: FlowParams) -> list[Tensor]:
-        """Spread each layer's components over its input: one learns only the outcomes near it."""
-        ranges = [OUTERMOST_COMPONENT, *[INNER_SCALE / 2] * (params.layers - 1)]
-        return [normal_grid(params.components, outermost) for outermost in ranges]
+    def initial_outputs(self) -> Tensor:
+        logits, widths = (torch.full((self.components,), x, device="cpu") for x in (0.0, -0.5))
+        layers = [torch.cat([logits, mu, widths]) for mu in self._initial_means()]
+        return torch.cat([*layers, torch.tensor([0.0, 0.7], device="cpu")])
 
-    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Flow:
+    def _initial_means(self) -> list[Tensor]:
+        """Spread each layer's components over its input, as each learns only outcomes near it."""
+        ranges = [OUTERMOST_COMPONENT, *[INNER_SCALE / 2] * (self.layers - 1)]
+        return [normal_grid(self.components, outermost) for outermost in ranges]
+
+    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Flow:
         *parts, loc, scale = outputs.movedim(-1, 0).contiguous().split(self.sizes)
-        loc, scale = loc.squeeze(0) * unit, scale.squeeze(0).abs() * unit
-        ends = [(INNER_SCALE, LEAK)] * (len(parts) // 3 - 1) + [(scale, LEAK * unit)]
+        loc, scale = loc.squeeze(0) * return_scale, scale.squeeze(0).abs() * return_scale
+        ends = [(INNER_SCALE, LEAK)] * (len(parts) // 3 - 1) + [(scale, LEAK * return_scale)]
         *inner, last = [
             MixtureLayer(logits.softmax(0), mu, softplus(width) + MIN_SIGMA, 0.0, *end)
             for logits, mu, width, end in zip(
@@ -70,26 +72,21 @@ class FlowHead(Head):
 
     def means(self, outputs: Tensor) -> Tensor:
         if self.layers > 1:  # There is no closed form, and `mean`'s quadrature is too slow here.
-            return Atoms.near(self.distribution(outputs)).mean
+            return Atoms.approximate(self.distribution(outputs)).mean
         return outputs[..., -2] if self.centred else self.distribution(outputs).mean
 
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """[B, 3, N]: the target's quantiles, the levels at which to take the loss, and their z."""
+        """Return [B, 3, N]: the target's quantiles, the levels of the loss, and their z."""
         levels = self._levels(2 * len(reward), generator, reward.device)
-        (_, levels), (z_later, z) = levels.chunk(2), ndtri(levels).chunk(2)
-        y = reward[:, None] + discount[:, None] * self._push(next_outputs, z_later)
+        (_, levels), (next_z, z) = levels.chunk(2), ndtri(levels).chunk(2)
+        y = reward[:, None] + discount[:, None] * self._push(next_outputs, next_z)
         return torch.stack([y, levels, z], 1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         y, levels, z = targets.unbind(1)
         return cramer_loss(self._push(outputs, z), levels, y, Strata(self.edges), self.loss_weights)
-
-    @torch.no_grad()
-    def rescale(self, factor: float) -> None:
-        self.linear.weight.view(-1, self.shape[1], self.linear.in_features)[:, -2:] *= factor
-        self.linear.bias.view(-1, self.shape[1])[:, -2:] *= factor
 
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         return self.distribution(outputs).push(z.T.contiguous()).T
@@ -98,21 +95,21 @@ class FlowHead(Head):
         return self.strata.sample(batch, generator).to(device)
 
 
-class CompiledFlowHead(FlowHead):
-    """A one-layer FlowHead that takes the compiled kernels while it is on a CPU."""
+class CompiledFlowFamily(FlowFamily):
+    """A one-layer FlowFamily that runs compiled numba kernels while it is on a CPU."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if not outputs.is_cpu:
             return super().loss(outputs, targets)
         return _CompiledCramer.apply(outputs, partial(self._cramer, targets=targets))
 
-    def loss_and_slope(
+    def loss_and_gradient(
         self, outputs: Tensor, targets: Tensor, weight: Tensor
     ) -> tuple[Tensor, Tensor]:
         if not outputs.is_cpu:
-            return super().loss_and_slope(outputs, targets, weight)
-        losses, slopes = self._cramer(outputs, targets)
-        return torch.from_numpy(losses), torch.from_numpy(slopes * weight.numpy()[:, None])
+            return super().loss_and_gradient(outputs, targets, weight)
+        losses, gradients = self._cramer(outputs, targets)
+        return torch.from_numpy(losses), torch.from_numpy(gradients * weight.numpy()[:, None])
 
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         if not outputs.is_cpu:
@@ -135,20 +132,21 @@ class _CompiledCramer(torch.autograd.Function):
         return torch.from_numpy(ctx.gradients * weights[0].numpy()[:, None]), None
 
 
-class SurrogateFlowHead(FlowHead):
-    """The same flow under the thesis's loss, which compares densities (Algorithm 4)."""
+class SurrogateFlowFamily(FlowFamily):
+    """The flow with the loss of the thesis's Algorithm 4, which compares densities.
 
-    FINAL_STD = 0.05  # Section 4.3.6: a final reward needs a density, so it is N(r, 0.05).
+    As published, it gives the tails no special treatment.
+    """
 
-    def __init__(self, features: int, actions: int, params: FlowParams) -> None:
-        """As published, it gives the tails no special treatment."""
-        super().__init__(features, actions, params)
-        self.quantiles, self.strata = params.quantiles, equal_strata(params.quantiles)
+    TERMINAL_STD = 0.05  # Section 4.3.6: a terminal reward needs a density, so it is N(r, 0.05).
+
+    def __init__(self, components: int, layers: int, quantiles: int) -> None:
+        super().__init__(components, layers, quantiles)
+        self.quantiles, self.strata = quantiles, equal_strata(quantiles)
         self.centred.fill_(False)
 
-    @staticmethod
-    def _initial_means(params: FlowParams) -> list[Tensor]:
-        return [ndtri(equal_strata(params.components).midpoints)] * params.layers
+    def _initial_means(self) -> list[Tensor]:
+        return [ndtri(equal_strata(self.components).midpoints)] * self.layers
 
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
@@ -158,24 +156,18 @@ class SurrogateFlowHead(FlowHead):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         next_outputs, z, ends = targets.split([outputs.shape[1], self.quantiles, 2], dim=1)
-        flow, later = self.distribution(outputs), self.distribution(next_outputs)
+        flow, next_flow = self.distribution(outputs), self.distribution(next_outputs)
         z, (reward, discount) = z.T.contiguous(), ends.T
-        final = discount == 0
-        discount = discount.masked_fill(final, 1.0)
+        terminal = discount == 0
+        discount = discount.masked_fill(terminal, 1.0)
         x = flow.push(z)
-        y = reward + torch.where(final, self.FINAL_STD * z, discount * later.push(z))
-        log_q = Normal(reward, self.FINAL_STD, validate_args=False).log_prob(x)
-        if not final.all():
-            log_q_later = later.log_prob((x - reward) / discount) - discount.log()
-            log_q = torch.where(final, log_q, log_q_later)
+        y = reward + torch.where(terminal, self.TERMINAL_STD * z, discount * next_flow.push(z))
+        log_q = Normal(reward, self.TERMINAL_STD, validate_args=False).log_prob(x)
+        if not terminal.all():
+            log_q_bootstrapped = next_flow.log_prob((x - reward) / discount) - discount.log()
+            log_q = torch.where(terminal, log_q, log_q_bootstrapped)
         return surrogate_loss(x, y, flow.log_prob_of_pushed(z).exp(), log_q.clamp_min(-60).exp())
 
 
-def _migrate_format_1(head: FlowHead, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _migrate_format_1(family: FlowFamily, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
     weights.setdefault(f"{prefix}centred", torch.tensor(False))
-
-
-def flow_head(features: int, actions: int, params: FlowParams) -> FlowHead:
-    if params.loss == "surrogate":
-        return SurrogateFlowHead(features, actions, params)
-    return (CompiledFlowHead if params.layers == 1 else FlowHead)(features, actions, params)

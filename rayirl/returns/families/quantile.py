@@ -3,24 +3,26 @@
 import torch
 from torch import Tensor
 
-from rayirl.agents.params import QRParams
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import midpoints
-from rayirl.returns.families.base import Head
+from rayirl.returns.families.base import ReturnFamily
 from rayirl.returns.losses import quantile_loss
 
 
-class QuantileHead(Head):
+class QuantileFamily(ReturnFamily):
     levels: Tensor
+    parameter_free = True
     remedies = ("raise quantiles", "use flow_dqn, which resolves rarer outcomes")
 
-    def __init__(self, features: int, actions: int, params: QRParams) -> None:
-        start = torch.zeros(params.quantiles)
-        super().__init__(features, actions, start, params.dueling)
-        self.register_buffer("levels", midpoints(params.quantiles, start), persistent=False)
+    def __init__(self, quantiles: int) -> None:
+        super().__init__()
+        self.register_buffer("levels", midpoints(quantiles, torch.zeros(())), persistent=False)
 
-    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
-        return Atoms(unit * outputs.sort().values)
+    def initial_outputs(self) -> Tensor:
+        return torch.zeros_like(self.levels)
+
+    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+        return Atoms(return_scale * outputs.sort().values)
 
     def means(self, outputs: Tensor) -> Tensor:
         return outputs.mean(-1)

@@ -4,19 +4,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from rayirl.agents.params import QParams
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import MAX_SCALED_RETURN, Head
+from rayirl.returns.families.base import MAX_SCALED_RETURN, ReturnFamily
 
 
-class MeanHead(Head):
-    has_spread = False
+class ScalarFamily(ReturnFamily):
+    is_distributional = False
+    parameter_free = True
 
-    def __init__(self, features: int, actions: int, params: QParams) -> None:
-        super().__init__(features, actions, torch.zeros(1), params.dueling)
+    def initial_outputs(self) -> Tensor:
+        return torch.zeros(1)
 
-    def distribution(self, outputs: Tensor, unit: float = 1.0) -> Atoms:
-        return Atoms(unit * outputs)
+    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+        return Atoms(return_scale * outputs)
 
     def means(self, outputs: Tensor) -> Tensor:
         return outputs[..., 0]
@@ -27,5 +27,5 @@ class MeanHead(Head):
         return reward + discount * next_outputs[:, 0]
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Squared over the whole range of returns: a narrower Huber loss would seek the median."""
+        """A Huber loss that is quadratic over all returns: a narrower one would fit the median."""
         return huber_loss(outputs[:, 0], targets, reduction="none", delta=2.0 * MAX_SCALED_RETURN)

@@ -9,7 +9,8 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayirl.core.trial import Reservation, Trial
+from rayirl.core.resources import Reservation
+from rayirl.core.trial import Trial
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError
 from rayirl.io import fs, storage

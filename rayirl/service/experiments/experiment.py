@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rayirl.core.trial import Evaluation, Resources, Stop
+from rayirl.core.resources import Resources
+from rayirl.core.stop import Stop
+from rayirl.core.trial import Evaluation
 from rayirl.errors import InputError, redact
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.utils.settings import Count, Integer, Real, Settings

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import psutil
 
-from rayirl.core.catalogue import Method, find_method
-from rayirl.core.trial import Reservation, Resources
+from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
+from rayirl.core.resources import Reservation, Resources
 from rayirl.errors import InputError
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import cpu_count, gpu_count
@@ -15,7 +15,7 @@ KINDS = ("GPU", "CPU")
 Amounts = Mapping[str, float]
 
 
-def check_uses(resources: Resources, methods: Sequence[Method]) -> None:
+def check_uses(resources: Resources, methods: Sequence[AlgorithmSpec]) -> None:
     for key in ("gpus", "env_runners", "learners", "actors"):
         asked = getattr(resources, key) != getattr(Resources(), key)
         if asked and not any(key in method.resources for method in methods):
@@ -32,7 +32,7 @@ def check_uses(resources: Resources, methods: Sequence[Method]) -> None:
 
 
 def reservations(experiment: Experiment) -> list[Reservation]:
-    return [find_method(name).reserve(experiment.resources) for name in experiment.algorithm]
+    return [find_algorithm(name).reserve(experiment.resources) for name in experiment.algorithm]
 
 
 def check_this_machine(experiment: Experiment, memory: int = 0) -> None:

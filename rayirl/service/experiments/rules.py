@@ -3,31 +3,32 @@
 from importlib.util import find_spec
 from typing import Any
 
-from rayirl.core.catalogue import METHODS, Method, find_method
+from rayirl.core.catalogue import ALGORITHMS, AlgorithmSpec, find_algorithm
+from rayirl.core.inputs import DEMOS
+from rayirl.core.params import AlgorithmParams
 from rayirl.errors import InputError, suggest, under
 from rayirl.service.experiments.experiment import Experiment, Tune
 from rayirl.service.experiments.search_space import Axis
-from rayirl.utils.settings import MethodParams
 
 MAX_FIRST_DRAWS = 10
 
 
-def method_of(name: str) -> Method:
+def algorithm_of(name: str) -> AlgorithmSpec:
     with under("algorithm"):
-        return find_method(name)
+        return find_algorithm(name)
 
 
 def check_no_stray_param(data: dict[str, Any]) -> None:
-    named = [each for name, each in METHODS.items() if name in str(data.get("algorithm"))]
+    named = [each for name, each in ALGORITHMS.items() if name in str(data.get("algorithm"))]
     for key in sorted(data.keys() - Experiment.model_fields.keys()):
         if any(key in method.params.model_fields for method in named):
             raise InputError(f"this belongs under params, as params.{key}.", (key,))
 
 
-def parse_params(method: Method, given: dict[str, Any]) -> MethodParams:
+def parse_params(method: AlgorithmSpec, given: dict[str, Any]) -> AlgorithmParams:
     name = method.params.algorithm
     for key in sorted(given.keys() - method.params.model_fields.keys()):
-        if owners := [n for n, each in METHODS.items() if key in each.params.model_fields]:
+        if owners := [n for n, each in ALGORITHMS.items() if key in each.params.model_fields]:
             raise InputError(
                 f"{name} has no such param; {owners[0]} has. Among several, write "
                 f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
@@ -43,23 +44,31 @@ def parse_params(method: Method, given: dict[str, Any]) -> MethodParams:
 
 
 def check_needs(experiment: Experiment) -> None:
-    kinds = [method_of(name).params for name in experiment.algorithm]
+    """Check that the experiment gives each algorithm its inputs, and a stop that it can reach."""
+    specs = {name: algorithm_of(name) for name in experiment.algorithm}
     if experiment.env is None:
         uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
-        if uses_env or any(kind.needs_env for kind in kinds):
+        if uses_env or any(spec.env == "required" for spec in specs.values()):
             raise InputError("this key is required.", ("env",))
-    learners = [kind.algorithm for kind in kinds if kind.takes_demos]
-    if learners and experiment.demos is None:
-        message = f"{learners[0]} learns from demonstrations. Add `demos: PATH`."
-        raise InputError(message, ("algorithm",))
-    if experiment.demos is not None and not learners:
-        message = f"{kinds[0].algorithm} takes none. Use dist_irl or bc, or remove this key."
-        raise InputError(message, ("demos",))
+    imitators = [name for name, spec in specs.items() if spec.data == DEMOS]
+    if imitators and experiment.demos is None:
+        raise InputError(
+            f"{imitators[0]} learns from demonstrations. Add `demos: PATH`.", ("algorithm",)
+        )
+    if experiment.demos is not None and not imitators:
+        raise InputError(
+            f"{next(iter(specs))} takes none. Use dist_irl or bc, or remove this key.", ("demos",)
+        )
+    for name, spec in specs.items():
+        if experiment.stop.updates and "updates" not in spec.clocks:
+            raise InputError(
+                f"{name} makes no gradient updates. Use env_steps or seconds.", ("stop", "updates")
+            )
 
 
 def with_ranking(experiment: Experiment) -> Tune:
     """`tune`, with its metric and mode filled in."""
-    scores = [method_of(name).scores for name in experiment.algorithm]
+    scores = [algorithm_of(name).scores for name in experiment.algorithm]
     shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
     played = ("eval/return_mean", "eval/return_std", "eval/length_mean")
     default = next((each for each in shared if experiment.env or each not in played), None)
@@ -92,7 +101,7 @@ def first_draws(axes: list[Axis], samples: int) -> int:
     return min(max(samples // 3, 2), MAX_FIRST_DRAWS)
 
 
-def check_for_optuna(axis: Axis, method: Method) -> None:
+def check_for_optuna(axis: Axis, method: AlgorithmSpec) -> None:
     if axis.key[0] == "params" and axis.kind == "grid":
         message = "Optuna cannot take a grid. Write `choice` for `grid`, or remove tune.searcher."
         raise InputError(message, axis.key)

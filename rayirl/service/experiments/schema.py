@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rayirl.core.catalogue import METHODS
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.search_space import LISTS, RANGES
 
@@ -17,13 +17,13 @@ def experiment_schema() -> Schema:
     pair = {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}
     kinds = {kind: {"type": "array", "minItems": 1} for kind in LISTS} | dict.fromkeys(RANGES, pair)
     shared["search"] = _mapping(kinds) | {"minProperties": 1, "maxProperties": 1}
-    for name, method in METHODS.items():
+    for name, method in ALGORITHMS.items():
         own = method.params.model_json_schema()
         shared |= own.get("$defs", {})
         shared[name] = _mapping({key: _searchable(each) for key, each in own["properties"].items()})
         shared[name]["type"] = ["object", "null"]
-    names = {"type": "array", "items": {"enum": list(METHODS)}, "minItems": 1}
-    with_params = _mapping({name: _ref(name) for name in METHODS} | {"grid": names})
+    names = {"type": "array", "items": {"enum": list(ALGORITHMS)}, "minItems": 1}
+    with_params = _mapping({name: _ref(name) for name in ALGORITHMS} | {"grid": names})
     keys["algorithm"] = {
         "description": keys["algorithm"]["description"],
         "anyOf": [names["items"], names, with_params],
@@ -34,7 +34,7 @@ def experiment_schema() -> Schema:
             "if": {"properties": {"algorithm": {"const": name}}, "required": ["algorithm"]},
             "then": {"properties": {"params": _ref(name)}},
         }
-        for name in METHODS
+        for name in ALGORITHMS
     ]
     about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A rayirl experiment"}
     return _with_bounds(schema | about | {"required": ["algorithm", "stop"]})

@@ -8,7 +8,8 @@ from pathlib import Path
 from textwrap import wrap
 from typing import Any, Literal, get_args, get_origin
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import AlgorithmSpec, Starter, find_algorithm
+from rayirl.core.inputs import DEMOS
 from rayirl.envs import inventory
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
@@ -17,7 +18,6 @@ from rayirl.envs.tabular import TabularMDP
 from rayirl.errors import InputError
 from rayirl.io import fs, storage
 from rayirl.service.experiments.schema import experiment_schema
-from rayirl.utils.settings import MethodParams
 
 SCHEMA_FILE, ENV_FILE = "rayirl.schema.json", "inventory.py"
 LAKE = EnvSpec(id="FrozenLake-v1")
@@ -26,14 +26,14 @@ SHOP = EnvSpec(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps"
 
 def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     """Replaces nothing but the schema. Returns what it wrote."""
-    kind = find_method(algorithm).params
-    if sample_env and algorithm in ("c2m", "maxent_irl"):
-        needs = "no env" if algorithm == "c2m" else "a transition table, which the sample lacks"
-        raise InputError(f"{algorithm} takes {needs}. Leave out --sample-env.")
+    spec = find_algorithm(algorithm)
+    starter = spec.sample_env_starter if sample_env else spec.starter
+    if starter is None:
+        raise InputError(f"{algorithm} cannot run on the sample env. Leave out --sample-env.")
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"name a file such as {algorithm}.yaml, not '{file}'.")
-    demos = file.with_name(f"{file.stem}-demos.csv") if kind.takes_demos else None
-    text = "\n".join(_lines(kind, sample_env, demos)) + "\n"
+    demos = file.with_name(f"{file.stem}-demos.csv") if spec.data == DEMOS else None
+    text = "\n".join(_lines(spec, starter, sample_env, demos)) + "\n"
     writers: dict[Path, Callable[[Path], object]] = {file: lambda to: to.write_text(text, "utf-8")}
     if demos:
         writers[demos] = partial(_demonstrate, sample_env)
@@ -51,38 +51,37 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     return list(writers)
 
 
-def _lines(kind: type[MethodParams], sample_env: bool, demos: Path | None) -> list[str]:
-    name, chosen = kind.algorithm, dict[str, Any]()
+def _lines(
+    spec: AlgorithmSpec, starter: Starter, sample_env: bool, demos: Path | None
+) -> list[str]:
     env = LAKE.id if demos else "CartPole-v1"
-    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}", f"algorithm: {name}"]
+    lines = [
+        f"# yaml-language-server: $schema={SCHEMA_FILE}",
+        f"algorithm: {spec.params.algorithm}",
+    ]
     if sample_env:
         lines += [f"env: inventory:Inventory  # The class in {ENV_FILE}, beside this file."]
         lines += ["env_config: {mean_demand: 3, max_episode_steps: 50}"]
-    elif name != "c2m":
+    elif spec.env != "none":
         lines += [f"env: {env}  # A Gymnasium id, or module:Class from a module beside this file."]
-    if name == "cameo":
-        chosen["success_return"] = 150 if sample_env else 475
-    elif sample_env or demos:
-        chosen["gamma"] = 0.9
     if demos:
         lines += [f"demos: {json.dumps(demos.name)}  # Ten sample episodes. Put yours here."]
-    stops = {"c2m": "iterations: 8", "cameo": f"env_steps: {'5e5' if sample_env else '1e7'}"}
     lines += [
         "seeds: [0]  # `rayirl report` needs three or more to name a winner.",
-        f"stop: {{{stops.get(name, 'env_steps: 20000')}}}  # Or env_steps, iterations, seconds.",
+        f"stop: {{{starter.stop}}}  # Or {', '.join(spec.clocks)}, iterations, seconds.",
         "# tune: {num_samples: 12, scheduler: asha}  # Draws, of which those that lag are pruned.",
         "# resources: {cpus: 1}  # For each trial.",
         "",
         "# Defaults are commented out. To sweep one, write {grid: [a, b]} or {loguniform: [a, b]}.",
         "params:",
     ]
-    for key, field in kind.model_fields.items():
+    for key, field in spec.params.model_fields.items():
         words = str(field.description).split()
         if get_origin(field.annotation) is Literal:
             words.insert(0, f"{' | '.join(get_args(field.annotation))}.")
         lines += [f"  ## {line}" for line in wrap(" ".join(words), 94)]
-        setting = f"{key}: {json.dumps(chosen.get(key, field.default))}"
-        lines.append(f"  {setting}" if key in chosen else f"  # {setting}")
+        setting = f"{key}: {json.dumps(starter.params.get(key, field.default))}"
+        lines.append(f"  {setting}" if key in starter.params else f"  # {setting}")
     return lines
 
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
-from rayirl.core.trial import Metrics, Trial
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.training import Metrics
+from rayirl.core.trial import Trial
 from rayirl.report.comparison import Comparison
 from rayirl.report.ranking import iqm
 from rayirl.service.records.record import SweepRecord
@@ -41,11 +43,11 @@ def swept_numbers(trial: Trial, time: float) -> list[Metric]:
 
 
 def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
-    if not trial.demos:
+    if not (trial.demos and (data := find_algorithm(trial.algorithm).data)):
         return []
     digest = trial.demos.rpartition("-")[2].partition(".")[0]
     source = json.dumps({"uri": str(record.folder / trial.demos)})
-    name = _text(trial.inputs.get("demos") or trial.params["train_data"])[:500]
+    name = _text(data.value_in(trial.inputs | {"params": trial.params}))[:500]
     dataset = Dataset(name, digest, "s3" if "://" in source else "local", source)
     return [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rayirl.core.trial import Metrics, Outcome
+from rayirl.core.training import Metrics, Outcome
 from rayirl.envs.crashes import read_crash
 from rayirl.errors import Damaged, StorageError
 from rayirl.io import fs, storage

@@ -9,7 +9,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import find_algorithm
 from rayirl.errors import InputError, suggest
 from rayirl.io import fs
 from rayirl.report import page, tables
@@ -44,7 +44,9 @@ class Report:
         _check_terms(records)
         metric, mode = _ranking(results, metric, mode)
         algorithms = [name for record in records for name in record.experiment.algorithm]
-        proxy_metrics = {find_method(name).proxy_metrics.get(metric, metric) for name in algorithms}
+        proxy_metrics = {
+            find_algorithm(name).proxy_metrics.get(metric, metric) for name in algorithms
+        }
         curve_metric = proxy_metrics.pop() if len(proxy_metrics) == 1 else metric
         groups = _groups(records, results, metric, curve_metric)
         names = [record.name for record in records]
@@ -135,7 +137,7 @@ def _ranking(results: list[SweepResult], metric: str | None, mode: str | None) -
         metric = results[0].metric
     elif metric not in logged:
         raise InputError(f"no trial logged '{metric}'. {suggest(metric, logged, most=60)}")
-    known = [find_method(name).scores for name in {trial.algorithm for trial in trials}]
+    known = [find_algorithm(name).scores for name in {trial.algorithm for trial in trials}]
     modes: set[str] = {result.mode for result in results if result.metric == metric}
     modes = {mode} if mode else modes or {each[metric] for each in known if metric in each}
     if len(modes) != 1:

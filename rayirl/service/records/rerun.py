@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import find_algorithm
 from rayirl.core.trial import Trial
 from rayirl.io import fs
 from rayirl.service.records.record import SweepRecord, write_yaml
@@ -25,13 +27,12 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     old = record.experiment.for_the_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
-    ranks = metric in find_method(trial.algorithm).scores
+    ranks = metric in find_algorithm(trial.algorithm).scores
     experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
         **_env(trial, list({each.env.id: 0 for of, each in own if each.env and of is record})),
         "algorithm": trial.algorithm,
         "params": {key: trial.params[key] for key in record.experiment.given(trial.algorithm)},
-        "demos": trial.demos,
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
@@ -43,10 +44,10 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         | _modules(trial.located(record.folder), old["runtime"].get("py_modules", [])),
         "storage": old.get("storage") and str(record.folder.parent),
     }
-    for kept in filter(None, [experiment["demos"], experiment["reward_from"]]):
+    if trial.demos and (data := find_algorithm(trial.algorithm).data):
+        reduce(getitem, data.key[:-1], experiment)[data.key[-1]] = trial.demos
+    for kept in filter(None, [trial.demos, experiment["reward_from"]]):
         fs.copy(record.folder / kept, to.parent / kept)
-    if "train_data" in experiment["params"]:
-        experiment["params"]["train_data"] = experiment.pop("demos")
     write_yaml(to, {key: value for key, value in experiment.items() if value})
 
 
@@ -59,7 +60,7 @@ def _env(trial: Trial, ids: list[str]) -> dict[str, Any]:
 
 def _resources(trial: Trial) -> dict[str, Any]:
     """Less those that were meant for another algorithm of the sweep."""
-    uses = find_method(trial.algorithm).resources | {"cpus", "cpus_per_actor", "wait_seconds"}
+    uses = find_algorithm(trial.algorithm).resources | {"cpus", "cpus_per_actor", "wait_seconds"}
     return trial.resources.model_dump(include=set(uses), exclude_defaults=True)
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from rayirl.core.trial import Metrics
+from rayirl.core.training import Metrics
 from rayirl.io import storage
 
 Row = dict[str, Any]

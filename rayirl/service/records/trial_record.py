@@ -5,7 +5,8 @@ import time
 from functools import cached_property
 from typing import Any
 
-from rayirl.core.trial import Metrics, Trial
+from rayirl.core.training import Metrics
+from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, InputError, StorageError
 from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import find_algorithm
 from rayirl.report.ranking import Merit, Merits, merit_of, ranks
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.rows import Row, curve, latest
@@ -60,7 +60,7 @@ class Agenda:
 
     def _rest(self, trial: TrialRecord) -> None:
         done = trial.latest_metrics() if self.tune.scheduler else {}
-        self.resting[trial.id] = trial.stored.stop.share(done)
+        self.resting[trial.id] = trial.stored.stop.fraction_done(done)
 
     def _propose(self) -> None:
         last = len(self.merits)
@@ -114,7 +114,7 @@ class Agenda:
     def _merit(self, seeds: list[list[Row] | None], algorithm: str, rung: float) -> Merit:
         metric = str(self.tune.metric)
         if rung < 1:
-            metric = find_method(algorithm).proxy_metrics.get(metric, metric)
+            metric = find_algorithm(algorithm).proxy_metrics.get(metric, metric)
         if not all(metric in latest(rows) for rows in seeds if rows):
             return []
         curves = [[value for _, value in curve(rows, metric)] for rows in seeds if rows]
@@ -126,5 +126,5 @@ class Agenda:
 def _rows_until(trial: TrialRecord, rung: float) -> list[Row]:
     """None of them if it has not got to the rung."""
     rows, stop = trial.rows(), trial.stored.stop
-    there = (n for n, row in enumerate(rows, 1) if stop.share(row["metrics"]) >= rung)
+    there = (n for n, row in enumerate(rows, 1) if stop.fraction_done(row["metrics"]) >= rung)
     return rows[: next(there, 0)]

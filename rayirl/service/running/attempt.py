@@ -14,8 +14,9 @@ from typing import Any
 
 import ray
 
-from rayirl.core.catalogue import find_method
-from rayirl.core.trial import Metrics, Reservation, Training
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.resources import Reservation
+from rayirl.core.training import Budget, Metrics, Training
 from rayirl.envs.checks import usable
 from rayirl.envs.conforming import is_sigterm
 from rayirl.envs.crashes import is_stall
@@ -53,7 +54,7 @@ class Job:
     def of(
         cls, sweep: SweepRecord, trial: TrialRecord, lease: StoragePath, until: float = 1
     ) -> "Job":
-        reservation = find_method(trial.stored.algorithm).reserve(trial.stored.resources)
+        reservation = find_algorithm(trial.stored.algorithm).reserve(trial.stored.resources)
         tune, names = sweep.experiment.tune, tuple(sweep.experiment.runtime.env_vars)
         counts_failures = bool(tune.max_failures)
         return cls(
@@ -147,7 +148,7 @@ class Attempt:
             journal.notes += notes
             self._hold_spaces(spaces.spaces_of(env), state)
         with unwatched():
-            training_class = _imported(find_method(trial.algorithm).training)
+            training_class = _imported(find_algorithm(trial.algorithm).training)
         self.training = training = training_class(trial)
         if state:
             training.restore(state["training"])
@@ -199,11 +200,11 @@ class Attempt:
     def _iterate(self) -> None:
         assert self.training
         seconds, began = self.progress["seconds"], time.monotonic()
-        metrics = self.training.step((self.trial.stop.seconds or math.inf) - seconds)
+        metrics = self.training.step(Budget.of(self.trial.stop, seconds))
         self.progress = {
             "iterations": self.progress["iterations"] + 1,
             "seconds": seconds + time.monotonic() - began,
-            "env_steps": metrics["env_steps"],
+            **{clock: metrics[clock] for clock in find_algorithm(self.trial.algorithm).clocks},
         }
         self.latest = metrics | self.progress
 
@@ -239,7 +240,7 @@ class Attempt:
         self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
 
     def _pauses(self) -> bool:
-        return self.job.until <= self.trial.stop.share(self.progress) < 1
+        return self.job.until <= self.trial.stop.fraction_done(self.progress) < 1
 
     def _checkpoint_is_due(self) -> bool:
         wanted = min(max(WORK_AT_RISK * self.progress["seconds"], SOONEST_SECONDS), LATEST_SECONDS)

@@ -25,7 +25,7 @@ from rayirl.service.records import lease
 from rayirl.service.records.record import MANIFEST, TAKEN_LIVE, SweepRecord, reference
 from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running import extension
+from rayirl.service.running import executors, extension
 from rayirl.service.running.plan import Plan
 from rayirl.service.running.progress import Progress
 from rayirl.service.running.proposals import Proposer
@@ -127,8 +127,7 @@ class Driver:
                     if variables and ray_is_running() and not self.address:
                         progress.say(OWN_RAY_VARIABLES)
                     with embedded_ray(variables):
-                        from rayirl.service.running.scheduling import run_trials
-
+                        run_trials = executors.current()  # Before the mirror's thread imports.
                         with mirror.following():
                             run_trials(record, trials, held, on_report)
             except (StorageError, Halted) as error:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from rayirl.core.catalogue import find_method
-from rayirl.core.trial import Stop, Trial
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.stop import Stop
+from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, InputError
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment
 from rayirl.service.experiments.rules import check_searcher
@@ -115,6 +116,6 @@ def _status(trial: TrialRecord) -> str:
 def _lengthened(trial: Trial, experiment: Experiment) -> Trial:
     """Params that followed from the old stop, such as a schedule's length, follow the new one."""
     stop, given = experiment.stop, experiment.given(trial.algorithm)
-    following = find_method(trial.algorithm).params.budgeted(stop.env_steps, stop.iterations)
+    following = find_algorithm(trial.algorithm).params.parse(trial.params).defaults_for_stop(stop)
     params = trial.params | {key: value for key, value in following.items() if key not in given}
     return trial.model_copy(update={"stop": stop, "params": params})

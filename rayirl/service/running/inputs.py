@@ -1,14 +1,17 @@
-"""The demonstrations and rewards that an experiment names: read, checked and kept in its sweep."""
+"""The training data and the rewards that an experiment names, to be copied into its sweep."""
 
 import hashlib
 import json
-from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
+from rayirl.core.inputs import DataInput, TrainingData
+from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.wrapping import time_limit
 from rayirl.errors import InputError, under
 from rayirl.io import storage
 from rayirl.service.models import load_reward
@@ -16,7 +19,7 @@ from rayirl.service.records.record import Writers
 
 
 class Inputs:
-    """Each is named by a digest of its contents, as a path within the sweep's folder.
+    """Reads each input once, and names its copy by a digest of its contents.
 
     They wait in memory, since `--overwrite` may remove the very sweep that they came from.
     """
@@ -25,49 +28,24 @@ class Inputs:
         self.folder = folder
         self.writers: Writers = {}
         self.notes: list[str] = []
-        self.without_rewards: set[str] = set()
-        self._demos: dict[str, str] = {}
+        self._data: dict[str, tuple[str, TrainingData]] = {}
         self._rewards: dict[str, tuple[str, Reward]] = {}
 
-    def demos(self, given: Any, env: Any) -> str:
-        # These bring pandas and pyarrow, which most commands do not need.
-        from rayirl.data.demos.fitting import EnvFacts, fit_to_env
-        from rayirl.data.demos.source import DemoSource
-        from rayirl.data.demos.table_files import write_table
-
-        key = json.dumps([given, env and repr(EnvFacts.of(env))])
-        if key not in self._demos:
-            with under("demos"):
-                demos = DemoSource.of(given).read(self.folder)
-                if env:
-                    demos = fit_to_env(demos, EnvFacts.of(env))
-                else:  # Nothing tells time-outs apart, so an end is terminal only to keep its step.
-                    demos = demos.without_time_limit().with_time_limit(1)
-            name = self._demos[key] = f"inputs/demos-{_digest(demos.columns())}.parquet"
-            self.writers[name] = partial(write_table, demos, with_notes=True)
-            if demos.returns is None:
-                self.without_rewards.add(name)
-            self.notes += [note for note in demos.notes if note not in self.notes]
-        return self._demos[key]
-
-    def labelled_sets(self, params: Any) -> str:
-        from rayirl.c2m import examples, projection
-
-        key = json.dumps([params.train_data, params.label_column, params.projection])
-        if key not in self._demos:
-            sets, notes = examples.read(params.train_data, params.label_column, self.folder)
-            if params.projection and not projection.can_project(sets):
-                limit = f"{projection.MAX_COLUMNS:,}"
-                raise InputError(
-                    f"a projection needs files with the same columns, {limit} at most."
-                )
-            arrays = {
-                f"{n}.{i}": array for n, each in enumerate(sets) for i, array in enumerate(each)
-            }
-            name = self._demos[key] = f"inputs/sets-{_digest(arrays)}"
-            self.writers[name] = partial(examples.write, sets)
-            self.notes += [note for note in notes if note not in self.notes]
-        return self._demos[key]
+    def data(
+        self, kind: DataInput, given: Any, params: AlgorithmParams, env: Env | None
+    ) -> tuple[str, TrainingData]:
+        """Return the path of the data's copy within the sweep's folder, and the data."""
+        spaces = env and repr((env.observation_space, env.action_space, time_limit(env)))
+        key = json.dumps(
+            [kind.reader, given, params.model_dump(include=set(params.file_params)), spaces]
+        )
+        if key not in self._data:
+            with under(*kind.key):
+                data = resolve_name(kind.reader)(given, params, env, self.folder)
+            name = f"inputs/{data.name.format(_digest(data.arrays))}"
+            self._data[key], self.writers[name] = (name, data), data.write
+            self.notes += [note for note in data.notes if note not in self.notes]
+        return self._data[key]
 
     def reward(self, model: Any, env: Any) -> tuple[str, Reward]:
         with under("reward_from"):

@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from rayirl.core.inputs import DEMOS
+from rayirl.core.params import AlgorithmParams
 from rayirl.core.trial import Evaluation, Trial
 from rayirl.envs.checks import check_env, usable
 from rayirl.envs.encoding import Encoding
@@ -25,14 +27,13 @@ from rayirl.service.experiments.experiment import (
     redacted,
 )
 from rayirl.service.experiments.placement import check_uses
-from rayirl.service.experiments.rules import method_of
+from rayirl.service.experiments.rules import algorithm_of
 from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld, hide, secret_values
 from rayirl.service.experiments.source import Source
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running.inputs import Inputs
-from rayirl.utils.settings import MethodParams
 
 INPUTS = ("demos", "reward_from")
 MAX_ENVS_PLAYED = 100
@@ -72,7 +73,7 @@ def make_plan(source: Source) -> Plan:
         planner = _Planner(experiment, source.folder, storage / experiment.name)
         with environment(runtime.variables()), watching_checks(experiment):
             trials = planner.trials()
-        check_uses(experiment.resources, [method_of(name) for name in experiment.algorithm])
+        check_uses(experiment.resources, [algorithm_of(name) for name in experiment.algorithm])
     notes = planner.inputs.notes + planner.notes + runtime.notes()
     inputs, withheld = planner.inputs.writers, Withheld.of(runtime, source.file)
     return Plan(experiment, trials, planner.sweep, notes, inputs, planner.memory, withheld)
@@ -141,14 +142,14 @@ class _Planner:
         """What may hold a search space."""
         experiment = self.experiment
         shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
-        shared["demos"] = experiment.demos if method_of(name).params.takes_demos else None
+        shared["demos"] = experiment.demos if algorithm_of(name).data == DEMOS else None
         return shared | {"params": experiment.given(name)}
 
     def _axes(self, name: str) -> list[Axis]:
         with self._blaming(name):
             axes = list(search_space.find_axes(self._settings(name)))
             for axis in axes if self.experiment.tune.searcher else ():
-                rules.check_for_optuna(axis, method_of(name))
+                rules.check_for_optuna(axis, algorithm_of(name))
         return axes
 
     def _most_points(self, axes: list[Axis]) -> int:
@@ -170,18 +171,14 @@ class _Planner:
             with self._blaming(name), under("params", "gamma"):
                 env = Relabelled(env, learnt, implied["gamma"])
         with self._blaming(name):
-            kind = method_of(name).params
-            implied |= kind.implied(env) | kind.budgeted(stop.env_steps, stop.iterations)
+            implied |= algorithm_of(name).params.defaults_for_env(env)
+        implied |= self._params(name, implied | given).defaults_for_stop(stop)
         params = self._params(name, implied | given)
         if env_spec and params.names_modules():
             env_spec = env_spec.model_copy(update={"folder": str(self.folder)})
         self._check(params, env_spec, env)
         if env_spec and reward:
             env_spec = env_spec.model_copy(update={"reward": (reward, implied["gamma"])})
-        demos = self._demos(settings["demos"], params, env) if params.takes_demos else None
-        if getattr(params, "train_data", None):
-            with self._blaming(name), under("params", "train_data"):
-                demos = self.inputs.labelled_sets(params)
 
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
         swept |= search_space.named(point)
@@ -191,14 +188,14 @@ class _Planner:
             algorithm=name,
             env=env_spec,
             modules_from_sweep=self._from_sweep(env_spec.folder if env_spec else None),
-            demos=demos,
+            demos=self._data(settings, params, env),
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
             seed=0,
             swept=redacted(swept),
             stop=stop,
             evaluation=Evaluation.parse(
-                {"episodes": method_of(name).episodes}
+                {"episodes": algorithm_of(name).episodes}
                 | experiment.evaluation.model_dump(exclude_unset=True)
             ),
             resources=experiment.resources,
@@ -208,34 +205,34 @@ class _Planner:
         is_local = folder and isinstance(self.sweep, Path)
         return os.path.relpath(str(folder), str(self.sweep)) if is_local else None
 
-    def _check(self, params: MethodParams, env_spec: EnvSpec | None, env: Any) -> None:
+    def _check(self, params: AlgorithmParams, env_spec: EnvSpec | None, env: Any) -> None:
         name, where = params.algorithm, env_spec.id if env_spec else "a trial with no env"
         try:
             with self._blaming(name):
                 if env_spec:
                     params.check_trial(env_spec, env, self.experiment.resources.actors)
                     copies = max(self.experiment.resources.learners, 1)
-                    self.memory = max(self.memory, copies * params.memory(env))
+                    self.memory = max(self.memory, copies * params.replay_bytes(env))
         except InputError as error:
             if error.key:
                 raise
             raise InputError(f"{name} cannot run on {where}: {error}", ("env",)) from None
-        if reason := params.lacks(str(self.experiment.tune.metric), env):
+        if reason := params.why_not_logged(str(self.experiment.tune.metric), env):
             raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
 
-    def _demos(self, given: Any, params: Any, env: Any) -> str:
-        demos, metric = self.inputs.demos(given, env), self.experiment.tune.metric
-        if demos in self.inputs.without_rewards and params.needs_rewards(metric, env):
-            raise InputError(
-                "it needs rewards in the demonstrations, or an env with a transition table. "
-                "Rank by irl/state_distance or eval/return_mean.",
-                ("tune", "metric"),
-            )
-        return demos
+    def _data(self, settings: dict[str, Any], params: AlgorithmParams, env: Any) -> str | None:
+        """Read and check any training data, and return the path of its copy in the sweep."""
+        kind = algorithm_of(params.algorithm).data
+        if kind is None or (given := kind.value_in(settings)) is None:
+            return None
+        with self._blaming(params.algorithm):
+            path, data = self.inputs.data(kind, given, params, env)
+            params.check_data(data, env, str(self.experiment.tune.metric))
+        return path
 
     def _params(self, name: str, given: dict[str, Any]) -> Any:
         with self._blaming(name):
-            return rules.parse_params(method_of(name), given)
+            return rules.parse_params(algorithm_of(name), given)
 
     @contextmanager
     def _blaming(self, name: str) -> Iterator[None]:

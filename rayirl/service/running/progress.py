@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 import rich.progress
 from rich.console import Console
 
-from rayirl.core.catalogue import find_method
-from rayirl.core.trial import Metrics
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.training import Metrics
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import label
 
@@ -83,7 +83,7 @@ class Progress:
             self.paused.add(trial_id)
             self.bars.remove_task(self.running.pop(trial_id)[0])
         else:
-            share = min(trial.stop.share(latest), 1)
+            share = min(trial.stop.fraction_done(latest), 1)
             detail += "; now the final evaluation" * report.finishing
             self.bars.update(bar, completed=share, detail=detail)
             due = self.printed.setdefault(trial_id, time.monotonic()) + LINE_SECONDS
@@ -96,7 +96,8 @@ class Progress:
 
     def _detail(self, metrics: Metrics, algorithm: str) -> str:
         # Some scores come only at the end: until then, show the next one that there is.
-        scores = [str(self.record.experiment.tune.metric), *find_method(algorithm).scores]
+        scores = [str(self.record.experiment.tune.metric), *find_algorithm(algorithm).scores]
         metric = next((name for name in scores if name in metrics), "")
         score = f", {metric} {metrics[metric]:.4g}" if metric in metrics else ""
-        return f"{metrics.get('env_steps', 0):,} env steps{score}"
+        clock = find_algorithm(algorithm).clocks[0]
+        return f"{metrics.get(clock, 0):,} {clock.replace('_', ' ')}{score}"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from rayirl.core.catalogue import find_method
+from rayirl.core.catalogue import find_algorithm
 from rayirl.core.trial import Trial
 from rayirl.errors import InputError
 from rayirl.service.experiments import search_space
@@ -62,7 +62,7 @@ class Proposer:
 
     def _varied(self, model: Trial, point: Point) -> Trial:
         given = search_space.fill(self.record.experiment.given(model.algorithm), point, ("params",))
-        params: Any = find_method(model.algorithm).params.parse(model.params | given)
+        params: Any = find_algorithm(model.algorithm).params.parse(model.params | given)
         changes: dict[str, Any] = {"swept": model.swept | search_space.named(point)}
         if (env := model.env) and env.reward:
             changes["env"] = env.model_copy(update={"reward": (env.reward[0], params.gamma)})

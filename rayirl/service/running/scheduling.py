@@ -22,6 +22,7 @@ from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.agenda import Agenda
 from rayirl.service.running.attempt import DIED, Job, Report, cause_of
+from rayirl.service.running.executors import OnReport
 from rayirl.service.running.worker import TrialWorker
 
 MAX_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
@@ -33,8 +34,6 @@ _TUNE = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
 }
-
-OnReport = Callable[[str, Report], None]
 
 
 def run_trials(

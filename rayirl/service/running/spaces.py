@@ -53,8 +53,8 @@ def _fits_model(trial: TrialRecord, spaces: Spaces) -> bool:
         return True
     try:
         model.check_spaces(*spaces)
-    except InputError as error:
-        return isinstance(error, IndexError)  # An empty policy set has no policy to ask.
+    except InputError:
+        return False
     return True
 
 

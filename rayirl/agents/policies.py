@@ -1,0 +1,50 @@
+"""Behaviour policies: how actions are chosen in training. The collector adds epsilon-greedy noise.
+
+Each maps encoded observations [B, width] to action indices [B].
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayirl.agents.network import QNetwork
+from rayirl.returns.distribution import ReturnDistribution
+
+BehaviourPolicy = Callable[[QNetwork, np.ndarray, np.random.Generator], np.ndarray]
+
+
+def greedy(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return network.greedy(obs)
+
+
+@torch.inference_mode()
+def optimistic(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add a multiple of the upper tail's standard deviation to each value (Mavrin et al., 2019)."""
+    outputs = network(network.normalize(obs))
+    bonus = upper_std(network.family.distribution(outputs))
+    return (network.scores(outputs) + network.exploration_coef * bonus).argmax(-1).cpu().numpy()
+
+
+@torch.inference_mode()
+def thompson(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Add a sample of the epistemic error to each value. `exploration_coef` is the normal draw."""
+    assert network.ensemble
+    inputs = network.normalize(obs)
+    error = network.exploration_coef * network.ensemble.disagreement(inputs)
+    return (network.scores(network(inputs)) + error).argmax(-1).cpu().numpy()
+
+
+def softmax(
+    network: QNetwork, obs: np.ndarray, rng: np.random.Generator, temperature: float
+) -> np.ndarray:
+    """Sample from softmax(Q / temperature), by the Gumbel-max trick."""
+    values = network.values(obs)
+    return (values + temperature * rng.gumbel(size=values.shape)).argmax(-1)
+
+
+def upper_std(z: ReturnDistribution) -> Tensor:
+    """Return sqrt(E[(Z - median)^2; Z > median]) of each distribution, as [*batch]."""
+    upper = z.quantiles(0.5 + torch.arange(16, device=z.device) / 32)
+    return ((upper - upper[0]).square().mean(0) / 2).sqrt()

@@ -1,0 +1,106 @@
+"""The distributional Q-learning update, which every return family shares."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Protocol
+
+import torch
+from torch import Generator, Tensor
+
+from rayirl.agents import backprop
+from rayirl.agents.network import QNetwork
+from rayirl.agents.parallel import DataParallelGroup
+from rayirl.agents.params import QParams
+from rayirl.agents.replay import Batch
+from rayirl.nn.adam import Adam
+
+
+class AuxiliaryLoss(Protocol):
+    """A loss on observations of its own, which pass through the network with the replayed ones."""
+
+    def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
+        """Return normalised observations [size, features] and any labels, or () to skip it."""
+
+    def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
+        """Return a scalar loss, from the network's outputs [B, A, P] on a minibatch of those."""
+
+
+class QUpdate:
+    """Owns the target network and the optimiser."""
+
+    def __init__(
+        self,
+        network: QNetwork,
+        params: QParams,
+        group: DataParallelGroup,
+        auxiliary_loss: AuxiliaryLoss | None,
+    ) -> None:
+        self.network, self.params, self.group = network, params, group
+        self.auxiliary_loss = auxiliary_loss
+        self.target = deepcopy(network).requires_grad_(False)
+        self.optimizer = Adam(network.q_parameters())
+        self.manual_backprop = backprop.supports(network)
+
+    def __call__(
+        self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
+    ) -> Tensor:
+        """Take a gradient step on each of `count` minibatches, and return the per-sample losses.
+
+        The target network does not change between them, so it runs once, on the whole batch.
+        """
+        with torch.no_grad():
+            next_outputs = self.next_outputs(batch.next_obs)
+            targets = self.target.family.targets(
+                next_outputs, batch.reward, batch.discount, generator
+            )
+        inputs = self.network.normalize(batch.transitions.obs)
+        action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
+        columns = [inputs, action, targets, weight * (count / len(weight))]
+        if self.auxiliary_loss:
+            columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
+        losses = []
+        for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
+            loss, gradients = self._gradients(*minibatch)
+            self._apply(gradients, self.params.learning_rate(env_steps))
+            losses.append(loss)
+        return torch.cat(losses)
+
+    def next_outputs(self, next_obs: Tensor) -> Tensor:
+        """Return the target network's outputs [B, P] for the greedy action in each next state."""
+        inputs = self.network.normalize(next_obs)
+        outputs = self.target(inputs)
+        if self.params.double_q:
+            scores = self.network.scores(self.network(inputs))
+        else:
+            scores = self.target.scores(outputs)
+        return outputs[torch.arange(len(outputs)), scores.argmax(-1)]
+
+    @torch.no_grad()
+    def sync_target(self) -> None:
+        for copy, source in zip(self.target.q_parameters(), self.optimizer.parameters, strict=True):
+            copy.copy_(source)
+
+    def _gradients(
+        self, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor, *auxiliary: Tensor
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Return the losses [B] of one minibatch, and the gradients of their weighted sum."""
+        if self.manual_backprop and not auxiliary:
+            return backprop.gradients(self.network, inputs, action, targets, weight)
+        auxiliary_loss: Tensor | float = 0.0
+        if self.auxiliary_loss and auxiliary:
+            extra, *labels = auxiliary
+            both = self.network(torch.cat([inputs, extra]))
+            outputs, extra_outputs = both.split([len(inputs), len(extra)])
+            auxiliary_loss = self.auxiliary_loss(extra_outputs, *labels)
+        else:
+            outputs = self.network(inputs)
+        chosen = outputs.gather(1, action).squeeze(1)
+        losses = self.network.family.loss(chosen, targets) + auxiliary_loss
+        return losses.detach(), torch.autograd.grad(losses, self.optimizer.parameters, weight)
+
+    def _apply(self, gradients: Sequence[Tensor], lr: float) -> None:
+        self.group.average(gradients)
+        if limit := self.params.grad_clip:
+            factor = (limit / torch.nn.utils.get_total_norm(gradients)).clamp_max(1)
+            gradients = [gradient * factor for gradient in gradients]
+        self.optimizer.step(gradients, lr)

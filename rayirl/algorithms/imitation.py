@@ -1,0 +1,55 @@
+"""A trial of `bc` or `maxent_irl`."""
+
+from typing import cast
+
+from rayirl.agents.params import STEPS_PER_ITERATION
+from rayirl.algorithms.gradient import GradientTraining
+from rayirl.core.catalogue import find_algorithm
+from rayirl.core.training import Metrics, Outcome
+from rayirl.core.trial import Trial
+from rayirl.io.storage import State
+from rayirl.irl.evaluator import ImitationEvaluator
+from rayirl.irl.model import PolicyModel
+from rayirl.irl.params import OfflineParams
+
+
+class ImitationTraining(GradientTraining):
+    steps_per_iteration = STEPS_PER_ITERATION
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial)
+        self.params = params = cast(
+            OfflineParams, find_algorithm(trial.algorithm).params.parse(trial.params)
+        )
+        self.steps_per_update, self.schedule_steps = params.steps_per_update, params.schedule_steps
+        self.evaluator = ImitationEvaluator(trial, params)
+        self.learner = params.learner(self.evaluator.metrics, trial.seed)
+
+    def update(self) -> float:
+        return self.learner.update(self.params.learning_rate(self.updates * self.steps_per_update))
+
+    def evaluate(self) -> Metrics:
+        return self.evaluator.evaluate(self._model(), self.env_steps)
+
+    def finish(self) -> Outcome:
+        return self.evaluator.finish(self._model(), self.env_steps)[0]
+
+    def _model(self) -> PolicyModel:
+        network, reward = self.learner.export()
+        return PolicyModel(
+            self.params, network, self.trial.env and self.trial.env.with_own_reward(), reward
+        )
+
+    def state(self) -> State:
+        return {
+            "env_steps": self.env_steps,
+            "updates": self.updates,
+            "learner": self.learner.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.env_steps, self.updates = state["env_steps"], state["updates"]
+        self.learner.restore(state["learner"])
+
+    def close(self) -> None:
+        self.evaluator.close()

@@ -1,0 +1,124 @@
+"""The bases of trained models, as `rayirl.load` returns them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rayirl.core.catalogue import Capability, find_algorithm
+from rayirl.core.params import AlgorithmParams
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.spec import EnvSpec
+from rayirl.errors import InputError
+from rayirl.io.storage import Arrays, write_model
+
+DEFAULT_CVAR_LEVEL = 0.1
+
+
+class NoReward(InputError, AttributeError):
+    """A model that learnt no reward was asked for one."""
+
+
+class Model(ABC):
+    """A subclass also has `from_stored(params, description, weights, folder)`, to load it."""
+
+    params: AlgorithmParams
+
+    def can(self, capability: Capability) -> bool:
+        return capability in find_algorithm(self.params.algorithm).capabilities
+
+    @abstractmethod
+    def predict(self, inputs: Any) -> np.ndarray:
+        """Answer a request to the model as MLflow serves it: one result for each row."""
+
+    @abstractmethod
+    def save(self, folder: str | Path) -> None: ...
+
+
+class Player(Model):
+    """A model that acts in an env."""
+
+    encoding: Encoding
+    actions: Actions
+    env: EnvSpec | None
+    learnt_reward: Reward | None = None
+    predicts_env_reward = False
+    """Whether it predicts returns, and these are of the env's own reward."""
+
+    @property
+    def gamma(self) -> float:
+        """The discount factor of the returns that its evaluation reports."""
+        return 1.0
+
+    @property
+    def cvar_level(self) -> float:
+        """The level of the CVaR that its evaluation reports."""
+        return DEFAULT_CVAR_LEVEL
+
+    @property
+    def max_steps(self) -> int | None:
+        """The step at which its episodes are truncated, if not at the env's time limit."""
+        return None
+
+    @property
+    def reward(self) -> Reward:
+        if self.learnt_reward is None:
+            name = self.params.algorithm
+            raise NoReward(f"{name} learns no reward. Train dist_irl on demonstrations.")
+        return self.learnt_reward
+
+    def act(self, obs: Any) -> Any:
+        """Return the action for one observation, given as the wrapped env gives it."""
+        return self.act_batch([obs])[0]
+
+    @abstractmethod
+    def act_batch(self, observations: Sequence[Any]) -> list[Any]: ...
+
+    def predict(self, inputs: Any) -> np.ndarray:
+        """Act on a list of observations, or on a table with a column for each key or entry."""
+        import pandas as pd
+
+        if isinstance(inputs, dict):
+            inputs = pd.DataFrame({key: list(column) for key, column in inputs.items()})
+        if isinstance(inputs, pd.DataFrame):
+            if (path := self.encoding.parts[0].path) and isinstance(path[0], str):
+                inputs = inputs.to_dict("records")
+            else:
+                inputs = inputs.iloc[:, 0] if inputs.shape[1] == 1 else inputs.to_numpy()
+        return np.array(self.act_batch(list(inputs)))
+
+    def fits(self, encoding: Encoding, actions: Actions) -> bool:
+        """Return whether it can act in an env with these observations and actions."""
+        return (encoding, actions) == (self.encoding, self.actions)
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        if not self.fits(Encoding.of(observations), Actions.of(actions)):
+            raise InputError("the env's spaces differ from those that the model was trained on.")
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        """Return the subclass's own entries of model.json, and its weights."""
+        raise NotImplementedError
+
+    def other_files(self) -> dict[str, bytes]:
+        """Return any further files of the model's folder, by name."""
+        return {}
+
+    def save(self, folder: str | Path) -> None:
+        description, weights = self.stored()
+        env = self.env and self.env.model_dump()
+        common = {
+            "algorithm": self.params.algorithm,
+            "params": self.params.model_dump(),
+            "env": env,
+        }
+        reward, reward_weights = self.learnt_reward.stored() if self.learnt_reward else ({}, {})
+        write_model(
+            Path(folder),
+            common | description | reward,
+            weights | reward_weights,
+            self.other_files(),
+        )

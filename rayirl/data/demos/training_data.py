@@ -1,0 +1,21 @@
+"""An experiment's demonstrations, fitted to its env and ready to be copied into its sweep."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rayirl.core.inputs import TrainingData
+from rayirl.core.params import AlgorithmParams, Env
+from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.source import DemoSource
+from rayirl.data.demos.table_files import write_table
+
+
+def read(given: Any, params: AlgorithmParams, env: Env | None, folder: Path) -> TrainingData:
+    demos = DemoSource.of(given).read(folder)
+    if env:
+        demos = fit_to_env(demos, EnvFacts.of(env))
+    else:  # With no time limit to tell truncations by, an end is terminal only to keep its step.
+        demos = demos.without_time_limit().with_time_limit(1)
+    write = partial(write_table, demos, with_notes=True)
+    return TrainingData(demos, demos.columns(), "demos-{}.parquet", write, demos.notes)
