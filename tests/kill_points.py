@@ -156,6 +156,8 @@ def main(folder, count=None, seed=0):
                 home().mkdir()
                 shutil.copy(empty_store, home())
             killed = in_child(lambda: run_until(kind, index))  # noqa: B023
+            if not killed:  # With the store in place, the sweep has fewer folders to make.
+                continue
             results[kind]["points"] += 1
             if (killed, in_child(lambda: resume_and_compare(expected))) != (-signal.SIGKILL, 0):
                 results[kind]["failed"].append([index, killed])
