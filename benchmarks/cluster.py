@@ -28,7 +28,7 @@ from rayirl.service.privacy import environment
 from rayirl.service.records.record import SweepRecord, home, sweep_folder
 from rayirl.service.records.trial_record import TrialRecord
 
-sys.path.append(str(HERE.parent / "tests"))
+sys.path.append(str(HERE.parent / "tests/support"))
 from stack import Stack, wait_for
 
 MIXED = {"cameo": {"success_return": 0.5}, "flow_dqn": {}, "dist_irl": {}}

@@ -21,7 +21,7 @@ import rayirl
 from rayirl.service.mirroring import tracking
 from rayirl.service.records.record import home
 
-TESTS = HERE.parent / "tests"
+TESTS = HERE.parent / "tests/support"
 sys.path.append(str(TESTS))
 from stack import kill_tree, wait_for  # noqa: E402
 

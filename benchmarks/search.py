@@ -16,7 +16,7 @@ import rayirl
 from rayirl.report.ranking import iqm
 from rayirl.report.verdict import Entrant, judge
 from rayirl.service.records.record import SweepRecord
-from rayirl.service.records.reporting import Report
+from rayirl.service.records.reporting import SweepReport
 
 SWEEPS = 2000
 SCORES = {
@@ -60,7 +60,7 @@ def halving():
     for scheduler in ("asha", "null"):
         changes = [f"name=by-{scheduler}", f"tune.scheduler={scheduler}", f"seeds={SEEDS[:3]}"]
         result = rayirl.run(HERE.parent / "tune_configs/search.yaml", changes, quiet=True)
-        report = Report.of([SweepRecord.find(result.name)])
+        report = SweepReport.of([SweepRecord.find(result.name)])
         with tempfile.TemporaryDirectory() as folder:
             again = rayirl.run(report.write(Path(folder))["best"], quiet=True)
         steps = sum(trial.metrics["env_steps"] for trial in result.trials)
@@ -70,9 +70,9 @@ def halving():
 
 def size():
     """Of trials that follow a formula, with 100 evaluations each."""
-    sys.path.append(str(HERE.parent / "tests"))
+    sys.path.append(str(HERE.parent / "tests/support"))
     from browser import new_page
-    from paper_sweeps import planned, played
+    from simulated_sweeps import planned, played
 
     params = {"lr": {"loguniform": [1e-5, 1e-1]}, "gamma": {"uniform": [0, 1]}}
     header("Trials", "CPU-seconds", "The page's KB", "Seconds to open it")
@@ -83,7 +83,7 @@ def size():
             record, lambda trial, steps: trial.params["gamma"] * steps + random.random()
         )
         began = time.process_time()
-        path = Path(Report.of([record]).write(record.folder.with_suffix(".report"))["html"])
+        path = Path(SweepReport.of([record]).write(record.folder.with_suffix(".report"))["html"])
         seconds = time.process_time() - began
         with new_page() as page:
             began = time.monotonic()

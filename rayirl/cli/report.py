@@ -32,9 +32,9 @@ def report(
     rayirl report pole pole-wide --metric eval/cvar
     """
     from rayirl.report import tables as texts  # These bring SciPy and Matplotlib.
-    from rayirl.service.records.reporting import Report
+    from rayirl.service.records.reporting import SweepReport
 
-    found = Report.of([SweepRecord.find(name) for name in names], metric, mode)
+    found = SweepReport.of([SweepRecord.find(name) for name in names], metric, mode)
     comparison = found.comparison
     files = found.write(out or Path(f"{'+'.join(comparison.sweeps)[:60]}-report"))
     if as_json:

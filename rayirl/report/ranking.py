@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-Merit = list[float]
+MeanScore = list[float]
 """Of a configuration's seeds on one env. Larger is better, and `[]` is the least."""
-Merits = dict[str, list[dict[str, Merit]]]
+RungScores = dict[str, list[dict[str, MeanScore]]]
 """By configuration, rung and env."""
 
 
@@ -41,16 +41,16 @@ Results = Mapping[str, Mapping[str | None, Seeds]]
 """By configuration and env."""
 
 
-def merit_of(scores: list[float], failed: int, mode: str) -> Merit:
+def mean_score(scores: list[float], failed: int, mode: str) -> MeanScore:
     """The mean rule. Failed seeds count first: leaving them out would bias the mean upwards."""
     if not scores:
         return []
     return [-failed / (failed + len(scores)), fmean(scores) * (1 if mode == "max" else -1)]
 
 
-def ranks_by_env(merits: Mapping[str, Mapping[str, Merit]]) -> dict[str, list[int]]:
+def ranks_by_env(merits: Mapping[str, Mapping[str, MeanScore]]) -> dict[str, list[int]]:
     """For each configuration, how many others are strictly better on each of its envs."""
-    fields: dict[str, list[Merit]] = defaultdict(list)
+    fields: dict[str, list[MeanScore]] = defaultdict(list)
     for by_env in merits.values():
         for env, merit in by_env.items():
             fields[env].append(merit)
@@ -62,7 +62,7 @@ def ranks_by_env(merits: Mapping[str, Mapping[str, Merit]]) -> dict[str, list[in
     }
 
 
-def ranks(merits: Merits) -> dict[str, int]:
+def ranks(merits: RungScores) -> dict[str, int]:
     """The place of each judged configuration, from 0: by how far it got, then by its ranks."""
     keys = {}
     for rung in range(max(map(len, merits.values()), default=0)):
@@ -77,7 +77,7 @@ def mean_ranks(results: Results) -> dict[str, float]:
     """Rank each configuration by the mean rule on each env, and average its ranks. 0 is best."""
     merits = {
         config: {
-            env or "": merit_of(list(seeds.scores.values()), seeds.failed, "max")
+            env or "": mean_score(list(seeds.scores.values()), seeds.failed, "max")
             for env, seeds in by_env.items()
         }
         for config, by_env in results.items()

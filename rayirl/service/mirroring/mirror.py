@@ -180,9 +180,9 @@ class Mirror:
         self._tag(record.id, self._versions() | configuration | {STATUS: "running"})
 
     def _send_report(self) -> None:
-        from rayirl.service.records.reporting import Report  # It brings SciPy and Matplotlib.
+        from rayirl.service.records.reporting import SweepReport  # It brings SciPy and Matplotlib.
 
-        report = Report.of([self.record])
+        report = SweepReport.of([self.record])
         with scratch_folder() as scratch:
             report.write(folder := Path(scratch, "report"))
             self._mark_files(_PARENT, self._uploaded(_PARENT, partial(self._send, _PARENT, folder)))

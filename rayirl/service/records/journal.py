@@ -44,12 +44,12 @@ class Journal:
             self.crash_dump = Path(temporary, f"rayirl-{lease.name}-{record.id}.crash")
             self._scratch = tempfile.TemporaryDirectory(dir=temporary)
             folder = Path(self._scratch.name)
-            self.patiently(lambda: fs.copy(record.log, folder / record.log.name))
+            self.with_retries(lambda: fs.copy(record.log, folder / record.log.name))
         self.log, self._metrics = folder / record.log.name, folder / record.metrics.name
 
     def rewind(self) -> storage.State | None:
         """The newest whole checkpoint, if any, with the metrics cut back to it."""
-        return self.patiently(self._rewind)
+        return self.with_retries(self._rewind)
 
     def _rewind(self) -> storage.State | None:
         state = None
@@ -92,7 +92,7 @@ class Journal:
             for old in self._saved()[:-KEPT_CHECKPOINTS]:
                 fs.remove(old)
 
-        self.patiently(save)
+        self.with_retries(save)
 
     def add_outcome(self, outcome: Outcome) -> None:
         def save() -> None:
@@ -102,7 +102,7 @@ class Journal:
                 with fs.replacing(self.record.figures / f"{name}.png") as scratch:
                     figure.savefig(scratch, format="png", dpi=110)
 
-        self.patiently(save)
+        self.with_retries(save)
 
     def set_status(self, status: str, **details: Any) -> None:
         def save() -> None:
@@ -111,7 +111,7 @@ class Journal:
             if status == "finished":
                 fs.remove(self.record.earlier)
 
-        self.patiently(save)
+        self.with_retries(save)
 
     def cause_of_death(self) -> str | None:
         """What the last attempt's processes recorded of their own crash or stall."""
@@ -137,7 +137,7 @@ class Journal:
         if self._scratch:
             fs.copy(Path(self._scratch.name), self.record.folder)
 
-    def patiently(self, use: Callable[[], Result]) -> Result:
+    def with_retries(self, use: Callable[[], Result]) -> Result:
         """A network fails now and then, so S3 gets some time to come back. A disk does not."""
         deadline = time.monotonic() + PATIENCE_SECONDS * bool(self._scratch)
         while True:

@@ -14,7 +14,7 @@ from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, InputError, suggest, warn
 from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath
-from rayirl.report.ranking import Merits
+from rayirl.report.ranking import RungScores
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.secrets import Withheld, without_secrets
 from rayirl.service.machine import versions
@@ -124,13 +124,13 @@ class SweepRecord:
     def is_live(self) -> bool:
         return lease.is_held(self.folder)
 
-    def merits(self) -> Merits:
+    def merits(self) -> RungScores:
         path = self.folder / "search.json"
         if (merits := _mapping_in(path, "merits")) is None:
             raise Damaged(f"{path} is damaged. Remove it, and `resume` judges the trials again.")
         return merits
 
-    def set_merits(self, merits: Merits) -> None:
+    def set_rung_scores(self, merits: RungScores) -> None:
         storage.write_json(self.folder / "search.json", {"merits": merits})
 
     def run_ids(self) -> dict[str, str]:

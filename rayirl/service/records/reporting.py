@@ -31,14 +31,14 @@ ROUGH_SEEDS = 5
 
 
 @dataclass(frozen=True)
-class Report:
+class SweepReport:
     records: list[SweepRecord]
     comparison: Comparison
 
     @classmethod
     def of(
         cls, records: Sequence[SweepRecord], metric: str | None = None, mode: str | None = None
-    ) -> "Report":
+    ) -> "SweepReport":
         records = list({str(record.folder): record for record in records}.values())
         results = [SweepResult.read(record) for record in records]
         _check_terms(records)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rayirl.core.trial import Trial
-from rayirl.report.ranking import Merit, Results, Seeds, disagreement, mean_ranks, merit_of
+from rayirl.report.ranking import MeanScore, Results, Seeds, disagreement, mean_ranks, mean_score
 from rayirl.report.risk import CVAR, CVAR_LEVEL
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
@@ -141,9 +141,9 @@ class SweepResult:
             results[group[0].config_id][group[0].env] = Seeds(scores, failed, lost)
         return results
 
-    def _merit(self, trials: list[TrialResult]) -> Merit:
+    def _merit(self, trials: list[TrialResult]) -> MeanScore:
         failed = sum(trial.status == "failed" for trial in trials)
-        return merit_of(self.scores(trials), failed, self.mode)
+        return mean_score(self.scores(trials), failed, self.mode)
 
 
 def trained_for(trial: TrialResult) -> float:

@@ -63,7 +63,7 @@ class Job:
 
 
 @dataclass
-class Report:
+class TrialUpdate:
     """One object, since Tune would keep statistics of every number in a plain result."""
 
     metrics: Metrics = field(default_factory=dict)
@@ -91,8 +91,8 @@ class Attempt:
         self.saved_at, self.saving_took = time.monotonic(), 0.0
         self._watching = ExitStack()
 
-    def step(self) -> Report:
-        report = Report()
+    def step(self) -> TrialUpdate:
+        report = TrialUpdate()
         with self._logging():
             try:
                 if not (self.training or self._start(report)):
@@ -128,15 +128,15 @@ class Attempt:
         self.journal.record.report_stall(None)
         return cause
 
-    def _start(self, report: Report) -> bool:
+    def _start(self, report: TrialUpdate) -> bool:
         """Restore the training from the record, and return whether any work is left."""
         journal, record = self.journal, self.journal.record
         state = journal.rewind()
-        self.trial = trial = journal.patiently(lambda: record.trial)
+        self.trial = trial = journal.with_retries(lambda: record.trial)
         self.progress = state["progress"] if state else self.progress
         report.began_at, report.notes = int(self.progress["env_steps"]), list(journal.notes)
         if state and trial.stop.reached(self.progress):
-            if journal.patiently(record.has_intact_result):  # Its process died at the very end.
+            if journal.with_retries(record.has_intact_result):  # Its process died at the very end.
                 journal.set_status("finished", notes=state["notes"])
                 return False
             self.latest = state.get("latest") or self.progress
@@ -156,8 +156,10 @@ class Attempt:
 
     def _count_death(self, began_at: int) -> None:
         """Mark the trial as running, or raise if the attempts before show that it cannot run."""
-        before = self.journal.patiently(self.journal.record.status)
-        cause = self.journal.patiently(self.journal.cause_of_death) if "deaths" in before else None
+        before = self.journal.with_retries(self.journal.record.status)
+        cause = (
+            self.journal.with_retries(self.journal.cause_of_death) if "deaths" in before else None
+        )
         self.journal.forget_death()
         deaths = before.get("deaths", 0) + 1 if before.get("began_at") == began_at else 0
         if not self.job.counts_failures and (is_stall(cause) or deaths >= DEATHS_WITHOUT_PROGRESS):
@@ -177,9 +179,9 @@ class Attempt:
     def _hold_spaces(self, found: spaces.Spaces, state: State | None) -> None:
         """Record the env's spaces, or check them against those of the checkpoint."""
         use = spaces.check_spaces if state else spaces.record_spaces
-        self.journal.patiently(lambda: use(self.journal.record, found))
+        self.journal.with_retries(lambda: use(self.journal.record, found))
 
-    def _train(self, report: Report) -> None:
+    def _train(self, report: TrialUpdate) -> None:
         """Quick iterations share a report, since a trial waits for the driver to take each one."""
         due = time.monotonic() + REPORT_SECONDS
         while True:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from rayirl.io.fs import StoragePath
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running.agenda import Agenda
+from rayirl.service.running.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from rayirl.service.running.attempt import Report
+    from rayirl.service.running.attempt import TrialUpdate
 
-OnReport = Callable[[str, "Report"], None]
+OnReport = Callable[[str, "TrialUpdate"], None]
 Executor = Callable[[SweepRecord, Sequence[TrialRecord], StoragePath, OnReport], None]
 """Runs a sweep's trials under its driver's lease, and passes on each trial's reports."""
 
@@ -23,16 +23,18 @@ def inline(
     record: SweepRecord, trials: Sequence[TrialRecord], lease: StoragePath, on_report: OnReport
 ) -> None:
     """Run the trials one after another in this process, which saves the start of Tune's workers."""
-    from rayirl.service.running.attempt import Attempt, Job, Report
+    from rayirl.service.running.attempt import Attempt, Job, TrialUpdate
 
-    agenda = Agenda(record, trials, lambda id: on_report(id, Report(ended=True, pruned=True)))
-    while turn := agenda.next():
+    scheduler = Scheduler(
+        record, trials, lambda id: on_report(id, TrialUpdate(ended=True, pruned=True))
+    )
+    while turn := scheduler.next():
         trial, until = turn
         with closing(Attempt(Job.of(record, trial, lease, until))) as attempt:
-            report = Report()
+            report = TrialUpdate()
             while not (report.ended or report.paused):
                 on_report(trial.id, report := attempt.step())
-        agenda.stopped(trial, report.paused)
+        scheduler.stopped(trial, report.paused)
 
 
 _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
@@ -40,7 +42,7 @@ _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
 
 def current() -> Executor:
     """Return the executor that `using` has chosen, or else import Ray Tune's."""
-    return _chosen.get() or resolve_name("rayirl.service.running.scheduling:run_trials")
+    return _chosen.get() or resolve_name("rayirl.service.running.tune_executor:run_trials")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rayirl.report.ranking import Merits, ranks_by_env
+from rayirl.report.ranking import RungScores, ranks_by_env
 
 PRUNED = 0.0
 MIN_FINALISTS = 2  # A report cannot test a leader that has no rival.
@@ -27,7 +27,9 @@ class Halving:
                 break
         return [*rungs, 1.0]
 
-    def allowances(self, merits: Merits, active: Collection[str], unborn: int) -> dict[str, float]:
+    def allowances(
+        self, merits: RungScores, active: Collection[str], unborn: int
+    ) -> dict[str, float]:
         """The share of its stop to which each configuration may train for now, or PRUNED.
 
         `active` ones have trials that can still run, and `unborn` are yet to be proposed. One goes

@@ -12,7 +12,7 @@ from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import label
 
 if TYPE_CHECKING:
-    from rayirl.service.running.attempt import Report
+    from rayirl.service.running.attempt import TrialUpdate
 
 LINE_SECONDS = 15
 
@@ -61,7 +61,7 @@ class Progress:
     def say(self, message: str) -> None:
         self.console.print(message, soft_wrap=True)
 
-    def update(self, trial_id: str, report: "Report") -> None:
+    def update(self, trial_id: str, report: "TrialUpdate") -> None:
         record = self.record.trials[trial_id]
         trial, total = record.stored, self.total
         name = f"{label(trial.swept, trial.algorithm)} seed={trial.seed}"

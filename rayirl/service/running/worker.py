@@ -8,7 +8,7 @@ from ray import tune
 
 from rayirl.errors import StorageError
 from rayirl.io import fs
-from rayirl.service.running.attempt import Attempt, Job, Report
+from rayirl.service.running.attempt import Attempt, Job, TrialUpdate
 
 
 class TrialWorker(tune.Trainable):
@@ -38,7 +38,7 @@ class TrialWorker(tune.Trainable):
                 self.attempt = self.attempt or Attempt(self.job)
                 report = self.attempt.step()
         except StorageError as error:
-            report = Report(halt=str(error))
+            report = TrialUpdate(halt=str(error))
         if done := report.ended or report.paused or bool(report.halt):
             self.cleanup()
         return {"done": done, "report": report}

@@ -1,0 +1,114 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import in_process
+
+import rayirl
+from rayirl.c2m.data import Data
+from rayirl.service.sweep import check
+
+POINTS = (
+    np.random.default_rng(0).normal(size=(30, 2)) + 20 * (np.arange(30) % 3 == 0)[:, None]
+).round(2)
+FRAME = pd.DataFrame({"plot": range(1, 31), "note": "=1+1", "x": POINTS[:, 0], "y": POINTS[:, 1]})
+CLEAN, LABELS = FRAME.to_csv(index=False), [1, 0, 0] * 10
+
+
+@pytest.fixture
+def c2m(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        done = in_process("c2m", *arguments, "--json")
+        assert done.returncode == status, done.stderr
+        return done.json or done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
+        "Survey, 2024\n\n" + CLEAN,
+        "Survey;;;\n;;;\n" + FRAME.to_csv(index=False, sep=";", decimal=","),
+        FRAME.to_csv(index=False, sep="\t", quoting=csv.QUOTE_ALL),
+        FRAME.to_csv(),
+        FRAME.to_csv(index=False, header=False),
+        CLEAN.replace("\n", ",,\n"),
+        pd.DataFrame(POINTS).assign(label="a").to_csv(index=False),
+        FRAME.rename(columns={"x": 2019, "y": 2020}).drop(columns="plot").to_csv(index=False),
+        FRAME.rename(columns={"x": "x\n(cm)"}).assign(note="a|b; c").to_csv(index=False),
+        FRAME.assign(note=["1,2"] + ["no"] * 29, userid=np.arange(30) ** 2).to_csv(index=False),
+    ],
+)
+def test_a_file_as_spreadsheets_save_it_reads_like_a_clean_one(text, tmp_path):
+    (tmp_path / "a.CSV").write_text(text)
+    data = Data.read(tmp_path / "a.CSV")
+    assert data.numbers(data.choose()[0]).tolist() == POINTS.tolist()
+
+
+def test_labels_stand_beside_the_users_columns(c2m):
+    Path("a.csv").write_text(CLEAN)
+    found = c2m("a.csv", "--plot", "a.png")
+    assert (found["labels"], found["left_out"]) == (LABELS, {"plot": "an id", "note": "text"})
+    written = pd.read_csv("a-clusters.csv")
+    assert written.equals(FRAME.assign(note="'=1+1", cluster=LABELS))
+    assert Path("a.png").stat().st_size
+    assert c2m("a-clusters.csv", "--score", "CLUSTER")["score"] == found["score"]
+    assert c2m("a.csv", "--columns", "x", "-k", "3")["clusters"] == 3
+    FRAME.to_parquet("a.parquet")
+    np.save("a.npy", POINTS)
+    assert c2m("a.parquet")["labels"] == c2m("a.npy")["labels"] == LABELS
+    assert pd.read_parquet("a-clusters.parquet").equals(FRAME.assign(cluster=LABELS))
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("x,y\n1,2\n3,\n4,5\n", [], "row 3, column 'y': the value is missing"),
+        ("x,y\n1,2\n3,inf\n4,5\n", [], "row 3, column 'y': the value is infinite"),
+        ("x,y\n1,2\n3,oops\n4,5\n", [], "row 3, column 'y': 'oops' is not a number"),
+        ("x,y\n1,2\n", [], "only one row"),
+        ("name,a\nbo,NA\ncy,1\ndi,2\n", [], "row 2, column 'a': the value is missing"),
+        ('x,note\n1,a\n2,"big\n3,b\n', [], "row 3 has a stray quote"),
+        ("a,b\ncm,kg\n1,2\n3,4\n", [], "row 1 or row 2"),
+        ("name,a\nbo,1\ncy,2\nTotal,3\n", [], "row 4 holds totals"),
+        ("x,y\n", [], "no rows"),
+        ("", [], "empty"),
+        ("x\n1,5\n2,5\n3,5\n", [], "write decimals with a point"),
+        ("name\nann\nbo\n", [], "no column of numbers"),
+        (CLEAN, ["--columns", "z"], "no column 'z'"),
+        (CLEAN, ["--out", "a.csv"], "exists"),
+        (CLEAN, ["--out", "a.csv", "--overwrite"], "the data itself"),
+        (CLEAN, ["-k", "0"], "whole number"),
+    ],
+)
+def test_bad_tables_are_refused(c2m, text, options, message):
+    Path("a.csv").write_text(text)
+    assert message in c2m("a.csv", *options, status=2)
+    assert Path("a.csv").read_text() == text
+
+
+def test_bad_arrays_are_refused(c2m):
+    np.save("objects.npy", np.array([{}, {}]), allow_pickle=True)
+    assert "Python objects" in c2m("objects.npy", status=2)
+    np.lib.format.open_memmap("huge.npy", "w+", np.int8, (3_000_000, 2))
+    assert "past the limit" in c2m("huge.npy", status=2)
+    np.savez(whole := io.BytesIO(), X=POINTS)
+    Path("cut.npz").write_bytes(whole.getvalue()[:99])
+    assert "damaged" in c2m("cut.npz", status=2)
+
+
+def test_training_files_need_labels(tmp_path, home):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    experiment = {"algorithm": "c2m", "stop": {"iterations": 1}}
+    with pytest.raises(rayirl.InputError, match=r"a\.csv has no column of labels among plot, note"):
+        check(experiment | {"params": {"train_data": str(tmp_path)}})
+    with pytest.raises(rayirl.InputError, match="takes no env"):
+        check(experiment | {"env": "CartPole-v1"})
