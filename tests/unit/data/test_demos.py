@@ -41,7 +41,7 @@ def played(env_spec=POLE, count=6):
 
 
 EPISODES, DEMOS = played(count=20)
-OBS = [np.array([obs for obs, _ in each.trace] + [each.last]) for each in EPISODES]
+OBS = [np.array([obs for obs, _ in each.trace] + [each.last_obs]) for each in EPISODES]
 ACTS = [np.array([action for _, action in each.trace]) for each in EPISODES]
 
 
@@ -141,7 +141,7 @@ def test_nested_observations_are_encoded_as_the_envs_are(suffix, tmp_path):
     steps = encode(
         read_demos(tmp_path / f"riddle.{suffix}"), encoding, Actions.of(Riddle.action_space)
     )
-    np.testing.assert_array_equal(steps.obs, encoding.encode([each.first for each in episodes]))
+    np.testing.assert_array_equal(steps.obs, encoding.encode([each.first_obs for each in episodes]))
     assert steps.action.tolist() == [each.trace[0][1] + 1 for each in episodes]
 
 

@@ -122,7 +122,7 @@ def test_an_env_without_a_time_limit_is_cut():
     )
     assert episode_metrics(episodes)["eval/return_mean"] == 1000
     assert episode_metrics(episodes)["eval/cut_share"] == 1
-    assert [(each.first[0], each.last[0]) for each in episodes] == [(0, 1000)] * 3
+    assert [(each.first_obs[0], each.last_obs[0]) for each in episodes] == [(0, 1000)] * 3
 
 
 def test_each_purpose_has_its_own_episodes():

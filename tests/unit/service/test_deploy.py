@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from stack import COMPOSE
 
 from rayirl import InputError
-from rayirl.core.trial import Reservation, Resources
+from rayirl.core.resources import Reservation, Resources
 from rayirl.errors import redact
 from rayirl.service.clusters import jobs, preflight, shipping
 from rayirl.service.experiments import placement
