@@ -29,7 +29,7 @@ from rayirl.envs.spec import EnvSpec
 from rayirl.service.embedded_ray import embedded_ray
 
 POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn"}
-GOAL, BUDGET, LOOK_EVERY = 475, 50_000, 1_024
+GOAL, BUDGET, EVALUATE_EVERY = 475, 50_000, 1_024
 
 
 def ours(seed, **params):
@@ -54,7 +54,7 @@ def zoo(seed):
     )  # fmt: skip
     model.exploration_schedule = lambda _: max(1 - 0.96 * model.num_timesteps / 0.16 / BUDGET, 0.04)
     while True:
-        model.learn(LOOK_EVERY, reset_num_timesteps=False)
+        model.learn(EVALUATE_EVERY, reset_num_timesteps=False)
         yield lambda seen: model.predict(np.array(seen), deterministic=True)[0].tolist()
 
 

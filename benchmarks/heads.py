@@ -15,10 +15,13 @@ from common import HERE, SEEDS, header, main, row, spread, sweep
 
 import rayirl
 from rayirl.agents.collector import Collector
-from rayirl.agents.params import HEAD_PARAMS, DQNParams
-from rayirl.agents.replay import Replay
+from rayirl.agents.loop import OffPolicyLoop
+from rayirl.agents.params import DQNParams, QRParams
+from rayirl.agents.replay import ReplayBuffer
+from rayirl.core.catalogue import HEADS
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
+from rayirl.nn.weights import weights_of
 from rayirl.service.experiments.source import Source
 
 CAR_STEPS = 60_000
@@ -39,7 +42,7 @@ def by(trials, key, metric):
 def control():
     header("Example", "Head", "Return")
     for name in ("cartpole", "acrobot", "mountain_car"):
-        others = list(HEAD_PARAMS)[1:] if name == "cartpole" else ["qr_dqn"]
+        others = list(HEADS)[1:] if name == "cartpole" else ["qr_dqn"]
         for heads, seeds in ((["flow_dqn"], SEEDS), (others, SEEDS[:3])):
             trials = example(name, algorithm=heads, seeds=seeds)
             for head, returns in by(trials, lambda t: t.algorithm, "eval/return_mean").items():
@@ -53,14 +56,14 @@ def lander():
 
 
 def accuracy():
-    heads = {"algorithm": list(HEAD_PARAMS), "seeds": SEEDS[:3], "evaluation": {"episodes": 10}}
+    heads = {"algorithm": list(HEADS), "seeds": SEEDS[:3], "evaluation": {"episodes": 10}}
     toys = {"grid": [f"rayirl/{name}-v0" for name in ("Modes", "Trimodal")]}
     trials = sweep(**heads, env=toys, stop={"env_steps": 20_000})
     trials += sweep(**heads, env="FrozenLake-v1", params={"gamma": 0.9}, stop={"env_steps": 50_000})
     errors = by(trials, lambda trial: (trial.algorithm, trial.env), "truth/w1")
     envs = list(dict.fromkeys(trial.env for trial in trials))
     header("W1", *envs)
-    for head in HEAD_PARAMS:
+    for head in HEADS:
         row(f"`{head}`", *(spread(errors[head, env]) for env in envs))
 
 
@@ -136,8 +139,6 @@ def minatar():
         def forward(self, images):
             return self.layer(images.movedim(-1, 1)).relu().flatten(1)
 
-    from rayirl.algorithms import QRDQNConfig
-
     example = Source.of(HERE.parent / "tune_configs/minatar.yaml").data
     env_spec, steps = EnvSpec(id=example["env"]), example["stop"]["env_steps"]
     evaluator, rng = Evaluator(env_spec, 16), np.random.default_rng(0)
@@ -148,15 +149,10 @@ def minatar():
 
     header("MinAtar Breakout", "Env steps", "CPU-seconds", "Return")
     score("Random", lambda seen: rng.integers(3, size=len(seen)))
-    config = QRDQNConfig().environment(env_spec.id).debugging(seed=SEEDS[0])
-    algo, began = (
-        config.training(**example["params"], schedule_steps=steps).build_algo(),
-        time.process_time(),
-    )
-    while algo.status["env_steps"] < steps:
-        algo.train()
+    params, began = QRParams(**example["params"], schedule_steps=steps), time.process_time()
+    loop = OffPolicyLoop.local(env_spec, params, SEEDS[0]).run(steps)
     seconds = time.process_time() - began
-    score("`qr_dqn`", algo.get_model().act_batch, steps, seconds)
+    score("`qr_dqn`", loop.model().act_batch, steps, seconds)
     peer = DQN(
         "MlpPolicy", env_spec.make(), learning_rate=2.5e-4, buffer_size=100_000,
         learning_starts=5_000, target_update_interval=1_000, seed=SEEDS[0], device="cpu",
@@ -178,11 +174,14 @@ def atari():
     example("atari", name="pong", **quick)
     (trial,) = rayirl.resume("pong", ["stop.env_steps=4000"], quiet=True).trials
     env_spec = rayirl.load("pong").env
-    collector = Collector([env_spec.make() for _ in range(4)], 0.99, np.random.SeedSequence(0))
-    buffer = Replay(DQNParams(buffer_size=100_000, n_step=3), torch.device("cpu"), frames=4)
+    collector = Collector(
+        [env_spec.make() for _ in range(4)], DQNParams(), np.random.SeedSequence(0)
+    )
+    buffer = ReplayBuffer(DQNParams(buffer_size=100_000, n_step=3), torch.device("cpu"), frames=4)
     before = psutil.Process().memory_info().rss
     while len(buffer) < 100_000:
-        buffer.add({k: torch.tensor(v) for k, v in collector.collect(125, None, 1)[0].items()})
+        rollout = collector.collect(125, weights_of(collector.network), epsilon=1)
+        buffer.add(rollout.transitions.map(torch.tensor))
     header("Pong", "Resumed from", "Ended at", "MB for 100,000 random steps")
     size = (psutil.Process().memory_info().rss - before) / 1e6
     row(trial.status, trial.resumed_from, trial.metrics["env_steps"], f"{size:.0f}")

@@ -28,9 +28,9 @@ def ours(demos, seed, wanted):
     spent = reached = 0
     while spent < MAX_SECONDS and reached < wanted:
         began = time.process_time()
-        algo.train(), algo.train()  # The peer, too, is looked at every 2,000 steps or so.
+        algo.train(), algo.train()  # The peer, too, is evaluated every 2,000 steps or so.
         spent += time.process_time() - began
-        reached = evaluate(algo.get_model(), POLE.env_spec, 20, seed, None)["eval/return_mean"]
+        reached = evaluate(algo.get_model(), POLE.env_spec, 20, seed, None)[0]["eval/return_mean"]
     return spent, reached
 
 

@@ -21,10 +21,10 @@ def ours(name, **params):
     algo = config.training(hidden=[64, 64], **params).build_algo()
 
     def train():
-        before = algo.status["updates"]
+        before = algo.loop.status.updates
         for _ in range(5):
             algo.train()
-        return algo.status["updates"] - before
+        return algo.loop.status.updates - before
 
     return train
 

@@ -19,16 +19,13 @@ from joblib import Parallel, delayed
 from scipy.stats import sem
 
 import rayirl
-from rayirl.agents.collector import Collector
-from rayirl.agents.learner import Agent
-from rayirl.agents.model import ReturnModel
-from rayirl.agents.network import QNetwork
-from rayirl.agents.params import HEAD_PARAMS
+from rayirl.agents.loop import OffPolicyLoop
+from rayirl.agents.notes import training_notes
+from rayirl.core.catalogue import find_algorithm
 from rayirl.envs import plant as plant_module
 from rayirl.envs.episodes import Evaluator, episode_seeds
 from rayirl.envs.spec import EnvSpec
 from rayirl.evaluation.calibration import Calibration
-from rayirl.nn.weights import seeded, weights_of
 from rayirl.returns.atoms import Atoms
 
 PLANT, GAMMA, LEVEL = "rayirl/Plant-v0", 0.99, 0.05
@@ -88,19 +85,11 @@ def train(head, config, seed):
     """A trial's training loop, without Ray and the evaluations, which would add a third."""
     torch.set_num_threads(1)
     params, env_spec = (
-        HEAD_PARAMS[head](schedule_steps=FAMILY_STEPS),
+        find_algorithm(head).params(schedule_steps=FAMILY_STEPS),
         EnvSpec(id=PLANT, config=config),
     )
-    envs = [env_spec.make() for _ in range(params.num_envs_per_env_runner)]
-    collector = Collector(envs, params.gamma, np.random.SeedSequence(seed))
-    with seeded(seed):
-        agent = Agent(QNetwork(collector.encoding, collector.actions, params), params, seed)
-    while agent.env_steps < FAMILY_STEPS:
-        agent.learn(
-            collector.collect(params.steps_per_round, agent.network.explore, agent.epsilon)[0]
-        )
-    model = ReturnModel(params, collector.encoding, range(2), weights_of(agent.network), env_spec)
-    return model, agent.notes()
+    loop = OffPolicyLoop.local(env_spec, params, seed).run(FAMILY_STEPS)
+    return loop.model(env=env_spec), loop.on_learner(training_notes)
 
 
 def predicted_tails(head, config, seed):
@@ -114,7 +103,7 @@ def predicted_tails(head, config, seed):
 
 def family():
     """A cell holds the mean absolute error ± its standard error, and how many seeds were noted."""
-    header("Chance", "Outcome", "Steps", "Tail", "Truth", *(f"`{head}`" for head in HEADS))
+    header("Probability", "Outcome", "Steps", "Tail", "Truth", *(f"`{head}`" for head in HEADS))
     for outcome, steps, chance in product((-100, 100), (1, 20), (0.003, 0.01, 0.05)):
         config = {"chance": chance, "outcome": outcome, "steps": steps}
         jobs = (delayed(predicted_tails)(head, config, seed) for head in HEADS for seed in SEEDS)

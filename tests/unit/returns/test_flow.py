@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.special import ndtr, ndtri
 
-from rayirl.agents.params import FlowParams
 from rayirl.errors import InputError
-from rayirl.returns.families.flow import CompiledFlowHead, FlowHead, SurrogateFlowHead
+from rayirl.returns.families.flow import CompiledFlowFamily, FlowFamily, SurrogateFlowFamily
 from rayirl.returns.flow import Flow, MixtureLayer
 from rayirl.returns.losses import cramer_loss, surrogate_loss
 from rayirl.returns.strata import Strata, equal_strata, tail_strata
@@ -16,15 +15,16 @@ from rayirl.returns.strata import Strata, equal_strata, tail_strata
 seeds, depths = st.integers(0, 10**6), st.integers(1, 3)
 
 
-def random_outputs(seed, batch, kind=FlowHead, dtype=torch.float64, **params):
+def random_outputs(seed, batch, kind=FlowFamily, dtype=torch.float64, **params):
     torch.manual_seed(seed)
-    head = kind(1, 1, FlowParams(**params))
-    return head, (head.linear.bias.detach() + torch.randn(*batch, head.shape[1])).to(dtype)
+    family = kind(**{"components": 8, "layers": 1, "quantiles": 32} | params)
+    initial = family.initial_outputs()
+    return family, (initial + torch.randn(*batch, len(initial))).to(dtype)
 
 
 def random_flow(seed, layers, batch=(3,)):
-    head, outputs = random_outputs(seed, batch, layers=layers, components=5)
-    return head.distribution(outputs, unit=7.0)
+    family, outputs = random_outputs(seed, batch, layers=layers, components=5)
+    return family.distribution(outputs, return_scale=7.0)
 
 
 def uniform(low, high):
@@ -56,8 +56,8 @@ def test_log_prob_against_autograd(seed, layers):
     flow = random_flow(seed, layers)
     levels = (0.01 + 0.98 * torch.rand(11, 3, dtype=torch.float64)).requires_grad_()
     x = flow.icdf(levels)
-    (slope,) = torch.autograd.grad(x.sum(), levels)
-    assert torch.allclose(flow.log_prob(x.detach()), -slope.log(), atol=1e-4)
+    (derivative,) = torch.autograd.grad(x.sum(), levels)
+    assert torch.allclose(flow.log_prob(x.detach()), -derivative.log(), atol=1e-4)
 
 
 @pytest.mark.parametrize("layers", [1, 2])
@@ -70,10 +70,10 @@ def test_mean_and_cvar_against_samples(layers):
 
 @given(seeds)
 def test_loc_is_the_mean(seed):
-    head, outputs = random_outputs(seed, (3,))
-    by_quadrature = head.distribution(outputs, unit=7.0).cvar(1)
-    assert torch.allclose(by_quadrature, 7 * head.means(outputs), atol=0.02)
-    assert torch.equal(head.means(outputs), outputs[:, -2])
+    family, outputs = random_outputs(seed, (3,))
+    by_quadrature = family.distribution(outputs, return_scale=7.0).cvar(1)
+    assert torch.allclose(by_quadrature, 7 * family.means(outputs), atol=0.02)
+    assert torch.equal(family.means(outputs), outputs[:, -2])
 
 
 @pytest.mark.parametrize("batch", [(), (5,), (5, 5)])
@@ -106,9 +106,9 @@ def test_the_cramer_loss_by_hand():
 
 @pytest.mark.parametrize("strata", [equal_strata(8), tail_strata(8)])
 def test_cramer_gradient_against_quadrature(strata):
-    head, outputs = random_outputs(1, (), components=3)
+    family, outputs = random_outputs(1, (), components=3)
     outputs.requires_grad_()
-    flow, generator = head.distribution(outputs), torch.Generator().manual_seed(0)
+    flow, generator = family.distribution(outputs), torch.Generator().manual_seed(0)
     grid = torch.linspace(-6, 6, 40_001, dtype=torch.float64)
     distance = torch.trapezoid((flow.cdf(grid) - ndtr((grid - 0.3) / 0.5)).square(), grid)
     (exact,) = torch.autograd.grad(distance, outputs, retain_graph=True)
@@ -116,7 +116,7 @@ def test_cramer_gradient_against_quadrature(strata):
     levels, others = strata.sample(8_000, generator).double().chunk(2)
     y = 0.3 + 0.5 * ndtri(others)
     loss = cramer_loss(flow.icdf(levels), levels, y, strata, 8 * strata.masses).mean()
-    assert torch.allclose(torch.autograd.grad(loss, outputs)[0], exact, atol=3e-3)
+    assert torch.allclose(torch.autograd.grad(loss, outputs)[0], exact, rtol=0.02, atol=1e-3)
     assert exact.abs().max() > 0.1
 
 
@@ -137,26 +137,28 @@ def test_surrogate_by_hand():
 
 
 def test_surrogate_is_zero_only_at_its_target():
-    head, later = random_outputs(0, (4,), SurrogateFlowHead, loss="surrogate")
+    family, next_outputs = random_outputs(0, (4,), SurrogateFlowFamily)
     reward, discount = torch.full((4,), 2.0).double(), torch.ones(4).double()
-    targets = head.targets(later, reward, discount, torch.Generator().manual_seed(0))
-    shifted = later.clone()
+    targets = family.targets(next_outputs, reward, discount, torch.Generator().manual_seed(0))
+    shifted = next_outputs.clone()
     shifted[:, -2] += 2
-    assert head.loss(shifted, targets).max() < 1e-9 < head.loss(later, targets).min()
+    assert family.loss(shifted, targets).max() < 1e-9 < family.loss(next_outputs, targets).min()
 
 
 @given(seeds, st.integers(1, 12), st.integers(1, 40), st.booleans())
 def test_compiled_kernels_agree_with_torch(seed, components, quantiles, centred):
     results = []
-    for kind in (FlowHead, CompiledFlowHead):
-        head, both = random_outputs(
+    for kind in (FlowFamily, CompiledFlowFamily):
+        family, both = random_outputs(
             seed, (2, 6), kind, torch.float32, components=components, quantiles=quantiles
         )
-        head.centred.fill_(centred)
-        outputs, later = both[0].clone().requires_grad_(), both[1]
+        family.centred.fill_(centred)
+        outputs, next_outputs = both[0].clone().requires_grad_(), both[1]
         reward, discount = torch.randn(6), torch.tensor([0.9, 0, 0.5, 1, 0.9, 0])
-        targets = head.targets(later, reward, discount, torch.Generator().manual_seed(seed))
-        loss = head.loss(outputs, targets)
+        targets = family.targets(
+            next_outputs, reward, discount, torch.Generator().manual_seed(seed)
+        )
+        loss = family.loss(outputs, targets)
         (gradient,) = torch.autograd.grad(loss, outputs, torch.arange(6.0))
         results.append([targets, loss, gradient])
     for reference, compiled in zip(*results, strict=True):
