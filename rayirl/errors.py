@@ -10,7 +10,7 @@ Key = tuple[str | int, ...]
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the way out; `key` is the setting at fault."""
+    """Bad input. The message gives the cause and the fix; `key` is the setting at fault."""
 
     def __init__(self, message: str, key: Key = ()) -> None:
         message = redact(message)
@@ -18,15 +18,16 @@ class InputError(ValueError):
         self.message, self.key = message, key
 
     def under(self, *parents: str | int) -> "InputError":
+        """Return this error with `parents` put before its key."""
         return InputError(self.message, (*parents, *self.key))
 
 
 class Damaged(InputError):
-    """A stored file is not as it was written."""
+    """A stored file is corrupted."""
 
 
 class StorageError(InputError):
-    """A disk or a store is full, out of reach or forbidden."""
+    """A disk or an object store is full, unreachable or denies access."""
 
 
 class Halted(RuntimeError):
@@ -34,7 +35,7 @@ class Halted(RuntimeError):
 
 
 class EnvError(RuntimeError):
-    """An env gave something that nothing can learn from."""
+    """An env raised an exception, or returned something that training cannot use."""
 
 
 class Stalled(EnvError):
@@ -42,16 +43,16 @@ class Stalled(EnvError):
 
 
 class ResultWarning(UserWarning):
-    """A result is open to doubt. Commands print it as a note."""
+    """A result may be unreliable. Commands print it as a note."""
 
 
 class RankingWarning(ResultWarning):
-    """The choice of a sweep's best trial is open to doubt."""
+    """The choice of a sweep's best trial may be unreliable."""
 
 
 @contextmanager
 def under(*parents: str | int) -> Iterator[None]:
-    """Put any InputError down to a setting."""
+    """Put `parents` before the key of any InputError raised in the block."""
     try:
         yield
     except InputError as error:
@@ -59,21 +60,26 @@ def under(*parents: str | int) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
+    """Issue a ResultWarning."""
     warnings.warn(message, ResultWarning, stacklevel=2)
 
 
 def redact(text: str) -> str:
-    """`text` without the logins and tokens of any URI in it."""
+    """Return `text` without the logins and tokens of any URI in it."""
     text = re.sub(r"(?<=://)(?<!ssh://)([^/\s]*@|[^/\s:@]*:(?!\d+/)[^\s@]*@)", "", text)
     return re.sub(r"(?i)([?&]\w*(?:token|password|secret|key|sig)\w*=)[^&\s'\")]+", r"\1...", text)
 
 
 def dotted(key: Key) -> str:
+    """Return a key as text, such as `params.hidden.0`."""
     return ".".join(map(str, key))
 
 
 def suggest(word: object, known: Iterable[str], most: int = 24) -> str:
-    """A sentence with the nearest known word, or else all of them where they are few."""
+    """Return a sentence that suggests the known word nearest to `word`.
+
+    If none is near, it lists all known words, or is empty if there are more than `most`.
+    """
     by_lower = {name.lower(): name for name in known}
     if near := get_close_matches(str(word).lower()[:200], by_lower, n=1):
         return f"Did you mean '{by_lower[near[0]]}'?"
@@ -81,4 +87,5 @@ def suggest(word: object, known: Iterable[str], most: int = 24) -> str:
 
 
 def describe(error: BaseException) -> str:
+    """Return an error's type and message as one string."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,4 +1,4 @@
-"""Envs: how to make, encode, play and solve them. Importing this registers rayirl's own."""
+"""Making, checking, encoding and solving envs. Importing this package registers rayirl's envs."""
 
 import gymnasium
 

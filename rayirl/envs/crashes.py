@@ -1,4 +1,4 @@
-"""What faulthandler dumped of a process that crashed or hung, as a message for the user."""
+"""Turns faulthandler's dump of a process that crashed or hung into a message for the user."""
 
 import re
 from pathlib import Path
@@ -11,21 +11,25 @@ OWN_CODE, GYMNASIUM = f"{Path(__file__).parents[1]}/", f"{Path(gymnasium.__file_
 
 
 def read_crash(dump: Path) -> str | None:
-    """The cause and the Python stack in a dump, or None if there is no dump."""
+    """Return the cause and the Python stack in a dump, or None if there is no dump.
+
+    A dump lists each thread's frames innermost first, and the main thread last. The stack shown is
+    the part inside the user's code.
+    """
     text = dump.read_text(errors="replace") if dump.is_file() else ""
     if not (found := re.search(r"^(?:Fatal Python error: (.+)|Timeout \(.*)$", text, re.MULTILINE)):
         return None
-    # Each thread's frames come innermost first, and the main thread comes last.
     threads = re.split(r"(?m)^(?:Fatal Python|Timeout )", text)[1].split("\n\n")
     threads = [each for each in threads if '  File "' in each] or [""]
     thread = next((each for each in threads if "Current thread" in each), threads[-1])
     frames = [line for line in re.findall(r'(?m)^  File ".*$', thread) if GYMNASIUM not in line]
-    beyond_ours = next((n for n, line in enumerate(frames) if OWN_CODE in line), len(frames))
-    stack = "\n".join(reversed(frames[: min(beyond_ours or 1, MAX_FRAMES)]))
+    first_own = next((n for n, line in enumerate(frames) if OWN_CODE in line), len(frames))
+    stack = "\n".join(reversed(frames[: min(first_own or 1, MAX_FRAMES)]))
     if found[1]:
         return f"the process that ran the env crashed ({found[1]}). Its stack:\n{stack}"
     return f"a call did not return, nor yield to an interrupt. Its stack:\n{stack}\n{STALL_ADVICE}"
 
 
 def is_stall(cause: str | None) -> bool:
+    """Return whether a message from `read_crash` or the watchdog is about a stalled call."""
     return bool(cause and cause.endswith(STALL_ADVICE))

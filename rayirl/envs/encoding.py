@@ -1,4 +1,4 @@
-"""Observations of any supported space as flat rows of numbers."""
+"""Encodes observations of any supported space as flat float32 rows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,11 @@ from gymnasium import spaces
 from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Settings
 
-MAX_FEATURES, SMALLEST_IMAGE = 1_000_000, 7
+MAX_FEATURES, MIN_IMAGE_SIZE = 1_000_000, 7
 
 
 class BadRow(InputError):
-    """One observation of a batch is at fault."""
+    """One observation or action of a batch is invalid. `row` is its index."""
 
     def __init__(self, message: str, row: int = 0) -> None:
         super().__init__(message)
@@ -29,30 +29,36 @@ class Part(Settings):
     path: tuple[int | str, ...]
     shape: tuple[Count, ...]
     sizes: tuple[Count, ...] = ()
-    """For categories, how many values each entry can take. Empty for numbers."""
+    """The number of values of each categorical entry. It is empty for a numeric part."""
     starts: tuple[int, ...] = ()
+    """The first value of each categorical entry."""
     brightest: int = 0
-    """For an image of bytes, its largest value."""
+    """The space's `high` if the part is a uint8 or bool image, and otherwise 0."""
 
     @cached_property
     def name(self) -> str:
+        """The part as messages name it, such as observation['goal'][0]."""
         return "observation" + "".join(f"[{step!r}]" for step in self.path)
 
     def pick(self, obs: Any) -> Any:
+        """Return this part of one observation."""
         return reduce(getitem, self.path, obs)
 
     def read(self, observations: Sequence[Any]) -> np.ndarray:
-        """This part of B observations, as [B, entries]; categories count from 0."""
+        """Return this part of B observations as [B, entries]. Categories count from 0."""
         try:
-            if self.path:
-                observations = [self.pick(obs) for obs in observations]
-            values = np.asarray(observations, dtype=np.float64)
+            picked = [self.pick(obs) for obs in observations] if self.path else observations
+            values = np.asarray(picked, dtype=np.float64)
         except (LookupError, TypeError, ValueError):
             raise InputError(f"{self.name} is missing or is not an array of numbers.") from None
         return self.checked(values, self.name)
 
     def checked(self, values: np.ndarray, name: str) -> np.ndarray:
-        """As `read`, from an array [B, ...] that holds this part alone."""
+        """Validate B values of this part, [B, ...], and return them as `read` does.
+
+        Raises BadRow, with `name` in its message, for a wrong shape, a value that is not finite in
+        float32, or a category outside the space.
+        """
         flat_or_scalar = min(values.ndim - 1, len(self.shape)) <= 1
         fits = flat_or_scalar and values.size == len(values) * math.prod(self.shape)
         if values.shape[1:] != self.shape and not fits:
@@ -68,17 +74,19 @@ class Part(Settings):
             wrong = (values < 0) | (values >= self.sizes) | (values % 1 != 0)
             if wrong.any():
                 row, entry = np.argwhere(wrong)[0]
-                first, given = self.starts[entry], values[row, entry] + self.starts[entry]
-                last = first + self.sizes[entry] - 1
-                message = f"{name} is {given:g}, outside its space of {first} to {last}."
-                raise BadRow(message, int(row))
+                first = self.starts[entry]
+                span = f"its space of {first} to {first + self.sizes[entry] - 1}"
+                raise BadRow(f"{name} is {values[row, entry] + first:g}, outside {span}.", int(row))
         return values
 
 
 class Image(NamedTuple):
+    """The layout of an image observation."""
+
     shape: tuple[int, ...]
-    """Of three axes, with the channels first or last."""
+    """Three axes, with the channels first or last."""
     brightest: int
+    """The space's `high` for a uint8 or bool image, and 0 for any other dtype."""
 
     @property
     def channels_last(self) -> bool:
@@ -86,16 +94,18 @@ class Image(NamedTuple):
 
     @property
     def channels_first(self) -> tuple[int, ...]:
+        """The shape as (channels, height, width)."""
         return (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
 
     @property
     def frames(self) -> int:
-        """Into how many it splits for storage; 0 if it is not bytes."""
-        return bool(self.brightest) * (1 if self.channels_last else self.shape[0])
+        """The number of frames that a replay buffer splits it into; 0 unless it holds bytes."""
+        depth = 1 if self.channels_last else self.shape[0]
+        return depth if self.brightest else 0
 
 
 class Encoding(Settings):
-    """A row holds an observation's numbers, then the index of each of its categories.
+    """The layout of a row: an observation's numeric entries, then its category indices.
 
     Rows stay compact in a replay buffer; networks expand the categories to one-hot vectors.
     """
@@ -103,7 +113,8 @@ class Encoding(Settings):
     parts: tuple[Part, ...]
 
     @classmethod
-    def of(cls, space: spaces.Space[Any]) -> Self:
+    def of(cls, space: spaces.Space) -> Self:
+        """Return the encoding of a space. Raises an InputError if it is unsupported or too big."""
         encoding = cls(parts=tuple(sorted(_parts(space, ()), key=lambda part: bool(part.sizes))))
         if not 0 < encoding.features <= MAX_FEATURES:
             raise InputError(
@@ -114,37 +125,42 @@ class Encoding(Settings):
 
     @cached_property
     def numbers(self) -> int:
+        """The number of numeric entries in a row."""
         return sum(math.prod(part.shape) for part in self.parts if not part.sizes)
 
     @cached_property
     def categories(self) -> tuple[int, ...]:
+        """The number of values of each categorical entry."""
         return tuple(size for part in self.parts for size in part.sizes)
 
     @cached_property
     def image(self) -> Image | None:
-        """Where the whole observation is a Box of three axes, or one of bytes with two."""
-        (part, *others), shape = self.parts, self.parts[0].shape
-        shape = (1, *shape) if len(shape) == 2 and part.brightest else shape
+        """The image layout if the observation is one 3-D Box or a 2-D Box of bytes, else None."""
+        part, *others = self.parts
+        shape = (1, *part.shape) if len(part.shape) == 2 and part.brightest else part.shape
         if others or part.sizes or len(shape) != 3:
             return None
         image = Image(shape, part.brightest)
-        return image if min(image.channels_first[1:]) >= SMALLEST_IMAGE else None
+        return image if min(image.channels_first[1:]) >= MIN_IMAGE_SIZE else None
 
     @property
     def width(self) -> int:
+        """The length of a row."""
         return self.numbers + len(self.categories)
 
     @property
     def features(self) -> int:
+        """The length of a row once its categories are one-hot."""
         return self.numbers + sum(self.categories)
 
     def encode(self, observations: Sequence[Any]) -> np.ndarray:
-        """B observations as float32 [B, width]."""
+        """Encode B observations as float32 [B, width]."""
         columns = [part.read(observations) for part in self.parts]
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
 
-def _parts(space: spaces.Space[Any], path: tuple[int | str, ...]) -> Iterator[Part]:
+def _parts(space: spaces.Space, path: tuple[int | str, ...]) -> Iterator[Part]:
+    """Yield a Part for each array inside `space`, which lies at `path` in the observation."""
     match space:
         case spaces.Box() | spaces.MultiBinary():
             if math.prod(space.shape):

@@ -11,23 +11,22 @@ from gymnasium import wrappers
 from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.errors import InputError
 
-PACKAGES = ("ale_py",)
 _EXTRAS = {
     "atari": (("ALE/",), ("ale_py", "cv2")),
     "minatar": (("MinAtar/",), ("minatar",)),
     "box2d": (("LunarLander", "BipedalWalker", "CarRacing"), ("Box2D", "pygame")),
 }
+"""For each pip extra, the prefixes of its env ids and the modules that it installs."""
 
 
 def register(env_id: str) -> None:
-    """Make an id known to Gymnasium, or say which extra it needs."""
+    """Register an optional package's ids with Gymnasium, or raise an error naming its extra."""
     for extra, (prefixes, modules) in _EXTRAS.items():
         if not env_id.startswith(prefixes) and not (extra == "atari" and "NoFrameskip" in env_id):
             continue
         if not all(map(find_spec, modules)):
-            raise InputError(
-                f"{env_id} needs an extra. In rayirl's folder: pip install '.[{extra}]'", ("env",)
-            )
+            advice = f"In rayirl's folder: pip install '.[{extra}]'"
+            raise InputError(f"{env_id} needs an extra. {advice}", ("env",))
         if extra == "atari":
             import_module("ale_py")
         if extra == "minatar" and "MinAtar/Breakout-v0" not in gymnasium.registry:
@@ -37,26 +36,29 @@ def register(env_id: str) -> None:
                     spec.entry_point = f"{__name__}:minatar"
 
 
-def minatar(**options: Any) -> gymnasium.Env[Any, Any]:
-    return _Unstuck(import_module("minatar.gym").BaseEnv(**options))
+def minatar(**options: Any) -> gymnasium.Env:
+    """Make a MinAtar env whose episodes depend only on the seed and the actions."""
+    return _ResetStickyAction(import_module("minatar.gym").BaseEnv(**options))
 
 
-class _Unstuck(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """MinAtar's sticky action outlives a reset, so a seed alone would not repeat an episode."""
+class _ResetStickyAction(gymnasium.Wrapper):
+    """Clears MinAtar's sticky action on reset, so that a seed reproduces an episode."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.env.unwrapped.game.last_action = 0  # type: ignore[attr-defined]
         return self.env.reset(seed=seed, options=options)
 
 
-class Atari(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """DQN's preprocessing: no-op starts, every 4th frame, 84 x 84 grey, stacks of 4, signs.
+class Atari(gymnasium.Wrapper):
+    """DQN's Atari preprocessing: no-op starts, frame skip 4, 84 x 84 greyscale, 4-frame stacks.
 
-    Training sees the sign of each reward, and evaluation reports the game's own score.
+    Training sees the sign of each reward, and evaluation reports the game's own score. The
+    emulator's frame skip is turned off, since `AtariPreprocessing` skips and max-pools frames
+    itself.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
-        env.unwrapped._frameskip = 1  # type: ignore[attr-defined]  # The wrapper skips, and pools.
+    def __init__(self, env: gymnasium.Env) -> None:
+        env.unwrapped._frameskip = 1  # type: ignore[attr-defined]
         super().__init__(wrappers.FrameStackObservation(wrappers.AtariPreprocessing(env), 4))
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

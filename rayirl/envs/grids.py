@@ -1,4 +1,4 @@
-"""The gridworld of the thesis (chapter 3), and coordinates for any env on a grid."""
+"""A gridworld, and a wrapper that gives (row, column) observations for any env on a grid."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +11,10 @@ MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 
 
 class Gridworld(gymnasium.Env[int, int]):
-    """From the top left to the bottom right, by up, right, down and left. Each move costs 1.
+    """The thesis's gridworld (chapter 3): go from the top left cell to the bottom right one.
 
-    Entering one of the `pits`, given as [row, column], costs `pit_cost` and ends the episode.
+    The actions are up, right, down and left, and each has a reward of -1. Entering one of the
+    `pits`, given as [row, column], costs `pit_cost` and ends the episode.
     """
 
     def __init__(self, size: int = 5, pits: Sequence[Sequence[int]] = (), pit_cost: float = 50):
@@ -21,15 +22,15 @@ class Gridworld(gymnasium.Env[int, int]):
             raise ValueError("size must be from 2 to 64")
         self.shape = (size, size)
         self.observation_space, self.action_space = Discrete(size * size), Discrete(len(MOVES))
-        ends = {int(np.ravel_multi_index(tuple(pit), self.shape)): -pit_cost for pit in pits}
-        ends[size * size - 1] = -1
+        terminal = {int(np.ravel_multi_index(tuple(pit), self.shape)): -pit_cost for pit in pits}
+        terminal[size * size - 1] = -1
         self.P: dict[int, dict[int, list[tuple[float, int, float, bool]]]] = {}
         for state, (row, column) in enumerate(np.ndindex(self.shape)):
-            places = [(row + down, column + right) for down, right in MOVES]
-            after = [int(np.ravel_multi_index(place, self.shape, mode="clip")) for place in places]
+            cells = [(row + down, column + right) for down, right in MOVES]
+            targets = [int(np.ravel_multi_index(cell, self.shape, mode="clip")) for cell in cells]
             self.P[state] = {
-                action: [(1.0, to, float(ends.get(to, -1)), to in ends)]
-                for action, to in enumerate(after)
+                action: [(1.0, to, float(terminal.get(to, -1)), to in terminal)]
+                for action, to in enumerate(targets)
             }
         self.state = 0
 
@@ -43,10 +44,10 @@ class Gridworld(gymnasium.Env[int, int]):
         return self.state, reward, terminated, False, {}
 
 
-class RowCol(gymnasium.ObservationWrapper[Any, Any, Any]):
-    """Gives a grid's cell as (row, column), in place of its number."""
+class RowCol(gymnasium.ObservationWrapper):
+    """Replaces the index of a grid's cell by its (row, column) as the observation."""
 
-    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+    def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         shape = grid_shape(env)
         if shape is None:
@@ -58,13 +59,11 @@ class RowCol(gymnasium.ObservationWrapper[Any, Any, Any]):
         return np.array(divmod(observation, self.columns), np.float32)
 
 
-def grid_shape(env: gymnasium.Env[Any, Any]) -> tuple[int, int] | None:
-    """Rows and columns, where the states of the bare env number the cells of a grid."""
+def grid_shape(env: gymnasium.Env) -> tuple[int, int] | None:
+    """Return (rows, columns) if the unwrapped env's states index a grid's cells, or else None."""
     bare: Any = env.unwrapped
     shape = getattr(bare, "shape", None) or (getattr(bare, "nrow", 0), getattr(bare, "ncol", 0))
-    fits = np.shape(shape) == (2,) and np.prod(shape) > 0
     states = bare.observation_space
-    numbered = (
-        fits and isinstance(states, Discrete) and (states.start, states.n) == (0, np.prod(shape))
-    )
-    return (shape[0], shape[1]) if numbered else None
+    if np.shape(shape) != (2,) or not isinstance(states, Discrete):
+        return None
+    return (shape[0], shape[1]) if (states.start, states.n) == (0, np.prod(shape)) else None

@@ -1,7 +1,7 @@
-"""Gymnasium's NormalizeObservation and NormalizeReward, with their statistics held fixed.
+"""Freezes the statistics of Gymnasium's NormalizeObservation and NormalizeReward.
 
-Running statistics differ between the copies of an env that train, evaluate and resume, and no
-model stores them. Fixed ones make each wrapper the same function in all copies.
+Running statistics would differ between the copies of an env that train, evaluate and resume, and no
+model would store them. Fixed ones make each wrapper the same function in all copies.
 """
 
 import math
@@ -10,16 +10,17 @@ from functools import partial
 from operator import mul
 from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformReward
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from rayirl.envs.walks import keeping_global_generators, random_walk
+from rayirl.envs.walks import preserving_global_rngs, random_walk
 from rayirl.envs.wrapping import layers
 from rayirl.utils.settings import Settings
 
 STEPS = 1_000
+"""The number of random steps over which the statistics are measured."""
 
 
 class Moments(Settings):
@@ -29,32 +30,35 @@ class Moments(Settings):
     variance: Any
 
 
-def running_normalizers(env: gymnasium.Env[Any, Any]) -> list[Any]:
-    """Those that still update their statistics. One that its user froze is left alone."""
+def running_normalizers(env: Env) -> list[NormalizeObservation | NormalizeReward]:
+    """Return the Normalize wrappers that still update their statistics, outermost first."""
     kinds = NormalizeObservation | NormalizeReward
     return [each for each in layers(env) if isinstance(each, kinds) and each.update_running_mean]
 
 
-def measure(env: gymnasium.Env[Any, Any]) -> list[Moments]:
-    """The statistics of each running normalizer under seeded random play, which uses up `env`."""
+def measure(env: Env) -> list[Moments]:
+    """Return the statistics of each running normalizer under seeded random play.
+
+    This changes the wrappers, so discard `env` afterwards. Statistics are kept in float64 and
+    without a prior, so that 1e9 + x has the variance of x. An entry that never changes gets a
+    variance of 1; otherwise the wrapper would multiply it by 10,000.
+    """
     found = []
     for each in running_normalizers(env):
         name = "return_rms" if isinstance(each, NormalizeReward) else "obs_rms"
-        # In float64 and with no prior, so that 1e9 + x keeps the variance of x.
         found.append(RunningMeanStd(epsilon=0, shape=getattr(each, name).mean.shape))
         setattr(each, name, found[-1])
     if found:
-        with keeping_global_generators():
+        with preserving_global_rngs():
             deque(random_walk(env, 0, STEPS), maxlen=0)
-    # An entry that random play never moves would otherwise be multiplied by 10,000.
     return [
         Moments(mean=each.mean.tolist(), variance=np.where(each.var > 0, each.var, 1).tolist())
         for each in found
     ]
 
 
-def frozen(env: gymnasium.Env[Any, Any], statistics: list[Moments]) -> gymnasium.Env[Any, Any]:
-    """`env` with these statistics for good, and with rewards scaled back to its own units.
+def frozen(env: Env, statistics: list[Moments]) -> Env:
+    """Fix the normalizers of `env` at `statistics`, and scale its rewards back to their units.
 
     Wrappers outside NormalizeReward, such as one that clips, still see normalized rewards.
     """
@@ -70,16 +74,16 @@ def frozen(env: gymnasium.Env[Any, Any], statistics: list[Moments]) -> gymnasium
     return env if scale == 1 else TransformReward(env, partial(mul, scale))
 
 
-def notes_on(env: gymnasium.Env[Any, Any]) -> list[str]:
-    """What `frozen` does to the running normalizers of `env`."""
-    kinds, notes = running_normalizers(env), []
-    if any(isinstance(each, NormalizeObservation) for each in kinds):
+def notes_on(env: Env) -> list[str]:
+    """Return notes that tell the user what `frozen` does to the normalizers of `env`."""
+    running, notes = running_normalizers(env), []
+    if any(isinstance(each, NormalizeObservation) for each in running):
         notes.append(
             f"NormalizeObservation uses fixed statistics, from {STEPS:,} random steps, so that "
             "training, evaluation and the saved model agree. Play the model in model.env.make(), "
             "or leave the wrapper out: rayirl standardises observations itself."
         )
-    if any(isinstance(each, NormalizeReward) for each in kinds):
+    if any(isinstance(each, NormalizeReward) for each in running):
         notes.append(
             "NormalizeReward's scaling is undone, so returns are in the env's own units. You can "
             "leave the wrapper out: rayirl scales rewards itself."

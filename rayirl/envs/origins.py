@@ -1,4 +1,4 @@
-"""Where in the user's code an error arose."""
+"""Finds the line of the user's code at which an error was raised."""
 
 import os
 import sys
@@ -9,22 +9,24 @@ import gymnasium
 
 from rayirl.errors import Stalled, describe
 
+_INSTALLED = (sys.prefix + os.sep, sys.base_prefix + "/lib/", "<")
+"""Prefixes of the file names of installed packages, the standard library and frozen modules."""
+
 
 def located(error: BaseException) -> str:
-    """The error with the line that raised it: the last in the user's code, or else the last."""
+    """Describe an error, with the file and line that raised it.
+
+    The line is the innermost one in the user's code, or else the innermost one in a library.
+    Gymnasium's frames count only if the error has no message, as after a bare assert.
+    """
     if isinstance(error, TypeError) and "from the environment creator" in str(error):
-        error = error.__context__ or error  # Gymnasium raises it anew, without its traceback.
+        error = error.__context__ or error  # Gymnasium re-raises it without its traceback.
     frames = list(traceback.extract_tb(error.__traceback__))
-    # A bare assert in Gymnasium says nothing without its line.
     hidden = [__file__, gymnasium.__file__] if str(error) else [__file__]
     frames = [f for f in frames if not f.filename.startswith(tuple(map(os.path.dirname, hidden)))]
-    frames = [each for each in frames if not _is_installed(each.filename)] or frames
+    frames = [each for each in frames if not each.filename.startswith(_INSTALLED)] or frames
     text = describe(error).rstrip(".")
-    if not frames or isinstance(error, Stalled):  # That has its own stack.
+    if not frames or isinstance(error, Stalled):  # Its message already holds a stack.
         return text
     last = frames[-1]
     return f"{text} ({Path(last.filename).name}, line {last.lineno}: {last.line})"
-
-
-def _is_installed(filename: str) -> bool:
-    return filename.startswith((sys.prefix + os.sep, sys.base_prefix + "/lib/", "<"))

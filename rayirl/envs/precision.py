@@ -1,4 +1,4 @@
-"""What an env's observations hold that their space, or a float32 row, would lose."""
+"""Notes on information that observations lose when they are encoded or cast to their dtype."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
@@ -10,12 +10,17 @@ from gymnasium import spaces
 
 from rayirl.envs.encoding import Encoding, Part
 
-ROUNDING_NOISE, LOST_SHARE, DIM = 1e-14, 1 / 3, 1 / 32
+ROUNDING_NOISE = 1e-14
+"""A relative change below this is float64 rounding, and does not count as a change."""
+MAX_LOST_FRACTION = 1 / 3
+"""An entry gets a note if a cast loses more than this fraction of its changes."""
+MIN_BRIGHTNESS = 1 / 32
+"""Images get a note if their peak is below this fraction of the space's `high`."""
 
 
-def notes_on_encoding(space: spaces.Space[Any], observations: Sequence[Any]) -> Iterator[str]:
-    """On what the networks cannot see of consecutive `observations`."""
-    yield from _beyond(space, observations[0], "observation")
+def notes_on_encoding(space: spaces.Space, observations: Sequence[Any]) -> Iterator[str]:
+    """Yield notes on what a network cannot see in consecutive `observations`."""
+    yield from _notes_on_undeclared(space, observations[0])
     encoding = Encoding.of(space)
     for part in encoding.parts:
         if lost := _lost_change(part, observations, np.float32):
@@ -27,16 +32,16 @@ def notes_on_encoding(space: spaces.Space[Any], observations: Sequence[Any]) -> 
     if encoding.image and (high := encoding.image.brightest):
         values = encoding.parts[0].read(observations)
         peak = np.abs(values).max()
-        if 0 < peak < DIM * high and not (peak <= 1 and (values % 1).any()):
+        if 0 < peak < MIN_BRIGHTNESS * high and not (peak <= 1 and (values % 1).any()):
             yield (
                 f"The images seen reach {peak:g}, and Q-learning divides them by their space's "
                 f"high of {high}. If they get no brighter, lower `high`, or learning is slow."
             )
 
 
-def notes_on_casting(space: spaces.Space[Any], observations: Sequence[Any]) -> Iterator[str]:
-    """On what a wrapper loses if it casts `observations` to their space's dtype, as many do."""
-    yield from _beyond(space, observations[0], "observation")
+def notes_on_casting(space: spaces.Space, observations: Sequence[Any]) -> Iterator[str]:
+    """Yield notes on what is lost if a wrapper casts `observations` to their space's dtype."""
+    yield from _notes_on_undeclared(space, observations[0])
     for part in Encoding.of(space).parts:
         dtype = reduce(getitem, part.path, space).dtype  # type: ignore[arg-type]
         if lost := _lost_change(part, observations, dtype):
@@ -48,7 +53,7 @@ def notes_on_casting(space: spaces.Space[Any], observations: Sequence[Any]) -> I
 
 
 def _lost_change(part: Part, observations: Sequence[Any], dtype: Any) -> str | None:
-    """In words, an entry whose changes from one observation to the next often vanish in `dtype`."""
+    """Describe an entry whose changes between steps often vanish in `dtype`, or return None."""
     given = np.array([np.ravel(part.pick(obs)) for obs in observations])
     if given.dtype == dtype:
         return None
@@ -57,7 +62,7 @@ def _lost_change(part: Part, observations: Sequence[Any], dtype: Any) -> str | N
         changed &= np.abs(np.diff(given, axis=0)) > ROUNDING_NOISE * np.abs(given[1:])
     cast = given.astype(dtype)
     lost = changed & (cast[1:] == cast[:-1])
-    lost &= lost.sum(0) > LOST_SHARE * changed.sum(0)
+    lost &= lost.sum(0) > MAX_LOST_FRACTION * changed.sum(0)
     if not lost.any():
         return None
     row, entry = np.argwhere(lost)[0]
@@ -65,18 +70,18 @@ def _lost_change(part: Part, observations: Sequence[Any], dtype: Any) -> str | N
     return f"Entry {entry} of the env's {part.name} went from {before!r} to {after!r}"
 
 
-def _beyond(space: spaces.Space[Any], obs: Any, name: str) -> Iterator[str]:
-    """Notes on the keys and items of `obs` that `space` does not declare."""
-    inner: dict[Any, Any]
+def _notes_on_undeclared(space: spaces.Space, obs: Any, name: str = "observation") -> Iterator[str]:
+    """Yield a note for each key or tuple item of `obs` that `space` does not declare."""
+    declared: dict[Any, spaces.Space]
     if isinstance(space, spaces.Dict) and isinstance(obs, Mapping):
-        inner, keys = dict(space.spaces), list(obs)
+        declared, keys = space.spaces, list(obs)
     elif isinstance(space, spaces.Tuple):
-        inner, keys = dict(enumerate(space.spaces)), list(range(len(obs)))
+        declared, keys = dict(enumerate(space.spaces)), list(range(len(obs)))
     else:
         return
     for key in keys:
-        if key in inner:
-            yield from _beyond(inner[key], obs[key], f"{name}[{key!r}]")
+        if key in declared:
+            yield from _notes_on_undeclared(declared[key], obs[key], f"{name}[{key!r}]")
         else:
             yield (
                 f"The env's {name}[{key!r}] is not in its observation_space, so the model does "

@@ -1,4 +1,4 @@
-"""Small MDPs whose return distributions can be worked out by hand."""
+"""Small MDPs whose return distributions can be worked out by hand. Figures are the thesis's."""
 
 from typing import Any, ClassVar
 
@@ -7,6 +7,7 @@ from gymnasium.envs.toy_text.utils import categorical_sample
 from gymnasium.spaces import Discrete
 
 END = -1
+"""The next state of an outcome that ends the episode."""
 
 
 class SmallMDP(gymnasium.Env[int, int]):
@@ -41,17 +42,18 @@ class SmallMDP(gymnasium.Env[int, int]):
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         outcomes = self.P[self.state][int(action)]
-        drawn = categorical_sample([outcome[0] for outcome in outcomes], self.np_random)
-        _, self.state, reward, terminated = outcomes[drawn]
+        sampled = categorical_sample([outcome[0] for outcome in outcomes], self.np_random)
+        _, self.state, reward, terminated = outcomes[sampled]
         return self.state, reward, terminated, False, {}
 
 
 def _one_of(*rewards: float) -> list[tuple[float, int, float]]:
+    """Return outcomes that end the episode with one of `rewards`, all equally likely."""
     return [(1 / len(rewards), END, reward) for reward in rewards]
 
 
 class Modes(SmallMDP):
-    """One state, four actions: 5; 1 or 5; 1, 5 or 9; and 1 or 5 with chances 0.8 and 0.2."""
+    """One state and four actions: 5; 1 or 5; 1, 5 or 9; 1 or 5 with probabilities 0.8 and 0.2."""
 
     moves = [[_one_of(5), _one_of(1, 5), _one_of(1, 5, 9), [(0.8, END, 1), (0.2, END, 5)]]]
 
@@ -69,27 +71,29 @@ class TwoSteps(SmallMDP):
 
 
 class Bimodal(SmallMDP):
-    """Figure 4.11, bottom: each action has two equally likely ends."""
+    """Figure 4.11, bottom: each action has two equally likely rewards."""
 
     moves = [[_one_of(1, 5), _one_of(3, 8)]]
 
 
 class Trimodal(SmallMDP):
-    """Figure 4.12: one action with three equally likely ends."""
+    """Figure 4.12: one action with three equally likely rewards."""
 
     moves = [[_one_of(1, 5, 9)]]
 
 
 class TwinActions(SmallMDP):
-    """Figure 5.1: both actions lead to states 1 and 2 alike, but only action 1 earns on the way."""
+    """Figure 5.1: both actions have the same transitions, but only action 1 earns a reward."""
 
     moves = [[[(0.5, 1, r), (0.5, 2, r)] for r in (0, 1)], [_one_of(0)] * 2, [_one_of(0)] * 2]
 
 
 class TwoRoutes(SmallMDP):
-    """To a goal worth 20, at 2 a step: over a ledge with a 10% chance of -20, or a longer way.
+    """A short, risky route and a long, safe one to a goal worth 20. Other steps cost 2.
 
-    Action 0 leads from the start to the ledge, state 1. Later, it goes on and action 1 turns back.
+    From the start, action 0 leads to a ledge (state 1), which gives -20 in place of the goal with
+    probability 0.1, and action 1 takes the safe route. In later states, action 0 moves forward and
+    action 1 turns back.
     """
 
     moves = [

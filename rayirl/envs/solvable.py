@@ -1,10 +1,9 @@
-"""An env's transition table, seen through the wrappers that keep it solvable."""
+"""Finds an env's tabular MDP, also under `RowCol` and under a learnt reward."""
 
 from dataclasses import replace
-from typing import Any
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.spaces import Discrete
 
 from rayirl.envs.encoding import Encoding
@@ -15,8 +14,8 @@ from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import altering_layers
 
 
-def find_mdp(env: gymnasium.Env[Any, Any]) -> tuple[TabularMDP, np.ndarray] | None:
-    """The table that `env` follows, and the encoded observation [S, width] of each state."""
+def find_mdp(env: Env) -> tuple[TabularMDP, np.ndarray] | None:
+    """Return the env's tabular MDP and each state's encoded observation [S, width], or None."""
     if isinstance(env, Relabelled):
         found = find_mdp(env.env)
         return found and (relabel(*found, env.learnt, env.gamma), found[1])
@@ -27,33 +26,34 @@ def find_mdp(env: gymnasium.Env[Any, Any]) -> tuple[TabularMDP, np.ndarray] | No
     if table is None:
         return None
     states = np.arange(len(table.start)) + getattr(env.unwrapped.observation_space, "start", 0)
-    seen = [altering[0].observation(state) for state in states] if altering else list(states)
-    return table, Encoding.of(env.observation_space).encode(seen)
+    obs = [altering[0].observation(state) for state in states] if altering else list(states)
+    return table, Encoding.of(env.observation_space).encode(obs)
 
 
-def find_solvable(
-    env: gymnasium.Env[Any, Any], gamma: float
-) -> tuple[TabularMDP, np.ndarray] | None:
-    """As `find_mdp`, where the states are seen as they are and returns converge."""
+def find_solvable(env: Env, gamma: float) -> tuple[TabularMDP, np.ndarray] | None:
+    """Return `find_mdp(env)` if observations are Discrete and returns converge, or else None."""
     found = find_mdp(env) if isinstance(env.observation_space, Discrete) else None
-    return found if found and found[0].settles(gamma) else None
+    return found if found and found[0].converges(gamma) else None
 
 
 def mdp_transitions(table: TabularMDP, rows: np.ndarray) -> Transitions:
-    """Every entry of the table as a step, in the order of `table.probability.ravel()`."""
+    """Return each entry of the MDP as a transition, in the order of `probability.ravel()`.
+
+    `rows` [S, width] holds the encoded observation of each state.
+    """
     state, action, _ = np.indices(table.probability.shape).reshape(3, -1)
-    return Transitions(
-        rows[state], action, rows[table.next_state.ravel()], table.terminated.ravel()
-    )
+    next_obs = rows[table.next_state.ravel()]
+    return Transitions(rows[state], action, next_obs, table.terminated.ravel())
 
 
 def relabel(table: TabularMDP, rows: np.ndarray, reward: Reward, gamma: float) -> TabularMDP:
+    """Return the MDP with its rewards replaced by those of a learnt `reward`."""
     rewards = reward.rewards(mdp_transitions(table, rows), gamma)
     return replace(table, reward=rewards.reshape(table.probability.shape))
 
 
 def states_of(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    """The state [N] of each encoded observation in `seen`, or -1 where the table has none."""
+    """Return the state [N] of each encoded observation in `seen`, or -1 if it is not in `rows`."""
     known = {row.tobytes(): state for state, row in enumerate(rows)}
     distinct, inverse = np.unique(seen, axis=0, return_inverse=True)
     return np.array([known.get(row.tobytes(), -1) for row in distinct])[inverse]

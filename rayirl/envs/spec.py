@@ -1,4 +1,4 @@
-"""How to make an env, as plain data that can be stored and sent to other processes."""
+"""The env spec: how to make an env, as plain data that can be stored or sent to a worker."""
 
 import filecmp
 import importlib
@@ -6,13 +6,13 @@ import json
 import os
 import re
 import sys
-from functools import lru_cache
-from operator import attrgetter
+from functools import lru_cache, reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs import registration
+from gymnasium.envs import registration, registry
 
 from rayirl.envs import extras, normalizers
 from rayirl.envs.building import build_env, build_wrapper, check_spaces, is_env_class
@@ -26,34 +26,43 @@ from rayirl.io.storage import read_model
 from rayirl.utils.settings import Settings
 
 SHIPPED = "RAYIRL_SHIPPED"
-"""Set on a cluster, where the working directory holds copies of the user's modules."""
+"""An environment variable, set on a cluster, where the user's modules are in the working folder."""
+_VERSION = re.compile(r"-v\d+$")
 
 
 class EnvSpec(Settings):
+    """An env with its config, its wrappers and where to import them from."""
+
     id: str
     """A Gymnasium id, `module:Id`, `module:EnvClass` or `module:factory`."""
     config: dict[str, Any] = {}
+    """The experiment's `env_config`."""
     wrappers: list[dict[str, dict[str, Any]]] = []
     """Innermost first, each as `{"module:Wrapper": keyword arguments}`."""
     folder: str | None = None
-    """Where the user's modules are, besides the working directory."""
+    """The folder that holds the user's modules. The working directory is searched too."""
     search_path: list[str] = []
-    """Where others of them are."""
+    """Further folders to search for the user's modules."""
     reward: tuple[str, float] | None = None
     """The folder of a model whose reward replaces the env's, and the discount to use it with."""
     statistics: list[Moments] = []
-    """Those of its Normalize wrappers, outermost first. Where they are missing, `make` measures."""
+    """The statistics of its Normalize wrappers, outermost first. `make` measures missing ones."""
     int_actions: bool = False
-    """Whether it needs discrete actions as Python ints, where Gymnasium gives NumPy's."""
+    """Whether the env needs discrete actions as Python ints instead of NumPy integers."""
 
     def with_own_reward(self) -> "EnvSpec":
+        """Return this spec without its learnt reward."""
         return self.model_copy(update={"reward": None})
 
     def with_config(self, overrides: dict[str, Any]) -> "EnvSpec":
+        """Return this spec with `overrides` merged into its config."""
         return self.model_copy(update={"config": self.config | overrides})
 
     def notes_on_folder(self, project: Path) -> list[str]:
-        """A note if its modules come from outside `project`, or not from the working directory."""
+        """Return a note if the env's modules are outside `project`.
+
+        There is one too if the working directory holds other modules of the same names.
+        """
         folder = Path(self.folder or "").resolve()
         names = [name for name in modules_in(self.model_dump()) if holds_module(folder, name)]
         is_shadowed = folder != Path.cwd() and any(holds_module("", name) for name in names)
@@ -62,16 +71,16 @@ class EnvSpec(Settings):
         return [f"The env is the one in {folder}, where its experiment was: {', '.join(names)}."]
 
     def with_statistics(self) -> "EnvSpec":
-        """With the statistics of its Normalize wrappers, so that every process uses the same."""
+        """Return this spec with its Normalize statistics measured, for all processes to share."""
         with closing(self.make_as_given()) as env:
             return self.model_copy(update={"statistics": normalizers.measure(env)})
 
-    def make(self) -> gymnasium.Env[Any, Any]:
-        """A new copy of the env, as every method plays it."""
+    def make(self) -> gymnasium.Env:
+        """Make the env as algorithms use it: with fixed statistics, and any learnt reward."""
         env = self.make_as_given()
         if running := normalizers.running_normalizers(env):
-            known = len(running) == len(self.statistics)
-            statistics = self.statistics if known else _measured(json.dumps(self.model_dump()))
+            is_known = len(running) == len(self.statistics)
+            statistics = self.statistics if is_known else _measured(json.dumps(self.model_dump()))
             env = normalizers.frozen(env, statistics)
         env = Conforming(env, self.int_actions)
         if self.reward:
@@ -79,8 +88,8 @@ class EnvSpec(Settings):
             env = Relabelled(env, _stored_reward(folder), gamma)
         return env
 
-    def make_as_given(self) -> gymnasium.Env[Any, Any]:
-        """A new copy of the env in the user's wrappers alone."""
+    def make_as_given(self) -> gymnasium.Env:
+        """Make the env with the user's wrappers and none of rayirl's."""
         env = build_env(self.id, self._find_env(), self.config)
         for position, wrapper in enumerate(self.wrappers):
             for name, options in wrapper.items():
@@ -90,21 +99,21 @@ class EnvSpec(Settings):
         return env
 
     def check_portable(self) -> None:
-        """Trials run in other processes, which know nothing that this one defined or registered."""
+        """Raise an InputError if the env is defined or registered only in this process.
+
+        Trials run in other processes, which could not make it.
+        """
         maker = self._find_env().entry_point
         origin = maker if isinstance(maker, str) else maker.__module__ or self.id
         package = origin.split(".")[0].split(":")[0]
-        if package == "__main__" or (
-            ":" not in self.id and package not in ("gymnasium", "rayirl", *extras.PACKAGES)
-        ):
-            raise InputError(
-                f"trials cannot see '{self.id}', which only this process knows. Put the env in a "
-                "module, and write module:Id or module:EnvClass.",
-                ("env",),
-            )
+        is_built_in = package in ("gymnasium", "rayirl", "ale_py")
+        if package == "__main__" or (":" not in self.id and not is_built_in):
+            problem = f"trials cannot see '{self.id}', which only this process knows."
+            advice = "Put the env in a module, and write module:Id or module:EnvClass."
+            raise InputError(f"{problem} {advice}", ("env",))
 
     def find(self, name: str, key: Key) -> Any:
-        """What `module:attribute` names, looking among the user's modules too."""
+        """Import `module:attribute`, also from the user's folders. Errors name `key`."""
         module_name, _, attribute = name.rpartition(":")
         if not module_name:
             example = "gymnasium.wrappers:TimeLimit"
@@ -116,17 +125,15 @@ class EnvSpec(Settings):
         return getattr(module, attribute)
 
     def _find_env(self) -> registration.EnvSpec:
+        """Resolve `id` to a Gymnasium spec. An id without a version means the latest one."""
         module_name, _, name = self.id.rpartition(":")
         module = self._import(module_name, ("env",)) if module_name else None
-        try:
-            maker = attrgetter(name)(module)
-        except AttributeError:
-            maker = None
+        maker = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
         if maker is None:
             extras.register(name)
-        if name in gymnasium.registry:
-            return gymnasium.registry[name]
-        versions = [spec for key, spec in gymnasium.registry.items() if _unversioned(key) == name]
+        if name in registry:
+            return registry[name]
+        versions = [spec for key, spec in registry.items() if _VERSION.sub("", key) == name]
         if versions and not is_env_class(maker):
             return max(versions, key=lambda spec: spec.version or 0)
         if callable(maker):
@@ -140,8 +147,11 @@ class EnvSpec(Settings):
         raise InputError(f"unknown env '{self.id}'. {_hint(name, module)}", ("env",))
 
     @watched("an import")
-    def _import(self, module_name: str, key: Key) -> Any:
-        # Last on the path, so that a file such as queue.py cannot break other packages.
+    def _import(self, module_name: str, key: Key) -> ModuleType:
+        """Import a module, after adding the user's folders to `sys.path`.
+
+        They go last, so that a file such as queue.py cannot break other packages.
+        """
         folder = Path(self.folder) if self.folder and SHIPPED not in os.environ else Path.cwd()
         wanted = dict.fromkeys([str(folder), str(Path.cwd()), *self.search_path])
         sys.path += [each for each in wanted if each not in sys.path]
@@ -162,17 +172,18 @@ class EnvSpec(Settings):
 
 
 def modules_in(settings: Any) -> list[str]:
-    """The top-level modules that plain settings name, as `module:Name`."""
+    """Return the top-level modules that JSON-like `settings` name in the form `module:Name`."""
     return sorted(set(re.findall(r'"(\w+)[\w.]*:', json.dumps(settings))))
 
 
 def holds_module(folder: str | Path, name: str) -> bool:
+    """Return whether `folder` has a module or package called `name`."""
     return os.path.isfile(Path(folder, f"{name}.py")) or os.path.isdir(Path(folder, name))
 
 
 @lru_cache(8)
 def _stored_reward(folder: str) -> Reward:
-    """A sweep names its copy by its contents, so the cache cannot go stale."""
+    """Load a model's reward. A sweep names the folder by its digest, so caching is safe."""
     reward = Reward.from_stored(*read_model(parse_path(folder)))
     assert reward
     return reward
@@ -180,18 +191,14 @@ def _stored_reward(folder: str) -> Reward:
 
 @lru_cache(8)
 def _measured(spec_json: str) -> list[Moments]:
+    """Measure the Normalize statistics of a spec, once in each process."""
     return EnvSpec.parse(json.loads(spec_json)).with_statistics().statistics
 
 
-def _hint(name: str, module: Any) -> str:
-    """What an unknown env's name may have meant."""
+def _hint(name: str, module: ModuleType | None) -> str:
+    """Return advice for an env name that was not found in `module` or in the registry."""
     if name in getattr(sys.modules.get("gym.envs.registration"), "registry", ()):
         return "It is registered with the old Gym package. Use gymnasium in place of gym."
     makers = [key for key, value in (vars(module) if module else {}).items() if callable(value)]
-    hint = suggest(name, [*makers, *gymnasium.registry], most=0)
+    hint = suggest(name, [*makers, *registry], most=0)
     return hint or "For an env of your own, write module:Id, module:EnvClass or module:factory."
-
-
-def _unversioned(env_id: str) -> str:
-    namespace, name, _ = registration.parse_env_id(env_id)
-    return f"{namespace}/{name}" if namespace else name

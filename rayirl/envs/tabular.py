@@ -2,17 +2,20 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 from gymnasium.spaces import Discrete
 
 from rayirl.envs.wrapping import altering_layers
 
 MAX_STATE_ACTIONS = 20_000
 BINS = 4_096
+Atoms = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""The owner, value and mass of each atom, sorted by owner, which is a state or a state-action."""
 
 
 class ExactReturn(NamedTuple):
@@ -22,6 +25,7 @@ class ExactReturn(NamedTuple):
     masses: np.ndarray
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        """Return the quantiles at `levels` in [0, 1]."""
         found = np.searchsorted(np.cumsum(self.masses), levels)
         return self.values[np.minimum(found, len(self.values) - 1)]
 
@@ -35,77 +39,81 @@ class TabularMDP:
     reward: np.ndarray
     terminated: np.ndarray
     start: np.ndarray
-    """[S], the chance of starting in each state."""
+    """[S], the probability of starting in each state."""
 
     @classmethod
-    def of(cls, env: gymnasium.Env[Any, Any]) -> Self | None:
-        """The table `env.unwrapped.P`, as in Gymnasium's toy-text envs, if `env` follows it."""
+    def of(cls, env: Env) -> Self | None:
+        """Read the table `env.unwrapped.P`, as Gymnasium's toy-text envs have it.
+
+        Returns None if there is none, if it is too large, or if the env does not follow it.
+        """
         states, actions = env.observation_space, env.action_space
         if not (isinstance(states, Discrete) and isinstance(actions, Discrete)):
             return None
-        pairs, first = int(states.n) * int(actions.n), int(actions.start)
-        choices = range(first, first + int(actions.n))
+        shape = int(states.n), int(actions.n)
+        choices = range(int(actions.start), int(actions.start) + int(actions.n))
+        pairs = math.prod(shape)
         if pairs > MAX_STATE_ACTIONS or not _follows_its_table(env, choices, pairs):
             return None
-        listed: Any = env.get_wrapper_attr("P")
-        outcomes = {
-            (s, a): _outcomes(listed, s + int(states.start), a + int(actions.start))
-            for s, a in np.ndindex(int(states.n), int(actions.n))
-        }
-        table = np.zeros((int(states.n), int(actions.n), max(map(len, outcomes.values())), 4))
-        table[..., 1] = states.start
+        listed, first = env.get_wrapper_attr("P"), int(states.start)
+        outcomes = {(s, a): _outcomes(listed, first + s, choices[a]) for s, a in np.ndindex(shape)}
+        table = np.zeros((*shape, max(map(len, outcomes.values())), 4))
+        table[..., 1] = first
         for pair, rows in outcomes.items():
             table[pair][: len(rows)] = np.reshape(rows, (-1, 4))
         probability, next_state, reward, terminated = np.moveaxis(table, -1, 0)
         start = getattr(env.unwrapped, "initial_state_distrib", None)
         if start is None:
-            firsts = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
-            start = np.bincount(firsts, minlength=int(states.n)) / len(firsts)
-        next_state = (next_state - int(states.start)).astype(int)
+            resets = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
+            start = np.bincount(resets, minlength=int(states.n)) / len(resets)
+        next_state = (next_state - first).astype(int)
         return cls(probability, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
 
     def is_deterministic(self) -> bool:
+        """Return whether there is one start state, and every action has one outcome."""
         return bool(np.count_nonzero(self.start) == 1 and (self.probability % 1 == 0).all())
 
-    def settles(self, gamma: float) -> bool:
-        """Whether every policy's return converges fast enough to be solved for."""
-        onward, still_to_come = (
-            gamma * self.probability * ~self.terminated,
-            np.ones(len(self.start)),
-        )
+    def converges(self, gamma: float) -> bool:
+        """Return whether every policy's return converges fast enough for value iteration.
+
+        The test is the largest expected discount that remains after 1,000 steps.
+        """
+        discounts = gamma * self.probability * ~self.terminated
+        remaining = np.ones(len(self.start))
         for _ in range(1_000):
-            still_to_come = (onward * still_to_come[self.next_state]).sum(-1).max(1)
-        return bool(still_to_come.max() < 0.4)  # A gamma of 0.999 leaves 0.37.
+            remaining = (discounts * remaining[self.next_state]).sum(-1).max(1)
+        return bool(remaining.max() < 0.4)  # A gamma of 0.999 leaves 0.37.
 
     def reachable(self) -> np.ndarray:
-        """The states in which an agent can be asked to act, nearest to the start first."""
+        """Return the states in which an agent can be asked to act, in breadth-first order."""
         found = np.flatnonzero(self.start).tolist()
-        goes_on = (self.probability > 0) & ~self.terminated
+        continues = (self.probability > 0) & ~self.terminated
         for state in found:
-            found += sorted(set(self.next_state[state][goes_on[state]].tolist()) - set(found))
+            found += sorted(set(self.next_state[state][continues[state]].tolist()) - set(found))
         return np.array(found)
 
     def reachable_entries(self) -> np.ndarray:
-        """A mask [S, A, O] of the outcomes that can happen."""
-        acts = np.isin(np.arange(len(self.start)), self.reachable())
-        return (self.probability > 0) & acts[:, None, None]
+        """Return a mask [S, A, O] of the outcomes that can happen."""
+        is_reachable = np.isin(np.arange(len(self.start)), self.reachable())
+        return (self.probability > 0) & is_reachable[:, None, None]
 
     def q_values(self, gamma: float, policy: np.ndarray | None = None) -> np.ndarray:
-        """Q [S, A]: optimal, or that of a `policy` of actions [S] or chances [S, A]."""
+        """Return Q [S, A]: optimal, or of a `policy` of actions [S] or probabilities [S, A]."""
         expected_reward = (self.probability * self.reward).sum(-1)
-        onward = gamma * self.probability * ~self.terminated
+        discounts = gamma * self.probability * ~self.terminated
         q = expected_reward
         while True:
-            later = _values(q, policy)[self.next_state]
-            before, q = q, expected_reward + (onward * later).sum(-1)
-            if np.abs(q - before).max() <= 1e-12 * np.abs(q).max() or not np.isfinite(q).all():
+            next_values = _values(q, policy)[self.next_state]
+            previous, q = q, expected_reward + (discounts * next_values).sum(-1)
+            if np.abs(q - previous).max() <= 1e-12 * np.abs(q).max() or not np.isfinite(q).all():
                 return q
 
     def start_value(self, gamma: float, policy: np.ndarray | None = None) -> float:
+        """Return the expected discounted return of `policy`, by default the optimal one."""
         return float(self.start @ _values(self.q_values(gamma, policy), policy))
 
     def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[ExactReturn]]:
-        """Z[s][a], the discounted return of taking a in s and then following `policy` [S].
+        """Return Z[s][a], the distribution of the return for a in s, and then `policy` [S].
 
         Iterates Z(s) = r + gamma Z(s') on atoms. Atoms nearer than 1/BINS of the range of returns
         merge at their centre of mass, so means are exact and distant atoms stay where they are.
@@ -113,21 +121,23 @@ class TabularMDP:
         states, actions, _ = self.probability.shape
         chosen = np.arange(states) * actions + policy
         atoms = (np.arange(states), np.zeros(states), np.ones(states))
-        onward = (gamma * self.probability * ~self.terminated).reshape(states * actions, -1)[chosen]
-        next_state = self.next_state.reshape(states * actions, -1)[chosen]
-        still_to_come = np.ones(states)
-        while still_to_come.max() > 1e-6:
+        discounts = (gamma * self.probability * ~self.terminated)[np.arange(states), policy]
+        next_state = self.next_state[np.arange(states), policy]
+        remaining = np.ones(states)
+        while remaining.max() > 1e-6:
             atoms = self._back_up(atoms, chosen, gamma)
-            still_to_come = (onward * still_to_come[next_state]).sum(-1)
+            remaining = (discounts * remaining[next_state]).sum(-1)
         owner, values, masses = self._back_up(atoms, np.arange(states * actions), gamma)
         cuts = np.searchsorted(owner, np.arange(1, states * actions))
         flat = list(map(ExactReturn, np.split(values, cuts), np.split(masses, cuts)))
         return [flat[state * actions : (state + 1) * actions] for state in range(states)]
 
-    def _back_up(
-        self, atoms: tuple[np.ndarray, ...], pairs: np.ndarray, gamma: float
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """From atoms (owner, value, mass) of states, sorted by owner, to those of `pairs`."""
+    def _back_up(self, atoms: Atoms, pairs: np.ndarray, gamma: float) -> Atoms:
+        """Apply one distributional Bellman backup, from the states' atoms to those of `pairs`.
+
+        `pairs` holds flat state-action indices, and the result's owners are positions in it.
+        Termination counts as one more state, whose only atom is a return of 0.
+        """
         owner, values, masses = atoms
         states, _, width = self.probability.shape
         row, column = np.nonzero(self.probability.reshape(-1, width)[pairs])
@@ -135,7 +145,6 @@ class TabularMDP:
             array.reshape(-1, width)[pairs[row], column]
             for array in (self.probability, self.next_state, self.reward, self.terminated)
         )
-        # The end of an episode is one more state, whose only atom is a return of 0.
         next_state = np.where(terminated, states, next_state)
         values, masses = np.append(values, 0.0), np.append(masses, 1.0)
         first = np.searchsorted(np.append(owner, states), np.arange(states + 2))
@@ -152,35 +161,37 @@ class TabularMDP:
 
 
 def _values(q: np.ndarray, policy: np.ndarray | None) -> np.ndarray:
+    """Return V [S] from Q [S, A], under `policy` or else the greedy policy."""
     if policy is None:
         return q.max(1)
     return q[np.arange(len(q)), policy] if policy.ndim == 1 else (q * policy).sum(1)
 
 
 def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, float, bool]]:
-    try:
-        return [
-            (float(p), int(to), float(r), bool(ends)) for p, to, r, ends in listed[state][action]
-        ]
-    except (LookupError, TypeError, ValueError):
-        return []
+    """Return the outcomes that the table lists for a state-action; none if they are malformed."""
+    with suppress(LookupError, TypeError, ValueError):
+        return [(float(p), int(s), float(r), bool(done)) for p, s, r, done in listed[state][action]]
+    return []
 
 
-def _follows_its_table(env: gymnasium.Env[Any, Any], actions: range, pairs: int) -> bool:
-    """Whether no wrapper can change the steps, and a long walk takes only listed ones."""
+def _follows_its_table(env: Env, actions: range, pairs: int) -> bool:
+    """Return whether no wrapper can alter a step, and a long walk takes only listed steps.
+
+    The walk takes each state's least tried action, so that it reaches rare states.
+    """
     listed = getattr(env.unwrapped, "P", None)
     if listed is None or altering_layers(env):
         return False
     tried: Counter[tuple[int, int]] = Counter()
     state = int(env.reset(seed=0)[0])
     for _ in range(min(max(4 * pairs, 500), 20_000)):
-        action = min((tried[state, action], action) for action in actions)[1]  # To see rare states.
+        action = min((tried[state, action], action) for action in actions)[1]
         tried[state, action] += 1
-        after, reward, terminated, truncated, _ = env.step(action)
+        obs, reward, terminated, truncated, _ = env.step(action)
         if not any(
-            (to, ends) == (after, terminated) and math.isclose(r, reward, rel_tol=1e-6)
-            for _, to, r, ends in _outcomes(listed, state, action)
+            (to, done) == (obs, terminated) and math.isclose(r, reward, rel_tol=1e-6)
+            for _, to, r, done in _outcomes(listed, state, action)
         ):
             return False
-        state = int(env.reset()[0] if terminated or truncated else after)
+        state = int(env.reset()[0] if terminated or truncated else obs)
     return True

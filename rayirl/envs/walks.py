@@ -1,75 +1,76 @@
-"""Random play that repeats from its seed, and that names the line at which an env raises."""
+"""Seeded random play of an env, with errors that name the line at which the env raised."""
 
 import random
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 
-from rayirl.envs.conforming import PORT_RESET, checked_reset, checked_step, copied
+from rayirl.envs.conforming import RESET_SIGNATURE, checked_reset, checked_step, copied
 from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.envs.origins import located
 from rayirl.envs.watchdog import watched
 from rayirl.envs.wrapping import layers
 from rayirl.errors import EnvError
 
-STEPS = 16
-"""Of a walk that checks an env. No copy of a sound env takes more than three."""
 
-
-class Seen(NamedTuple):
-    """What a step gave, or a reset, which has no reward."""
+class TimeStep(NamedTuple):
+    """The result of a step, or of a reset, which has no reward."""
 
     obs: Any
     reward: Any = None
-    ended: bool = False
+    done: bool = False
     env_reward: Any = None
-    """What evaluation counts in place of the reward."""
+    """The reward that evaluation counts: `info[ENV_REWARD]` if present, or else `reward`."""
 
 
-def random_walk(env: gymnasium.Env[Any, Any], seed: int, steps: int) -> Iterator[Seen]:
-    """The results of `steps` random actions, and of the resets before and between them.
+def random_walk(env: Env, seed: int, steps: int) -> Iterator[TimeStep]:
+    """Take `steps` random actions, and yield the result of each step and each reset.
 
-    Many envs draw from a global generator in place of `np_random`, so each call seeds those too.
-    Walk within `keeping_global_generators`.
+    Many envs sample from a global generator instead of `np_random`, so those are seeded before
+    every call. Use this within `preserving_global_rngs`.
     """
-    actions, ended = deepcopy(env.action_space), True
+    actions, done = deepcopy(env.action_space), True
     actions.seed(seed)
     for number in range(seed * steps, (seed + 1) * steps):
-        if ended:
+        if done:
             reset = partial(env.reset, seed=number)
-            yield Seen(copied(checked_reset(_called(env, "reset", reset, 2 * number))[0]))
+            yield TimeStep(copied(checked_reset(_call(env, "reset", reset, 2 * number))[0]))
         step = partial(env.step, action := actions.sample())
-        result = _called(env, f"step({action!r})", step, 2 * number + 1)
+        result = _call(env, f"step({action!r})", step, 2 * number + 1)
         obs, reward, terminated, truncated, info = checked_step(result)
-        ended = bool(np.any(terminated) or np.any(truncated))
-        own = info.get(ENV_REWARD, reward) if isinstance(info, dict) else reward
-        yield Seen(copied(obs), reward, ended, own)
+        done = bool(np.any(terminated) or np.any(truncated))
+        env_reward = info.get(ENV_REWARD, reward) if isinstance(info, dict) else reward
+        yield TimeStep(copied(obs), reward, done, env_reward)
 
 
 @watched("the env")
-def _called(env: gymnasium.Env[Any, Any], name: str, call: Callable[[], Any], seed: int) -> Any:
+def _call(env: Env, name: str, call: Callable[[], Any], seed: int) -> Any:
+    """Seed the global generators and run `call`, turning any exception into an EnvError."""
     try:
-        _seed_global_generators(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
         return call()
     except EnvError:
         raise
     except (Exception, SystemExit) as error:
         problem = f"the env's {name} raised {located(error)}."
         if name == "reset" and "reset() got an unexpected keyword" in str(error):
-            problem += f" That is the old Gym API. Write {PORT_RESET}."
+            problem += f" That is the old Gym API. Write {RESET_SIGNATURE}."
         elif "unpack" in str(error):
             _check_results(env)
         raise EnvError(problem) from error
 
 
-def _check_results(env: gymnasium.Env[Any, Any]) -> None:
-    """Raise an EnvError for the first layer that returns too few values for the one outside it."""
+def _check_results(env: Env) -> None:
+    """Raise an EnvError naming the innermost layer whose reset or step returns the wrong tuple."""
     for layer in [env.unwrapped, *reversed(list(layers(env)))]:
         try:
             checked_reset(layer.reset(seed=0))
@@ -80,22 +81,12 @@ def _check_results(env: gymnasium.Env[Any, Any]) -> None:
             return
 
 
-def _seed_global_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-
-
 @contextmanager
-def keeping_global_generators() -> Iterator[None]:
-    """Put the states of Python's, NumPy's and torch's global generators back afterwards."""
-    torch = sys.modules.get("torch")
-    states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    try:
+def preserving_global_rngs() -> Iterator[None]:
+    """Restore the states of Python's, NumPy's and torch's global generators after the block."""
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_rng_state, torch.get_rng_state())
         yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-        if torch:
-            torch.set_rng_state(states[2])

@@ -1,38 +1,32 @@
-"""What an env's wrappers do to it."""
+"""Inspects the wrappers around an env."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import gymnasium
-from gymnasium import wrappers
+from gymnasium import Env, Wrapper
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 
-from rayirl.envs.conforming import Conforming, CopyObservations
+from rayirl.envs.conforming import Conforming
 
 STEPS_WITHOUT_LIMIT = 1_000
-_CHANGE_NO_STEP = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-    Conforming,
-    CopyObservations,
-)
+"""The length at which evaluation truncates the episodes of an env that has no time limit."""
+_PASSIVE = (TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, Conforming)
+"""The wrappers that leave observations, actions, rewards and terminations unchanged."""
 
 
-def layers(env: gymnasium.Env[Any, Any]) -> Iterator[Any]:
-    """Its wrappers, outermost first."""
-    while isinstance(env, gymnasium.Wrapper):
+def layers(env: Env) -> Iterator[Any]:
+    """Yield the env's wrappers, outermost first."""
+    while isinstance(env, Wrapper):
         yield env
         env = env.env
 
 
-def altering_layers(env: gymnasium.Env[Any, Any]) -> list[Any]:
-    """The wrappers that may change an observation, an action, a reward or a termination."""
-    return [layer for layer in layers(env) if type(layer) not in _CHANGE_NO_STEP]
+def altering_layers(env: Env) -> list[Any]:
+    """Return the wrappers that may change an observation, action, reward or termination."""
+    return [layer for layer in layers(env) if type(layer) not in _PASSIVE]
 
 
-def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
-    limits = [
-        each._max_episode_steps for each in layers(env) if isinstance(each, wrappers.TimeLimit)
-    ]
+def time_limit(env: Env) -> int | None:
+    """Return the shortest limit of the env's TimeLimit wrappers, or None if it has none."""
+    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, TimeLimit)]
     return min(limits, default=None)

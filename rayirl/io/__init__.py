@@ -1,1 +1,1 @@
-"""Paths on a disk or in S3, and versioned files."""
+"""Paths on a disk or in S3, and versioned file formats."""

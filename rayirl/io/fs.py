@@ -1,4 +1,4 @@
-"""Files and folders that may be on a disk or in S3. What is written appears whole or not at all."""
+"""File operations that work on a disk and in S3, with atomic writes."""
 
 import fcntl
 import os
@@ -16,47 +16,53 @@ StoragePath = Path | S3Path
 
 
 def parse_path(given: str | StoragePath, start: Path = Path()) -> StoragePath:
-    if isinstance(given, S3Path):
-        return given
+    """Parse an s3:// URI, or a local path. A relative path is taken from `start`."""
     if isinstance(given, str) and "://" in given:
         return S3Path.parse(given)
-    return start / os.path.expanduser(given)
+    return given if isinstance(given, S3Path) else start / os.path.expanduser(given)
 
 
 def address_of(where: StoragePath) -> str:
-    """What `parse_path` turns back into `where`. Unlike `str`, it keeps a URI's password."""
-    return where.uri if isinstance(where, S3Path) else str(where)
+    """Return the text that `parse_path` turns into `where`. Unlike `str`, it keeps credentials."""
+    login = where.login if isinstance(where, S3Path) else ""
+    return str(where).replace("://", f"://{login}", 1)
 
 
 @contextmanager
 def using(where: StoragePath, verb: str = "read") -> Iterator[None]:
+    """Turn an OSError in the block into a StorageError that says "cannot `verb` `where`"."""
     try:
         yield
     except OSError as error:
-        way_out = "Check its free space and its permissions."
+        advice = "Check its free space and its permissions."
         if isinstance(where, S3Path):
-            way_out = "Check the bucket, AWS_ENDPOINT_URL and the AWS credentials."
+            advice = "Check the bucket, AWS_ENDPOINT_URL and the AWS credentials."
         elif isinstance(error, FileNotFoundError):
-            way_out = "Check the path."
+            advice = "Check the path."
         cause = str(error.strerror or error).rpartition("': ")[2].rstrip(".")
-        raise StorageError(f"cannot {verb} {where}: {cause}. {way_out}") from None
+        raise StorageError(f"cannot {verb} {where}: {cause}. {advice}") from None
 
 
 def check_bucket(where: StoragePath) -> None:
+    """Raise an InputError if `where` is in an S3 bucket that is missing or unreachable.
+
+    An access policy for one prefix forbids querying the bucket, so `where` is then listed instead.
+    """
     if isinstance(where, S3Path):
-        with using(where.bucket, "reach"):
+        with using(bucket := where.bucket, "reach"):
             try:
-                if not where.bucket.exists():
-                    raise InputError(
-                        f"there is no bucket {where.bucket}. Create it, or name another."
-                    )
+                if not bucket.exists():
+                    raise InputError(f"there is no bucket {bucket}. Create it, or name another.")
             except OSError:
-                where.iterdir()  # A policy for one prefix forbids asking after the bucket.
+                where.iterdir()
 
 
 @contextmanager
 def locked(folder: StoragePath) -> Iterator[None]:
-    """Wait for any other process of this machine that holds the folder, where a lock can be had."""
+    """Hold an exclusive lock on a local folder, waiting for any other process that holds it.
+
+    There is no lock in S3, or where the file system does not support one.
+    """
     with ExitStack() as stack:
         if isinstance(folder, Path):
             with suppress(OSError):
@@ -71,19 +77,21 @@ def is_file(where: StoragePath) -> bool:
 
 
 def read(where: StoragePath) -> bytes | None:
-    """None where there is no such file."""
+    """Return a file's content, or None if there is no such file."""
     with using(where), suppress(FileNotFoundError):
         return where.read_bytes()
     return None
 
 
 def children(folder: StoragePath) -> list[StoragePath]:
+    """Return the sorted entries of a folder, or none if there is no such folder."""
     with using(folder), suppress(FileNotFoundError, NotADirectoryError):
         return sorted(folder.iterdir())
     return []
 
 
 def remove(where: StoragePath) -> None:
+    """Remove a file or a folder, if it exists."""
     with using(where, "remove"), suppress(FileNotFoundError):
         if isinstance(where, S3Path):
             (where.store.delete_dir if where.is_dir() else where.store.delete_file)(where.key)
@@ -94,15 +102,15 @@ def remove(where: StoragePath) -> None:
 
 
 def is_scratch(where: StoragePath) -> bool:
-    """Whether `replacing` is writing it, or was when its process died."""
+    """Return whether `where` is a temporary path of `replacing`, in use or left by a crash."""
     return where.name.startswith(".") and where.name.endswith(".part")
 
 
 @contextmanager
 def replacing(where: StoragePath) -> Iterator[Path]:
-    """Yield a scratch path that becomes `where`, a file or a folder, once the block succeeds.
+    """Yield a temporary path that atomically replaces `where` if the block succeeds.
 
-    In S3, a folder appears file by file.
+    The block may write a file or a folder there. In S3, a folder appears file by file.
     """
     with using(where, "write"):
         if isinstance(where, S3Path):
@@ -115,7 +123,7 @@ def replacing(where: StoragePath) -> Iterator[Path]:
         try:
             yield scratch
             if scratch.is_file():
-                with scratch.open("rb") as file:  # Or a machine that dies leaves it empty.
+                with scratch.open("rb") as file:  # Without fsync, a crash may leave it empty.
                     os.fsync(file.fileno())
             elif where.is_dir():
                 shutil.rmtree(where)
@@ -125,7 +133,10 @@ def replacing(where: StoragePath) -> Iterator[Path]:
 
 
 def copy(source: StoragePath, target: StoragePath) -> None:
-    """A file or a folder, less what vanishes meanwhile. Only in S3 is a file's copy atomic."""
+    """Copy a file or a folder, skipping temporary files and those that are deleted meanwhile.
+
+    The copy of a file is atomic only in S3.
+    """
     with using(source):
         is_folder = source.is_dir()
     if is_folder:
@@ -143,7 +154,7 @@ def copy(source: StoragePath, target: StoragePath) -> None:
 
 @contextmanager
 def local(where: StoragePath) -> Iterator[Path]:
-    """`where` itself, or a copy under the same name for the length of the block."""
+    """Yield `where` if it is local, or else a temporary local copy with the same name."""
     if isinstance(where, Path):
         yield where
         return

@@ -1,4 +1,4 @@
-"""A path in an S3 store, with the part of `pathlib.Path` that sweeps use."""
+"""S3 paths over `pyarrow.fs`, with the part of the `pathlib.Path` interface that sweeps use."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from rayirl.errors import InputError
 
 OPTIONS = ("endpoint_override", "scheme", "region")
 _URI = re.compile(r"s3://([^:/@]+:[^/]*@|[^:/@]+:[^@]*@)?([\w.-]+)(/[^?]*)?(?:\?(.*))?", re.I)
-OUTAGE_SECONDS, READS = 20, 5
+OUTAGE_SECONDS, MAX_READS = 20, 5
 
 Request = TypeVar("Request", bound=Callable[..., Any])
 _retry_seconds = ContextVar("retry_seconds", default=0)
@@ -24,7 +24,7 @@ _retry_seconds = ContextVar("retry_seconds", default=0)
 
 @contextmanager
 def outlasting_outages() -> Iterator[None]:
-    """Within the block, this thread repeats a failed request for `OUTAGE_SECONDS`."""
+    """Within the block, this thread retries a failed S3 request for up to `OUTAGE_SECONDS`."""
     token = _retry_seconds.set(OUTAGE_SECONDS)
     try:
         yield
@@ -32,9 +32,11 @@ def outlasting_outages() -> Iterator[None]:
         _retry_seconds.reset(token)
 
 
-def _repeated(request: Request) -> Request:
+def _retried(request: Request) -> Request:
+    """Decorate an S3 request so that it is retried within `outlasting_outages`."""
+
     @wraps(request)
-    def repeat(*arguments: Any) -> Any:
+    def retry(*arguments: Any) -> Any:
         deadline = time.monotonic() + _retry_seconds.get()
         while True:
             try:
@@ -44,19 +46,22 @@ def _repeated(request: Request) -> Request:
                     raise
                 time.sleep(1)
 
-    return cast(Request, repeat)
+    return cast(Request, retry)
 
 
 @dataclass(frozen=True, order=True)
 class S3Path:
+    """An object or a prefix in an S3 bucket, with the options and credentials of its URI."""
+
     key: str
     """The bucket, and the path within it."""
     query: str = ""
     login: str = field(default="", repr=False)
-    """`KEY:SECRET@`, which only `uri` shows."""
+    """The URI's `KEY:SECRET@`, if any. `str` and `repr` leave it out."""
 
     @classmethod
     def parse(cls, uri: str) -> Self:
+        """Parse `s3://[KEY:SECRET@]bucket/path[?options]`, or raise an InputError."""
         found = _URI.fullmatch(uri)
         if not found or {".", ".."} & set((found[3] or "").split("/")):
             raise InputError(f"'{uri}' is neither a folder nor a URI such as s3://bucket/runs.")
@@ -68,11 +73,7 @@ class S3Path:
         return cls("/".join([bucket, *filter(None, path.split("/"))]), query, login)
 
     def __str__(self) -> str:
-        return f"s3://{self.key}{'?' * bool(self.query)}{self.query}"
-
-    @property
-    def uri(self) -> str:
-        return str(self).replace("://", f"://{self.login}", 1)
+        return f"s3://{self.key}?{self.query}" if self.query else f"s3://{self.key}"
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, key=f"{self.key}/{name}")
@@ -91,6 +92,7 @@ class S3Path:
 
     @property
     def store(self) -> Any:
+        """The `pyarrow.fs.S3FileSystem` for this path's bucket."""
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         return _filesystem(self.bucket, endpoint)
 
@@ -103,14 +105,14 @@ class S3Path:
     def is_dir(self) -> bool:
         return self._kind() == "Directory"
 
-    @_repeated
+    @_retried
     def iterdir(self) -> list[Self]:
         from pyarrow.fs import FileSelector
 
         entries = self.store.get_file_info(FileSelector(self.key, allow_not_found=True))
         return [self / each.base_name for each in entries if each.base_name not in ("", ".", "..")]
 
-    @_repeated
+    @_retried
     def read_bytes(self) -> bytes:
         """Read the whole object, even while it is being replaced.
 
@@ -118,7 +120,7 @@ class S3Path:
         between. So a read is repeated unless the size is still the same after it.
         """
         content = None
-        for _ in range(READS):
+        for _ in range(MAX_READS):
             with self.store.open_input_file(self.key) as file:
                 if content is not None and len(content) == file.size():
                     return content
@@ -130,21 +132,21 @@ class S3Path:
             raise failure
         return content
 
-    @_repeated
+    @_retried
     def upload(self, source: Path) -> None:
-        """An object appears whole or not at all."""
+        """Upload a local file to this path. The object appears atomically."""
         content = source.read_bytes()
         with self.store.open_output_stream(self.key, compression=None) as file:
             file.write(content)
 
-    @_repeated
+    @_retried
     def _kind(self) -> str:
         return str(self.store.get_file_info(self.key).type.name)
 
 
 @cache
 def _filesystem(bucket: S3Path, endpoint: str | None) -> Any:
-    """As pyarrow reads a URI, but giving up within seconds."""
+    """Return an S3FileSystem set up as `FileSystem.from_uri` would, but with short timeouts."""
     from pyarrow import fs
 
     options = dict(parse_qsl(bucket.query))

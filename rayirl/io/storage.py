@@ -2,14 +2,14 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
+from safetensors import SafetensorError, safe_open
 
 from rayirl.errors import Damaged, InputError, warn
 from rayirl.io import fs
@@ -27,18 +27,22 @@ State = dict[str, Any]
 
 
 def to_json(data: dict[str, Any]) -> str:
-    """The text of a JSON file that holds `data` and its checksum."""
+    """Return the text of a JSON file that holds `data` and its checksum."""
     plain = json.loads(json.dumps(data))
     return json.dumps(plain | {CHECKSUM: _json_checksum(plain)}, indent=2) + "\n"
 
 
 def write_json(path: StoragePath, data: dict[str, Any]) -> None:
+    """Write `data` and its checksum atomically."""
     with replacing(path) as scratch:
         scratch.write_text(to_json(data), encoding="utf-8")
 
 
 def read_json(path: StoragePath, missing: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The mapping in a JSON file. It may have been edited, so a wrong checksum only warns."""
+    """Return the mapping in a JSON file, or `missing`, if given, when there is no such file.
+
+    A wrong checksum only warns, since the user may have edited the file.
+    """
     with _reading(path):
         try:
             data = dict(json.loads(path.read_bytes()))
@@ -55,28 +59,27 @@ def read_json(path: StoragePath, missing: dict[str, Any] | None = None) -> dict[
 
 
 def to_json_line(data: dict[str, Any]) -> bytes:
-    """One line of JSON whose last entry is the checksum of the text before it."""
+    """Return one line of JSON whose last entry is the checksum of the text before it."""
     text = json.dumps(data)[:-1].encode()
     return b'%s%s%s"}\n' % (text, _LINE_CHECKSUM, _crc32(text).encode())
 
 
 def from_json_line(line: bytes) -> Any:
-    """The value of a line of JSON, or None if it does not parse or its checksum differs."""
+    """Parse a line of JSON, or return None if it is invalid or its checksum differs."""
     text, has_checksum, end = line.rpartition(_LINE_CHECKSUM)
-    if has_checksum and end != b'%s"}' % _crc32(text).encode():
-        return None
-    try:
-        return json.loads(text + b"}" if has_checksum else line)
-    except (ValueError, RecursionError):
-        return None
+    if not has_checksum or end == b'%s"}' % _crc32(text).encode():
+        with suppress(ValueError, RecursionError):
+            return json.loads(text + b"}" if has_checksum else line)
+    return None
 
 
 def stamp(kind: str) -> dict[str, Any]:
+    """Return the `format` and `version` entries for a file of this kind."""
     return {"format": f"rayirl-{kind}", "version": VERSIONS[kind]}
 
 
 def check_stamp(data: dict[str, Any], kind: str, path: StoragePath) -> dict[str, Any]:
-    """Return `data` less its stamp, if this release can read it."""
+    """Return `data` without `format` and `version`, or raise if this release cannot read it."""
     if data.get("format") != f"rayirl-{kind}" or not isinstance(data.get("version"), int):
         raise Damaged(f"{path} is damaged, or is not a rayirl {kind}. {COPY_AGAIN}")
     if data["version"] > VERSIONS[kind]:
@@ -88,11 +91,9 @@ def check_stamp(data: dict[str, Any], kind: str, path: StoragePath) -> dict[str,
 
 
 def write_model(
-    folder: Path,
-    description: dict[str, Any],
-    weights: Arrays,
-    other_files: Mapping[str, bytes] | None = None,
+    folder: Path, description: State, weights: Arrays, other_files: dict[str, bytes] | None = None
 ) -> None:
+    """Write a model folder. Its description comes last, with the other files' checksums."""
     files = {WEIGHTS_FILE: safetensors.numpy.save(weights), **(other_files or {})}
     for name, content in files.items():
         with replacing(folder / name) as scratch:
@@ -102,13 +103,13 @@ def write_model(
 
 
 def read_model(folder: StoragePath) -> tuple[dict[str, Any], Arrays]:
-    """A model's description and weights. Files that it has checksums of are verified."""
+    """Return a model's description and weights, after verifying the checksums of its files."""
     description = check_stamp(read_json(folder / MODEL_FILE), "model", folder / MODEL_FILE)
     with _reading(folder / MODEL_FILE):
         checksums = dict(description.pop(FILE_CHECKSUMS, {}))
-        files = {name: folder / Path(name).name for name in [*checksums, WEIGHTS_FILE]}
+        paths = {name: folder / Path(name).name for name in [*checksums, WEIGHTS_FILE]}
     contents = {}
-    for name, path in files.items():
+    for name, path in paths.items():
         with _reading(path):
             if (content := fs.read(path)) is None:
                 raise ValueError("it is missing")
@@ -120,31 +121,32 @@ def read_model(folder: StoragePath) -> tuple[dict[str, Any], Arrays]:
 
 
 def write_checkpoint(path: StoragePath, state: State) -> None:
-    """One safetensors file: the arrays of `state`, and the rest as JSON in its header."""
+    """Write `state` as one safetensors file: arrays as tensors, and the rest as JSON metadata."""
     arrays: Arrays = {}
 
-    def set_aside(array: np.ndarray) -> dict[str, str]:
+    def extract_array(array: np.ndarray) -> dict[str, str]:
         name = str(len(arrays))
         arrays[name] = np.asarray(array, order="C")
         return {"$array": name}
 
-    header = json.dumps(stamp("checkpoint") | state, default=set_aside)
-    metadata = {"state": header, "crc32": _checksum(header, arrays)}
+    header = json.dumps(stamp("checkpoint") | state, default=extract_array)
+    metadata = {"state": header, "crc32": _checkpoint_checksum(header, arrays)}
     with replacing(path) as scratch:
         scratch.touch()
-        mode = scratch.stat().st_mode  # As the umask has it. safetensors would leave 0600.
+        mode = scratch.stat().st_mode  # Follow the umask; safetensors would set 0600.
         try:
             safetensors.numpy.save_file(arrays, scratch, metadata)
-        except safetensors.SafetensorError as error:
+        except SafetensorError as error:
             raise OSError(str(error)) from None
         scratch.chmod(mode)
 
 
 def read_checkpoint(path: StoragePath) -> State:
-    with fs.local(path) as copy, _reading(path), safetensors.safe_open(copy, "np") as file:
+    """Return the state in a checkpoint. Raises Damaged if its checksum differs."""
+    with fs.local(path) as copy, _reading(path), safe_open(copy, "np") as file:
         header = file.metadata()["state"]
         arrays = {str(index): file.get_tensor(str(index)) for index in range(len(file.keys()))}
-        if _checksum(header, arrays) != file.metadata()["crc32"]:
+        if _checkpoint_checksum(header, arrays) != file.metadata()["crc32"]:
             raise ValueError("its checksum differs")
         state = json.loads(
             header, object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item
@@ -160,7 +162,7 @@ def _json_checksum(data: dict[str, Any]) -> str:
     return _crc32(json.dumps(data, sort_keys=True).encode())
 
 
-def _checksum(header: str, arrays: Arrays) -> str:
+def _checkpoint_checksum(header: str, arrays: Arrays) -> str:
     total = zlib.crc32(header.encode())
     for array in arrays.values():
         total = zlib.crc32(array.ravel().data, total)
@@ -169,14 +171,9 @@ def _checksum(header: str, arrays: Arrays) -> str:
 
 @contextmanager
 def _reading(path: StoragePath) -> Iterator[None]:
+    """Report a parsing error in the block as Damaged, and an OSError as a StorageError."""
     with fs.using(path):
         try:
             yield
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            RecursionError,
-            safetensors.SafetensorError,
-        ) as error:
+        except (ValueError, TypeError, KeyError, RecursionError, SafetensorError) as error:
             raise Damaged(f"{path} is damaged ({error}). {COPY_AGAIN}") from None

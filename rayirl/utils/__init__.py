@@ -1,1 +1,1 @@
-"""Typed settings, signal handling and numba's cache."""
+"""Typed settings, signal handling, numba's cache, and aliases for moved modules."""

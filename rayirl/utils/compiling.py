@@ -1,4 +1,4 @@
-"""numba's `njit`, with its code cached on disk wherever there is a folder to write to."""
+"""numba's `njit`, with a disk cache that is optional."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,8 @@ import numba
 
 
 def njit(*signature: Any, cache: bool = True, **options: Any) -> Callable[[Any], Any]:
+    """Return a decorator like `numba.njit` that skips caching if no cache folder is writable."""
+
     def compiled(function: Any) -> Any:
         try:
             return numba.njit(*signature, cache=cache, **options)(function)

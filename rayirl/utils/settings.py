@@ -22,12 +22,15 @@ Fraction = Annotated[Real, Field(ge=0, le=1)]
 
 
 class Settings(BaseModel):
+    """An immutable pydantic model that refuses unknown keys, NaN and infinity."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
 
     @classmethod
     def parse(cls, data: Any) -> Self:
+        """Validate `data`, and raise an InputError that names the key at fault if it is invalid."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -37,6 +40,7 @@ class Settings(BaseModel):
 
     @classmethod
     def _explain(cls, problem: Any) -> InputError:
+        """Turn one of pydantic's error records into an InputError in plain words."""
         key, given = problem["loc"], reprlib.repr(problem["input"])
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, InputError):
@@ -59,6 +63,7 @@ class Settings(BaseModel):
 
     @classmethod
     def _keys_at(cls, key: Key) -> list[str]:
+        """Return the keys that the nested settings at `key` accept."""
         if not key:
             return list(cls.model_fields)
         annotation = cls.model_fields[str(key[0])].annotation

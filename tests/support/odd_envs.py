@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 
 
 class Doors(gymnasium.Env):
-    """A sign names one of two doors. That door pays `prize`, and either ends the episode."""
+    """The observation says which of two doors pays `prize`. Opening either ends the episode."""
 
     action_space = spaces.Discrete(2)
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
@@ -67,7 +67,7 @@ class ConfigOrKeywords(Doors):
 
 
 class Keeping(Doors):
-    """Keeps its arguments for a test to look at."""
+    """Keeps its arguments for a test to inspect."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ instance = Doors()
 
 
 class Arrays(Doors):
-    """Calls a NumPy method on its action, and answers in arrays and lists."""
+    """Calls a NumPy method on its action, and returns its reward and flags in arrays and lists."""
 
     def step(self, action):
         obs, reward, *_ = super().step(action.item())
@@ -166,7 +166,7 @@ class SharedDoor(Doors):
 
 
 class GlobalGenerator(Doors):
-    """Sound, though it draws from generators that are not its own."""
+    """Correct, though it samples from generators other than `np_random`."""
 
     def reset(self, *, seed=None, options=None):
         np.random.seed(seed)
@@ -184,7 +184,7 @@ class Unseeded(Doors):
 
 
 class RarelyUnseeded(Doors):
-    """One step in 25 pays double, by a generator that all copies draw from and none seeds."""
+    """One step in 25 pays double, using an unseeded generator that all copies share."""
 
     generator = np.random.default_rng(0)
 
@@ -279,7 +279,7 @@ class Unclosable(Doors):
 
 
 class Answering(Doors):
-    """Its step gives `rest` after the observation."""
+    """Its step returns `rest` after the observation."""
 
     def __init__(self, rest):
         super().__init__()
@@ -308,7 +308,7 @@ class NoSpaces(gymnasium.Env):
     pass
 
 
-# Stand-ins for the classes of the old package, which are known by their module.
+# Stand-ins for the classes of the old package, which rayirl recognises by their module.
 class OldEnv(type("Env", (), {"__module__": "gym.core"})):
     pass
 

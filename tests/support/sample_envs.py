@@ -90,7 +90,7 @@ def misbehave(fault):
 
 
 class Unsound(Constant):
-    """Misbehaves in one of its methods, once it has taken so many steps."""
+    """Has the `fault` in the method `where`, once it has taken `after` steps."""
 
     def __init__(self, fault=None, where="step", after=0):
         self.fault, self.where, self.steps_left = fault, where, after
@@ -159,7 +159,7 @@ class Faulty(gymnasium.Env):
 
 
 class Corridor(gymnasium.Env):
-    """No table. From 1, step by -1, +1 or +2 to reach 4, at a cost of 1 a step."""
+    """Has no transition table. From 1, step by -1, +1 or +2 to reach 4, at a cost of 1 a step."""
 
     observation_space = spaces.Discrete(4, start=1)
     action_space = spaces.Discrete(3, start=7)
@@ -231,7 +231,7 @@ class FarCoin(gymnasium.Env):
 
 
 class Blinker(gymnasium.Env):
-    """A stack of three noisy frames. The action that names the newest one's bright side earns 1."""
+    """A stack of three noisy frames. Choosing the bright side of the newest frame earns 1."""
 
     observation_space = spaces.Box(0, 255, (3, 8, 8), np.uint8)
     action_space = spaces.Discrete(2)
@@ -264,7 +264,7 @@ class TiredSlider(Slider):
 
 
 class LunarLanderDice(gymnasium.Env):
-    """Legal oddities: 32-bit spaces, observations as arrays, and a name like one of Box2D's."""
+    """Unusual but legal: 32-bit spaces, observations as arrays, and a name like a Box2D env's."""
 
     observation_space = action_space = spaces.Discrete(2, dtype=np.int32)
     P = [[[(1.0, 1, action, True)] for action in range(2)]] * 2
