@@ -7,7 +7,7 @@ from functools import cache
 from statistics import fmean
 
 import numpy as np
-from cameo_tasks import TASKS, budget_of, counted, new_search, task_of
+from cameo_tasks import TASKS, budget_of, new_search, task_of, validate_and_count
 from common import SEEDS, header, main, row
 from joblib import Parallel, delayed
 from pyribs_peers import SAMPLING, run_peer, settings_of
@@ -19,17 +19,19 @@ TUNING_SEED, SAMPLE = 0, 222
 
 
 def counts(search):
-    policies, cells = counted(search)
+    """Return the numbers of distinct succeeding behaviours and of the cells that they cover."""
+    policies, cells = validate_and_count(search)
     return {"behaviours": len(policies), "cells": cells}
 
 
 def ours(name, seed, method):
+    """Run one CAMEO search to its budget, and return its results by key."""
     search, successes = new_search(name, seed, method), []
     task = search.task
     while (left := budget_of(name) - search.env_steps) > 0:
-        (report,) = search.round(left)
-        keys, scores = np.concatenate(report.keys), np.concatenate(report.scores)
-        successes += keys[scores >= task.success_return].tolist()
+        (result,) = search.round(left)
+        cell_ids, scores = np.concatenate(result.cell_ids), np.concatenate(result.scores)
+        successes += cell_ids[scores >= task.success_return].tolist()
     result = counts(search) | {"archived": search.archive.succeeding.sum()}
     if method == "archive":
         exported = select(search, task.env, 20, task.max_steps).policies
@@ -45,12 +47,13 @@ def theirs(name, seed, settings):
     return counts(run_peer(name, seed, **settings))
 
 
-def each(function, calls):
+def in_parallel(function, calls):
     return Parallel(n_jobs=-1)(delayed(function)(*arguments) for arguments in calls)
 
 
 def means(method, keys):
-    results = {name: each(ours, [(name, seed, method) for seed in SEEDS]) for name in TASKS}
+    """Return a table row for each result key, with its mean over seeds on each task."""
+    results = {name: in_parallel(ours, [(name, s, method) for s in SEEDS]) for name in TASKS}
     return [[f"{fmean(r[key] for r in results[name]):.0f}" for name in TASKS] for key in keys]
 
 
@@ -96,7 +99,7 @@ def pyribs():
     for peer in ("MAP-Elites", "CMA-MAE"):
         for name in TASKS:
             best = tuned(peer, name)
-            results = each(theirs, [(name, seed, best) for seed in SEEDS])
+            results = in_parallel(theirs, [(name, seed, best) for seed in SEEDS])
             found = (f"{fmean(r[key] for r in results):.0f}" for key in ("behaviours", "cells"))
             row(peer, name, *found, best)
 

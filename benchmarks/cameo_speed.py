@@ -13,19 +13,19 @@ from cameo_tasks import new_search, task_of, validated
 from common import header, main, row, sweep
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from rayirl.cameo.judge import Judge
+from rayirl.cameo.evaluator import PolicyEvaluator
 from rayirl.envs.spec import EnvSpec
 from rayirl.service.records.trial_record import TrialRecord
 
 ROUNDS = 5
 
 
-class OwnPole(CartPoleEnv):
-    """Stands for a user's env: no compiled step knows this class."""
+class CustomCartPole(CartPoleEnv):
+    """Stands in for a user's env: as a subclass, it gets no compiled step."""
 
 
 class Slow(gymnasium.Env):
-    """A noisy walk whose every step computes, or sleeps, for a while."""
+    """A point in the plane with a random start, whose every step computes or sleeps for a while."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
     action_space = gymnasium.spaces.Box(-1, 1, (2,))
@@ -35,15 +35,15 @@ class Slow(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place = self.np_random.normal(0, 0.1, 2)
-        return self.place, {}
+        self.position = self.np_random.normal(0, 0.1, 2)
+        return self.position, {}
 
     def step(self, action):
         sum(range(self.work))
         if self.sleep:
             time.sleep(self.sleep)
-        self.place = self.place + 0.1 * action
-        return self.place, -float(np.abs(action).sum()), False, False, {}
+        self.position = self.position + 0.1 * action
+        return self.position, -float(np.abs(action).sum()), False, False, {}
 
 
 def gymnasium_loop(env, act, steps):
@@ -72,8 +72,8 @@ def torch_loop(env_id):
 
 
 def our_loop(task, thetas, episodes):
-    judge, rng = Judge(task), np.random.default_rng(0)
-    return lambda: judge.score(thetas, episodes, rng).costs.sum()
+    evaluator, rng = PolicyEvaluator(task), np.random.default_rng(0)
+    return lambda: evaluator.evaluate(thetas, episodes, rng).env_steps.sum()
 
 
 def found_policies(name):
@@ -84,7 +84,7 @@ def found_policies(name):
 
 
 def compare(label, ours, peer):
-    """They take turns, so that a noisy machine slows them alike."""
+    """Print both speeds and their ratio. The loops alternate, so that load affects them alike."""
     rates = []
     for _ in range(ROUNDS + 1):
         rates.append([])
@@ -102,13 +102,14 @@ def rollouts():
     for name, thetas in found.items():
         ours = our_loop(task_of(name), thetas, 200)
         compare(f"{name}, against Gymnasium with a torch policy", ours, torch_loop(f"{name}-v1"))
-    own = EnvSpec(id="cameo_speed:OwnPole", config={"max_episode_steps": 500})
+    own = EnvSpec(id="cameo_speed:CustomCartPole", config={"max_episode_steps": 500})
     ours = our_loop(task_of("CartPole").model_copy(update={"env": own}), found["CartPole"], 2)
     bare = gymnasium_loop(own.make(), lambda obs, step: step % 2, 50_000)
     compare("A user's env, against its bare `env.step`", ours, bare)
 
 
 def steady_rate(actors, cpus, config):
+    """Return a trial's env steps per second, leaving out its first two iterations."""
     (trial,) = sweep(
         name=f"scale {actors}",
         env="cameo_speed:Slow",

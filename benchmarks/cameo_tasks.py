@@ -1,13 +1,13 @@
-"""The seven tasks on which searches are compared, and the one way in which all are counted."""
+"""The seven tasks on which searches are compared, and how their behaviours are counted."""
 
 from functools import cache
 
 import numpy as np
 
 from rayirl.cameo.distinct import distinct
-from rayirl.cameo.judge import Judge
+from rayirl.cameo.evaluator import PolicyEvaluator
 from rayirl.cameo.params import CameoParams
-from rayirl.cameo.search import Search, local_crews
+from rayirl.cameo.search import Search, local_workers
 from rayirl.cameo.task import Task
 from rayirl.envs.spec import EnvSpec
 
@@ -19,7 +19,7 @@ CLIFF = {"id": "CliffWalking-v1", "config": {"max_episode_steps": 100}}
 POLE_CELLS = {"mean_obs_0": (-2, 2), "mean_abs_obs_2": (0, 0.1)}
 ACROBOT_CELLS = {"mean_action": (0.4, 1.6), "mean_obs_2": (-0.2, 1)}  # Torque is action - 1.
 
-# Each as: the env, the return that counts as success, the descriptors, the env steps.
+# Each task as: the env, the return that counts as success, the descriptors, the env steps.
 TASKS = {
     "Grid, one-hot": (GRID, -49, {}, 2e6),
     "Grid, (row, col)": (GRID | ROW_COL, -49, {}, 2e6),
@@ -35,13 +35,13 @@ TASKS = {
 def task_of(name, method="archive"):
     env, success, descriptors, _ = TASKS[name]
     params = CameoParams(method=method, success_return=success, descriptors=descriptors)
-    return Task.survey(EnvSpec(**env), params)
+    return Task.from_env(EnvSpec(**env), params)
 
 
 def new_search(name, seed, method="archive"):
-    """In this process. A trial with one actor gives the same result."""
+    """Return a search that runs in this process. A trial with one actor gives the same result."""
     task = task_of(name, method)
-    return Search(task, seed, 1, local_crews(task))
+    return Search(task, seed, 1, local_workers(task))
 
 
 def budget_of(name):
@@ -50,10 +50,10 @@ def budget_of(name):
 
 def validated(search):
     """Return a policy for each behaviour that succeeds on fresh episodes, best first."""
-    return counted(search)[0]
+    return validate_and_count(search)[0]
 
 
-def counted(search):
+def validate_and_count(search):
     """Return the `validated` policies, and the number of cells that succeeding ones fall in.
 
     All policies play the same fresh episodes, and are told apart by the test that the export uses.
@@ -63,13 +63,15 @@ def counted(search):
     if not len(thetas):
         return thetas, 0
     rng = np.random.default_rng([search.seed, 0, *b"screen"])
-    judge, episodes = Judge(task), 1 if task.deterministic else EPISODES
-    ((_, outcomes),) = judge.play(thetas, episodes, rng, traced=False, common=True)
-    scores, keys, _ = judge.scored(thetas, outcomes)
+    evaluator, episodes = PolicyEvaluator(task), 1 if task.deterministic else EPISODES
+    ((_, outcomes),) = evaluator.play(thetas, episodes, rng, traced=False, common=True)
+    scores, cell_ids, _ = evaluator.summarise(thetas, outcomes)
     order = np.argsort(-scores, kind="stable")
     order = order[scores[order] >= task.success_return]
-    firsts = np.sort(np.unique(keys[order], return_index=True)[1])
+    first_in_cell = np.sort(np.unique(cell_ids[order], return_index=True)[1])
     if task.deterministic or not len(order):
-        return thetas[order[firsts]], len(firsts)
-    values = judge.behaviours.measure(outcomes)[order]
-    return thetas[order[distinct(judge.behaviours.cells(values.mean(1)), values)]], len(firsts)
+        return thetas[order[first_in_cell]], len(first_in_cell)
+    values = evaluator.descriptor.measure(outcomes)[order]
+    return thetas[order[distinct(evaluator.descriptor.cells(values.mean(1)), values)]], len(
+        first_in_cell
+    )

@@ -1,4 +1,4 @@
-"""pyribs on our rollouts and policies, with the settings that it is searched over."""
+"""pyribs on our rollouts and policies, with the settings over which it is tuned."""
 
 from itertools import product
 
@@ -8,7 +8,7 @@ from ribs.archives import GridArchive
 from ribs.emitters import EvolutionStrategyEmitter, GaussianEmitter
 from ribs.schedulers import Scheduler
 
-from rayirl.cameo.judge import Judge
+from rayirl.cameo.evaluator import PolicyEvaluator
 
 PATH_CELLS = 2**14
 # For noisy envs. With `common`, every policy of a run plays the same seeds.
@@ -16,7 +16,10 @@ SAMPLING = [{"episodes": n, "common": common} for n, common in product((8, 2), (
 
 
 def settings_of(peer, deterministic):
-    """A `cells` of "place" bins a path's mean row and column; "key" gives each behaviour a cell."""
+    """Return the settings to try for a peer.
+
+    A `cells` of "place" bins a path's mean row and column, and "key" gives each behaviour a cell.
+    """
     shared = [{"cells": cells, "episodes": 1} for cells in ("place", "key")]
     if not deterministic:
         shared = [{"cells": "descriptors"} | SAMPLING[0]]
@@ -27,9 +30,12 @@ def settings_of(peer, deterministic):
 
 
 def run_peer(name, seed, cells, episodes, sigma, rate=None, common=False):
-    """Every success that it evaluates is collected, whether or not its own archive keeps it."""
+    """Run pyribs to the task's budget, and return a search that holds what it found.
+
+    Every success that it evaluates is collected, whether or not its own archive keeps it.
+    """
     search, rng = new_search(name, seed), np.random.default_rng(seed)
-    task, judge = search.task, Judge(search.task)
+    task, evaluator = search.task, PolicyEvaluator(search.task)
     dims, ranges = [32, 32], list(task.params.descriptors.values())
     if cells == "place":
         ranges = [(0, side - 1) for side in task.grid]
@@ -59,26 +65,26 @@ def run_peer(name, seed, cells, episodes, sigma, rate=None, common=False):
         ]
     scheduler = Scheduler(archive, emitters)
 
-    while judge.env_steps < budget_of(name):
-        chance = np.random.default_rng(seed) if common else rng
-        ((thetas, outcomes),) = judge.play(
-            scheduler.ask(), episodes, chance, traced=cells == "place", common=common
+    while evaluator.env_steps < budget_of(name):
+        episode_rng = np.random.default_rng(seed) if common else rng
+        ((thetas, outcomes),) = evaluator.play(
+            scheduler.ask(), episodes, episode_rng, traced=cells == "place", common=common
         )
-        scores, keys, _ = judge.scored(thetas, outcomes)
+        scores, cell_ids, _ = evaluator.summarise(thetas, outcomes)
         if cells == "place":
-            measures = _mean_place(outcomes, task)
+            measures = _mean_position(outcomes, task)
         elif cells == "key":
-            measures = (keys % PATH_CELLS + 0.5)[:, None]
+            measures = (cell_ids % PATH_CELLS + 0.5)[:, None]
         else:
-            measures = judge.behaviours.describe(outcomes)
+            measures = evaluator.descriptor.describe(outcomes)
         scheduler.tell(scores, measures)
         for index in np.flatnonzero(scores >= task.success_return):
-            if scores[index] > search.archive.scores_of(keys[index : index + 1])[0]:
-                search.archive.put(int(keys[index]), thetas[index], scores[index])
+            if scores[index] > search.archive.score_of(int(cell_ids[index])):
+                search.archive.put(int(cell_ids[index]), thetas[index], scores[index])
     return search
 
 
-def _mean_place(outcomes, task):
+def _mean_position(outcomes, task):
     rows = outcomes.traces[:, 0, :, :-1]  # Zero past each episode's end.
     places = np.concatenate(np.divmod(rows, task.grid[1]), -1) if rows.shape[-1] == 1 else rows
     return places.sum(1) / (outcomes.lengths + 1)

@@ -1,20 +1,19 @@
-"""A CAMEO trial: a search whose crews are Ray actors."""
+"""A CAMEO trial: a search whose workers are Ray actors."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayirl.cameo import figures
-from rayirl.cameo.crew import Crew, Report
 from rayirl.cameo.model import Policy
 from rayirl.cameo.params import CameoParams
-from rayirl.cameo.search import Search, chain_counts
+from rayirl.cameo.search import Search, T, chain_counts
 from rayirl.cameo.selection import Selection, select
 from rayirl.cameo.task import Task
+from rayirl.cameo.worker import RoundResult, Worker
 from rayirl.core.training import Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.crashes import is_stall, read_crash
@@ -23,12 +22,17 @@ from rayirl.envs.watchdog import Limits, active_limits, watch_process
 from rayirl.errors import Stalled
 from rayirl.io.storage import State
 
-ITERATIONS, RESTARTS, MAX_R_HAT, MAX_UNRESOLVED = 50, 5, 1.1, 0.25
+ITERATIONS, RESTARTS = 50, 5
+MAX_R_HAT, MAX_UNRESOLVED = 1.1, 0.25
+"""Above this R-hat, or this many unresolved cells for each exported policy, a trial warns."""
 
 
 @ray.remote(max_restarts=RESTARTS, max_task_retries=RESTARTS)
-class ChainActor(Crew):
-    """Ray replaces a lost one and repeats its call. The search then sends it the whole archive."""
+class ChainActor(Worker):
+    """A worker as a Ray actor.
+
+    Ray replaces a lost one and repeats its call, and the search then sends it the whole archive.
+    """
 
     def __init__(self, task: Task, chains: int, limits: Limits | None) -> None:
         super().__init__(task, chains)
@@ -36,10 +40,14 @@ class ChainActor(Crew):
             raise Stalled(cause)  # Its call would only stall again.
         watch_process(limits)
 
+    def run(self, job: Callable[[Worker], T]) -> T:
+        return job(self)
+
 
 class CameoTraining:
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.task = trial, Task.survey(trial.env_spec, CameoParams.parse(trial.params))
+        self.trial = trial
+        self.task = Task.from_env(trial.env_spec, CameoParams.parse(trial.params))
         group, resources = ray.util.get_current_placement_group(), trial.resources
         self.actors = [
             ChainActor.options(  # type: ignore[attr-defined]
@@ -48,53 +56,56 @@ class CameoTraining:
             ).remote(self.task, chains, active_limits())
             for index, chains in enumerate(chain_counts(self.task, resources.actors))
         ]
-        self.search = Search(self.task, trial.seed, len(self.actors), self._call)
+        self.search = Search(self.task, trial.seed, len(self.actors), self._on_actors)
         self.history: list[list[float]] = []
-        everyone = dict.fromkeys(range(len(self.actors)), ())
-        print("Rollouts:", self._call("rollouts_name", everyone)[0])
+        # Every actor is asked, so that all have compiled their rollouts before the first round.
+        names = self._on_actors(dict.fromkeys(range(len(self.actors)), Worker.rollouts_name))
+        print("Rollouts:", names[0])
 
     def step(self, budget: Budget) -> Metrics:
-        """A fiftieth of the env steps; else one round if iterations count; else a second."""
+        """Run one iteration of the search, and return its metrics.
+
+        An iteration is a fiftieth of `stop.env_steps` if that is set, else one round if
+        `stop.iterations` is set, and else one second.
+        """
         search, stop, began = self.search, self.trial.stop, time.monotonic()
         last, seconds_left = budget.env_steps, budget.deadline - began
         until = min(search.env_steps + last / ITERATIONS, last)
         seconds = seconds_left if stop.env_steps else 0 if stop.iterations else min(seconds_left, 1)
-        reports: list[Report] = []
-        while not reports or (search.env_steps < until and time.monotonic() - began < seconds):
-            reports += search.round(last - search.env_steps, budget.deadline - time.monotonic())
-        self.metrics = search.metrics(reports)
+        results: list[RoundResult] = []
+        while not results or (search.env_steps < until and time.monotonic() - began < seconds):
+            results += search.round(last - search.env_steps, budget.deadline - time.monotonic())
+        self.metrics = search.metrics(results)
         self.history.append([self.metrics[name] for name in figures.HISTORY])
         return dict(self.metrics)
 
     def finish(self) -> Outcome:
+        """Select the policy set, and evaluate its best policy (if empty, the best proposal)."""
         evaluation, task = self.trial.evaluation, self.task
         env = task.env.with_config(evaluation.env_config)
         with env.make() as made:
             max_steps = evaluation.max_steps or task.params.step_limit(made)
         selection = select(self.search, env, evaluation.episodes, max_steps)
         policies = selection.policies
-        best = (
-            policies[0]
-            if policies
-            else Policy(task.params, task.architecture, self.search.best[1], env)
-        )
+        theta = policies.thetas[0] if policies else self.search.best[1]
+        best = Policy(task.params, task.architecture, env, theta)
         evaluator = Evaluator(env, min(evaluation.episodes, 16), max_steps)
-        episodes = evaluator.play(
-            best.act_batch, episode_seeds(self.trial.seed, "final", evaluation.episodes)
-        )
+        seeds = episode_seeds(self.trial.seed, "final", evaluation.episodes)
+        episodes = evaluator.play(best.act_batch, seeds)
         evaluator.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
-        asked_to_cut = task.params.max_steps or evaluation.max_steps
+        limit_was_given = task.params.max_steps or evaluation.max_steps
         notes = self._notes(selection, env == task.env)
-        if not asked_to_cut and any(episode.cut for episode in episodes):
+        if not limit_was_given and any(episode.cut for episode in episodes):
             notes.append(
                 f"The env has no time limit, so episodes end at {max_steps:,} steps "
                 "(params.max_steps)."
             )
-        drawn = figures.draw_all(task, np.array(self.history), selection)
-        return Outcome(policies, metrics, drawn, notes)
+        plots = figures.draw_all(task, np.array(self.history), selection)
+        return Outcome(policies, metrics, plots, notes)
 
     def _notes(self, selection: Selection, same_env: bool) -> list[str]:
+        """Return the warnings for the user about the search and its policy set."""
         task, params, notes = self.task, self.task.params, []
         if not selection.policies:
             again = " on fresh episodes" if self.search.archive.succeeding.any() else ""
@@ -134,10 +145,10 @@ class CameoTraining:
             )
         return notes
 
-    def _call(self, method: str, calls: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        return ray.get(
-            [getattr(self.actors[i], method).remote(*arguments) for i, arguments in calls.items()]
-        )
+    def _on_actors(self, jobs: Mapping[int, Callable[[Worker], T]]) -> dict[int, T]:
+        """Run each job on the actor with its index, in parallel, and return the results."""
+        results = ray.get([self.actors[index].run.remote(job) for index, job in jobs.items()])
+        return dict(zip(jobs, results, strict=True))
 
     def state(self) -> State:
         return {"search": self.search.state(), "history": self.history}

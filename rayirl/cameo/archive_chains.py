@@ -1,120 +1,110 @@
-"""`method: archive`: a Metropolis chain per behaviour, moved where discoveries come cheapest."""
+"""`method: archive`: a Metropolis chain for each behaviour, with a bandit over kinds of move."""
 
 import numpy as np
 
-from rayirl.cameo import metropolis
 from rayirl.cameo.archive import Archive
-from rayirl.cameo.chains import Step
-from rayirl.cameo.judge import Judge, Scored
+from rayirl.cameo.chains import Sampler, Step
+from rayirl.cameo.evaluator import Evaluation
+from rayirl.cameo.metropolis import normal
 from rayirl.io.storage import State
 
-# Each move as: the noise's size, the share of weights that get it, the pull along a line to a mate.
-MOVES = np.array(
-    [
-        (0.05, 1, 0),
-        (0.15, 1, 0),
-        (0.3, 1, 0),
-        (0.6, 1, 0),
-        (1.0, 0.03, 0),
-        (2.0, 0.03, 0),
-        (0.05, 1, 0.3),
-    ],
-    np.float32,
-)
-MEMORY = 0.98  # Of each arm's finds and costs, from one step to the next.
-EVEN_SHARE = 0.05  # Of the proposals, which try every arm alike.
-ARMS = 2 * len(MOVES)  # Each move from a succeeding parent, then each from a failing one.
+GAUSSIAN_MOVES = [(0.05, 1, 0), (0.15, 1, 0), (0.3, 1, 0), (0.6, 1, 0)]
+SPARSE_MOVES = [(1.0, 0.03, 0), (2.0, 0.03, 0)]
+LINE_MOVE = (0.05, 1, 0.3)
+MOVES = np.array([*GAUSSIAN_MOVES, *SPARSE_MOVES, LINE_MOVE], np.float32)
+"""Each move as: the standard deviation of its noise, the fraction of weights that get that noise,
+and the standard deviation of a step along the line from the parent to a second policy."""
+ARMS = 2 * len(MOVES)
+"""The bandit's arms: each move from a succeeding parent, then each from a failing one."""
+DECAY = 0.98
+"""The factor on each arm's counts of discoveries and env steps, from one step to the next."""
+EPSILON = 0.05
+"""The fraction of proposals whose arm is chosen uniformly."""
+RESTART_PROBABILITY = 0.25
+"""The probability that a proposal is sampled from N(0, I), for as long as no policy succeeds."""
 
 
-class ArchiveChains:
-    """Each step draws parents from the archive, the least visited first, and moves them.
+class ArchiveChains(Sampler):
+    """Samples parents from the archive, preferring rarely visited cells, and mutates them.
 
-    A proposal is accepted or rejected against the state of the behaviour that it lands on. Failing
-    behaviours have chains too, since they are the stepping stones to new succeeding ones.
+    A proposal is accepted or rejected against the policy in the cell where it lands. Failing
+    behaviours have chains too, since their mutations can reach new succeeding ones.
     """
 
-    def __init__(self, judge: Judge, count: int) -> None:
-        self.judge, self.task, self.count = judge, judge.task, count
-
     def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
-        finds, costs = state.get("arms", np.zeros((2, ARMS)))
-        arms = rng.choice(ARMS, self.count, p=_chances(finds, costs))
+        discoveries, costs = state.get("arms", np.zeros((2, ARMS)))
+        arms = rng.choice(ARMS, self.count, p=_arm_probabilities(discoveries, costs))
         thetas = self._propose(archive, arms, rng)
-        first = self.judge.score(thetas, 1, rng)
-        return_sum = first.scores.sum()
-        scores, keys, spent = self._race(thetas, first, archive, rng)
+        evaluation = self.evaluator.evaluate(thetas, 1, rng)
+        return_sum = evaluation.scores.sum()
+        if not self.task.deterministic:
+            self._reevaluate_promising(thetas, evaluation, archive, rng)
+        scores, cell_ids, env_steps = evaluation
 
-        success = self.task.success_return
-        accepted, found = np.zeros((2, self.count), bool)
+        accepted, discovered = np.zeros((2, self.count), bool)
         slack = self.task.temperature * rng.exponential(size=self.count)
-        for index, key in enumerate(keys.tolist()):
-            held = archive.score_of(key)
-            if scores[index] > held - slack[index]:  # Metropolis: log u < (G' - G) / T
-                accepted[index] = archive.put(key, thetas[index], scores[index])
-                found[index] = accepted[index] and held < success <= scores[index]
-        archive.visit(keys)
-        fresh = [np.bincount(arms, amounts, ARMS) for amounts in (found, spent)]
-        state["arms"] = MEMORY * np.array([finds, costs]) + fresh
-        return Step(accepted, thetas, scores, keys, return_sum)
+        for i, cell_id in enumerate(cell_ids.tolist()):
+            current = archive.score_of(cell_id)
+            if scores[i] > current - slack[i]:  # Metropolis: log u < (G' - G) / T
+                accepted[i] = archive.put(cell_id, thetas[i], scores[i])
+                discovered[i] = accepted[i] and current < self.task.success_return <= scores[i]
+        archive.visit(cell_ids)
+        added = [np.bincount(arms, amounts, ARMS) for amounts in (discovered, env_steps)]
+        state["arms"] = DECAY * np.array([discoveries, costs]) + added
+        return Step(accepted, thetas, scores, cell_ids, return_sum)
 
     def _propose(self, archive: Archive, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        noise = metropolis.normal((self.count, self.task.architecture.size), rng)
+        """Return new weights [C, D], each made by its arm's move from a parent in the archive."""
+        noise = normal((self.count, self.task.architecture.size), rng)
         if not len(archive):
             return noise
         from_failing, moves = np.divmod(arms, len(MOVES))
-        rows = [
-            rng.choice(len(archive), self.count, p=_parent_chances(archive, kind))
-            for kind in (True, False, True)
-        ]
-        parents, mates = (
-            archive.thetas[np.where(from_failing, rows[1], rows[0])],
-            archive.thetas[rows[2]],
+        succeeding, failing, partners = (
+            rng.choice(len(archive), self.count, p=_parent_probabilities(archive, succeeds))
+            for succeeds in (True, False, True)
         )
-        size, share, pull = MOVES[moves].T[..., None]
-        noise *= rng.random(noise.shape, np.float32) < np.maximum(share, 2 / noise.shape[1])
-        thetas = (
-            parents
-            + size * noise
-            + pull * metropolis.normal((self.count, 1), rng) * (mates - parents)
-        )
-        # Until something succeeds, some proposals start afresh.
-        afresh = rng.random(self.count) < 0.25 * (archive.failing == len(archive))
-        return np.where(afresh[:, None], metropolis.normal(noise.shape, rng), thetas)
+        parents = archive.thetas[np.where(from_failing, failing, succeeding)]
+        noise_std, fraction, line_std = MOVES[moves].T[..., None]
+        noise *= rng.random(noise.shape, np.float32) < np.maximum(fraction, 2 / noise.shape[1])
+        along_line = line_std * normal((self.count, 1), rng) * (archive.thetas[partners] - parents)
+        thetas = parents + noise_std * noise + along_line
+        restart = rng.random(self.count) < (0 if archive.succeeding.any() else RESTART_PROBABILITY)
+        return np.where(restart[:, None], normal(noise.shape, rng), thetas)
 
-    def _race(
-        self, thetas: np.ndarray, first: Scored, archive: Archive, rng: np.random.Generator
-    ) -> Scored:
-        """After one episode each, only a success that might add something earns the full count.
+    def _reevaluate_promising(
+        self, thetas: np.ndarray, first: Evaluation, archive: Archive, rng: np.random.Generator
+    ) -> None:
+        """Update a one-episode evaluation in place, with more episodes for promising proposals.
 
-        The first episode chose it, so it has no part in the score.
+        A proposal is promising if it succeeded and beat the score in its cell. Its first episode
+        selected it, so that episode would bias its score and is left out. Other successes get a
+        score of NaN, since one episode is too little evidence to replace a cell's policy.
         """
-        if self.task.deterministic:
-            return first
         succeeds = first.scores >= self.task.success_return
-        promising = succeeds & (first.scores > archive.scores_of(first.keys))
-        self.judge.identify(thetas, first, promising)
-        promising &= first.scores > archive.scores_of(first.keys)
+        promising = succeeds & (first.scores > archive.scores_of(first.cell_ids))
+        self.evaluator.use_reference_cells(thetas, first, promising)
+        promising &= first.scores > archive.scores_of(first.cell_ids)
         if self.task.episodes > 1 and promising.any():
-            full = self.judge.score(thetas[promising], self.task.episodes, rng)
+            full = self.evaluator.evaluate(thetas[promising], self.task.episodes, rng)
             first.scores[promising] = full.scores
-            first.costs[promising] += full.costs
-        # A success on one episode is no evidence against a chain's state.
+            first.env_steps[promising] += full.env_steps
         first.scores[succeeds & ~promising] = np.nan
-        return first
 
 
-def _chances(finds: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Favour the arms that have lately found the most per env step."""
-    rates = ((finds + 1) / (costs + (costs.sum() + 1) / (finds.sum() + 1))) ** 2
-    return EVEN_SHARE / ARMS + (1 - EVEN_SHARE) * rates / rates.sum()
+def _arm_probabilities(discoveries: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Return each arm's probability, by the square of its recent discoveries per env step."""
+    rates = ((discoveries + 1) / (costs + (costs.sum() + 1) / (discoveries.sum() + 1))) ** 2
+    return EPSILON / ARMS + (1 - EPSILON) * rates / rates.sum()
 
 
-def _parent_chances(archive: Archive, succeeding: bool) -> np.ndarray:
-    """Among the succeeding behaviours or the failing ones, where there are any of that kind.
+def _parent_probabilities(archive: Archive, succeeding: bool) -> np.ndarray:
+    """Return each row's probability of being a parent, among the succeeding or the failing rows.
 
-    The least visited come first, and a failing one counts for less the more others score above it.
+    If there is no row of that kind, all rows count. A row's weight is
+    1 / (1 + visits)^2 / (1 + the number of failing rows with a higher score).
     """
-    scores, wanted = archive.scores[: len(archive)], archive.succeeding == succeeding
+    wanted = archive.succeeding == succeeding
+    scores = archive.scores[: len(archive)]
     better = np.searchsorted(np.sort(-scores[~archive.succeeding]), -scores)
     weights = (wanted | ~wanted.any()) / (1.0 + archive.visits[: len(archive)]) ** 2 / (1 + better)
     return weights / weights.sum()

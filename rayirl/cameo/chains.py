@@ -1,102 +1,95 @@
-"""Metropolis-Hastings chains on exp(return / T): the thesis's three algorithms, and `posterior`."""
+"""Metropolis-Hastings chains on exp(return / T): `method: metropolis` and `method: posterior`."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from rayirl.cameo import metropolis
 from rayirl.cameo.archive import Archive
-from rayirl.cameo.judge import Judge, Scored
+from rayirl.cameo.evaluator import Evaluation, PolicyEvaluator
+from rayirl.cameo.metropolis import accept, box_log_prior, crank_nicolson, normal, random_walk
 from rayirl.io.storage import State
 
 
-@dataclass
-class Step:
-    """What one step of C chains did."""
+class Step(NamedTuple):
+    """The proposals of one step of C chains, and which of them were accepted."""
 
     accepted: np.ndarray
     thetas: np.ndarray
-    """The proposals, with their `scores` and `keys`."""
     scores: np.ndarray
-    keys: np.ndarray
+    cell_ids: np.ndarray
     return_sum: float
-    """Of an unbiased estimate for each proposal, which `scores` need not be."""
+    """The sum of unbiased estimates of the proposals' returns. `scores` may be biased, or NaN."""
 
 
-class Sampler(Protocol):
-    """Holds nothing that matters between steps: `state` has it all, as arrays and JSON values."""
+class Sampler:
+    """Advances `count` chains. All that it needs between steps is in the `state` it is given."""
 
-    def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step: ...
+    def __init__(self, evaluator: PolicyEvaluator, count: int) -> None:
+        self.evaluator, self.task, self.count = evaluator, evaluator.task, count
+
+    def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
+        """Make one proposal for each chain, and update `state` and `archive` in place."""
+        raise NotImplementedError
 
 
-class Chains:
-    """Algorithm 1: a random walk under the walled prior.
+class MetropolisChains(Sampler):
+    """Algorithm 1 of the thesis: a Gaussian random walk under `box_log_prior`.
 
-    A chain keeps the estimate with which its state was accepted. Estimating it afresh at each step,
-    as printed, would sample another distribution.
+    A chain keeps the return estimate with which its state was accepted (pseudo-marginal MCMC).
+    Estimating it again at each step, as published, would sample another distribution.
     """
-
-    def __init__(self, judge: Judge, count: int) -> None:
-        self.judge, self.task, self.count = judge, judge.task, count
 
     def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
         first = "thetas" not in state
         if first:
-            thetas, log_ratio = self.start(rng), np.full(self.count, np.inf)
+            thetas, log_ratio = self.initial_thetas(rng), np.full(self.count, np.inf)
         else:
             thetas, log_ratio = self.propose(state, rng)
         proposed = self.evaluate(thetas, rng)
-        held = proposed if first else state
-        gain = self.gain(proposed, held) / self.task.temperature
-        accepted = metropolis.accept(log_ratio + gain, rng)
+        current = proposed if first else state
+        log_ratio = log_ratio + self.improvement(proposed, current) / self.task.temperature
+        accepted = accept(log_ratio, rng)
         for name, values in proposed.items():
-            state[name] = np.where(
-                accepted.reshape(-1, *[1] * (values.ndim - 1)), values, held[name]
-            )
+            mask = accepted.reshape(-1, *[1] * (values.ndim - 1))
+            state[name] = np.where(mask, values, current[name])
         state["steps"] = state.get("steps", 0) + 1
 
-        step = Step(
-            accepted, thetas, proposed["scores"], proposed["keys"], proposed["scores"].sum()
-        )
-        for index in np.flatnonzero(step.scores >= self.task.success_return):
-            if step.scores[index] > archive.score_of(int(step.keys[index])):
-                archive.put(int(step.keys[index]), thetas[index], step.scores[index])
+        scores, cell_ids = proposed["scores"], proposed["keys"]
+        for index in np.flatnonzero(scores >= self.task.success_return):
+            if scores[index] > archive.score_of(int(cell_ids[index])):
+                archive.put(int(cell_ids[index]), thetas[index], scores[index])
         archive.visit(state["keys"])
-        return step
+        return Step(accepted, thetas, scores, cell_ids, scores.sum())
 
-    def start(self, rng: np.random.Generator) -> np.ndarray:
-        return self.task.params.step_size * metropolis.normal(
-            (self.count, self.task.architecture.size), rng
-        )
+    def initial_thetas(self, rng: np.random.Generator) -> np.ndarray:
+        return self.task.params.step_size * normal((self.count, self.task.architecture.size), rng)
 
     def propose(self, state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """New weights, and the prior's and the proposal's part of the log acceptance ratio."""
-        thetas = metropolis.random_walk(state["thetas"], self.task.params.step_size, rng)
-        return thetas, metropolis.walled_log_prior(thetas) - metropolis.walled_log_prior(
-            state["thetas"]
-        )
+        """Return new weights, and the prior and proposal terms of the log acceptance ratio."""
+        thetas = random_walk(state["thetas"], self.task.params.step_size, rng)
+        return thetas, box_log_prior(thetas) - box_log_prior(state["thetas"])
 
     def evaluate(self, thetas: np.ndarray, rng: np.random.Generator) -> State:
-        """All that a chain keeps of an accepted proposal."""
-        return self.kept(thetas, self.judge.score(thetas, self.task.episodes, rng))
+        """Play the proposals, and return the state that each chain takes if it accepts."""
+        return self.chain_state(thetas, self.evaluator.evaluate(thetas, self.task.episodes, rng))
 
-    def gain(self, proposed: State, held: State) -> np.ndarray:
-        """How much better each proposal is, in reward units."""
-        return proposed["scores"] - held["scores"]
+    def improvement(self, proposed: State, current: State) -> np.ndarray:
+        """Return how much better each proposal is than its chain's state, in units of reward."""
+        return proposed["scores"] - current["scores"]
 
-    def kept(self, thetas: np.ndarray, scored: Scored) -> State:
-        self.judge.identify(thetas, scored, scored.scores >= self.task.success_return)
-        return {"thetas": thetas, "scores": scored.scores, "keys": scored.keys}
+    def chain_state(self, thetas: np.ndarray, evaluation: Evaluation) -> State:
+        """Return evaluated proposals as chain states, whose "keys" are their cell ids."""
+        succeeds = evaluation.scores >= self.task.success_return
+        self.evaluator.use_reference_cells(thetas, evaluation, succeeds)
+        return {"thetas": thetas, "scores": evaluation.scores, "keys": evaluation.cell_ids}
 
 
-class Posterior(Chains):
-    """Exact for N(0, I) times exp(return / T); with noisy returns, times its expectation."""
+class PosteriorChains(MetropolisChains):
+    """Samples exactly from N(0, I) exp(return / T); with noisy returns, from its expectation."""
 
-    def start(self, rng: np.random.Generator) -> np.ndarray:
-        return metropolis.normal((self.count, self.task.architecture.size), rng)
+    def initial_thetas(self, rng: np.random.Generator) -> np.ndarray:
+        return normal((self.count, self.task.architecture.size), rng)
 
     def propose(self, state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        return metropolis.crank_nicolson(
-            state["thetas"], self.task.params.step_size, rng
-        ), np.zeros(self.count)
+        thetas = crank_nicolson(state["thetas"], self.task.params.step_size, rng)
+        return thetas, np.zeros(self.count)

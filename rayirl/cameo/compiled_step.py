@@ -1,4 +1,4 @@
-"""How an env offers a step that can be compiled."""
+"""The interface through which an env offers a step function that numba can compile."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class CompiledStep:
-    """An env's step as a function that numba can compile, for envs whose only chance is in `reset`.
+    """An env's step as a function that numba can compile. Only the env's `reset` may be random.
 
-    `step(state, action, obs, reward, terminated, lanes)` reads `state` [S, L] and `action` [A, L],
-    and for each lane below `lanes` writes `state`, `obs` [W, L], `reward` [L] and `terminated` [L].
-    All are float32, and a Discrete action counts from 0. `state_of(env)` gives the S numbers of a
-    bare env's state.
+    `step(state, action, obs, reward, terminated, n)` advances n copies of the env in place. It
+    reads `state` [S, L] and `action` [A, L], and for each env index below n <= L writes `state`,
+    `obs` [W, L], `reward` [L] and `terminated` [L]. All are float32, and a Discrete action counts
+    from 0. `state_of(env)` returns the S numbers that make up the unwrapped env's state.
     """
 
     step: Callable[..., None]

@@ -1,22 +1,23 @@
-"""The names that `params.descriptors` takes."""
+"""Parsing and validation of the names in `params.descriptors`."""
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 
 MAX_DESCRIPTORS = 6
 
-Function = Callable[[np.ndarray, np.ndarray], Any]
-"""From an episode's observations [T, width] and actions [T] or [T, A] to one number."""
+Bounds = tuple[float, float]
+Function = Callable[[np.ndarray, np.ndarray], ArrayLike]
+"""Maps an episode's observations [T, width] and actions [T] or [T, A] to one number."""
 
 
 def summary_column(name: str, width: int, action_columns: int) -> int:
-    """Where a built-in descriptor stands among an episode's `sums`."""
+    """Return the column of `Outcomes.sums` whose mean over steps is this built-in descriptor."""
     blocks = {"obs": (0, width), "abs_obs": (width, width), "action": (2 * width, action_columns)}
     if found := re.fullmatch(r"mean_(obs|abs_obs|action)(?:_(\d{1,9}))?", name):
         (first, count), entry = blocks[found[1]], int(found[2] or 0)
@@ -29,6 +30,7 @@ def summary_column(name: str, width: int, action_columns: int) -> int:
 
 
 def find_function(name: str, env_spec: EnvSpec) -> Function:
+    """Import the user's descriptor that `name` gives as module:function."""
     function = env_spec.find(name, ())
     if not callable(function):
         raise InputError(f"{name} is not a function.")
@@ -36,11 +38,9 @@ def find_function(name: str, env_spec: EnvSpec) -> Function:
 
 
 def check_descriptors(
-    descriptors: Mapping[str, tuple[float, float] | None],
-    env_spec: EnvSpec,
-    width: int,
-    action_columns: int,
+    descriptors: Mapping[str, Bounds | None], env_spec: EnvSpec, width: int, action_columns: int
 ) -> None:
+    """Raise an InputError for too many descriptors, an unknown name or reversed bounds."""
     key = ("params", "descriptors")
     if len(descriptors) > MAX_DESCRIPTORS:
         raise InputError(f"give at most {MAX_DESCRIPTORS}.", key)

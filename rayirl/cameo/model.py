@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,14 +20,14 @@ from rayirl.io.storage import Arrays
 TABLE_FILE = "policies.parquet"
 
 
+@dataclass(eq=False)
 class _CameoPlayer(Player):
     params: CameoParams
+    architecture: Architecture
+    env: EnvSpec | None
 
-    def __init__(
-        self, params: CameoParams, architecture: Architecture, env: EnvSpec | None
-    ) -> None:
-        self.params, self.architecture, self.env = params, architecture, env
-        self.encoding, self.actions = architecture.encoding, architecture.actions
+    def __post_init__(self) -> None:
+        self.encoding, self.actions = self.architecture.encoding, self.architecture.actions
 
     @property
     def gamma(self) -> float:
@@ -37,29 +38,19 @@ class _CameoPlayer(Player):
         return self.params.max_steps
 
 
+@dataclass(eq=False)
 class Policy(_CameoPlayer):
     """One policy of a set."""
 
-    def __init__(
-        self,
-        params: CameoParams,
-        architecture: Architecture,
-        theta: np.ndarray,
-        env: EnvSpec | None,
-    ) -> None:
-        super().__init__(params, architecture, env)
-        self.theta = theta
+    theta: np.ndarray
 
     def can(self, capability: Capability) -> bool:
         return capability == "act"
 
     def act_batch(self, observations: Sequence[Any]) -> list[Any]:
         obs = self.encoding.encode(observations)
-        return list(
-            self.actions.for_env(
-                self.architecture.act(self.theta[None], np.zeros(len(obs), int), obs)
-            )
-        )
+        actions = self.architecture.act(self.theta[None], np.zeros(len(obs), int), obs)
+        return list(self.actions.for_env(actions))
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         raise InputError("a policy is stored only with its set. Save the set, and load MODEL#ID.")
@@ -68,36 +59,27 @@ class Policy(_CameoPlayer):
         return f"<cameo policy with {len(self.theta)} weights>"
 
 
+@dataclass(eq=False)
 class PolicySet(_CameoPlayer):
-    """Policies that each succeed in their own way, best first. The set itself acts as its best."""
+    """Succeeding policies with distinct behaviours, best first. The set acts as its best policy."""
 
-    def __init__(
-        self,
-        params: CameoParams,
-        architecture: Architecture,
-        thetas: np.ndarray,
-        table: pd.DataFrame,
-        choices: np.ndarray,
-        env: EnvSpec | None,
-        searched_steps: int,
-    ) -> None:
-        """`table` has a row for each policy, and `searched_steps` is the search's step limit."""
-        super().__init__(params, architecture, env)
-        self.thetas, self.table, self.choices, self.searched_steps = (
-            thetas,
-            table,
-            choices,
-            searched_steps,
-        )
+    thetas: np.ndarray
+    """The weights [P, D] of the P policies."""
+    table: pd.DataFrame
+    """A row of statistics and descriptors for each policy."""
+    state_actions: np.ndarray
+    """In a tabular env, a row for each (observation, action) that some policy was seen to take."""
+    search_max_steps: int
+    """The episode step limit that the search used."""
 
     def __len__(self) -> int:
         return len(self.thetas)
 
     def __getitem__(self, index: int) -> Policy:
         if not -len(self) <= operator.index(index) < len(self):
-            held = f"its ids are 0 to {len(self) - 1}" if len(self) else "no policy succeeded"
-            raise NoSuchPolicy(f"the set has no policy {index}: {held}.")
-        return Policy(self.params, self.architecture, self.thetas[index], self.env)
+            detail = f"its ids are 0 to {len(self) - 1}" if len(self) else "no policy succeeded"
+            raise NoSuchPolicy(f"the set has no policy {index}: {detail}.")
+        return Policy(self.params, self.architecture, self.env, self.thetas[index])
 
     def __iter__(self) -> Iterator[Policy]:
         return (self[index] for index in range(len(self)))
@@ -107,19 +89,17 @@ class PolicySet(_CameoPlayer):
 
     @property
     def set_policy(self) -> dict[Any, list[int]]:
-        """In a tabular env, the actions that the policies take in each state that they visit."""
-        width, found = self.architecture.encoding.width, dict[Any, list[int]]()
-        states = self.architecture.states(self.choices[:, :width])
-        for state, action in zip(states, self.choices[:, width].tolist(), strict=True):
-            found.setdefault(state, []).append(int(action) + self.architecture.actions.start)
-        return found
+        """For each visited state of a tabular env, the actions that the policies take there."""
+        states = self.architecture.states(self.state_actions[:, : self.encoding.width])
+        actions: dict[Any, list[int]] = {}
+        for state, action in zip(states, self.state_actions[:, -1].tolist(), strict=True):
+            actions.setdefault(state, []).append(int(action) + self.actions.start)
+        return actions
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
-        description = {
-            "architecture": self.architecture.model_dump(),
-            "max_steps": self.searched_steps,
-        }
-        return description, {"thetas": self.thetas, "choices": self.choices}
+        architecture = self.architecture.model_dump()
+        description = {"architecture": architecture, "max_steps": self.search_max_steps}
+        return description, {"thetas": self.thetas, "choices": self.state_actions}
 
     def other_files(self) -> dict[str, bytes]:
         return {TABLE_FILE: self.table.to_parquet(index=False)}
@@ -128,23 +108,19 @@ class PolicySet(_CameoPlayer):
     def from_stored(
         cls, params: CameoParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        architecture, table = (
-            Architecture.parse(description["architecture"]),
-            pd.read_parquet(folder / TABLE_FILE),
-        )
+        architecture = Architecture.parse(description["architecture"])
+        table = pd.read_parquet(folder / TABLE_FILE)
+        thetas = weights["thetas"].astype(np.float32)
         # The compiled network does not check its bounds, so the sizes must agree.
-        if (
-            weights["thetas"].shape != (len(table), architecture.size)
-            or not architecture.is_consistent()
-        ):
+        if thetas.shape != (len(table), architecture.size) or not architecture.is_consistent():
             raise InputError("its weights do not fit its description")
         env = description["env"] and EnvSpec.parse(description["env"])
-        thetas, max_steps = weights["thetas"].astype(np.float32), int(description["max_steps"])
-        return cls(params, architecture, thetas, table, weights["choices"], env, max_steps)
+        max_steps = int(description["max_steps"])
+        return cls(params, architecture, env, thetas, table, weights["choices"], max_steps)
 
     def __repr__(self) -> str:
         return f"<{len(self)} cameo policies{f' on {self.env.id}' if self.env else ''}>"
 
 
 class NoSuchPolicy(InputError, IndexError):
-    pass
+    """A policy set was asked for an id that it does not have."""

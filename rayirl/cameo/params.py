@@ -23,43 +23,44 @@ class CameoParams(AlgorithmParams):
     algorithm = "cameo"
 
     method: Literal["archive", "posterior", "metropolis", "flow", "flow_curiosity"] = "archive"
-    """How the chains move."""
+    """The sampler: how the chains propose and accept new weights."""
     success_return: Real | None = None
-    """The least mean return that succeeds. By default, the env's reward threshold."""
+    """The mean return at which a policy succeeds. By default, the env's reward threshold."""
     gamma: Fraction = 1
-    """The discount of returns. With `reward_from`, it defaults to that of the reward."""
+    """The discount factor of returns. With `reward_from`, it defaults to that of the reward."""
     chains: Annotated[Count, Field(le=65_536)] | None = None
-    """Chains over all actors. By default, 64 for each."""
+    """The total number of chains. By default, 64 for each actor."""
     hidden: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], Field(max_length=4)] = (8,)
-    """A policy's hidden widths. `[]` is linear: on Discrete states, a table of logits."""
+    """The policy's hidden layer sizes. `[]` is linear: on Discrete states, a table of logits."""
     episodes: Annotated[Count, Field(le=1_000)] = 8
-    """Episodes that score a proposal. A deterministic env takes one."""
+    """Episodes over which a proposal's return is averaged. A deterministic env needs only one."""
     deterministic: Literal[False] | None = None
-    """`false` for an env whose chance lies where random actions do not go."""
+    """Set `false` if the env is stochastic only in states that random play does not reach."""
     max_steps: Annotated[Count, Field(le=100_000)] | None = None
-    """Cuts episodes short. By default the env's time limit, or 1,000 if it has none."""
+    """Truncates episodes at this step. By default the env's time limit, or 1,000 without one."""
     temperature: Positive | None = None
-    """T in exp(return / T). By default 3 typical rewards, or less where rewards are sparse."""
+    """T in exp(return / T). By default 3 times the median nonzero reward; less if sparse."""
     descriptors: dict[str, tuple[Real, Real] | None] = {}
-    """What tells behaviours apart: names, each with its `[low, high]` or `null`."""
+    """The behaviour descriptors: names, each with its `[low, high]` or `null`."""
     bins: Annotated[Count, Field(le=10_000)] = 32
-    """Cells across the range of each descriptor."""
+    """Grid cells across the range of each descriptor."""
     archive_size: Annotated[Count, Field(ge=4)] = 20_000
-    """The most behaviours that are remembered. Failing ones take at most a quarter."""
+    """The archive's capacity, in behaviours. Failing ones take at most a quarter of it."""
     max_policies: Count = 2_000
-    """The most behaviours that are scored again for export, best first."""
+    """How many of the best behaviours are evaluated again for export, at most."""
     exchange_every: Count = 10
-    """Steps of the chains between exchanges among actors, on average."""
+    """The mean number of chain steps between synchronisations of the actors' archives."""
     step_size: Positive = 0.5
     """The random walk's standard deviation, or the largest pCN step of `posterior` (at most 1)."""
     local_steps: Count = 4
     """`flow`, `flow_curiosity`: random-walk steps between proposals from the flow."""
     return_weight: Fraction = 0.9
-    """`flow_curiosity`: the weight of the return beside the prediction error (mu in eq. 3.9)."""
+    """`flow_curiosity`: the weight of the return against the curiosity bonus (mu in eq. 3.9)."""
 
     @field_validator("descriptors", mode="before")
     @classmethod
-    def _may_be_names_alone(cls, given: Any) -> Any:
+    def _accept_names_without_bounds(cls, given: Any) -> Any:
+        """Turn one name, or a list of names, into a mapping to no bounds."""
         names = [given] if isinstance(given, str) else given
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             return dict.fromkeys(names)
@@ -71,14 +72,12 @@ class CameoParams(AlgorithmParams):
     @classmethod
     def defaults_for_env(cls, env: Env[Any, Any]) -> dict[str, Any]:
         if isinstance(env, Relabelled):
-            return {
-                "success_return": env.learnt.success_return
-                if env.gamma == env.learnt.gamma
-                else None
-            }
+            same_gamma = env.gamma == env.learnt.gamma
+            return {"success_return": env.learnt.success_return if same_gamma else None}
         return {"success_return": env.spec and env.spec.reward_threshold}
 
     def step_limit(self, env: Env[Any, Any]) -> int:
+        """Return the lower of `max_steps` and the env's time limit, or a default without them."""
         return min(filter(None, [self.max_steps, time_limit(env)]), default=STEPS_WITHOUT_LIMIT)
 
     def names_modules(self) -> bool:
@@ -87,11 +86,9 @@ class CameoParams(AlgorithmParams):
     def check_trial(self, env_spec: EnvSpec, env: Env[Any, Any], actors: int) -> None:
         actions, encoding = Actions.of(env.action_space), Encoding.of(env.observation_space)
         if self.success_return is None:
-            lacking = (
-                "the reward, under this gamma," if isinstance(env, Relabelled) else env_spec.id
-            )
+            what = "the reward, under this gamma," if isinstance(env, Relabelled) else env_spec.id
             raise InputError(
-                f"{lacking} has no reward threshold, so set this to the mean return that counts "
+                f"{what} has no reward threshold, so set this to the mean return that counts "
                 "as success.",
                 ("params", "success_return"),
             )
@@ -103,6 +100,7 @@ class CameoParams(AlgorithmParams):
         self._check_size([encoding.features, *self.hidden, actions.count or actions.columns])
 
     def _check_size(self, widths: list[int]) -> None:
+        """Raise an InputError if one policy, the archive or the chains would be too large."""
         weights = sum((before + 1) * after for before, after in pairwise(widths))
         if weights > MAX_WEIGHTS:
             raise InputError(
@@ -112,7 +110,5 @@ class CameoParams(AlgorithmParams):
             )
         for key, rows in {"archive_size": self.archive_size, "chains": self.chains or 0}.items():
             if rows > (most := MAX_BYTES // (4 * weights + 200)):
-                message = (
-                    f"policies of {weights:,} weights would take over 1 GB. Set at most {most:,}."
-                )
-                raise InputError(message, ("params", key))
+                problem = f"policies of {weights:,} weights would take over 1 GB."
+                raise InputError(f"{problem} Set at most {most:,}.", ("params", key))

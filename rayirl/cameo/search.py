@@ -1,87 +1,98 @@
-"""The hub of a search: it holds all state, and has crews do the work in synchronous rounds."""
+"""The coordinator of a search. It holds all state, and runs its workers in synchronous rounds."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from rayirl.cameo import diagnostics
-from rayirl.cameo.crew import Crew, Order, Report, new_archive
 from rayirl.cameo.task import Task
+from rayirl.cameo.worker import RoundRequest, RoundResult, Worker, new_archive
 from rayirl.io.storage import State
 
-CHAINS_PER_CREW, MAX_DRAWS = 64, 1_024
-
-Call = Callable[[str, Mapping[int, tuple[Any, ...]]], list[Any]]
-"""Runs a method of `Crew` on the crews with these indices, each with its arguments."""
-
-
-def chain_counts(task: Task, crews: int) -> list[int]:
-    chains = task.params.chains or CHAINS_PER_CREW * crews
-    return [len(range(index, chains, crews)) for index in range(crews)]
+T = TypeVar("T")
+CHAINS_PER_WORKER, MAX_DRAWS = 64, 1_024
+CHECKPOINTED = ("states", "rounds", "quota", "env_steps", "best", "steps", "thinning")
+"""The attributes of a `Search` that a checkpoint stores unchanged, under the same names."""
 
 
-def local_crews(task: Task, count: int = 1) -> Call:
-    """For tests and benchmarks: crews in this process, with the same results as on actors."""
-    crews = [Crew(task, chains) for chains in chain_counts(task, count)]
-    return lambda method, calls: [
-        getattr(crews[i], method)(*arguments) for i, arguments in calls.items()
-    ]
+class OnWorkers(Protocol):
+    def __call__(self, jobs: Mapping[int, Callable[[Worker], T]], /) -> dict[int, T]:
+        """Call each job on the worker with its index, and return the results by index."""
+
+
+def chain_counts(task: Task, workers: int) -> list[int]:
+    """Return the number of chains of each worker, divided as evenly as possible."""
+    chains = task.params.chains or CHAINS_PER_WORKER * workers
+    return [len(range(index, chains, workers)) for index in range(workers)]
+
+
+def local_workers(task: Task, count: int = 1) -> OnWorkers:
+    """Make workers in this process, for tests and benchmarks. Results are the same as on actors."""
+    workers = [Worker(task, chains) for chains in chain_counts(task, count)]
+    return lambda jobs: {index: job(workers[index]) for index, job in jobs.items()}
 
 
 class Search:
-    def __init__(self, task: Task, seed: int, crews: int, call: Call) -> None:
-        self.task, self.seed, self.call = task, seed, call
+    """Holds the archive and every chain's state, so that a worker can be lost between rounds."""
+
+    def __init__(self, task: Task, seed: int, workers: int, on_workers: OnWorkers) -> None:
+        self.task, self.seed, self.on_workers = task, seed, on_workers
         self.archive = new_archive(task)
-        self.states = [
-            {"rng": np.random.default_rng([seed, i]).bit_generator.state} for i in range(crews)
-        ]
-        self.rounds, self.env_steps, self.quota = 0, task.survey_steps, 0.0
+        rngs = [np.random.default_rng([seed, index]) for index in range(workers)]
+        self.states = [{"rng": rng.bit_generator.state} for rng in rngs]
+        self.rounds, self.env_steps = 0, task.probe_steps
+        self.quota = 0.0
+        """The env steps that each worker gets in the next round."""
         self.best: tuple[float, Any] = (-math.inf, None)
+        """The score and weights of the best proposal so far."""
         self.draws: list[np.ndarray] = []
+        """`posterior` only: the draws of every `thinning`th of the `steps` chain steps so far."""
         self.steps, self.thinning = 0, 1
 
-    def round(self, env_steps: float = math.inf, seconds: float = math.inf) -> list[Report]:
-        """Ends at the next exchange, or with the step of the chains that passes either limit.
+    def round(self, env_steps: float = math.inf, seconds: float = math.inf) -> list[RoundResult]:
+        """Run the workers until the next exchange, merge their results, and return these.
 
-        Crews get equal env steps, not equal steps of their chains, so that none waits for another.
+        A round ends early with the chain step that passes either limit. Workers get equal env
+        steps, not equal chain steps, so that none waits for another.
         """
-        patch, share = self.archive.patch(), min(self.quota, env_steps / len(self.states))
-        orders = {
-            i: Order(self.rounds, patch, False, state, share, seconds)
-            for i, state in enumerate(self.states)
-        }
-        answers = dict(
-            zip(orders, self.call("search", {i: (o,) for i, o in orders.items()}), strict=True)
-        )
-        if new := [index for index, answer in answers.items() if answer is None]:
-            whole = self.archive.whole()
-            again = {i: (replace(orders[i], patch=whole, whole=True),) for i in new}
-            answers.update(zip(new, self.call("search", again), strict=True))
-        reports: list[Report] = list(answers.values())
+        patch = self.archive.patch()
+        quota = min(self.quota, env_steps / len(self.states))
+        requests = [RoundRequest(self.rounds, patch, each, quota, seconds) for each in self.states]
+        answers = self._send(dict(enumerate(requests)))
+        if stale := [index for index, answer in answers.items() if answer is None]:
+            snapshot = self.archive.snapshot()
+            again = {i: requests[i]._replace(patch=snapshot, is_snapshot=True) for i in stale}
+            answers |= self._send(again)
+        results = [answer for answer in answers.values() if answer]
 
         self.rounds += 1
-        step_cost = sum(r.env_steps for r in reports) / sum(len(r.scores) for r in reports)
+        step_cost = sum(r.env_steps for r in results) / sum(len(r.scores) for r in results)
         self.quota = (self.task.params.exchange_every - 0.5) * step_cost
-        self.states = [report.state for report in reports]
-        for report in reports:
-            self.archive.merge(report.changes)
-            self.env_steps += report.env_steps
-            self.best = max(self.best, report.best, key=lambda best: best[0])
-        for draws in zip(*(report.draws for report in reports), strict=False):
-            self._keep(np.concatenate(draws))
-        return reports
+        self.states = [result.state for result in results]
+        for result in results:
+            self.archive.merge(result.changes)
+            self.env_steps += result.env_steps
+            self.best = max(self.best, result.best, key=lambda best: best[0])
+        for draws in zip(*(result.draws for result in results), strict=False):
+            self._record_draw(np.concatenate(draws))
+        return results
 
-    def metrics(self, reports: list[Report]) -> dict[str, float]:
-        proposals = sum(len(scores) for report in reports for scores in report.scores)
+    def _send(self, requests: Mapping[int, RoundRequest]) -> dict[int, RoundResult | None]:
+        jobs = {index: partial(Worker.run_round, request=each) for index, each in requests.items()}
+        return self.on_workers(jobs)
+
+    def metrics(self, results: list[RoundResult]) -> dict[str, float]:
+        """Return the search's metrics. Means are over the proposals in `results`."""
+        proposals = sum(len(scores) for result in results for scores in result.scores)
         metrics = {
             "env_steps": self.env_steps,
             "search/behaviours": int(self.archive.succeeding.sum()),
             "search/best_return": self.best[0],
-            "search/return_mean": sum(report.return_sum for report in reports) / proposals,
-            "search/acceptance": sum(report.accepted for report in reports) / proposals,
+            "search/return_mean": sum(result.return_sum for result in results) / proposals,
+            "search/acceptance": sum(result.accepted for result in results) / proposals,
             "search/temperature": self.task.temperature,
         }
         if len(self.draws) >= 8:
@@ -90,8 +101,8 @@ class Search:
             metrics["posterior/ess"] = min(map(diagnostics.effective_sample_size, quantities))
         return metrics
 
-    def _keep(self, draw: np.ndarray) -> None:
-        """Evenly spaced draws, twice as far apart whenever they grow too many."""
+    def _record_draw(self, draw: np.ndarray) -> None:
+        """Keep evenly spaced draws, and double their spacing whenever there are MAX_DRAWS."""
         if self.steps % self.thinning == 0:
             self.draws.append(draw)
         self.steps += 1
@@ -99,15 +110,12 @@ class Search:
             self.draws, self.thinning = self.draws[::2], 2 * self.thinning
 
     def state(self) -> State:
-        kept = {name: getattr(self, name) for name in _PLAIN_STATE}
-        return kept | {"archive": self.archive.whole(), "draws": np.array(self.draws)}
+        plain = {name: getattr(self, name) for name in CHECKPOINTED}
+        return plain | {"archive": self.archive.snapshot(), "draws": np.array(self.draws)}
 
     def restore(self, state: State) -> None:
-        """Into a new Search, whose crews are new too."""
-        for name in _PLAIN_STATE:
+        """Load a checkpoint. This `Search` and its workers must be new."""
+        for name in CHECKPOINTED:
             setattr(self, name, state[name])
         self.archive.apply(state["archive"])
         self.draws = list(state["draws"])
-
-
-_PLAIN_STATE = ("states", "rounds", "quota", "env_steps", "best", "steps", "thinning")

@@ -1,10 +1,12 @@
-"""A search's task, whose scales come from a short look at the env under random actions."""
+"""The description of a search, whose scales come from probing the env with random actions."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any, Self
 
-import gymnasium
 import numpy as np
+from gymnasium import Env
 
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
@@ -16,11 +18,13 @@ from rayirl.envs.solvable import find_mdp
 from rayirl.envs.spec import EnvSpec
 from rayirl.utils.settings import Settings
 
-STEPS, REPEATS, MAX_SAME_ACTIONS = 1_000, 3, 8
+PROBE_STEPS, REPLAYS, MAX_ACTION_REPEAT = 1_000, 3, 8
+Episode = tuple[np.ndarray, np.ndarray]
+"""The encoded observations [T + 1, width] and the rewards [T] of a random episode."""
 
 
 class Task(Settings):
-    """All that an actor needs to join a search."""
+    """All that a worker needs to join a search."""
 
     env: EnvSpec
     params: CameoParams
@@ -29,27 +33,33 @@ class Task(Settings):
     temperature: float
     success_return: float
     deterministic: bool
-    survey_steps: int
+    probe_steps: int
+    """The env steps that `from_env` took, which count towards the budget."""
     has_table: bool
+    """Whether the env has a transition table."""
     tabular: bool
-    """Whether states and actions can be listed."""
+    """Whether both states and actions are discrete."""
     grid: tuple[int, int] | None
-    """Rows and columns, where an observation is a cell's number or its coordinates."""
+    """The rows and columns of a gridworld, whose observation is a cell's index or coordinates."""
 
     @classmethod
-    def survey(cls, env_spec: EnvSpec, params: CameoParams) -> Self:
-        """The same for every seed, so that the seeds of a configuration share their cells."""
+    def from_env(cls, env_spec: EnvSpec, params: CameoParams) -> Self:
+        """Probe the env for its observation ranges, reward scale and determinism.
+
+        The result is the same for every seed, so that the seeds of a configuration share a grid.
+        """
         with env_spec.make() as env:
             encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
             max_steps = params.step_limit(env)
-            # The first walks repeat their actions under other seeds, to show any chance.
-            walks = [_walk(env, encoding, max_steps, seed, 0) for seed in range(REPEATS)]
-            while sum(len(rewards) for _, rewards in walks) < STEPS:
-                walks.append(_walk(env, encoding, max_steps, len(walks), len(walks)))
-            deterministic = _repeats(env, encoding, max_steps, walks)
-            if found := find_mdp(env):
-                deterministic = found[0].is_deterministic()
-        rows = np.concatenate([found[1]] if found else [rows for rows, _ in walks]).astype(float)
+            play = partial(_random_episode, env, encoding, max_steps)
+            # The first episodes take the same actions under different seeds, to show randomness.
+            episodes = [play(seed, 0) for seed in range(REPLAYS)]
+            while sum(len(rewards) for _, rewards in episodes) < PROBE_STEPS:
+                episodes.append(play(len(episodes), len(episodes)))
+            deterministic = _replays_match(play, episodes)
+            if mdp := find_mdp(env):
+                deterministic = mdp[0].is_deterministic()
+        rows = np.concatenate([mdp[1]] if mdp else [rows for rows, _ in episodes]).astype(float)
         low, high = rows.min(0), rows.max(0)
         half = np.where(high > low, (high - low) / 2, np.where(high == 0, 1, np.abs(high)))
         shift, gain = ((low + high) / 2).tolist(), (1 / half).tolist()
@@ -61,32 +71,30 @@ class Task(Settings):
                 encoding=encoding, actions=actions, hidden=params.hidden, shift=shift, gain=gain
             ),
             max_steps=max_steps,
-            temperature=params.temperature or _temperature(walks, params.success_return),
+            temperature=params.temperature or _temperature(episodes, params.success_return),
             success_return=params.success_return,
             deterministic=deterministic and params.deterministic is not False,
-            has_table=bool(found),
-            tabular=bool(actions.count and (found or not encoding.numbers)),
-            grid=grid_shape(env) if found else None,
-            survey_steps=sum(len(rewards) for _, rewards in walks),
+            has_table=bool(mdp),
+            tabular=bool(actions.count and (mdp or not encoding.numbers)),
+            grid=grid_shape(env) if mdp else None,
+            probe_steps=sum(len(rewards) for _, rewards in episodes),
         )
 
     @property
     def episodes(self) -> int:
+        """The number of episodes that score a proposal."""
         return 1 if self.deterministic else self.params.episodes
 
 
-Walk = tuple[np.ndarray, np.ndarray]
-
-
-def _walk(
-    env: gymnasium.Env[Any, Any], encoding: Encoding, steps: int, seed: int, actions_seed: int
-) -> Walk:
-    """An episode's rows and rewards. Actions are held a while, which goes further than jitter."""
+def _random_episode(
+    env: Env[Any, Any], encoding: Encoding, steps: int, seed: int, actions_seed: int
+) -> Episode:
+    """Play random actions, each repeated for some steps, which explores further than noise does."""
     env.action_space.seed(actions_seed)
-    hold = 1 + actions_seed % MAX_SAME_ACTIONS
+    repeat = 1 + actions_seed % MAX_ACTION_REPEAT
     observations, rewards = [deepcopy(env.reset(seed=seed)[0])], []
     for step in range(steps):
-        if step % hold == 0:
+        if step % repeat == 0:
             action = env.action_space.sample()
         obs, reward, terminated, truncated, _ = env.step(action)
         observations.append(deepcopy(obs))
@@ -96,22 +104,27 @@ def _walk(
     return checked_rows(encoding, observations), np.array(rewards)
 
 
-def _repeats(
-    env: gymnasium.Env[Any, Any], encoding: Encoding, steps: int, walks: list[Walk]
-) -> bool:
-    """Whether the same actions always gave the same episode. Adds its own walks to `walks`."""
-    for index in range(1, len(walks)):
-        other = walks[0]
-        if index >= REPEATS:
-            other = _walk(env, encoding, steps, len(walks), index)
-            walks.append(other)
-        if not all(map(np.array_equal, walks[index], other)):
+def _replays_match(play: Callable[[int, int], Episode], episodes: list[Episode]) -> bool:
+    """Return whether the same actions give the same episode under another seed.
+
+    The episodes that this plays are appended to `episodes`.
+    """
+    for index in range(1, len(episodes)):
+        other = episodes[0]
+        if index >= REPLAYS:
+            other = play(len(episodes), index)
+            episodes.append(other)
+        if not all(map(np.array_equal, episodes[index], other)):
             return False
     return True
 
 
-def _temperature(walks: list[Walk], success_return: float) -> float:
-    sizes = np.abs(np.concatenate([rewards for _, rewards in walks]))
+def _temperature(episodes: list[Episode], success_return: float) -> float:
+    """Return 3 times the median nonzero |reward|, but at most 1/16 of the scale of returns.
+
+    That scale is the larger of |success_return| and the |median return| of random episodes.
+    """
+    sizes = np.abs(np.concatenate([rewards for _, rewards in episodes]))
     typical = 3 * np.median(sizes[sizes > 0]) if sizes.any() else np.inf
-    whole = max(abs(success_return), abs(np.median([rewards.sum() for _, rewards in walks])))
-    return float(min(typical, whole / 16 or (typical if sizes.any() else 1.0)))
+    scale = max(abs(success_return), abs(np.median([rewards.sum() for _, rewards in episodes])))
+    return float(min(typical, scale / 16 or (typical if sizes.any() else 1.0)))

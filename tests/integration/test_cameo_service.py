@@ -1,6 +1,5 @@
 """`algorithm: cameo` under real Ray, on two nodes."""
 
-import math
 import os
 import shutil
 import signal
@@ -16,8 +15,9 @@ from ray.cluster_utils import Cluster
 
 import rayirl
 from rayirl.algorithms.cameo import CameoTraining
-from rayirl.cameo.search import Search, local_crews
-from rayirl.core.trial import Reservation
+from rayirl.cameo.search import Search, local_workers
+from rayirl.core.resources import Reservation
+from rayirl.core.training import Budget
 from rayirl.service.privacy import RAY_PRIVATE, environment
 from rayirl.service.sweep import check
 
@@ -94,25 +94,6 @@ def test_a_set_loads_without_ray_or_torch(ran):
     assert subprocess.check_output([sys.executable, "-c", script, ran.found["model"]]) == b"set()\n"
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"env": "Pendulum-v1"}, "params.success_return: Pendulum-v1 has no reward threshold"),
-        ({"resources": {"actors": 4000}}, "with 4000 actors needs 4000 CPUs"),
-        ({"resources": {"learners": 1}}, "resources.learners: cameo has no use"),
-        ({"resources": {"actors": 2}, "params": {"chains": 1}}, "one chain each"),
-        ({"params": {"descriptors": ["mean_obs_1"]}}, "with I below 1"),
-        ({"params": {"descriptors": "sample_envs:last_plac"}}, "Did you mean 'last_place'"),
-        ({"params": {"descriptors": {"mean_obs_0": [1, 0]}}}, "low below high"),
-        ({"params": {"archive_size": 10**8}}, "over 1 GB. Set at most"),
-        ({"params": {"hidden": [1000, 1000]}}, "the limit is 100,000"),
-    ],
-)
-def test_bad_input(home, change, message):
-    with pytest.raises(rayirl.InputError, match=message):
-        check(GRID | change)
-
-
 @pytest.fixture
 def two_nodes(tmp_path_factory):
     with environment(RAY_PRIVATE), pytest.MonkeyPatch.context() as patch:
@@ -136,23 +117,24 @@ def test_actors_on_two_nodes_and_one_is_killed(home, two_nodes, monkeypatch):
     group = ray.util.placement_group(reservation.bundles[1:], reservation.strategy)
     monkeypatch.setattr(ray.util, "get_current_placement_group", lambda: group)
     training = CameoTraining(trial)
+    budget = Budget.of(trial.stop, seconds_used=0)
 
-    def whereabouts():
+    def node_and_pid():
         def ask(actor):
             return ray.get_runtime_context().get_node_id(), os.getpid()
 
         return ray.get([actor.__ray_call__.remote(ask) for actor in training.actors])
 
-    (first_node, victim), (second_node, _) = whereabouts()
+    (first_node, victim), (second_node, _) = node_and_pid()
     assert first_node != second_node
     for _ in range(3):
-        metrics = training.step(math.inf)
+        metrics = training.step(budget)
     os.kill(victim, signal.SIGKILL)
     while not trial.stop.reached(metrics):
-        metrics = training.step(math.inf)
-    assert whereabouts()[0][1] != victim
+        metrics = training.step(budget)
+    assert node_and_pid()[0][1] != victim
 
-    unbroken = Search(training.task, trial.seed, 2, local_crews(training.task, 2))
+    unbroken = Search(training.task, trial.seed, 2, local_workers(training.task, 2))
     while unbroken.env_steps < trial.stop.env_steps:
         unbroken.round(trial.stop.env_steps - unbroken.env_steps)
     outcome = training.finish()

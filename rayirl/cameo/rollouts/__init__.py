@@ -1,1 +1,1 @@
-"""Playing many policies at once: in compiled loops where they match the env, else in Gymnasium."""
+"""Batched rollouts of many policies: compiled where that matches the env, else in Gymnasium."""

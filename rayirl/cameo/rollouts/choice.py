@@ -1,4 +1,4 @@
-"""The fastest kind of rollout that is true to an env."""
+"""The choice of the fastest kind of rollout that matches an env."""
 
 from numbers import Number
 from typing import Any
@@ -6,44 +6,43 @@ from typing import Any
 import gymnasium
 
 from rayirl.cameo.compiled_step import CompiledStep
-from rayirl.cameo.policy import Architecture
 from rayirl.cameo.rollouts.outcomes import Rollouts
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.rollouts.table import TableRollouts
+from rayirl.cameo.task import Task
 from rayirl.envs.solvable import find_mdp
-from rayirl.envs.spec import EnvSpec
 from rayirl.envs.wrapping import altering_layers
 from rayirl.errors import EnvError
 
-WALK_STEPS = 1_000
+PROBE_STEPS = 1_000
 
 
-def fastest_rollouts(
-    env_spec: EnvSpec, architecture: Architecture, max_steps: int, gamma: float
-) -> Rollouts:
-    with env_spec.make() as env:
+def fastest_rollouts(task: Task) -> Rollouts:
+    """Return rollouts on the env's transition table, on its compiled step, or else in Gymnasium."""
+    architecture, max_steps, gamma = task.architecture, task.max_steps, task.params.gamma
+    with task.env.make() as env:
         # Neither a table nor a compiled step can say when an env truncates its own episode.
-        if (found := find_mdp(env)) and not _truncates_itself(env, max_steps):
-            return TableRollouts(*found, architecture, max_steps, gamma)
-        fits_lanes = len(architecture.hidden) == 1 and not architecture.encoding.categories
-        step = fits_lanes and gamma == 1 and not altering_layers(env) and _compiled_step(env)
+        if (mdp := find_mdp(env)) and not _truncates_itself(env, max_steps):
+            return TableRollouts(*mdp, architecture, max_steps, gamma)
+        fits_simd = len(architecture.hidden) == 1 and not architecture.encoding.categories
+        step = fits_simd and gamma == 1 and not altering_layers(env) and _compiled_step(env)
         if step and not _truncates_itself(env, max_steps):
-            from rayirl.cameo.rollouts.lanes import LaneRollouts, mismatch
+            from rayirl.cameo.rollouts.simd import SimdRollouts, mismatch
 
             difference = mismatch(step, env, architecture)
             if not difference:
-                return LaneRollouts(step, env, architecture, max_steps)
+                return SimdRollouts(step, env, architecture, max_steps)
             if hasattr(env.unwrapped, "compiled_step"):
                 raise EnvError(f"the env's compiled_step gave {difference}.")
-    return RealRollouts(env_spec, architecture, max_steps, gamma)
+    return RealRollouts(architecture, task.env, max_steps, gamma)
 
 
 def _truncates_itself(env: gymnasium.Env[Any, Any], max_steps: int) -> bool:
-    """Whether random play sees an episode truncated before `max_steps`."""
+    """Return whether an episode of random play is truncated before `max_steps`."""
     env.action_space.seed(0)
     env.reset(seed=0)
     length = 0
-    for _ in range(WALK_STEPS):
+    for _ in range(PROBE_STEPS):
         *_, terminated, truncated, _ = env.step(env.action_space.sample())
         length += 1
         if truncated and not terminated and length < max_steps:
@@ -54,23 +53,28 @@ def _truncates_itself(env: gymnasium.Env[Any, Any], max_steps: int) -> bool:
     return False
 
 
-def _compiled_step(env: gymnasium.Env[Any, Any]) -> Any:
-    bare = env.unwrapped
-    if "compiled_step" in vars(type(bare)) or "compiled_step" in vars(bare):
-        offered = getattr(bare, "compiled_step")  # noqa: B009
+def _compiled_step(env: gymnasium.Env[Any, Any]) -> CompiledStep | None:
+    """Return the env's own `compiled_step`, or the built-in one of a default classic control env.
+
+    An inherited `compiled_step` is ignored, since the subclass may have changed the dynamics.
+    """
+    unwrapped, kind = env.unwrapped, type(env.unwrapped)
+    if "compiled_step" in vars(kind) or "compiled_step" in vars(unwrapped):
+        offered = getattr(unwrapped, "compiled_step")  # noqa: B009
         if not isinstance(offered, CompiledStep | None):
             raise EnvError("the env's compiled_step must be a CompiledStep(step, state_of).")
         return offered
-    if not type(bare).__module__.startswith("gymnasium.envs.classic_control"):
+    if not kind.__module__.startswith("gymnasium.envs.classic_control"):
         return None
     from rayirl.cameo.rollouts.classic import STEPS
 
-    return STEPS.get(type(bare)) if _settings(bare) == _settings(type(bare)()) else None
+    return STEPS.get(kind) if _settings(unwrapped) == _settings(kind()) else None
 
 
-def _settings(bare: Any) -> dict[str, Any]:
-    """A probe can miss a setting that shows only in rare states, such as a goal's."""
-    values = vars(bare).items()
-    return {k: v for k, v in values if isinstance(v, Number | str) or callable(v)} | {
-        "render_mode": None
-    }
+def _settings(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:
+    """Return the env's scalar and callable attributes, to compare with those of a default env.
+
+    Random probing alone can miss a setting that matters only in rare states, such as the goal.
+    """
+    attributes = vars(env) | {"render_mode": ""}
+    return {k: v for k, v in attributes.items() if isinstance(v, Number | str) or callable(v)}

@@ -1,40 +1,36 @@
-"""What every kind of rollout gives back."""
+"""The interface of every kind of rollout, and the arrays that it fills."""
 
-from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 
-@dataclass
-class Outcomes:
-    """E episodes of each of P policies. W counts an observation's columns, A an action's."""
+class Outcomes(NamedTuple):
+    """E episodes of each of P policies. An observation has W columns, and an action A."""
 
     returns: np.ndarray
     """[P, E]"""
     lengths: np.ndarray
     """[P, E]"""
     sums: np.ndarray
-    """[P, E, 2 W + A]: over the steps, of the observation, its absolute value and the action."""
+    """[P, E, 2 W + A]: the sums over steps of the observation, |observation| and the action."""
     traces: np.ndarray
-    """[P, E, T + 1, W + A]: every step and the last observation, or T + 1 = 0 if not asked for."""
+    """[P, E, T + 1, W + A]: every step, then the last observation. Empty unless requested."""
 
     @classmethod
-    def empty(
-        cls, policies: int, episodes: int, width: int, actions: int, traced_steps: int
-    ) -> Self:
+    def empty(cls, policies: int, episodes: int, width: int, actions: int, steps: int) -> Self:
+        """Allocate zeros, with traces of up to `steps` steps, or none if that is 0."""
         shape = (policies, episodes)
         return cls(
             np.zeros(shape),
             np.zeros(shape, int),
             np.zeros((*shape, 2 * width + actions), np.float32),
-            np.zeros((*shape, traced_steps and traced_steps + 1, width + actions), np.float32),
+            np.zeros((*shape, steps + 1 if steps else 0, width + actions), np.float32),
         )
 
     def flat(self) -> tuple[np.ndarray, ...]:
-        """Views with one axis of P * E episodes, for a rollout to fill."""
-        arrays = (self.returns, self.lengths, self.sums, self.traces)
-        return tuple(array.reshape(self.returns.size, *array.shape[2:]) for array in arrays)
+        """Return views with one axis of P * E episodes, for a rollout to fill."""
+        return tuple(array.reshape(self.returns.size, *array.shape[2:]) for array in self)
 
 
 class Rollouts(Protocol):

@@ -1,59 +1,58 @@
-"""Rollouts in the env itself, for any env. One call of the network serves every copy."""
+"""Rollouts in copies of the real Gymnasium env, with one batched policy call for each step."""
 
 from typing import Any
 
 import numpy as np
 
-from rayirl.cameo.policy import Architecture
+from rayirl.cameo.policy import Architecture, ArrayTuple
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.envs.checks import checked_rows
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import step_envs
 from rayirl.utils.compiling import njit
 
-COPIES = 64
+MAX_ENVS = 64
 
 
 class RealRollouts:
     name = "Gymnasium"
 
     def __init__(
-        self, env_spec: EnvSpec, architecture: Architecture, max_steps: int, gamma: float = 1
+        self, architecture: Architecture, env: EnvSpec, max_steps: int, gamma: float
     ) -> None:
-        self.env_spec, self.architecture, self.max_steps = env_spec, architecture, max_steps
-        self.gamma = float(gamma)
+        self.architecture, self.env_spec = architecture, env
+        self.max_steps, self.gamma = max_steps, float(gamma)
         self.envs: list[Any] = []
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
-        architecture, (returns, lengths, sums, traces) = self.architecture, into.flat()
-        while len(self.envs) < min(COPIES, len(seeds)):
+        """Fill `into`. An env whose episode ends starts the next one, until none is left."""
+        architecture = self.architecture
+        _, lengths, _, traces = flat = into.flat()
+        while len(self.envs) < min(MAX_ENVS, len(seeds)):
             self.envs.append(self.env_spec.make())
         envs = self.envs[: len(seeds)]
-        observations = [env.reset(seed=int(seeds[lane]))[0] for lane, env in enumerate(envs)]
-        playing, begun = np.arange(len(envs)), len(envs)
+        observations = [env.reset(seed=int(seeds[index]))[0] for index, env in enumerate(envs)]
+        episodes, started = np.arange(len(envs)), len(envs)
         while envs:
             rows = checked_rows(architecture.encoding, observations)
-            actions = architecture.act(thetas, playing // into.returns.shape[1], rows)
-            chosen = architecture.actions.for_env(actions)
-            observed, rewards, terminated, truncated, _ = zip(*step_envs(envs, chosen), strict=True)
+            actions = architecture.act(thetas, episodes // into.returns.shape[1], rows)
+            stepped = step_envs(envs, architecture.actions.for_env(actions))
+            observed, rewards, terminated, truncated, _ = zip(*stepped, strict=True)
             observations = list(observed)
-            ends = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
-            step, into_arrays = (playing, rows, actions, ends), (returns, lengths, sums, traces)
-            for lane in _record(*step, self.max_steps, self.gamma, *into_arrays)[::-1].tolist():
-                episode = playing[lane]
+            results = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
+            ended = _record((episodes, rows, actions, results), self.max_steps, self.gamma, flat)
+            for index in ended[::-1].tolist():
                 if traces.size:
-                    last = checked_rows(architecture.encoding, [observations[lane]])[0]
-                    traces[episode, lengths[episode], : len(last)] = last
-                if begun < len(seeds):
-                    observations[lane], playing[lane] = (
-                        envs[lane].reset(seed=int(seeds[begun]))[0],
-                        begun,
-                    )
-                    begun += 1
-                else:
-                    for lanes in (envs, observations, playing):
-                        lanes[lane] = lanes[-1]
-                    envs, observations, playing = envs[:-1], observations[:-1], playing[:-1]
+                    last = checked_rows(architecture.encoding, [observations[index]])[0]
+                    traces[episodes[index], lengths[episodes[index]], : len(last)] = last
+                if started < len(seeds):
+                    observations[index] = envs[index].reset(seed=int(seeds[started]))[0]
+                    episodes[index] = started
+                    started += 1
+                else:  # The last active env takes this one's place.
+                    for per_env in (envs, observations, episodes):
+                        per_env[index] = per_env[-1]
+                    envs, observations, episodes = envs[:-1], observations[:-1], episodes[:-1]
 
     def close(self) -> None:
         for env in self.envs:
@@ -61,30 +60,22 @@ class RealRollouts:
 
 
 @njit()
-def _record(
-    playing: np.ndarray,
-    rows: np.ndarray,
-    actions: np.ndarray,
-    ends: np.ndarray,
-    max_steps: int,
-    gamma: float,
-    returns: np.ndarray,
-    lengths: np.ndarray,
-    sums: np.ndarray,
-    traces: np.ndarray,
-) -> np.ndarray:
-    """Add one step of each lane to its episode, and return the lanes whose episodes are over."""
-    width, over = rows.shape[1], np.zeros(len(playing), np.bool_)
-    for lane, episode in enumerate(playing):
+def _record(step: ArrayTuple, max_steps: int, gamma: float, into: ArrayTuple) -> np.ndarray:
+    """Add one step of each env to its episode, and return the indices of the envs that are done."""
+    episodes, rows, actions, results = step
+    returns, lengths, sums, traces = into
+    width, done = rows.shape[1], np.zeros(len(episodes), np.bool_)
+    for index, episode in enumerate(episodes):
         for i in range(width):
-            sums[episode, i] += rows[lane, i]
-            sums[episode, width + i] += abs(rows[lane, i])
+            sums[episode, i] += rows[index, i]
+            sums[episode, width + i] += abs(rows[index, i])
         for j in range(actions.shape[1]):
-            sums[episode, 2 * width + j] += actions[lane, j]
+            sums[episode, 2 * width + j] += actions[index, j]
         if traces.size:
-            traces[episode, lengths[episode], :width] = rows[lane]
-            traces[episode, lengths[episode], width:] = actions[lane]
-        returns[episode] += ends[0, lane] * gamma ** lengths[episode]
+            traces[episode, lengths[episode], :width] = rows[index]
+            traces[episode, lengths[episode], width:] = actions[index]
+        reward, terminated, truncated = results[0, index], results[1, index], results[2, index]
+        returns[episode] += reward * gamma ** lengths[episode]
         lengths[episode] += 1
-        over[lane] = ends[1, lane] != 0 or ends[2, lane] != 0 or lengths[episode] >= max_steps
-    return np.flatnonzero(over)
+        done[index] = terminated != 0 or truncated != 0 or lengths[episode] >= max_steps
+    return np.flatnonzero(done)

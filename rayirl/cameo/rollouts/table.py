@@ -1,82 +1,64 @@
-"""Compiled rollouts of an env with a transition table. A policy is asked once for each state."""
+"""Compiled rollouts of an env with a transition table. A policy is run once for each state."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numba import uint64
 
-from rayirl.cameo.policy import Architecture
+from rayirl.cameo.policy import Architecture, ArrayTuple
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.envs.tabular import TabularMDP
 from rayirl.utils.compiling import njit
 
 
+@dataclass
 class TableRollouts:
+    table: TabularMDP
+    rows: np.ndarray
+    """The encoded observation [S, width] of each state."""
+    architecture: Architecture
+    max_steps: int
+    gamma: float
     name = "compiled table"
 
-    def __init__(
-        self,
-        table: TabularMDP,
-        rows: np.ndarray,
-        architecture: Architecture,
-        max_steps: int,
-        gamma: float,
-    ) -> None:
-        self.table, self.rows, self.architecture = table, rows, architecture
-        self.max_steps, self.gamma = max_steps, float(gamma)
-        self.arrays = (
-            table.start.cumsum(),
-            table.probability.cumsum(-1),
-            table.next_state,
-            table.reward,
-            table.terminated,
-        )
+    def __post_init__(self) -> None:
+        table = self.table
+        cdfs = (table.start.cumsum(), table.probability.cumsum(-1))
+        self.mdp = (self.rows, *cdfs, table.next_state, table.reward, table.terminated)
 
-    def choices(self, thetas: np.ndarray) -> np.ndarray:
-        """[P, S], each policy's action in each state."""
-        owners = np.repeat(np.arange(len(thetas)), len(self.rows))
-        actions = self.architecture.act(thetas, owners, np.tile(self.rows, (len(thetas), 1)))
+    def actions(self, thetas: np.ndarray) -> np.ndarray:
+        """Return each policy's action [P, S] in each state."""
+        policies = np.repeat(np.arange(len(thetas)), len(self.rows))
+        actions = self.architecture.act(thetas, policies, np.tile(self.rows, (len(thetas), 1)))
         return actions.reshape(len(thetas), -1).astype(int)
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
-        _play(
-            self.choices(thetas),
-            self.rows,
-            self.max_steps,
-            self.gamma,
-            seeds,
-            self.arrays,
-            into.flat(),
-        )
+        _play(self.actions(thetas), seeds, self.mdp, self.max_steps, float(self.gamma), into.flat())
 
 
 @njit()
-def _draw(cumulative: np.ndarray, seed: int, step: int) -> int:
-    """Draw an index by SplitMix64 of the seed and the step, so that no generator is seeded."""
+def _sample(cdf: np.ndarray, seed: int, step: int) -> int:
+    """Sample an index from `cdf`, using SplitMix64 of (seed, step) in place of a generator."""
     x = uint64((seed << 32) + step + 1) * uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> uint64(27))) * uint64(0x94D049BB133111EB)
     uniform = ((x ^ (x >> uint64(31))) >> uint64(11)) * 2.0**-53
-    return int(np.searchsorted(cumulative, uniform * cumulative[-1], side="right"))
+    return int(np.searchsorted(cdf, uniform * cdf[-1], side="right"))
 
 
 @njit()
 def _play(
-    choices: np.ndarray,
-    rows: np.ndarray,
-    max_steps: int,
-    gamma: float,
-    seeds: np.ndarray,
-    table: Any,
-    into: Any,
+    pi: np.ndarray, seeds: np.ndarray, mdp: ArrayTuple, limit: int, gamma: float, into: ArrayTuple
 ) -> None:
-    start, probability, next_state, reward, terminated = table
+    """Play an episode of up to `limit` steps for each seed. `pi` [P, S] holds the actions."""
+    rows, start_cdf, outcome_cdf, next_state, reward, terminated = mdp
     returns, lengths, sums, traces = into
     width = rows.shape[1]
     for episode, seed in enumerate(seeds):
-        policy, state = choices[episode * len(choices) // len(returns)], _draw(start, seed, 0)
+        policy = pi[episode * len(pi) // len(returns)]
+        state = _sample(start_cdf, seed, 0)
         discount = 1.0
-        for step in range(max_steps):
+        for step in range(limit):
             action = policy[state]
             for i in range(width):
                 sums[episode, i] += rows[state, i]
@@ -84,13 +66,8 @@ def _play(
             sums[episode, -1] += action
             if traces.size:
                 traces[episode, step, :width], traces[episode, step, width] = rows[state], action
-            outcome = (
-                state,
-                action,
-                _draw(probability[state, action], seed, step + 1)
-                if probability.shape[2] > 1
-                else 0,
-            )
+            cdf = outcome_cdf[state, action]
+            outcome = (state, action, _sample(cdf, seed, step + 1) if len(cdf) > 1 else 0)
             returns[episode] += discount * reward[outcome]
             discount *= gamma
             lengths[episode] += 1
