@@ -1,7 +1,7 @@
 # From the root of the repository:
 #   docker build -f deploy/Dockerfile -t rayirl:cpu .
 #   docker build -f deploy/Dockerfile -t rayirl:cuda --build-arg TORCH=cu130 .
-# torch's wheels bring their own CUDA, so one base serves both.
+# torch's wheels bring their own CUDA, so one base image serves both.
 FROM python:3.11-slim
 ARG TORCH=cpu
 
@@ -21,5 +21,5 @@ WORKDIR /home/ray
 ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled://none \
     MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" \
     NUMBA_CACHE_DIR=/tmp/numba NVIDIA_DRIVER_CAPABILITIES=compute,utility
-# GKE mounts the driver there, and sets no path to it.
+# GKE mounts the NVIDIA driver here, but does not add it to the library path.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64

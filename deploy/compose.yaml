@@ -1,8 +1,8 @@
 # Ray, MLflow on PostgreSQL, and an S3 store. docs/clusters.md says how to start and use it.
-# Secrets come from the environment. Ports are published on this machine alone.
+# Secrets come from the environment. Ports are published on 127.0.0.1 only.
 name: rayirl
 
-# Only the head builds it: services that build one tag side by side can clash.
+# Only the head builds this image, since parallel builds of one tag can conflict.
 x-image: &image
   image: rayirl:cpu
   pull_policy: never
@@ -34,7 +34,7 @@ services:
   head:
     <<: *node
     build: {context: .., dockerfile: deploy/Dockerfile}
-    # With no CPUs of its own, it runs drivers and no trials.
+    # The head offers no CPUs to Ray, so it runs drivers but no trials.
     command: >-
       ray start --head --block --num-cpus=0 --port=6379 --dashboard-host=0.0.0.0
       --dashboard-port=8265 --dashboard-agent-listen-port=8266 --disable-usage-stats

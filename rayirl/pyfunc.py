@@ -10,7 +10,7 @@ from rayirl.service.models import load
 
 
 class Predictor:
-    """Gives an action for each observation, or with a clustering model a label for each row."""
+    """An MLflow pyfunc model: an action for each observation, or a cluster label for each row."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -23,4 +23,5 @@ class Predictor:
 
 
 def _load_pyfunc(path: str) -> Predictor:
+    """Load a model for MLflow, which calls this function by name."""
     return Predictor(load(Path(path)))

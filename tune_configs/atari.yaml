@@ -1,4 +1,4 @@
-# Needs the extra: pip install '.[atari]'. The usual settings, not tuned here; it wants a GPU.
+# Needs the extra: pip install '.[atari]'. The usual settings, not tuned here; use a GPU.
 env: ALE/Pong-v5
 wrappers: ["rayirl.envs.extras:Atari"]
 algorithm: qr_dqn

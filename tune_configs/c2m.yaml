@@ -1,4 +1,4 @@
-# Rebuilds the model that ships, in about 15 minutes on one core. Its folder is rayirl/c2m/shipped.
+# Retrains the pretrained model, in about 15 minutes on one core. It is stored in rayirl/c2m/shipped.
 algorithm: c2m
 params: {sets: 1600}
 stop: {iterations: 120}

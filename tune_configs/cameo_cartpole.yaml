@@ -1,4 +1,4 @@
-# Ways to balance the pole: where the cart stays, and how far the pole leans.
+# Diverse policies for CartPole, which differ in the cart's mean position and the pole's mean lean.
 env: CartPole-v1
 algorithm: cameo
 params:

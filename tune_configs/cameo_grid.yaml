@@ -1,4 +1,4 @@
-# Every way through the thesis's gridworld. A behaviour is a path.
+# Finds a policy for each path through the gridworld of the thesis (see docs/departures.md).
 env: rayirl/Gridworld-v0
 algorithm: cameo
 stop: {env_steps: 2e6}

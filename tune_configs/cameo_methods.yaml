@@ -1,4 +1,4 @@
-# The thesis's three algorithms and an exact sampler beside the default, on a grid with pits.
+# CAMEO's default search, an exact sampler and the thesis's three algorithms, on a grid with pits.
 env: rayirl/Gridworld-v0
 env_config: {pits: [[1, 1], [2, 3], [3, 1]]}
 algorithm: cameo

@@ -1,4 +1,4 @@
-# Every head solves it with these params: --set algorithm=c51
+# Every head solves CartPole with these params. Try another with --set algorithm=c51
 env: CartPole-v1
 algorithm: flow_dqn
 params: {n_step: 3}

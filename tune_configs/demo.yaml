@@ -1,5 +1,5 @@
-# Learnt return distributions drawn over the exact ones. `make demo` runs this.
-env: {grid: [rayirl/Modes-v0, FrozenLake-v1]}  # a toy with up to three modes; the slippery lake
+# Plots learnt return distributions against the exact ones. `make demo` runs this.
+env: {grid: [rayirl/Modes-v0, FrozenLake-v1]}  # returns with up to three modes; slippery FrozenLake
 algorithm: flow_dqn
 params:
   gamma: 0.9

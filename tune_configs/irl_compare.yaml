@@ -1,4 +1,4 @@
-# Every method that learns from demonstrations, on the same ten optimal episodes of the slippery lake.
+# Every algorithm that learns from demonstrations, on the same ten optimal episodes of FrozenLake.
 env: FrozenLake-v1
 demos: lake_demos.csv
 algorithm: [dist_irl, gcl, gail, airl, wail, maxent_irl, bc]

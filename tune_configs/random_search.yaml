@@ -1,4 +1,4 @@
-# A random search over the learning rate. Every seed sees the same four draws.
+# A random search over the learning rate. Every seed gets the same four samples.
 env: CartPole-v1
 algorithm: flow_dqn
 params:

@@ -1,4 +1,4 @@
-# What a mean hides: one action pays more on average, and loses 100 once in a hundred steps.
+# A risk that the mean hides: the action with the best mean reward loses 100 with probability 0.01.
 # `make demo` runs this. See figures/calibration.png of each trial.
 env: rayirl/Plant-v0
 algorithm: flow_dqn

@@ -1,4 +1,4 @@
-# The mean takes a short route over a ledge, and CVaR a long safe one.
+# The risk-neutral policy takes a short, risky route, and the CVaR policy a long, safe one.
 env: rayirl/TwoRoutes-v0
 algorithm: flow_dqn
 params:

@@ -1,4 +1,4 @@
-# Halving prunes the configurations that lag. Then: rayirl report search
+# Successive halving prunes the worse configurations early. Then: rayirl report search
 env: CartPole-v1
 algorithm: flow_dqn
 params:

@@ -1,4 +1,5 @@
-# Figures 4.11, 4.12 and 4.14 of the thesis, under the exact loss and under its surrogate.
+# Figures 4.11, 4.12 and 4.14 of the thesis (see docs/departures.md), with the exact Cramér loss and
+# with the thesis's surrogate loss.
 env:
   grid:
     - rayirl/TwoEnds-v0

@@ -1,4 +1,4 @@
-# One sweep on a cluster of its own, which goes away afterwards. First:
+# One sweep on a cluster of its own, which is deleted afterwards. First:
 #   kubectl create configmap rayirl-sweep --from-file=sweep.yaml [--from-file=my_env.py]
 apiVersion: ray.io/v1
 kind: RayJob

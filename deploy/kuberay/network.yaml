@@ -1,4 +1,4 @@
-# Ray's metrics ports take no token. Other pods reach only the Jobs API, which does.
+# Ray's metrics ports have no authentication, so other pods may reach only the Jobs API, which has.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import shlex
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,32 +13,17 @@ import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl.cli import clusters, demos, tables
+from rayirl.cli import clusters, common, demos, playing, tables
 from rayirl.cli.c2m import c2m
-from rayirl.cli.common import (
-    BAD_INPUT,
-    TRIAL_FAILED,
-    AsJson,
-    Detach,
-    File,
-    Overrides,
-    Overwrite,
-    Sweep,
-    conclude,
-    show,
-    warnings_as_notes,
-    with_env,
-    working,
-)
-from rayirl.cli.output import outlasting_readers
-from rayirl.cli.playing import evaluate, policies
+from rayirl.cli.common import AsJson, Detach, File, Overrides, Overwrite, Sweep, conclude, show
 from rayirl.cli.report import report
-from rayirl.cli.starting import init, schema
+from rayirl.core.catalogue import ALGORITHMS
 from rayirl.errors import EnvError, Halted, InputError, redact
 from rayirl.io.fs import parse_path
 from rayirl.service import sweep
 from rayirl.service.clusters.cluster import is_jobs_address
-from rayirl.service.experiments.placement import check_this_machine
+from rayirl.service.experiments import placement, starter
+from rayirl.service.experiments.schema import experiment_schema
 from rayirl.service.experiments.source import Source
 from rayirl.service.mirroring import tracking, ui
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
@@ -50,6 +36,11 @@ from rayirl.utils import interrupts
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(demos.app, name="demos")
 app.add_typer(clusters.app, name="jobs")
+
+_NAMES = list(ALGORITHMS)
+Algorithm = Annotated[
+    str, Argument(metavar="[ALGORITHM]", help=", ".join(_NAMES), autocompletion=lambda: _NAMES)
+]
 
 
 def _show_version(asked: bool) -> None:
@@ -76,7 +67,21 @@ def _options(
     """
 
 
-app.command()(init)
+@app.command()
+def init(
+    algorithm: Algorithm = "flow_dqn",
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: ALGORITHM.yaml")] = None,
+    sample_env: Annotated[bool, Option("--sample-env", help="Also write an env to edit.")] = False,
+) -> None:
+    """Write a commented experiment file.
+
+    \b
+    rayirl init cameo
+    rayirl init flow_dqn shop.yaml --sample-env
+    """
+    first, *others = starter.write(algorithm, file or Path(f"{algorithm}.yaml"), sample_env)
+    tables.say(f"Wrote {first}, with {', '.join(each.name for each in others)}.")
+    tables.say(f"Next: rayirl run {shlex.quote(str(first))}")
 
 
 @app.command()
@@ -95,9 +100,8 @@ def run(
     rayirl run pole.yaml
     rayirl run pole.yaml --set name=slow --set params.lr=1e-4
     """
-    plan = with_env(
-        lambda: sweep.check(file, overrides or (), overwrite=overwrite, here=not address)
-    )
+    planner = partial(sweep.check, file, overrides or (), overwrite=overwrite, here=not address)
+    plan = common.with_env(planner)
     conclude(partial(Driver(address).run, plan, overwrite), plan.folder, show if as_json else None)
 
 
@@ -113,7 +117,7 @@ def resume(
     detach: Detach = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a sweep's unfinished trials on from their checkpoints.
+    """Continue a sweep's unfinished trials from their checkpoints.
 
     \b
     rayirl resume pole
@@ -125,7 +129,7 @@ def resume(
     elif detach:
         raise InputError("only a job can detach. Give --address http://HOST:8265.")
     else:
-        plan = with_env(lambda: plan_resumption(record, overrides or (), here=not address))
+        plan = common.with_env(lambda: plan_resumption(record, overrides or (), here=not address))
         conclude(partial(Driver(address).resume, plan), record.folder, show if as_json else None)
 
 
@@ -152,9 +156,7 @@ def fetch(name: Sweep, overwrite: Overwrite = False, as_json: AsJson = False) ->
 def check(
     file: File,
     overrides: Overrides = None,
-    for_cluster: Annotated[
-        bool, Option("--cluster", help="Its resources need not fit this machine.")
-    ] = False,
+    cluster: Annotated[bool, Option("--cluster", help="Trials need not fit this machine.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check an experiment and list its trials, without running them.
@@ -163,10 +165,10 @@ def check(
     rayirl check pole.yaml --set algorithm=c51
     """
     source = Source.of(file, overrides or ())
-    plan = with_env(lambda: make_plan(source))
-    if not for_cluster:
+    plan = common.with_env(lambda: make_plan(source))
+    if not cluster:
         with source.locating():
-            check_this_machine(plan.experiment, plan.memory)
+            placement.check_this_machine(plan.experiment, plan.memory)
     trials = [trial.describe() for trial in plan.trials]
     show({"name": plan.experiment.name, "trials": trials} if as_json else tables.planned(plan))
     if isinstance(plan.folder, Path) and sweep_folder(plan.folder):
@@ -177,8 +179,7 @@ def check(
 @app.command("list")
 def list_(
     name: Annotated[
-        str | None,
-        Argument(metavar="[SWEEP]", help="A sweep, for its trials; or a storage, for its sweeps."),
+        str | None, Argument(metavar="[SWEEP]", help="A sweep, or a storage to list the sweeps of.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -209,8 +210,8 @@ def list_(
         tables.say(f"There are no sweeps in {home()}. Start one with: rayirl run FILE")
 
 
-app.command()(evaluate)
-app.command()(policies)
+app.command()(playing.evaluate)
+app.command()(playing.policies)
 
 
 @app.command()
@@ -227,7 +228,7 @@ def sync(
     MLFLOW_TRACKING_URI=http://HOST:5000 rayirl sync pole
     """
     record = SweepRecord.find(name)
-    with working():
+    with common.working():
         for note in sweep.rebuild_store() if rebuild else ():
             tables.say(note)
         sweep.sync(record)
@@ -236,30 +237,39 @@ def sync(
     tables.say(f"MLflow at {redact(tracking.tracking_uri())} has all of '{record.name}'.")
 
 
-app.command()(schema)
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of experiment files.
+
+    \b
+    rayirl schema > rayirl.schema.json
+    """
+    show(experiment_schema())
 
 
 @app.command("ui")
 def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
-    """Serve the MLflow UI on this machine alone.
+    """Serve the MLflow UI on 127.0.0.1.
 
     \b
     rayirl ui --port 5001
     """
-    try:
+    with suppress(KeyboardInterrupt):
         ui.serve(port, tables.say)
-    except KeyboardInterrupt:
-        return
 
 
 def main(arguments: list[str] | None = None) -> None:
-    # Most objects are those of Ray's and MLflow's imports, and searching them takes seconds.
+    """Run the `rayirl` command, and turn our own errors into a message and an exit status.
+
+    Garbage collection is made rare, and skipped at exit: scanning the objects that importing Ray
+    and MLflow creates takes seconds.
+    """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        with interrupts.raising(), outlasting_readers(), warnings_as_notes():
+        with interrupts.raising(), common.tolerating_write_errors(), common.warnings_as_notes():
             app(arguments, prog_name="rayirl")
     except (InputError, EnvError, Halted) as error:
-        with outlasting_readers():
+        with common.tolerating_write_errors():
             tables.say(f"Error: {error}")
-        sys.exit(TRIAL_FAILED if isinstance(error, Halted) else BAD_INPUT)
+        sys.exit(common.TRIAL_FAILED if isinstance(error, Halted) else common.BAD_INPUT)

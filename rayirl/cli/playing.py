@@ -1,33 +1,41 @@
 """The commands that use a stored model."""
 
-from typing import Annotated
+import operator
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
-from rayirl.cli import tables
-from rayirl.cli.common import (
-    AsJson,
-    EnvOverrides,
-    Episodes,
-    MaxSteps,
-    Model,
-    OtherEnv,
-    Seed,
-    show,
-    with_env,
-)
-from rayirl.cli.policies import chosen_rows
+from rayirl.cli import common, tables
+from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed
 from rayirl.core.training import Metrics
 from rayirl.envs.spec import EnvSpec
-from rayirl.errors import InputError
+from rayirl.errors import InputError, suggest
 from rayirl.service import models, playing
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from rayirl.agents.model import ReturnModel
+
+COMPARISONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "=": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
 SHOWN = ["return_mean", "return_std", "length_mean", "cut_share"]
 SHOWN += ["discounted_return", "predicted_return", "cvar", "predicted_cvar", "cvar_level"]
+"""The `eval/` metrics that `evaluate` reports."""
 OTHER_RISK = (
-    "After the first step it predicts the policy that it was trained as. For predictions of "
-    "this one, train with this risk and risk_level."
+    "After the first step, it predicts returns under the risk measure that it was trained with. "
+    "For predictions under this one, train with this risk and risk_level."
 )
+"""Why predictions may be off when --risk or --risk-level changes the policy."""
 
 
 def evaluate(
@@ -54,39 +62,29 @@ def evaluate(
         model = models.load_player(reference)
         if changes_risk := bool(risk) or risk_level is not None:
             if not model.can("predict_returns"):
-                raise InputError(f"'{reference}' predicts no returns, so it cannot weigh risks.")
-            model = model.with_risk(risk or model.params.risk, risk_level)
+                raise InputError(f"'{reference}' predicts no returns, so it takes no risk measure.")
+            predictor = cast("ReturnModel", model)
+            model = predictor.with_risk(risk or predictor.params.risk, risk_level)
         env_spec = playing.env_for(model.env, env, overrides or ())
         cause = OTHER_RISK if changes_risk else ""
         metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause)
         return env_spec, metrics, env_spec.notes_on_folder(models.project_of(reference)) + notes
 
-    env_spec, metrics, notes = with_env(play)
-    played = {
-        "model": reference,
-        "env": env_spec.id,
-        "env_config": env_spec.config,
-        "episodes": episodes,
-    }
-    report = played | {name: metrics.get(f"eval/{name}") for name in SHOWN}
-    show(report | {"notes": notes} if as_json else tables.facts(report))
+    env_spec, metrics, notes = common.with_env(play)
+    report: dict[str, Any] = {"model": reference, "env": env_spec.id, "env_config": env_spec.config}
+    report |= {"episodes": episodes} | {name: metrics.get(f"eval/{name}") for name in SHOWN}
+    common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:
         tables.say(f"Note: {note}")
 
 
 def policies(
     reference: Model,
-    where: Annotated[
-        list[str] | None, Option(metavar="TEST", help="Keep rows such as 'cvar>=400'.")
-    ] = None,
-    sort: Annotated[
-        str | None, Option(metavar="COLUMN", help="Largest first; by default return_mean.")
-    ] = None,
-    ascending: Annotated[bool, Option("--ascending", help="Smallest first.")] = False,
+    where: Annotated[list[str] | None, Option(metavar="TEST", help="Such as 'cvar>=400'.")] = None,
+    sort: Annotated[str | None, Option(metavar="COLUMN", help="By default return_mean.")] = None,
+    ascending: Annotated[bool, Option("--ascending", help="Smallest first, not largest.")] = False,
     limit: Annotated[int | None, Option(min=1, help="At most this many; a table shows 20.")] = None,
-    set_policy: Annotated[
-        bool, Option("--set-policy", help="Show the actions taken in each state.")
-    ] = False,
+    set_policy: Annotated[bool, Option("--set-policy", help="Show each state's actions.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List, sort and filter the policies of a CAMEO set.
@@ -99,20 +97,36 @@ def policies(
         raise InputError(f"'{reference}' is not a policy set. Name a `cameo` model, with no #ID.")
     if set_policy:
         if where or sort or ascending:
-            raise InputError(
-                "--set-policy lists states, so leave out --where, --sort and --ascending."
-            )
+            raise InputError("--set-policy lists states: leave out --where, --sort, --ascending.")
         if len(model) and not model.set_policy:
             raise InputError("a set-policy needs an env with discrete states and actions.")
         key, rows = "set_policy", [{"state": s, "actions": a} for s, a in model.set_policy.items()]
     else:
-        column = sort or "return_mean"
-        key, rows = "policies", chosen_rows(model.table, where or (), column, ascending)
+        key, rows = "policies", _select(model.table, where or (), sort or "return_mean", ascending)
     if as_json:
-        show({key: rows[:limit]})
+        common.show({key: rows[:limit]})
     elif rows:
-        show(tables.records(rows, limit or (None if set_policy else 20)))
+        common.show(tables.records(rows, limit or (None if set_policy else 20)))
     else:
-        tables.say(
-            f"None of the set's {len(model)} policies match." if len(model) else "The set is empty."
-        )
+        size = len(model)
+        tables.say(f"None of the set's {size} policies match." if size else "The set is empty.")
+
+
+def _select(table: "DataFrame", tests: Sequence[str], sort: str, ascending: bool) -> list[Any]:
+    """Return the rows that pass every test, such as "cvar>=400", as dicts sorted by a column."""
+    for test in tests:
+        try:
+            name, sign, number = re.split(f"({'|'.join(COMPARISONS)})", test)
+            limit = float(number)
+        except ValueError:
+            raise InputError(f"--where takes a test such as 'cvar>=400'; got '{test}'.") from None
+        table = table[COMPARISONS[sign](table[_numeric_column(table, name.strip())], limit)]
+    table = table.sort_values(_numeric_column(table, sort), ascending=ascending, kind="stable")
+    return table.to_dict("records")
+
+
+def _numeric_column(table: "DataFrame", name: str) -> str:
+    numeric = list(table.select_dtypes("number").columns)
+    if name not in numeric:
+        raise InputError(f"no numeric column '{name}'. {suggest(name, numeric)}")
+    return name

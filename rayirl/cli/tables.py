@@ -1,4 +1,4 @@
-"""Results as tables and sentences. Users' text is never read as markup."""
+"""Results as tables and messages."""
 
 import shlex
 import sys
@@ -10,7 +10,6 @@ from textwrap import shorten
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
 from rayirl.core.catalogue import find_algorithm
@@ -21,30 +20,28 @@ from rayirl.service.records.results import SweepResult, configuration_label
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.plan import Plan
 
-MAX_ROWS, MAX_FAILURES, MAX_CELL = 40, 5, 60
+MAX_ROWS = 40
+MAX_FAILURES = 5
+MAX_CELL_WIDTH = 60
 
 
 def say(message: str) -> None:
+    """Print a message on stderr."""
     print(message, file=sys.stderr, flush=True)
 
 
-def show(table: Table) -> None:
-    width = None if sys.stdout.isatty() else 1_000
-    Console(markup=False, emoji=False, highlight=False, width=width).print(table)
-
-
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun, such as "1 trial" or "3 trials"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def summary(result: SweepResult) -> Table:
-    """A row per configuration and env: the mean ± standard deviation over its finished seeds."""
-    levels, risks = set(result.scores(result.trials, CVAR_LEVEL)), []
+    """Tabulate each configuration and env, as mean ± standard deviation over finished seeds."""
+    levels = set(result.scores(result.trials, CVAR_LEVEL))
+    risks = []
     if risk_matters(result.trials, result.metric):
         risks = [CVAR, PREDICTED_CVAR, CVAR_LEVEL] if len(levels) > 1 else [CVAR, PREDICTED_CVAR]
-    others = [
-        name for each in result.trials for name in find_algorithm(each.algorithm).summary_metrics
-    ]
+    others = [name for t in result.trials for name in find_algorithm(t.algorithm).summary_metrics]
     wanted = dict.fromkeys([result.metric, *risks, *others])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
@@ -54,7 +51,7 @@ def summary(result: SweepResult) -> Table:
             "pruned"
             if any(trial.status == "pruned" for trial in group)
             else f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
-            *(_spread(result.scores(group, metric)) for metric in metrics),
+            *(_mean_and_std(result.scores(group, metric)) for metric in metrics),
         ]
         for group in result.groups()
     ]
@@ -66,12 +63,15 @@ def summary(result: SweepResult) -> Table:
 
 
 def counted_notes(trials_by_note: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return one line for each note, with the number of trials that have it."""
     return [f"Note ({count(len(ids), 'trial')}): {note}" for note, ids in trials_by_note.items()]
 
 
-def closing_words(result: SweepResult) -> str:
+def closing_message(result: SweepResult) -> str:
+    """Return what is printed after a sweep: its failures, its notes, and commands to run next."""
     sweep = parse_path(result.folder)
-    name, folder = shlex.quote(reference(sweep)), sweep / "trials"
+    name = shlex.quote(reference(sweep))
+    folder = sweep / "trials"
     failed = [trial for trial in result.trials if trial.error]
     lines = [
         f"Failed: {trial.id}: {trial.error}\n  Its log: {TrialRecord(folder / trial.id).log}"
@@ -85,7 +85,7 @@ def closing_words(result: SweepResult) -> str:
             noted[note].append(trial.id)
     lines += counted_notes(noted) + [f"Note: {note}" for note in result.notes]
     if result.status == "interrupted":
-        lines.append(f"Interrupted. To go on from the last checkpoints: rayirl resume {name}")
+        lines.append(f"Interrupted. To continue from the last checkpoints: rayirl resume {name}")
     if best := result.best:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
         spec = find_algorithm(best.algorithm)
@@ -96,31 +96,37 @@ def closing_words(result: SweepResult) -> str:
 
 
 def planned(plan: Plan) -> Table:
+    """Tabulate the trials that a plan would run."""
     rows = [[t.id, configuration_label(t), t.env.id if t.env else "", t.seed] for t in plan.trials]
     return of(["trial", "configuration", "env", "seed"], rows, MAX_ROWS)
 
 
 def trials(result: SweepResult) -> Table:
+    """Tabulate each trial's status, progress and score.
+
+    Progress is counted by the algorithms' first clock if they all share it, and else in env steps.
+    """
+    clocks = {find_algorithm(trial.algorithm).clocks[0] for trial in result.trials}
+    clock = clocks.pop() if len(clocks) == 1 else "env_steps"
     rows = [
         [
             trial.id,
             configuration_label(trial),
             f"{trial.status}: {trial.error}" if trial.error else trial.status,
-            f"{trial.metrics.get('env_steps', 0):,}",
+            f"{trial.metrics.get(clock, 0):,}",
             _number(trial.metrics.get(result.metric)),
         ]
         for trial in result.trials
     ]
-    return of(["trial", "configuration", "status", "env steps", result.metric], rows)
+    return of(["trial", "configuration", "status", clock.replace("_", " "), result.metric], rows)
 
 
 def overview(record: SweepRecord) -> dict[str, Any]:
+    """Return a sweep's entry in `rayirl list`. `best` is the best configuration's mean score."""
     result = SweepResult.read(record)
     best = result.best
-    seeds = [
-        t for t in result.trials if best and (t.config_id, t.env) == (best.config_id, best.env)
-    ]
-    scores = result.scores(seeds)
+    best_group = best and (best.config_id, best.env)
+    scores = result.scores([t for t in result.trials if (t.config_id, t.env) == best_group])
     return {
         "name": record.folder.name,
         "folder": result.folder,
@@ -138,10 +144,10 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
     rows = [
         [
             each["name"],
-            each["created"][:16].replace("T", " "),
+            _minute(each["created"]),
             each["status"],
             f"{each['finished']}/{each['trials']}"
-            + f", {each['pruned']} pruned" * bool(each["pruned"]),
+            + (f", {each['pruned']} pruned" if each["pruned"] else ""),
             "" if each["best"] is None else f"{each['metric']} {_number(each['best'])}",
         ]
         for each in overviews
@@ -150,22 +156,21 @@ def sweeps(overviews: list[dict[str, Any]]) -> Table:
 
 
 def jobs(found: list[dict[str, Any]]) -> Table:
-    rows = [
-        [job["id"], job["started"][:16].replace("T", " "), job["status"], job["folder"]]
-        for job in found
-    ]
+    rows = [[job["id"], _minute(job["started"]), job["status"], job["folder"]] for job in found]
     return of(["job", "started", "status", "sweep"], rows)
 
 
-def records(rows: list[dict[str, Any]], most: int | None) -> Table:
-    def cell(value: Any) -> str:
-        return _number(value) if isinstance(value, float) else shorten(str(value), MAX_CELL)
+def records(rows: list[dict[str, Any]], limit: int | None) -> Table:
+    """Tabulate dicts that have the same keys, one in each row."""
 
-    cells = [[cell(value) for value in row.values()] for row in rows]
-    return of(rows[0], cells, most)
+    def cell(value: Any) -> str:
+        return _number(value) if isinstance(value, float) else shorten(str(value), MAX_CELL_WIDTH)
+
+    return of(rows[0], [list(map(cell, row.values())) for row in rows], limit)
 
 
 def facts(report: dict[str, Any]) -> Table:
+    """Tabulate a dict as names and values, leaving out values that are None."""
     table = Table(box=None, show_header=False, pad_edge=False)
     for name, value in report.items():
         if value is not None:
@@ -174,21 +179,26 @@ def facts(report: dict[str, Any]) -> Table:
     return table
 
 
-def of(headers: Iterable[str], rows: Sequence[Sequence[Any]], most: int | None = None) -> Table:
+def of(headers: Iterable[str], rows: Sequence[Sequence[Any]], limit: int | None = None) -> Table:
+    """Return a table of at most `limit` rows, with a caption that counts any others."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for header in headers:
         table.add_column(header, overflow="fold")
-    for row in rows[:most]:
+    for row in rows[:limit]:
         table.add_row(*map(str, row))
-    if most and len(rows) > most:
-        table.caption = f"and {len(rows) - most:,} more; --json gives them all"
+    if limit and len(rows) > limit:
+        table.caption = f"and {len(rows) - limit:,} more; --json gives them all"
     return table
 
 
-def _spread(scores: list[float]) -> str:
+def _mean_and_std(scores: list[float]) -> str:
     if len(scores) < 2:
         return _number(scores[0] if scores else None)
     return f"{fmean(scores):.4g} ± {float(f'{stdev(scores):.2g}'):g}"
+
+
+def _minute(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")
 
 
 def _number(value: float | None) -> str:

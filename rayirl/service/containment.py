@@ -1,4 +1,4 @@
-"""Running a user's env outside any trial, so that its hang, crash or exit gets a message."""
+"""Running a user's env outside a trial, so that a hang, crash or exit gives an error message."""
 
 import atexit
 import ctypes
@@ -24,15 +24,16 @@ from rayirl.envs.watchdog import Limits, Watchdog, deadline_in
 from rayirl.errors import EnvError, InputError
 
 Result = TypeVar("Result")
-CLEAN_UP_SECONDS, _PR_SET_PDEATHSIG = 10, 1
+CLEAN_UP_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
 _crash_dump: ContextVar[Path | None] = ContextVar("crash_dump", default=None)
 
 
 def watching(stall_seconds: float | None = None, seconds: float | None = None) -> Watchdog:
-    """A watchdog that reports on stderr. `seconds` is as `stop.seconds`."""
+    """Return a watchdog for env calls that reports on stderr. `seconds` is as `stop.seconds`."""
 
     def report(message: str | None) -> None:
-        if message and not is_stall(message):  # A verdict comes as an error.
+        if message and not is_stall(message):  # A stall is raised as an error instead.
             print(f"Still waiting: {message}", file=sys.stderr, flush=True)
 
     return Watchdog(Limits(report, stall_seconds, deadline_in(seconds), _crash_dump.get()))
@@ -46,13 +47,13 @@ def contained(work: Callable[[], Result]) -> Result:
     if sys.platform != "linux" or threading.active_count() > 1:
         return _without_exit(work)
     context = multiprocessing.get_context("fork")
-    answers, answering = context.Pipe(duplex=False)
-    with answers, answering, tempfile.TemporaryFile() as dump:
-        path = Path(f"/proc/self/fd/{dump.fileno()}")  # It has no name to leave behind.
-        child = context.Process(target=_answer, args=(work, answering, path))
+    receiver, sender = context.Pipe(duplex=False)
+    with receiver, sender, tempfile.TemporaryFile() as dump:
+        path = Path(f"/proc/self/fd/{dump.fileno()}")  # An unnamed file cannot be left behind.
+        child = context.Process(target=_run_child, args=(work, sender, path))
         child.start()
         try:
-            answer = _awaited(answers, child)
+            answer = _receive(receiver, child)
             child.join(CLEAN_UP_SECONDS)
         except KeyboardInterrupt:
             child.terminate()  # It closes its envs.
@@ -61,22 +62,26 @@ def contained(work: Callable[[], Result]) -> Result:
         finally:
             child.kill()
         if answer is None:
-            raise EnvError(read_crash(path) or _sudden_end(child.exitcode or 0))
+            raise EnvError(read_crash(path) or _describe_exit(child.exitcode or 0))
     result, error = cloudpickle.loads(answer)
     if error:
         raise error
     return result
 
 
-def _awaited(answers: Connection, child: BaseProcess) -> bytes | None:
-    """The child's answer, or None if it dies first. Its own children may hold the pipe open."""
-    while not answers.poll(0.05):
-        if not child.is_alive() and not answers.poll():
+def _receive(receiver: Connection, child: BaseProcess) -> bytes | None:
+    """Return the child's answer, or None if it dies first.
+
+    This polls, since the child's own children may keep the pipe open after it has died.
+    """
+    while not receiver.poll(0.05):
+        if not child.is_alive() and not receiver.poll():
             return None
-    return answers.recv_bytes()
+    return receiver.recv_bytes()
 
 
-def _answer(work: Callable[[], object], answering: Connection, dump: Path) -> None:
+def _run_child(work: Callable[[], object], sender: Connection, dump: Path) -> None:
+    """Call `work` and send back the pickled pair (result, error). It dies with its parent."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _crash_dump.set(dump)
     atexit._clear()  # Those handlers are the parent's.
@@ -88,19 +93,21 @@ def _answer(work: Callable[[], object], answering: Connection, dump: Path) -> No
     except Exception as error:
         answer = None, RuntimeError("".join(traceback.format_exception(error)))
     with suppress(KeyboardInterrupt):
-        answering.send_bytes(cloudpickle.dumps(answer))
+        sender.send_bytes(cloudpickle.dumps(answer))
         atexit._run_exitfuncs()  # An env may stop its simulator there.
 
 
 def _without_exit(work: Callable[[], Result]) -> Result:
+    """Call `work`, and turn a `sys.exit` into an EnvError."""
     try:
         return work()
     except SystemExit as error:
         raise EnvError(f"the env raised {located(error)}.") from None
 
 
-def _sudden_end(code: int) -> str:
+def _describe_exit(code: int) -> str:
+    """Explain the exit code of a child that sent no answer."""
     if code < 0:
-        cause = ", as when memory runs out" * (code == -signal.SIGKILL)
+        cause = ", as when memory runs out" if code == -signal.SIGKILL else ""
         return f"the process that ran the env was ended by {signal.Signals(-code).name}{cause}."
     return f"the env ended its process with status {code}, as exit() in compiled code does."

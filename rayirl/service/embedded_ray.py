@@ -1,4 +1,4 @@
-"""A Ray of our own on this machine, for the length of one sweep."""
+"""A private Ray instance on this machine, which lasts for one sweep."""
 
 import logging
 import secrets
@@ -17,16 +17,27 @@ from rayirl.service.machine import cpu_count
 from rayirl.service.privacy import RAY_PRIVATE, environment
 
 TUNING = {
-    # glibc otherwise hands each batch's memory back to the system, and faults it in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
     "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20),
-    # Tune's actors need processes with variables of their own, so Ray's spare ones only delay them.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-STARTS = 3
+"""Default environment variables for Ray's processes.
+
+Without the MALLOC ones, glibc returns each batch's memory to the system, and faults it in again.
+Prestarted workers only delay Tune's actors, which need processes with variables of their own.
+"""
+QUIET = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+"""Options of `ray.init` that keep its logs out of our output."""
+MAX_STARTS = 3
+_UNUSED_PROCESSES = ("start_api_server", "start_monitor", "start_log_monitor")
+"""The methods of Ray's `Node` that start processes which a local sweep does without.
+
+Even with no dashboard and no usage stats, the API server asks cloud metadata servers where it runs,
+and Ray has no switch for that. One machine has nothing to autoscale. Trials keep their own logs.
+"""
 _TOKEN = secrets.token_hex(32)
 _folders: list[str] = []
 
@@ -37,60 +48,54 @@ def ray_is_running() -> bool:
 
 @contextmanager
 def embedded_ray(variables: dict[str, str] | None = None) -> Iterator[None]:
-    """Loopback only, behind a token. A Ray that the caller started is used and left running."""
+    """Run Ray for the block, on loopback and behind a token, with these environment variables.
+
+    A Ray that the caller started is used instead, and left running. Ray caches its token, so the
+    cache is reset before and after: the next cluster in this process has another token.
+    """
     if ray_is_running():
         yield
         return
-    # It reads some switches once, on import, and must keep the caller's for a later `ray.init`.
+    # Ray reads some variables once, on import: a later `ray.init` must still see the caller's.
     from ray._private import node, ray_constants
+    from ray._private.authentication_test_utils import reset_auth_token_state
 
     with ExitStack() as stack:
         forced = (variables or {}) | RAY_PRIVATE
-        stack.callback(_forget_token)
+        stack.callback(reset_auth_token_state)
         stack.enter_context(environment(forced, TUNING | {"RAY_AUTH_TOKEN": _TOKEN}))
-        _forget_token()
+        reset_auth_token_state()
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Even with no dashboard and no usage stats, this process asks cloud metadata servers where
-        # it runs. Ray has no switch for that, and a sweep needs nothing else from it.
-        stack.enter_context(patch.object(node.Node, "start_api_server"))
-        # One machine has nothing to autoscale, and trials keep their own logs.
-        for idle in ("start_monitor", "start_log_monitor"):
-            stack.enter_context(patch.object(node.Node, idle))
+        for start in _UNUSED_PROCESSES:
+            stack.enter_context(patch.object(node.Node, start))
         stack.enter_context(_started_with_retries())
         yield
 
 
 def _started_with_retries() -> ExitStack:
-    """Ray gives its processes a fixed time to start, which a busy machine can miss."""
-    for _ in range(STARTS):
-        with ExitStack() as stack:
-            folder = stack.enter_context(_cleaned_up_folder())
-            stack.callback(_shut_down)
-            try:
-                _start(folder)
-                return stack.pop_all()
-            except Exception as error:  # Ray raises a plain one.
-                cause = describe(error)[:300]
-    raise Halted(f"Ray did not start, in {STARTS} tries ({cause}). Is this machine overloaded?")
+    """Start Ray, and return a stack that shuts it down.
 
-
-def _start(folder: str) -> None:
+    Ray gives its processes a fixed time to start, which a busy machine can miss, so this retries.
+    """
     import ray
 
-    with starting_ray(), environment(janitor.marks(folder)):
-        ray.init(
-            address="local",
-            num_cpus=cpu_count(),
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.CRITICAL,
-            _temp_dir=folder,
-        )
+    options = QUIET | {"num_cpus": cpu_count(), "include_dashboard": False}
+    for _ in range(MAX_STARTS):
+        with ExitStack() as stack:
+            folder = stack.enter_context(_ray_folder())
+            stack.callback(ray.shutdown)
+            try:
+                with starting_ray(), environment(janitor.marks(folder)):
+                    ray.init(address="local", _temp_dir=folder, **options)
+                return stack.pop_all()
+            except Exception as error:  # Ray raises a plain Exception.
+                cause = describe(error)[:300]
+    raise Halted(f"Ray did not start, in {MAX_STARTS} tries ({cause}). Is this machine overloaded?")
 
 
 @contextmanager
-def _cleaned_up_folder() -> Iterator[str]:
-    """A folder for Ray. It goes, with Ray's processes, however this process ends."""
+def _ray_folder() -> Iterator[str]:
+    """Yield a folder for Ray. The janitor removes it and Ray's processes, however we exit."""
     # Socket paths are limited to about 100 characters, which a TMPDIR may use up.
     parent = "/tmp" if len(tempfile.gettempdir()) > 20 else None
     folder = tempfile.mkdtemp(prefix="rayirl-", dir=parent)
@@ -110,26 +115,13 @@ def _cleaned_up_folder() -> Iterator[str]:
 
 
 def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """A temporary folder. Under an embedded Ray, it goes even if this process is killed."""
+    """Return a temporary folder. Under an embedded Ray, it is removed even after a SIGKILL."""
     return tempfile.TemporaryDirectory(dir=_folders[-1] if _folders else None)
-
-
-def _shut_down() -> None:
-    import ray
-
-    ray.shutdown()
-
-
-def _forget_token() -> None:
-    """Ray caches its token, and would take it for that of the next cluster in this process."""
-    from ray._private.authentication_test_utils import reset_auth_token_state
-
-    reset_auth_token_state()
 
 
 @contextmanager
 def without_ray_notices() -> Iterator[None]:
-    """Silence what Ray and Tune print of dead workers: the record has the causes, in our words."""
+    """Silence what Ray and Tune print about dead workers. The trials' records give the causes."""
     logger = logging.getLogger("ray.tune")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
@@ -142,10 +134,10 @@ def without_ray_notices() -> Iterator[None]:
 
 @contextmanager
 def starting_ray() -> Iterator[None]:
-    """Goes around `ray.init`, to undo two of its defaults.
+    """Wrap a call of `ray.init`, to undo two of its defaults.
 
-    It installs a handler of SIGTERM, and never takes it away. Under `uv run`, it would upload the
-    working directory and build a new environment for its workers.
+    It installs a SIGTERM handler, and never removes it. Under `uv run`, it would upload the working
+    directory and build a new environment for its workers.
     """
     handler = signal.getsignal(signal.SIGTERM)
     try:

@@ -1,6 +1,6 @@
 """A script that outlives the driver, to end its Ray's processes and remove their folder.
 
-It waits for a line on stdin, or for its end, which comes even if the driver is killed outright.
+It waits for a line on stdin, or for end of file, which comes even if the driver gets SIGKILL.
 """
 
 import os
@@ -15,7 +15,10 @@ MARK = "RAYIRL_RAY_FOLDER"
 
 
 def marks(folder: str) -> dict[str, str]:
-    """The variables to start Ray with. Without the second, a process title overwrites the first."""
+    """Return the variables that mark Ray's processes as belonging to `folder`.
+
+    Without SPT_NOENV, setting a process title overwrites the environment that psutil reads.
+    """
     return {MARK: folder, "SPT_NOENV": "1"}
 
 
@@ -29,7 +32,8 @@ def marked_processes(folder: str) -> list[psutil.Process]:
 
 
 def clean_up(folder: str) -> None:
-    for _ in range(100):  # One may be starting another.
+    """Kill the processes that are marked with `folder`, and remove it."""
+    for _ in range(100):  # A process may start another before it is killed.
         if not (processes := marked_processes(folder)):
             break
         for process in processes:

@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""The CPUs, GPUs and package versions of this machine."""
 
 from importlib.metadata import version
 from platform import python_version
@@ -9,7 +9,7 @@ PACKAGES = ("ray", "torch", "gymnasium", "numpy", "mlflow")
 
 
 def cpu_count() -> int:
-    """The CPUs that this process may use, under its affinity and its container's quota."""
+    """Return how many CPUs this process may use, given its affinity and its container's quota."""
     import joblib
 
     return int(joblib.cpu_count())
@@ -27,7 +27,10 @@ def versions() -> dict[str, str]:
 
 
 def differing(others: dict[str, str]) -> list[tuple[str, str, str]]:
-    """Each name with our version and the other. CPU and CUDA builds differ only after the plus."""
+    """Return (name, our version, the other version) for each package whose versions differ.
+
+    Anything after a `+` is ignored, since only that tells torch's CPU and CUDA builds apart.
+    """
     return [
         (name, own, others[name])
         for name, own in versions().items()

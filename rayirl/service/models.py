@@ -3,15 +3,15 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from rayirl.core.catalogue import SHIPPED_MODEL, SHIPPED_MODEL_LOADER, find_algorithm
-from rayirl.core.model import Model
+from rayirl.core.model import Model, Player
 from rayirl.envs.learnt_reward import Relabelled, Reward
 from rayirl.errors import Damaged, InputError, RankingWarning, describe, suggest, warn
 from rayirl.io import fs, storage
@@ -27,7 +27,7 @@ Stored = tuple[dict[str, Any], storage.Arrays]
 def load(model: str | Path) -> Any:
     """Load a model folder, a sweep's best trial, `SWEEP/TRIAL`, `runs:/ID` or `models:/...`.
 
-    `MODEL#ID` is one policy of a set, and `rayirl/c2m` the clustering model that ships.
+    `MODEL#ID` is one policy of a set, and `rayirl/c2m` the pretrained clustering model.
 
     Reads JSON, safetensors and Parquet only, and imports nothing that the files name.
     """
@@ -36,18 +36,19 @@ def load(model: str | Path) -> Any:
     whole, mark, policy = str(model).rpartition("#")
     if mark and "/" not in policy and not os.path.exists(model):
         return _policy_of(load(whole), whole, policy)
-    with _opened(model) as folder:
+    with _local_folder(model) as folder:
         return read(folder)
 
 
 def project_of(model: str) -> Path:
-    """The folder that holds the storage of a model's sweep, or else the working directory."""
+    """Return the folder that holds the storage of a model's sweep, or the working directory."""
     path = Path(model if os.path.exists(model) else home() / model).absolute()
     sweeps = (each for each in (path, *path.parents) if fs.is_file(each / MANIFEST))
     return next((sweep.parent.parent for sweep in sweeps), Path.cwd())
 
 
-def load_player(model: str | Path) -> Any:
+def load_player(model: str | Path) -> Player:
+    """Load a model, and refuse one that cannot act in an env."""
     if not (loaded := load(model)).can("act"):
         raise InputError(f"'{model}' clusters tables, and plays no env. Use `rayirl c2m --model`.")
     return loaded
@@ -62,10 +63,13 @@ def load_clusterer(model: Model | str | Path | None) -> Any:
 
 
 def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored]:
-    """A model's learnt reward and all that the model stores, with no need of torch."""
-    with _opened(start / model if os.path.exists(start / model) else model) as folder:
+    """Return a model's learnt reward, and its stored description and weights, without torch.
+
+    A relative path is first looked for under `start`.
+    """
+    with _local_folder(start / model if os.path.exists(start / model) else model) as folder:
         stored = storage.read_model(folder)
-    with _blaming(folder):
+    with _reporting_damage(folder):
         reward = Reward.from_stored(*stored)
     if reward is None:
         raise InputError(
@@ -76,7 +80,9 @@ def load_reward(model: str | Path, start: Path = Path()) -> tuple[Reward, Stored
 
 
 class LearntReward(Relabelled):
-    """A Gymnasium wrapper that pays a model's learnt reward. `model` is loaded, or as for `load`.
+    """A Gymnasium wrapper that replaces the env's reward with a model's learnt reward.
+
+    `model` is a loaded model, or anything that `load` takes.
 
     Pass the discount that you train with: the step into a terminal state is worth up to
     r / (1 - gamma). The env's own reward stays in `info["env_reward"]`.
@@ -88,7 +94,8 @@ class LearntReward(Relabelled):
 
 
 @contextmanager
-def _opened(model: str | Path) -> Iterator[Path]:
+def _local_folder(model: str | Path) -> Iterator[Path]:
+    """Yield a local folder with the model's files, downloaded for the block if need be."""
     if not str(model).startswith(("runs:/", "models:/")):
         with fs.local(model_folder(model)) as folder:
             yield folder
@@ -98,6 +105,7 @@ def _opened(model: str | Path) -> Iterator[Path]:
 
 
 def model_folder(reference: str | Path) -> StoragePath:
+    """Return the folder of the model that a path, a sweep or SWEEP/TRIAL refers to."""
     path = fs.parse_path(reference)
     for folder in (path, path / "model"):
         if fs.is_file(folder / storage.MODEL_FILE):
@@ -120,8 +128,12 @@ def model_folder(reference: str | Path) -> StoragePath:
 
 
 def _as_last_finished(record: SweepRecord) -> SweepResult:
-    """Its result, where trials that have not reached a raised stop count as they last finished."""
-    result, kept = SweepResult.read(record), {}
+    """Return a sweep's result, using the earlier scores of trials that were since extended.
+
+    These are trials that finished once, and have not yet reached the stop that `resume` raised.
+    """
+    result = SweepResult.read(record)
+    kept = {}
     for trial in result.trials:
         if trial.status != "finished" and (earlier := record.trials[trial.id].kept_result()):
             kept[trial.id] = replace(trial, status="finished", metrics=earlier["metrics"])
@@ -133,14 +145,12 @@ def _as_last_finished(record: SweepRecord) -> SweepResult:
     return replace(result, trials=[kept.get(trial.id, trial) for trial in result.trials])
 
 
-def _policy_of(model: Any, reference: str, policy: str) -> Any:
+def _policy_of(model: Model, reference: str, policy: str) -> Player:
     if not model.can("list_policies"):
-        raise InputError(
-            f"'{reference}' is a single model, not a set of policies: leave out #{policy}."
-        )
+        raise InputError(f"'{reference}' is a single model, not a policy set: leave out #{policy}.")
     if not policy.isdecimal() or len(policy) > 12:
         raise InputError(f"'{policy}' is not a policy's id. `rayirl policies` lists them.")
-    return model[int(policy)]
+    return cast(Sequence[Player], model)[int(policy)]
 
 
 def _trial_model(sweep: SweepRecord, trial_id: str) -> StoragePath:
@@ -158,7 +168,7 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> StoragePath:
 
 
 def _download(uri: str, folder: str) -> Path:
-    """Of `runs:/ID`, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
+    """Download the model of `runs:/ID`, `models:/NAME/VERSION` or `models:/NAME@ALIAS`."""
     tracking.require_store()
     with tracking.mlflow_settings():
         try:
@@ -168,31 +178,32 @@ def _download(uri: str, folder: str) -> Path:
 
 
 def read(where: StoragePath) -> Any:
-    """Load a model folder. In a sweep that was copied with its project, its env is the copy's."""
+    """Load a model folder. If its sweep was copied with its project, it uses the copied env."""
     with fs.local(where) as folder:
         return _read(folder)
 
 
 def _read(folder: Path) -> Any:
     trial = TrialRecord(folder.parent)
-    is_a_trials = folder == trial.model and fs.is_file(trial.description)
+    is_in_trial = folder == trial.model and fs.is_file(trial.description)
     try:
         description, weights = storage.read_model(folder)
     except Damaged:
-        if is_a_trials:
+        if is_in_trial:
             trial.check_model()  # Its error names the way to restore it.
         raise
-    with _blaming(folder):
-        with suppress(Damaged):  # The model is whole without trial.json.
-            if is_a_trials and description.get("env") and (env := trial.trial.env):
+    with _reporting_damage(folder):
+        with suppress(Damaged):  # The model loads without trial.json.
+            if is_in_trial and description.get("env") and (env := trial.trial.env):
                 description["env"]["folder"] = env.folder
-        method = find_algorithm(description["algorithm"])
-        params = method.params.parse(description["params"])
-        return resolve_name(method.model).from_stored(params, description, weights, folder)
+        spec = find_algorithm(description["algorithm"])
+        params = spec.params.parse(description["params"])
+        return resolve_name(spec.model).from_stored(params, description, weights, folder)
 
 
 @contextmanager
-def _blaming(folder: Path) -> Iterator[None]:
+def _reporting_damage(folder: Path) -> Iterator[None]:
+    """Turn the errors that malformed model files cause into an InputError."""
     try:
         yield
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:

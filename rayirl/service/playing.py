@@ -1,9 +1,9 @@
-"""Playing a stored model in an env, without Ray."""
+"""Rolling out a stored model in an env, without Ray."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from rayirl.core.model import Player
 from rayirl.core.training import Metrics
@@ -18,11 +18,12 @@ from rayirl.service.containment import watching
 from rayirl.service.experiments.source import Source
 
 if TYPE_CHECKING:
+    from rayirl.agents.model import ReturnModel
     from rayirl.data.demos.demonstrations import Demonstrations
 
 
 def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -> EnvSpec:
-    """A model's `own` env or another, with `env_config.KEY=VALUE` overrides."""
+    """Return the model's `own` env or `env_id`, with `env_config.KEY=VALUE` overrides applied."""
     env_spec = EnvSpec(id=env_id) if env_id else own
     if env_spec is None:
         raise InputError("this model does not name its env. Give one with --env.")
@@ -33,45 +34,45 @@ def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -
 
 
 def evaluate(
-    model: Any, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None, cause: str = ""
+    model: Player, spec: EnvSpec, episodes: int, seed: int, max_steps: int | None, cause: str = ""
 ) -> tuple[Metrics, list[str]]:
     """Play fresh episodes, check any predictions against them, and return metrics and notes.
 
     `cause` is a known reason for which the predictions may be off.
     """
-    with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
+    with _evaluator(model, spec, episodes, max_steps) as (evaluator, notes):
         played = evaluator.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
     metrics = episode_metrics(played)
     if not model.predicts_env_reward:
         return metrics | observed_risk(played, model.gamma, model.cvar_level), notes
-    from rayirl.evaluation.calibration import OTHER_ENV, Calibration  # It brings torch.
+    from rayirl.evaluation.calibration import OTHER_ENV, Calibration  # It imports torch.
 
-    calibration = Calibration.of(model, played)
+    calibration = Calibration.of(cast("ReturnModel", model), played)
     metrics |= calibration.metrics()
     if not calibration.is_distributional:
         del metrics["eval/predicted_cvar"]
-    is_other_env = model.env and env_spec != model.env
+    is_other_env = model.env and spec != model.env
     return metrics, notes + calibration.notes("--episodes", OTHER_ENV if is_other_env else cause)
 
 
 def record(
-    model: Any, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None
+    model: Player, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None
 ) -> "Demonstrations":
-    """The policies of a set take turns, spread evenly over it where they outnumber the episodes."""
+    """Play fresh episodes, and return them as demonstrations.
+
+    The policies of a set take turns. If they outnumber the episodes, evenly spaced ones are used.
+    """
     from rayirl.data.demos.whole_episodes import of_played
 
-    seeds, players = episode_seeds(seed, "record", episodes), [model]
+    seeds = episode_seeds(seed, "record", episodes)
+    players, played = [model], []
     with _evaluator(model, env_spec, episodes, max_steps) as (evaluator, notes):
         if model.can("list_policies"):
-            count = min(len(model), episodes)
-            players = [model[turn * len(model) // count] for turn in range(count)]
-        played = [
-            episode
-            for turn, player in enumerate(players)
-            for episode in evaluator.play(
-                player.act_batch, seeds[turn :: len(players)], traced=True
-            )
-        ]
+            policies = cast(Sequence[Player], model)
+            count = min(len(policies), episodes)
+            players = [policies[turn * len(policies) // count] for turn in range(count)]
+        for turn, player in enumerate(players):
+            played += evaluator.play(player.act_batch, seeds[turn :: len(players)], traced=True)
         demos = of_played(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
@@ -80,7 +81,7 @@ def record(
 def _evaluator(
     model: Player, env_spec: EnvSpec, episodes: int, max_steps: int | None
 ) -> Iterator[tuple[Evaluator, list[str]]]:
-    """Copies of the checked env, and the notes of its check."""
+    """Check the env, and yield an evaluator with copies of it and the notes of the check."""
     with watching(), ExitStack() as stack:
         env_spec, notes = usable(env_spec)
         evaluator = Evaluator(env_spec, min(episodes, 16), max_steps or model.max_steps)

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled://none"}
-RAY_PRIVATE = NO_USAGE_REPORTS | {
-    # Despite its name, this binds Ray to 127.0.0.1 on any system, with no address look-up.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-}
+RAY_PRIVATE = NO_USAGE_REPORTS | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Despite its name, that variable binds Ray to 127.0.0.1 on any system, with no address look-up."""
 MLFLOW_PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
 
@@ -16,7 +14,7 @@ MLFLOW_PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI"
 def environment(
     forced: Mapping[str, str], defaults: Mapping[str, str] | None = None
 ) -> Iterator[None]:
-    """Set variables for the block, and leave the caller's process as it was."""
+    """Set environment variables for the block. `defaults` apply only where a variable is unset."""
     changes = {name: value for name, value in (defaults or {}).items() if name not in os.environ}
     changes |= forced
     before = {name: os.environ.get(name) for name in changes}

@@ -1,4 +1,4 @@
-"""Redirecting output, including what compiled simulators write past Python."""
+"""Redirecting output, including what compiled code writes straight to the file descriptors."""
 
 import os
 import sys
@@ -9,11 +9,10 @@ from typing import IO
 
 @contextmanager
 def sending(stdout: IO[str], stderr: IO[str] | None = None) -> Iterator[None]:
+    """Send stdout, and optionally stderr, to these files for the block."""
+    streams = [(1, stdout, redirect_stdout), (2, stderr, redirect_stderr)]
     with ExitStack() as stack:
-        for descriptor, target, redirect in (
-            (1, stdout, redirect_stdout),
-            (2, stderr, redirect_stderr),
-        ):
+        for descriptor, target, redirect in streams:
             if target:
                 sys.stdout.flush()
                 saved = os.dup(descriptor)

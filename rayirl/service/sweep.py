@@ -43,7 +43,7 @@ def resume(
     quiet: bool = False,
     address: str | None = None,
 ) -> SweepResult:
-    """Run a sweep's unfinished trials on from their checkpoints.
+    """Continue a sweep's unfinished trials from their checkpoints.
 
     `overrides` may add seeds or raise the stop.
     """
@@ -58,7 +58,7 @@ def check(
     overwrite: bool = False,
     here: bool = True,
 ) -> Plan:
-    """`here` says that its trials must fit this machine."""
+    """Validate an experiment and return its plan. With `here`, trials must fit this machine."""
     source = Source.of(experiment, overrides)
     plan = make_plan(source)
     with source.locating():
@@ -71,9 +71,7 @@ def check(
 def sync(record: SweepRecord) -> None:
     """Bring MLflow up to date with the record."""
     if record.is_live():
-        raise InputError(
-            f"'{record.name}' is running, and mirrors itself. Sync it when it has ended."
-        )
+        raise InputError(f"'{record.name}' is running, and mirrors itself. Sync it afterwards.")
     fetched = (fs.read(record.folder / TAKEN_LIVE) or b"").decode(errors="replace")
     if origin := fetched or lease.live_original(record.folder):
         raise InputError(
@@ -99,7 +97,7 @@ def rebuild_store() -> list[str]:
 
 
 def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
-    """Copy a sweep under RAYIRL_HOME. An earlier copy is replaced, unless it has moved on."""
+    """Copy a sweep into RAYIRL_HOME. An earlier copy is replaced, unless it has newer work."""
     target = home() / record.name
     if isinstance(record.folder, Path) and record.folder.resolve() == target.resolve():
         return record
@@ -126,6 +124,7 @@ def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
 
 
 def _is_older_copy(copy: SweepRecord, record: SweepRecord) -> bool:
+    """Return whether `copy` is the same sweep as `record`, with no trial that is newer."""
     return copy.uid == record.uid and all(
         id in record.trials
         and trial.status().get("time", 0) <= record.trials[id].status().get("time", 0)

@@ -1,1 +1,1 @@
-"""Other machines: joining them, checking them, and shipping jobs to them."""
+"""Ray clusters: joining one, checking its nodes, and submitting jobs to it."""

@@ -1,6 +1,5 @@
 """Driving a Ray cluster directly, from one of its nodes."""
 
-import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -9,13 +8,11 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rayirl.errors import InputError, describe
-from rayirl.service.embedded_ray import starting_ray
+from rayirl.service.embedded_ray import QUIET, starting_ray
 from rayirl.service.privacy import NO_USAGE_REPORTS, environment
 
 CONNECT_SECONDS = 4
-TOKEN_HELP = (
-    "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has no token."
-)
+TOKEN_HELP = "Set RAY_AUTH_TOKEN to the cluster's token, or RAY_AUTH_MODE=disabled if it has none."
 
 
 def is_jobs_address(address: str) -> bool:
@@ -24,7 +21,7 @@ def is_jobs_address(address: str) -> bool:
 
 @contextmanager
 def joined(address: str, runtime_env: dict[str, Any] | None) -> Iterator[None]:
-    """`address` is `auto`, or HOST:PORT of the head."""
+    """Connect this process to a cluster for the block. `address` is `auto` or HOST:PORT."""
     if "://" in address:
         raise InputError(
             f"--address takes the head's HOST:PORT or `auto` here, not {address}. From outside "
@@ -35,13 +32,8 @@ def joined(address: str, runtime_env: dict[str, Any] | None) -> Iterator[None]:
 
         try:
             with starting_ray():
-                _knock(ray._private.services.canonicalize_bootstrap_address_or_die(address))
-                ray.init(
-                    address,
-                    runtime_env=runtime_env,
-                    log_to_driver=False,
-                    logging_level=logging.CRITICAL,
-                )
+                _check_head(ray._private.services.canonicalize_bootstrap_address_or_die(address))
+                ray.init(address, runtime_env=runtime_env, **QUIET)
         except ray.exceptions.AuthenticationError:
             raise InputError(f"the token for {address} is missing or wrong. {TOKEN_HELP}") from None
         except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
@@ -55,23 +47,25 @@ def joined(address: str, runtime_env: dict[str, Any] | None) -> Iterator[None]:
             ray.shutdown()
 
 
-def _knock(address: str) -> None:
-    """Ray itself would retry a wrong address or token for minutes."""
+def _check_head(address: str) -> None:
+    """Raise unless a head node answers at `address` and accepts our token.
+
+    Ray itself would retry a wrong address or token for minutes.
+    """
     import grpc
-    from ray._private.authentication.http_token_authentication import (
-        get_auth_headers_if_auth_enabled,
-    )
+    from ray._private.authentication import http_token_authentication
     from ray.exceptions import AuthenticationError
 
     parts = urlsplit(f"//{address}")
     socket.create_connection((parts.hostname, parts.port or 0), CONNECT_SECONDS).close()
-    token = [(name.lower(), value) for name, value in get_auth_headers_if_auth_enabled({}).items()]
+    headers = http_token_authentication.get_auth_headers_if_auth_enabled({})
+    token = [(name.lower(), value) for name, value in headers.items()]
     if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
         return
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
-            ask = channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")
-            ask(b"", timeout=CONNECT_SECONDS, metadata=token)
+            call = channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")
+            call(b"", timeout=CONNECT_SECONDS, metadata=token)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAUTHENTICATED:
                 raise AuthenticationError("") from None

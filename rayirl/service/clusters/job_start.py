@@ -1,4 +1,4 @@
-"""A job's first script, on the cluster. It imports rayirl only once that can succeed."""
+"""A job's entry script. It checks that rayirl's requirements are installed before importing it."""
 
 import json
 import sys

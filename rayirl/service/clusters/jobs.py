@@ -16,7 +16,7 @@ from typing import Any
 
 import aiohttp
 import ray
-from ray.job_submission import JobSubmissionClient
+from ray.job_submission import JobDetails, JobSubmissionClient
 
 from rayirl.core.trial import Trial
 from rayirl.errors import InputError, describe, redact, suggest
@@ -30,16 +30,20 @@ from rayirl.service.privacy import environment
 from rayirl.service.records.record import home
 
 FOLDER, REQUEST, STAGED = "rayirl-job", "request.json", "sweep"
-ENTRYPOINT = f"python {FOLDER}/start.py"  # No text of the user's enters a shell.
+"""Our folder in a job's working directory, and in it the request file and a new sweep's record."""
+ENTRYPOINT = f"python {FOLDER}/start.py"  # No user input reaches the shell.
 SWEEP, SWEEP_FOLDER = "rayirl.sweep", "rayirl.folder"
+"""The keys of a job's metadata."""
 STOP_SECONDS = 45
+Job = dict[str, Any]
+"""A job as `rayirl jobs list --json` describes it."""
 
 
 class _Client(JobSubmissionClient):
     def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
-        """Ray's own requests have no time limit."""
-        answer_within = CONNECT_SECONDS if endpoint == "/api/version" else 600
-        options.setdefault("timeout", (CONNECT_SECONDS, answer_within))
+        """Add a timeout, since Ray's own requests have none."""
+        read_seconds = CONNECT_SECONDS if endpoint == "/api/version" else 600
+        options.setdefault("timeout", (CONNECT_SECONDS, read_seconds))
         return super()._do_request(method, endpoint, **options)
 
 
@@ -50,9 +54,9 @@ class Jobs:
             raise InputError(f"give the Jobs API as http://HOST:8265, not {address}.")
         for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        # Either of these would win over the address given.
+        # Either of these would override the address given.
         named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], self.address)
-        with self._asking(), environment(named):
+        with self._translating_errors(), environment(named):
             self.client = _Client(self.address)
 
     def submit(
@@ -64,7 +68,11 @@ class Jobs:
         create: Callable[[Path], object] | None,
         say: Callable[[str], None],
     ) -> str:
-        """The job's id. `create` writes the record of a new sweep, which travels with the job."""
+        """Submit a job that drives the sweep in `folder`, and return the job's id.
+
+        `create` writes the record of a new sweep, which is uploaded with the job. It is None for a
+        resumed sweep. `request` is passed on to `rayirl drive`.
+        """
         home().mkdir(parents=True, exist_ok=True)  # A job that finds it can use it too.
         request = request | {
             "folder": address_of(folder),
@@ -83,7 +91,7 @@ class Jobs:
                 create(own / STAGED)
             shipping.check_upload(own.parent, [], "the sweep with its demonstrations")
             runtime_env["env_vars"]["RAY_JOB_STOP_WAIT_TIME_S"] = str(STOP_SECONDS)
-            with self._asking():
+            with self._translating_errors():
                 return self.client.submit_job(
                     entrypoint=ENTRYPOINT,
                     submission_id=job_id,
@@ -91,14 +99,14 @@ class Jobs:
                     metadata={SWEEP: experiment.name, SWEEP_FOLDER: str(folder)},
                 )
 
-    def all(self) -> list[dict[str, Any]]:
-        """Those that rayirl submitted, oldest first."""
-        with self._asking():
+    def all(self) -> list[Job]:
+        """Return the jobs that rayirl submitted, oldest first."""
+        with self._translating_errors():
             jobs = [job for job in self.client.list_jobs() if SWEEP in (job.metadata or {})]
-        return [_described(job) for job in sorted(jobs, key=lambda job: job.start_time)]
+        return [_describe(job) for job in sorted(jobs, key=lambda job: job.start_time)]
 
-    def find(self, reference: str) -> dict[str, Any]:
-        """By its id, or by a sweep's name: the one that runs, or else the newest."""
+    def find(self, reference: str) -> Job:
+        """Return a job by its id, or by its sweep's name: the running one, or else the newest."""
         jobs = sorted(self.all(), key=lambda job: job["status"] == "running")
         known = {key: job for job in jobs for key in (job["name"], job["id"])}
         if reference not in known:
@@ -107,13 +115,14 @@ class Jobs:
         return known[reference]
 
     def logs(self, job_id: str) -> list[str]:
-        with self._asking():
+        with self._translating_errors():
             return redact(self.client.get_job_logs(job_id)).splitlines()
 
-    def follow(
-        self, job_id: str, on_line: Callable[[str], None], until: str | None = None
-    ) -> dict[str, Any]:
-        """Pass on its output until it has ended, or a line starts as the pattern `until` does."""
+    def follow(self, job_id: str, on_line: Callable[[str], None], until: str | None = None) -> Job:
+        """Call `on_line` with each line of a job's log, and return the job's state afterwards.
+
+        This returns when the job ends, or when a line matches the regular expression `until`.
+        """
 
         async def tail() -> bool:
             rest = ""
@@ -125,29 +134,29 @@ class Jobs:
                         return False
             return True
 
-        with self._asking():
+        with self._translating_errors():
             ended = asyncio.run(tail())
         return self._wait(job_id) if ended else self.find(job_id)
 
-    def stop(self, job_id: str) -> dict[str, Any]:
-        with self._asking():
+    def stop(self, job_id: str) -> Job:
+        with self._translating_errors():
             self.client.stop_job(job_id)
         return self._wait(job_id)
 
-    def _wait(self, job_id: str) -> dict[str, Any]:
-        with self._asking():
+    def _wait(self, job_id: str) -> Job:
+        with self._translating_errors():
             while not (job := self.client.get_job_info(job_id)).status.is_terminal():
                 time.sleep(0.3)
-        return _described(job)
+        return _describe(job)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn the errors of the Jobs API into an InputError with advice."""
         try:
             yield
         except ray.exceptions.AuthenticationError:
-            raise InputError(
-                f"the token for {self.address} is missing or wrong. {TOKEN_HELP}"
-            ) from None
+            message = f"the token for {self.address} is missing or wrong. {TOKEN_HELP}"
+            raise InputError(message) from None
         except (OSError, RuntimeError, ValueError, KeyError, aiohttp.ClientError) as error:
             raise InputError(
                 f"Ray's Jobs API at {self.address} could not be used ({describe(error)[:300]}). "
@@ -156,15 +165,15 @@ class Jobs:
 
 
 def _requirements(experiment: Experiment) -> list[str]:
-    """Those of rayirl, and of the extra that the experiment's searcher needs."""
+    """Return rayirl's requirements, with the extra that the experiment's searcher needs."""
     listed = (each.partition(";") for each in requires("rayirl") or ())
     extra = f'extra == "{experiment.tune.searcher}"'
     return [name.strip() for name, _, marker in listed if marker.strip() in ("", extra)]
 
 
-def _described(job: Any) -> dict[str, Any]:
+def _describe(job: JobDetails) -> Job:
+    """Return a job as plain data. `error` is set only if it failed before its driver could log."""
     status, code = job.status.value.lower(), job.driver_exit_code
-    # Where the driver ran, its log has the cause.
     cause = redact(job.message or "").strip() if status == "failed" and code is None else None
     return {
         "id": job.submission_id,

@@ -1,10 +1,9 @@
-"""Before any trial on a cluster: its processes fit, and every node can do its part."""
+"""Checks of a cluster before any trial starts: resources, versions, storage and envs."""
 
 import os
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -20,25 +19,28 @@ from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import differing, versions
 
-WAIT, AUTOSCALER_SECONDS = "RAYIRL_WAIT_SECONDS", 600
-MANAGED, KUBERAY_COMMAND = "RAY_CLOUD_INSTANCE_ID", "KUBERAY_GEN_RAY_START_CMD"
+WAIT = "RAYIRL_WAIT_SECONDS"
+MANAGED = "RAY_CLOUD_INSTANCE_ID"
+KUBERAY_COMMAND = "KUBERAY_GEN_RAY_START_CMD"
+AUTOSCALER_SECONDS = 600
 PROBE_SECONDS = 120
 MUST_AGREE = ("rayirl", "torch", "gymnasium", "numpy")
 
 
 def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
+    """Refuse a sweep whose trials do not fit the cluster, after any wait for it to grow."""
     seconds = experiment.resources.wait_seconds
     if seconds is None:
-        seconds = float(os.environ.get(WAIT) or AUTOSCALER_SECONDS * _autoscales())
+        seconds = float(os.environ.get(WAIT) or (AUTOSCALER_SECONDS if _autoscales() else 0))
     for reservation in placement.reservations(experiment):
-        if placement.fits(reservation, _supply()):
+        if placement.fits(reservation, _node_resources()):
             continue
-        shortage = placement.shortage(reservation, _supply())
+        shortage = placement.shortage(reservation, _node_resources())
         if seconds:
             say(f"Waiting up to {seconds:g} s for nodes: {shortage}.")
             if _grows_to_fit(reservation, seconds):
                 continue
-            shortage = f"after {seconds:g} s {placement.shortage(reservation, _supply())}"
+            shortage = f"after {seconds:g} s {placement.shortage(reservation, _node_resources())}"
         raise InputError(
             f"{shortage}. Add nodes, or start a sweep that asks for less. To wait for nodes, set "
             f"resources.wait_seconds, or {WAIT} on the head.",
@@ -47,16 +49,17 @@ def check_placement(experiment: Experiment, say: Callable[[str], None]) -> None:
 
 
 def _autoscales() -> bool:
-    """Ray's autoscaler marks the nodes that it manages, but KubeRay marks every pod.
+    """Return whether this cluster has an autoscaler.
 
-    Its head has --no-monitor exactly where an autoscaler runs beside it.
+    Ray's autoscaler sets `MANAGED` on its nodes, but KubeRay sets it on every pod. KubeRay starts
+    its head with --no-monitor if and only if an autoscaler runs beside it.
     """
     command = os.environ.get(KUBERAY_COMMAND, "")
     return MANAGED in os.environ and ("--head" not in command or "--no-monitor" in command)
 
 
 def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: StoragePath) -> None:
-    """Nodes that join later go unchecked."""
+    """Run `_probe` on every node that has CPUs. Nodes that join later are not checked."""
     envs = {str((e.id, [*map(list, e.wrappers)])): e for trial in trials if (e := trial.env)}
     env_specs = [env.with_own_reward() for env in envs.values()]
     probes = folder.parent / f".preflight-{uuid.uuid4().hex}"
@@ -64,15 +67,14 @@ def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Storage
     seconds = PROBE_SECONDS + (INSTALL_SECONDS if experiment.runtime.pip else 0)
     storage.write_json(probes / "driver", {})
     try:
-        calls = [
-            _probe.options(
-                scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(env_specs, probes, node["NodeID"], versions())
-            for node in nodes
-        ]
+        calls = []
+        for node in nodes:
+            on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            probe = _probe.options(scheduling_strategy=on_node)
+            calls.append(probe.remote(env_specs, probes, node["NodeID"], versions()))
         ray.wait(calls, num_returns=len(calls), timeout=seconds)
         for node, call in zip(nodes, calls, strict=True):
-            if problem := _answer(call, seconds):
+            if problem := _result_of(call, seconds):
                 name = f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"
                 raise InputError(f"on node {name}, {problem}")
     finally:
@@ -83,6 +85,7 @@ def check_nodes(experiment: Experiment, trials: Sequence[Trial], folder: Storage
 def _probe(
     env_specs: list[EnvSpec], probes: StoragePath, node_id: str, wanted: dict[str, str]
 ) -> str | None:
+    """Return what is wrong with this node's versions, storage or envs, or None."""
     for name, own, other in differing(wanted):
         if name in MUST_AGREE:
             return (
@@ -106,7 +109,8 @@ def _probe(
     return None
 
 
-def _answer(call: Any, seconds: float) -> str | None:
+def _result_of(call: ray.ObjectRef, seconds: float) -> str | None:
+    """Return the problem that a probe found, or why it could not run, or None."""
     try:
         return ray.get(call, timeout=1)
     except ray.exceptions.GetTimeoutError:
@@ -115,22 +119,26 @@ def _answer(call: Any, seconds: float) -> str | None:
         return None  # It has left the cluster.
     except ray.exceptions.RayError as error:
         cause = " ".join(str(error).strip().splitlines()[-3:])
-        return f"rayirl cannot start: {cause} Install its requirements there, or mend runtime.pip."
+        return f"rayirl cannot start: {cause} Install its requirements there, or fix runtime.pip."
 
 
-def _supply() -> list[placement.Amounts]:
+def _node_resources() -> list[placement.Amounts]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _grows_to_fit(reservation: Reservation, seconds: float) -> bool:
-    """A waiting placement group is what asks an autoscaler for nodes."""
+    """Ask the autoscaler for nodes, and return whether the trial fits within `seconds`.
+
+    The request is a pending placement group.
+    """
     bundles = [bundle for bundle in reservation.bundles if any(bundle.values())]
-    group, deadline = ray.util.placement_group(bundles), time.monotonic() + seconds
+    group = ray.util.placement_group(bundles)
+    deadline = time.monotonic() + seconds
     try:
-        while (
-            not (fitting := placement.fits(reservation, _supply())) and time.monotonic() < deadline
-        ):
+        while not placement.fits(reservation, _node_resources()):
+            if time.monotonic() >= deadline:
+                return False
             time.sleep(0.5)
-        return fitting
+        return True
     finally:
         ray.util.remove_placement_group(group)

@@ -1,4 +1,4 @@
-"""What travels to a cluster with a sweep: the user's modules, rayirl itself, and `runtime`."""
+"""What is uploaded to a cluster with a sweep: the user's modules, rayirl itself, and `runtime`."""
 
 import os
 import shutil
@@ -20,17 +20,19 @@ from rayirl.service.experiments.secrets import is_harmless
 from rayirl.service.records.record import MANIFEST
 
 MAX_UPLOAD = 100 * 2**20  # What Ray's Jobs API takes in one request.
-MAX_FILE, MAX_FILES = 10 * 2**20, 20_000
+MAX_FILE = 10 * 2**20
+MAX_FILES = 20_000
 INSTALL_SECONDS = 1200  # Ray's own limit is 600.
 DOLLAR = "A0_RAYIRL_DOLLAR"  # Ray sets variables in the order of their names.
 _NOT_SOURCE = ("pyvenv.cfg", "conda-meta", "mlflow.db", MANIFEST)
+"""Files that mark their folder as a Python environment, an MLflow store or a sweep."""
 
 
 @contextmanager
 def shipment(
     runtime: Runtime, trials: Sequence[Trial], say: Callable[[str], None]
 ) -> Iterator[dict[str, Any]]:
-    """Ray's runtime_env. Its `working_dir` is a scratch folder, to which the caller may add."""
+    """Yield Ray's `runtime_env`. Its `working_dir` is temporary, and the caller may add to it."""
     excludes = ["__pycache__", ".git", *runtime.excludes]
     for module in map(Path, runtime.py_modules):
         check_upload(module, excludes, module)
@@ -53,7 +55,10 @@ def shipment(
 
 
 def _variables(runtime: Runtime, say: Callable[[str], None]) -> dict[str, str]:
-    """Ray expands $NAME in each value, and has no escape. A variable that holds $ serves as one."""
+    """Return the variables to send, with `$` escaped in values taken from the environment.
+
+    Ray expands $NAME in each value and has no escape, so `$` is sent as a variable that holds it.
+    """
     variables = runtime.variables()
     for name in [name for name, value in variables.items() if "$" in value]:
         if runtime.env_vars[name] is None:
@@ -68,6 +73,7 @@ def _variables(runtime: Runtime, say: Callable[[str], None]) -> dict[str, str]:
 
 
 def check_upload(root: Path, excludes: Sequence[str], what: object) -> None:
+    """Refuse a file or folder that is over Ray's upload limit. `what` names it in the message."""
     if not root.exists():
         raise InputError(f"there is no {root}.", ("runtime", "py_modules"))
     sizes: Counter[str] = Counter()
@@ -79,8 +85,10 @@ def check_upload(root: Path, excludes: Sequence[str], what: object) -> None:
 
 
 def _copy(module: Path, folder: Path, excludes: Sequence[str]) -> str:
-    """Ray's own `excludes` would also apply to rayirl and to the sweep."""
+    """Copy a package into `folder` without its excluded files, and return the path to upload.
 
+    Ray's own `excludes` will not do, since they would also apply to rayirl and to the sweep.
+    """
     left_out = [*excludes, ".gitignore"]  # Ray obeys it, and would drop compiled modules.
 
     def excluded(parent: str, names: list[str]) -> list[str]:
@@ -98,35 +106,31 @@ def _is_excluded(relative: Path, excludes: Sequence[str]) -> bool:
 
 def _check_size(sizes: Counter[str], what: object) -> None:
     if sizes.total() > MAX_UPLOAD:
-        largest = ", ".join(
-            f"{name} ({size / 2**20:.0f} MB)" for name, size in sizes.most_common(2)
-        )
+        largest = [f"{name} ({size / 2**20:.0f} MB)" for name, size in sizes.most_common(2)]
         raise InputError(
             f"shipping {what} takes over Ray's limit of {MAX_UPLOAD // 2**20} MB, mostly for "
-            f"{largest}. List what is not needed in runtime.excludes, or put the files on the "
-            "cluster and use `rayirl run --address` from a node."
+            f"{', '.join(largest)}. List what is not needed in runtime.excludes, or put the files "
+            "on the cluster and use `rayirl run --address` from a node."
         )
 
 
 def _source_folders(trials: Sequence[Trial]) -> list[Path]:
-    """The experiment's folder or the working one, where it holds a module that a trial names."""
-    named = {
-        (trial.env.folder, module)
-        for trial in trials
-        if trial.env and trial.env.folder
-        for module in trial.modules()
-    }
+    """Return the folders that hold the modules which the trials name.
+
+    Each module is looked for beside the experiment first, and then in the working directory.
+    """
+    named = {(t.env.folder, m) for t in trials if t.env and t.env.folder for m in t.modules()}
     found = []
     for folder, module in sorted(named):
-        for root in (Path(folder), Path.cwd()):
-            if holds_module(root, module):
-                found.append(root)
-                break
+        found += [root for root in (Path(folder), Path.cwd()) if holds_module(root, module)][:1]
     return list(dict.fromkeys(found))
 
 
 def _source_files(folder: Path, excludes: Sequence[str], say: Callable[[str], None]) -> list[Path]:
-    """All that an env may import or read: not hidden files, environments, sweeps or large data."""
+    """Return the files under `folder` that an env may import or read.
+
+    Hidden and excluded files, Python environments, sweeps and large files are left out.
+    """
 
     def wanted(path: Path) -> bool:
         excluded = _is_excluded(path.relative_to(folder), excludes)

@@ -1,1 +1,1 @@
-"""The experiment file: reading it, its keys, and writing a first one."""
+"""Reading and validating experiment files, and writing a starter file."""

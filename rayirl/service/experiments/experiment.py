@@ -1,6 +1,7 @@
 """The keys of an experiment file."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -17,21 +18,21 @@ MAX_TRIALS = 10_000
 
 class Tune(Settings):
     num_samples: Annotated[Count, Field(le=MAX_TRIALS)] = 1
-    """Random draws of the sampled settings, for each point of the grid."""
+    """The number of random samples of the search space, for each grid point."""
     metric: str | None = None
-    """What ranks configurations. By default the algorithm's first score."""
+    """The metric that ranks configurations. By default the algorithm's first score."""
     mode: Literal["max", "min"] | None = None
-    """By default the metric's own direction."""
+    """Whether higher or lower is better. By default the metric's own direction."""
     scheduler: Literal["asha"] | None = None
-    """Prunes configurations that lag, judged by their seeds together."""
+    """Prunes the worse configurations early, judging each by all of its seeds together."""
     grace: Annotated[Real, Field(ge=0.001, lt=1)] = 0.2
-    """The share of the stop at which `asha` first prunes."""
+    """The fraction of the stop at which `asha` first prunes."""
     reduction: Annotated[Real, Field(ge=1.5, le=100)] = 2
-    """At each rung, one in this many go on, to train this many times as long."""
+    """At each rung the best 1 / `reduction` continue, and train `reduction` times as long."""
     searcher: Literal["optuna"] | None = None
     """Proposes params from the results so far."""
     max_concurrent: Count | None = None
-    """Trials at once. By default as many as fit."""
+    """The maximum number of concurrent trials. By default as many as fit."""
     max_failures: Annotated[Integer, Field(ge=0, le=1000)] | None = None
     """Retries of a trial. By default only a lost worker is retried, and an error is final."""
     stall_seconds: Annotated[Real, Field(ge=1, le=10**7)] | None = None
@@ -40,10 +41,11 @@ class Tune(Settings):
 
     @property
     def adapts(self) -> bool:
+        """Whether results so far decide which trials run."""
         return bool(self.scheduler or self.searcher)
 
     @model_validator(mode="after")
-    def _rungs_need_a_scheduler(self) -> Self:
+    def _check_rungs_have_scheduler(self) -> Self:
         for key in ("grace", "reduction"):
             if not self.scheduler and getattr(self, key) != Tune.model_fields[key].default:
                 raise InputError("this has no effect without `scheduler: asha`.", (key,))
@@ -52,17 +54,17 @@ class Tune(Settings):
 
 class Experiment(Settings):
     name: str
-    """Of the sweep's folder and its MLflow experiment. By default the file's stem."""
+    """Names the sweep's folder and its MLflow experiment. By default the file's stem."""
     env: Any = None
     """A Gymnasium id, or module:Class from a module beside this file."""
     env_config: dict[str, Any] = {}
     """The env's arguments, and max_episode_steps."""
     wrappers: Any = []
-    """Innermost first, each as {"module:Wrapper": arguments}."""
+    """Gymnasium wrappers, innermost first, each as {"module:Wrapper": arguments}."""
     algorithm: dict[str, dict[str, Any]]
     """A name, a list of names, or a mapping from names to params of their own."""
     params: dict[str, Any] = {}
-    """For every algorithm named."""
+    """Params for every algorithm named. An algorithm's own params take precedence."""
     seeds: list[Annotated[Integer, Field(ge=0, lt=2**31)]] = [0]
     """Each configuration runs once per seed."""
     stop: Stop
@@ -79,7 +81,7 @@ class Experiment(Settings):
 
     @field_validator("name")
     @classmethod
-    def _is_a_folder_name(cls, name: str) -> str:
+    def _check_folder_name(cls, name: str) -> str:
         if not re.fullmatch(r"\w[\w .,+=@()-]*", name) or len(name.encode()) > 100:
             raise InputError(
                 f"{name[:120]!r} cannot name a folder. Use up to 100 letters, digits, spaces and "
@@ -91,42 +93,36 @@ class Experiment(Settings):
 
     @field_validator("algorithm", mode="before")
     @classmethod
-    def _as_a_mapping(cls, given: Any) -> Any:
+    def _algorithms_as_mapping(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("grid"), list):
             given = given["grid"]
         names = [given] if isinstance(given, str) else given
         if isinstance(names, list) and all(isinstance(name, str) for name in names):
             given = dict.fromkeys(names)
         if not given or not isinstance(given, dict):
-            raise InputError(
-                "give a name, a list of names, or a mapping from names to their params."
-            )
+            raise InputError("give a name, a list of names, or a mapping from names to params.")
         return {name: {} if own is None else own for name, own in given.items()}
 
     @field_validator(
         "env_config", "params", "evaluation", "tune", "resources", "runtime", "stop", mode="before"
     )
     @classmethod
-    def _may_be_left_blank(cls, given: Any) -> Any:
+    def _blank_as_empty(cls, given: Any) -> Any:
         return {} if given is None else given
 
-    @field_validator("seeds", mode="before")
+    @field_validator("seeds", mode="wrap")
     @classmethod
-    def _is_a_list(cls, given: Any) -> Any:
+    def _check_seeds(cls, given: Any, validate: Callable[[Any], list[int]]) -> list[int]:
         if not given or not isinstance(given, list):
             raise InputError("list at least one seed, such as [0, 1, 2].")
-        return given
-
-    @field_validator("seeds")
-    @classmethod
-    def _are_distinct(cls, seeds: list[int]) -> list[int]:
+        seeds = validate(given)
         if len(set(seeds)) < len(seeds):
             raise InputError("a seed is listed twice, and would only repeat its result.")
         return seeds
 
     @field_validator("env_config", "wrappers", "evaluation")
     @classmethod
-    def _hold_no_password(cls, given: Any) -> Any:
+    def _check_no_password(cls, given: Any) -> Any:
         plain = given.env_config if isinstance(given, Evaluation) else given
         if redacted(plain) != plain:
             raise InputError(
@@ -136,20 +132,24 @@ class Experiment(Settings):
         return given
 
     def given(self, algorithm: str) -> dict[str, Any]:
-        """The params that the file gives an algorithm, search spaces included."""
+        """Return the params that the file gives an algorithm, search spaces included."""
         return self.params | self.algorithm[algorithm]
 
     def for_the_record(self) -> dict[str, Any]:
+        """Return the experiment as plain data for `sweep.json`, with no credentials in its URIs.
+
+        The defaults of `evaluation` are left out, since they depend on the algorithm.
+        """
         described = self.model_dump(exclude_none=True, exclude={"evaluation", "runtime"})
         if not self.tune.scheduler:
             del described["tune"]["grace"], described["tune"]["reduction"]
-        # The default number of episodes is each method's own, so it is not filled in.
         described["evaluation"] = self.evaluation.model_dump(exclude_unset=True)
         described["runtime"] = self.runtime.model_dump(exclude_defaults=True)
         return redacted(described)
 
 
 def redacted(value: Any) -> Any:
+    """Return a copy of nested data, with the logins and tokens removed from its URIs."""
     if isinstance(value, dict):
         return {key: redacted(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import psutil
 
 from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
@@ -11,18 +12,18 @@ from rayirl.errors import InputError
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.machine import cpu_count, gpu_count
 
-KINDS = ("GPU", "CPU")
 Amounts = Mapping[str, float]
+"""Amounts of Ray's resources, such as {"CPU": 2, "GPU": 0.5}."""
 
 
-def check_uses(resources: Resources, methods: Sequence[AlgorithmSpec]) -> None:
+def check_uses(resources: Resources, specs: Sequence[AlgorithmSpec]) -> None:
+    """Refuse resources that none of the algorithms can use, and learners that share a GPU."""
     for key in ("gpus", "env_runners", "learners", "actors"):
-        asked = getattr(resources, key) != getattr(Resources(), key)
-        if asked and not any(key in method.resources for method in methods):
-            name, uses = methods[0].params.algorithm, ", ".join(sorted(methods[0].resources))
-            raise InputError(
-                f"{name} has no use for this. It takes {uses or 'cpus'}.", ("resources", key)
-            )
+        is_requested = getattr(resources, key) != getattr(Resources(), key)
+        if is_requested and not any(key in spec.resources for spec in specs):
+            name = specs[0].params.algorithm
+            usable = ", ".join(sorted(specs[0].resources)) or "cpus"
+            raise InputError(f"{name} has no use for this. It takes {usable}.", ("resources", key))
     if resources.learners > 1 and 0 < resources.gpus_per_learner < 1:
         raise InputError(
             "several learners need a whole GPU each, since NCCL refuses two on one device. Set it "
@@ -32,10 +33,12 @@ def check_uses(resources: Resources, methods: Sequence[AlgorithmSpec]) -> None:
 
 
 def reservations(experiment: Experiment) -> list[Reservation]:
+    """Return what a trial of each algorithm reserves on Ray."""
     return [find_algorithm(name).reserve(experiment.resources) for name in experiment.algorithm]
 
 
 def check_this_machine(experiment: Experiment, memory: int = 0) -> None:
+    """Refuse an experiment whose trials, or replay buffer of `memory` bytes, do not fit here."""
     if memory > (total := psutil.virtual_memory().total):
         raise InputError(
             f"the replay buffer would take about {memory / 1e9:,.1f} GB, and this machine has "
@@ -46,10 +49,11 @@ def check_this_machine(experiment: Experiment, memory: int = 0) -> None:
         cpus, gpus = reservation.total("CPU"), reservation.total("GPU")
         actors = len(reservation.bundles) - 1
         if cpus > cpu_count() + 1e-9:
-            way_out = "fewer actors, or a share such as cpus_per_actor: 0.5" if actors else "fewer"
+            trial = f"a trial with {actors} actors" if actors else "a trial"
+            less = "fewer actors, or a fraction such as cpus_per_actor: 0.5" if actors else "fewer"
             raise InputError(
-                f"a trial {f'with {actors} actors ' * bool(actors)}needs {cpus:g} CPUs, and this "
-                f"machine has {cpu_count()}. Ask for {way_out}, or submit it to a cluster.",
+                f"{trial} needs {cpus:g} CPUs, and this machine has {cpu_count()}. Ask for {less}, "
+                "or submit it to a cluster.",
                 ("resources",) if actors else ("resources", "cpus"),
             )
         if gpus and gpus > gpu_count() + 1e-9:
@@ -61,27 +65,30 @@ def check_this_machine(experiment: Experiment, memory: int = 0) -> None:
 
 
 def fits(reservation: Reservation, nodes: Iterable[Amounts]) -> bool:
-    """The largest process first, each on the node that it leaves least of."""
-    left = [_vector(node) for node in nodes]
-    for need in sorted(map(_vector, reservation.bundles), reverse=True):
-        after = [[have - want for have, want in zip(node, need, strict=True)] for node in left]
-        roomy = [index for index, node in enumerate(after) if min(node) > -1e-9]
-        if not roomy:
+    """Return whether a trial's processes fit on the nodes, by best-fit decreasing bin packing.
+
+    Sizes are compared by GPUs first, and then by CPUs.
+    """
+    free = [_vector(node) for node in nodes]
+    for need in sorted(map(_vector, reservation.bundles), key=tuple, reverse=True):
+        candidates = [node for node in free if min(node - need) > -1e-9]
+        if not candidates:
             return False
-        chosen = min(roomy, key=after.__getitem__)
-        left[chosen] = after[chosen]
+        tightest = min(candidates, key=tuple)
+        tightest -= need
     return True
 
 
 def shortage(reservation: Reservation, nodes: Sequence[Amounts]) -> str:
-    need, supply = _listed(filter(None, reservation.bundles)), _listed(nodes)
+    """Describe what a trial needs and what the nodes offer, for an error message."""
+    need, supply = _describe(filter(None, reservation.bundles)), _describe(nodes)
     return f"a trial needs processes of {need}, and the cluster has nodes of {supply}"
 
 
-def _vector(amounts: Amounts) -> list[float]:
-    return [amounts.get(kind, 0) for kind in KINDS]
+def _vector(amounts: Amounts) -> np.ndarray:
+    return np.array([amounts.get("GPU", 0), amounts.get("CPU", 0)], float)
 
 
-def _listed(each: Iterable[Amounts]) -> str:
+def _describe(each: Iterable[Amounts]) -> str:
     counts = Counter(f"{one.get('CPU', 0):g} CPU, {one.get('GPU', 0):g} GPU" for one in each)
     return " + ".join(f"{count} x ({amounts})" for amounts, count in counts.items())

@@ -1,4 +1,4 @@
-"""The experiment file as a JSON Schema, for editors. `rayirl check` knows more than it can say."""
+"""The experiment file as a JSON Schema, for editors. `rayirl check` is stricter than this."""
 
 from typing import Any
 
@@ -12,22 +12,21 @@ Schema = dict[str, Any]
 
 
 def experiment_schema() -> Schema:
+    """Return the schema. It checks `params` too where the file names a single algorithm."""
     schema = Experiment.model_json_schema()
-    keys, shared = schema["properties"], schema["$defs"]
+    keys, defs = schema["properties"], schema["$defs"]
     pair = {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}
     kinds = {kind: {"type": "array", "minItems": 1} for kind in LISTS} | dict.fromkeys(RANGES, pair)
-    shared["search"] = _mapping(kinds) | {"minProperties": 1, "maxProperties": 1}
-    for name, method in ALGORITHMS.items():
-        own = method.params.model_json_schema()
-        shared |= own.get("$defs", {})
-        shared[name] = _mapping({key: _searchable(each) for key, each in own["properties"].items()})
-        shared[name]["type"] = ["object", "null"]
+    defs["search"] = _mapping(kinds) | {"minProperties": 1, "maxProperties": 1}
+    for name, spec in ALGORITHMS.items():
+        own = spec.params.model_json_schema()
+        defs |= own.get("$defs", {})
+        defs[name] = _mapping({key: _searchable(each) for key, each in own["properties"].items()})
+        defs[name]["type"] = ["object", "null"]
     names = {"type": "array", "items": {"enum": list(ALGORITHMS)}, "minItems": 1}
     with_params = _mapping({name: _ref(name) for name in ALGORITHMS} | {"grid": names})
-    keys["algorithm"] = {
-        "description": keys["algorithm"]["description"],
-        "anyOf": [names["items"], names, with_params],
-    }
+    forms = [names["items"], names, with_params]
+    keys["algorithm"] = {"description": keys["algorithm"]["description"], "anyOf": forms}
     keys["params"] = {"description": keys["params"]["description"], "type": ["object", "null"]}
     schema["allOf"] = [
         {
@@ -37,18 +36,18 @@ def experiment_schema() -> Schema:
         for name in ALGORITHMS
     ]
     about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A rayirl experiment"}
-    return _with_bounds(schema | about | {"required": ["algorithm", "stop"]})
+    return _rename_bounds(schema | about | {"required": ["algorithm", "stop"]})
 
 
-def _with_bounds(schema: Any) -> Any:
-    """Pydantic leaves bounds under its own names where a validator comes before them."""
+def _rename_bounds(schema: Any) -> Any:
+    """Give bounds their JSON Schema names, which pydantic omits after a `BeforeValidator`."""
     if isinstance(schema, dict):
-        return {BOUNDS.get(key, key): _with_bounds(each) for key, each in schema.items()}
-    return list(map(_with_bounds, schema)) if isinstance(schema, list) else schema
+        return {BOUNDS.get(key, key): _rename_bounds(each) for key, each in schema.items()}
+    return list(map(_rename_bounds, schema)) if isinstance(schema, list) else schema
 
 
-def _searchable(schema: Any) -> Any:
-    """A search space may stand for the value, or for any item within it."""
+def _searchable(schema: Schema) -> Schema:
+    """Return a schema that also accepts a search space, for the value or for any of its items."""
     within = dict(schema)
     if isinstance(within.get("items"), dict):
         within["items"] = _searchable(within["items"])

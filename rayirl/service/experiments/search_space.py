@@ -1,4 +1,4 @@
-"""Grids and random draws, anywhere inside nested settings."""
+"""Search spaces: grids and random distributions, at any depth of nested settings."""
 
 import json
 import math
@@ -10,9 +10,10 @@ from typing import Any
 
 from rayirl.errors import InputError, Key, dotted, suggest
 
-LISTS, RANGES = ("grid", "choice"), ("uniform", "loguniform", "randint")
-
+LISTS = ("grid", "choice")
+RANGES = ("uniform", "loguniform", "randint")
 Point = dict[Key, Any]
+"""One value for each axis, by the key at which the axis stands."""
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,27 @@ class Axis:
     def name(self) -> str:
         return _name(self.key)
 
-    def draw(self, sample: int) -> Any:
-        """Depends only on the key and `sample`, so editing the rest of a file changes no draw."""
-        # random() is the one method whose stream Python keeps the same in every version.
-        return self.at(random.Random(f"{dotted(self.key)} {sample}").random())
+    def sample(self, index: int) -> Any:
+        """Return the random sample with this index.
 
-    def at(self, share: float) -> Any:
+        It depends only on the key and the index, so editing the rest of a file changes no sample.
+        It uses `random()`, the only method whose stream is the same in every version of Python.
+        """
+        return self.at(random.Random(f"{dotted(self.key)} {index}").random())
+
+    def at(self, fraction: float) -> Any:
+        """Return the value at this quantile of the axis, for a `fraction` in [0, 1)."""
         if self.kind in LISTS:
-            return self.values[int(share * len(self.values))]
+            return self.values[int(fraction * len(self.values))]
         low, high = self.values
         if self.kind == "loguniform":
-            return math.exp(math.log(low) + share * (math.log(high) - math.log(low)))
-        value = low + share * (high - low)
+            return math.exp(math.log(low) + fraction * (math.log(high) - math.log(low)))
+        value = low + fraction * (high - low)
         return math.floor(value) if self.kind == "randint" else value
 
 
 def find_axes(value: Any, key: Key = ()) -> Iterator[Axis]:
+    """Yield every search axis within `value`, which stands at `key`."""
     if isinstance(value, list):
         for position, item in enumerate(value):
             yield from find_axes(item, (*key, position))
@@ -69,16 +75,14 @@ def find_axes(value: Any, key: Key = ()) -> Iterator[Axis]:
 
 
 def _is_axis(value: Any, key: Key) -> bool:
+    """Return whether `value` is a search space such as {grid: [a, b]}. A misspelt kind raises."""
     if not isinstance(value, dict) or len(value) != 1:
         return False
     ((kind, options),) = value.items()
     if key in (("env_config",), ("evaluation", "env_config")):
-        # An env may well take an argument named `grid`.
-        return (
-            kind in LISTS
-            and isinstance(options, list)
-            and all(isinstance(o, dict) for o in options)
-        )
+        # An env may take an argument named `grid`, so only a list of whole configs is an axis.
+        is_mappings = isinstance(options, list) and all(isinstance(o, dict) for o in options)
+        return kind in LISTS and is_mappings
     if kind not in LISTS + RANGES:
         hint = suggest(kind.removesuffix("_search"), LISTS + RANGES, most=0)
         misspelt = hint and isinstance(options, list) and len(key) > 1
@@ -88,6 +92,7 @@ def _is_axis(value: Any, key: Key) -> bool:
 
 
 def named(point: Point) -> dict[str, Any]:
+    """Return a point with dotted names for keys, less any leading `params.`."""
     return {_name(key): value for key, value in point.items()}
 
 
@@ -100,27 +105,28 @@ def grid_size(axes: list[Axis]) -> int:
 
 
 def points(axes: list[Axis], samples: int) -> list[Point]:
-    """Every grid point with each of `samples` distinct draws, or as many as there are."""
+    """Return every grid point combined with each of up to `samples` distinct random samples."""
     grids = [axis for axis in axes if axis.kind == "grid"]
-    drawn = [axis for axis in axes if axis.kind != "grid"]
-    draws: dict[str, Point] = {}
-    for sample in range(20 * samples if drawn else 1):
-        draw = {axis.key: axis.draw(sample) for axis in drawn}
-        draws[json.dumps(list(draw.values()))] = draw
-        if len(draws) == samples:
+    sampled = [axis for axis in axes if axis.kind != "grid"]
+    distinct: dict[str, Point] = {}
+    for index in range(20 * samples if sampled else 1):
+        sample = {axis.key: axis.sample(index) for axis in sampled}
+        distinct[json.dumps(list(sample.values()))] = sample
+        if len(distinct) == samples:
             break
-    corners = product(*([(axis.key, value) for value in axis.values] for axis in grids))
-    return [dict(corner) | draw for corner in corners for draw in draws.values()]
+    grid = product(*([(axis.key, value) for value in axis.values] for axis in grids))
+    return [dict(point) | sample for point in grid for sample in distinct.values()]
 
 
 def extremes(axes: list[Axis]) -> list[Point]:
-    """Points that hold every listed option and both ends of every range, to check them all."""
+    """Return points that cover every listed option and both ends of every range, for validation."""
     count = max([2, *(len(axis.values) for axis in axes)])
-    shares = [min(max(step / (count - 1), 1e-12), 1 - 1e-12) for step in range(count)]
-    return [{axis.key: axis.at(share) for axis in axes} for share in shares] if axes else []
+    fractions = [min(max(step / (count - 1), 1e-12), 1 - 1e-12) for step in range(count)]
+    return [{axis.key: axis.at(each) for axis in axes} for each in fractions] if axes else []
 
 
 def fill(value: Any, point: Point, key: Key = ()) -> Any:
+    """Return a copy of `value`, which stands at `key`, with its axes set to the point's values."""
     if key in point:
         return point[key]
     if isinstance(value, dict):

@@ -1,12 +1,13 @@
-"""An experiment as plain data, with the place that each key came from."""
+"""An experiment as plain data, with the file and line of each key for error messages."""
 
 import datetime
 import glob
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +20,12 @@ from rayirl.envs.arguments import TUPLE
 from rayirl.errors import InputError, Key, suggest
 from rayirl.service.experiments.search_space import LISTS, RANGES
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256 * 1024, 20, 100_000
-_OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 100_000
+_YAML_1_1_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+Locate = Callable[[int], str]
+"""Turns a line number into a location for messages."""
 
 
 @dataclass
@@ -29,15 +34,16 @@ class Source:
     folder: Path
     """Where relative paths start, and where the user's modules are."""
     default_name: str
-    places: dict[Key, str] = field(default_factory=dict)
+    locations: dict[Key, str] = field(default_factory=dict)
+    """Where each key was given, such as "pole.yaml, line 3" or "--set"."""
     file: Path | None = None
 
     @classmethod
     def of(cls, experiment: str | Path | Mapping[str, Any], overrides: Sequence[str] = ()) -> Self:
+        """Read an experiment from a file or a mapping, and apply overrides as for `--set`."""
         if isinstance(experiment, Mapping):
-            source = cls(
-                _plain(experiment), Path.cwd(), f"sweep-{datetime.datetime.now():%Y%m%d-%H%M%S}"
-            )
+            name = f"sweep-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+            source = cls(_plain(experiment, (), count(1)), Path.cwd(), name)
         else:
             source = cls._read(Path(experiment))
         for override in overrides:
@@ -54,21 +60,14 @@ class Source:
             hint = suggest(path.name, sorted(others))
             raise InputError(f"cannot read {path}: {error.strerror}. {hint}".strip()) from None
         if len(content) > MAX_BYTES:
-            raise InputError(
-                f"{path} is over {MAX_BYTES // 1024} KB, the limit for an experiment file."
-            )
+            raise InputError(f"{path} is over {MAX_BYTES // 1024} KB, the limit for an experiment.")
         source = cls({}, path.absolute().parent, path.stem, {(): str(path)}, path.absolute())
         with source.locating():
-            data = source._parse(
-                content, (), f"{path}, line {{}}" if "{" not in str(path) else "line {}"
-            )
-            if data is None:
+            source.data = source._parse(content, (), lambda line: f"{path}, line {line}")
+            if source.data is None:
                 raise InputError("the file is empty. It needs at least env, algorithm and stop.")
-            if not isinstance(data, dict):
-                raise InputError(
-                    "an experiment is a mapping, with lines such as 'env: CartPole-v1'."
-                )
-        source.data = data
+            if not isinstance(source.data, dict):
+                raise InputError("an experiment is a mapping, with lines like 'env: CartPole-v1'.")
         return source
 
     def override(self, assignment: str) -> None:
@@ -76,52 +75,52 @@ class Source:
         dotted, equals, text = assignment.partition("=")
         key = tuple(dotted.strip().split("."))
         if not equals or not all(key) or len(key) > MAX_DEPTH or len(text) > MAX_BYTES:
-            raise InputError(
-                f"--set takes KEY=VALUE, such as params.lr=1e-3; got '{assignment[:80]}'."
-            )
-        self.places = {old: place for old, place in self.places.items() if old[: len(key)] != key}
-        self.places[key] = "--set"
+            given = assignment[:80]
+            raise InputError(f"--set takes KEY=VALUE, such as params.lr=1e-3; got '{given}'.")
+        self.locations = {old: at for old, at in self.locations.items() if old[: len(key)] != key}
+        self.locations[key] = "--set"
         with self.locating():
             parent = self.data
             for depth, name in enumerate(key[:-1], 1):
                 if parent.get(name) is None:
-                    parent[name], self.places[key[:depth]] = {}, "--set"
+                    parent[name], self.locations[key[:depth]] = {}, "--set"
                 parent = parent[name]
                 if not isinstance(parent, dict) or (list(parent) == ["grid"] != [key[depth]]):
                     raise InputError(f"{name} is not a plain mapping, so set it whole.", key)
-            parent[key[-1]] = text.strip() if key == ("name",) else self._parse(text, key, "--set")
+            value = text.strip() if key == ("name",) else self._parse(text, key, lambda _: "--set")
+            parent[key[-1]] = value
         if key[0] == "params" and len(key) == 2 and isinstance(self.data.get("algorithm"), dict):
-            for own in self.data["algorithm"].values():  # These would win over what was just set.
+            for own in self.data["algorithm"].values():  # These would override the new value.
                 if isinstance(own, dict):
                     own.pop(key[1], None)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
-        """Put the file and line of its key in front of any InputError."""
+        """Prefix any InputError with the location of its key, or of that key's nearest parent."""
         try:
             yield
         except InputError as error:
             parents = (error.key[:length] for length in range(len(error.key), -1, -1))
-            place = next((self.places[key] for key in parents if key in self.places), None)
-            if place is None:
-                raise
-            raise InputError(f"{place}: {error}") from None
+            for location in filter(None, map(self.locations.get, parents)):
+                raise InputError(f"{location}: {error}") from None
+            raise
 
-    def _parse(self, content: bytes | str, root: Key, place: str) -> Any:
+    def _parse(self, content: bytes | str, root: Key, locate: Locate) -> Any:
+        """Parse the YAML that gives the value at `root`, and record its keys' locations."""
         try:
             composer = YAML(typ="safe", pure=True)
             composer.Scanner = _Scanner
-            self._index(composer.compose(content), root, place, _Budget())
+            self._index(composer.compose(content), root, locate, count(1))
             reader = YAML(typ="safe", pure=True)
             reader.Constructor = _Constructor
-            return _plain(reader.load(content), root)
+            return _plain(reader.load(content), root, count(1))
         except RecursionError:
             raise InputError(f"nested deeper than {MAX_DEPTH} levels.", root) from None
         except YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             if mark is None:
                 raise InputError("this is not UTF-8 text. Save it as UTF-8.", root) from None
-            self.places[root] = place.format(mark.line + 1)
+            self.locations[root] = locate(mark.line + 1)
             problem = str(getattr(error, "problem", error))
             hint = " Indent with spaces, not tabs." if "'\\t'" in problem else ""
             raise InputError(f"this is not valid YAML: {problem}.{hint}", root) from None
@@ -130,38 +129,37 @@ class Source:
         except (ValueError, TypeError, LookupError, AssertionError) as error:
             raise InputError(f"a value cannot be read: {error}.", root) from None
 
-    def _index(self, node: Any, key: Key, place: str, budget: "_Budget") -> None:
-        """Note the line of each key, and refuse what loading would take badly."""
-        budget.spend(key)
+    def _index(self, node: Any, key: Key, locate: Locate, counter: Iterator[int]) -> None:
+        """Record the location of each key, and refuse YAML that would load as something unmeant."""
+        _check_limits(key, next(counter))
         if isinstance(node, MappingNode):
             lines: dict[str, int] = {}
             for name_node, value in node.value:
                 name, line = str(name_node.value), name_node.start_mark.line + 1
-                self.places[(*key, name)] = place.format(line)
+                child = (*key, name)
+                self.locations[child] = locate(line)
                 if name in lines:
-                    raise InputError(
-                        f"repeats the key on line {lines[name]}. Keep one.", (*key, name)
-                    )
+                    raise InputError(f"repeats the key on line {lines[name]}. Keep one.", child)
                 if name.isdigit() and node.flow_style and value.value == "":
                     raise InputError("write numbers without commas, as 50000 or 5e4.", key)
                 lines[name] = line
-                self._index(value, (*key, name), place, budget)
+                self._index(value, child, locate, counter)
         elif isinstance(node, SequenceNode):
             for position, item in enumerate(node.value):
-                self.places[(*key, position)] = place.format(item.start_mark.line + 1)
-                self._index(item, (*key, position), place, budget)
+                self.locations[(*key, position)] = locate(item.start_mark.line + 1)
+                self._index(item, (*key, position), locate, counter)
         elif node and key == ("name",) and node.tag.endswith((":int", ":float")):
             raise InputError("put a name that is a number in quotes.", key)
         elif node and not node.style and {"env_config", "wrappers"} & set(key):
             # YAML 1.2 reads `no` as text, which an env would take for true.
-            meant = _OLD_BOOLEANS.get(node.value.lower())
+            meant = _YAML_1_1_BOOLEANS.get(node.value.lower())
             if meant:
                 raise InputError(f'write {meant}, or "{node.value}" in quotes for text.', key)
 
 
 class _Scanner(Scanner):
     def fetch_flow_collection_start(self, *args: Any, **kwargs: Any) -> None:
-        """Stop at the limit: each further token costs time for every bracket left open."""
+        """Stop at the depth limit, since each token takes time in proportion to the depth."""
         if self.flow_level > MAX_DEPTH:
             raise RecursionError
         super().fetch_flow_collection_start(*args, **kwargs)
@@ -169,7 +167,7 @@ class _Scanner(Scanner):
 
 class _Constructor(SafeConstructor):
     def construct_number(self, node: Any) -> float:
-        """5e4 and 2.5e3 are whole numbers, as envs need of a time limit. 1.0 stays a float."""
+        """Read 5e4 and 2.5e3 as integers, which a time limit must be. 1.0 stays a float."""
         value: float = self.construct_yaml_float(node)
         is_whole = "e" in node.value.lower() and value.is_integer() and abs(value) < 2**63
         return int(value) if is_whole else value
@@ -178,34 +176,27 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.construct_number)
 
 
-class _Budget:
-    """Bounds the walk over a document, which aliases can make far larger than its file."""
-
-    def __init__(self) -> None:
-        self.left = MAX_VALUES
-
-    def spend(self, key: Key) -> None:
-        self.left -= 1
-        if len(key) > MAX_DEPTH:
-            raise InputError(f"nested deeper than {MAX_DEPTH} levels.", key[:2])
-        if self.left < 0:
-            raise InputError(f"an experiment holds at most {MAX_VALUES:,} values.", key[:1])
+def _check_limits(key: Key, values_seen: int) -> None:
+    """Bound a walk over a document, which YAML aliases can make far larger than its file."""
+    if len(key) > MAX_DEPTH:
+        raise InputError(f"nested deeper than {MAX_DEPTH} levels.", key[:2])
+    if values_seen > MAX_VALUES:
+        raise InputError(f"an experiment holds at most {MAX_VALUES:,} values.", key[:1])
 
 
 def _is_argument(key: Key) -> bool:
-    """Whether the value at `key` goes to an env or a wrapper as it is."""
+    """Return whether the value at `key` is passed to an env or a wrapper as it is."""
     in_wrapper = key[:1] == ("wrappers",) and any(":" in str(name) for name in key[:-1])
     in_config = "env_config" in key[:-1][:2]
     return (in_wrapper or in_config) and key[-1] not in (*LISTS, *RANGES, TUPLE)
 
 
-def _plain(value: Any, key: Key = (), budget: _Budget | None = None) -> Any:
-    """A copy of `value` that a trip through JSON leaves unchanged."""
-    budget = budget or _Budget()
-    budget.spend(key)
+def _plain(value: Any, key: Key, counter: Iterator[int]) -> Any:
+    """Return a copy of `value` that JSON can hold exactly. `counter` counts the values seen."""
+    _check_limits(key, next(counter))
     match value:
         case np.generic() | np.ndarray():
-            return _plain(value.tolist(), key, budget)
+            return _plain(value.tolist(), key, counter)
         case float() if math.isnan(value):
             raise InputError("is not a number.", key)
         case None | bool() | int() | float() | str():
@@ -213,16 +204,13 @@ def _plain(value: Any, key: Key = (), budget: _Budget | None = None) -> Any:
         case Path() | datetime.date():
             return str(value)
         case tuple() if _is_argument(key):
-            return {TUPLE: _plain(list(value), key, budget)}
+            return {TUPLE: _plain(list(value), key, counter)}
         case list() | tuple() | range():
-            return [_plain(item, (*key, position), budget) for position, item in enumerate(value)]
+            return [_plain(item, (*key, index), counter) for index, item in enumerate(value)]
         case Mapping():
             for name in value:
                 if not isinstance(name, str):
-                    raise InputError(
-                        "keys must be text: put this one in quotes.", (*key, str(name))
-                    )
-            return {name: _plain(item, (*key, name), budget) for name, item in value.items()}
-    raise InputError(
-        f"a {type(value).__name__} cannot be stored. Use numbers, text, lists and mappings.", key
-    )
+                    raise InputError("keys must be text: put this in quotes.", (*key, str(name)))
+            return {name: _plain(item, (*key, name), counter) for name, item in value.items()}
+    kind = type(value).__name__
+    raise InputError(f"a {kind} cannot be stored. Use numbers, text, lists and mappings.", key)

@@ -1,4 +1,4 @@
-"""A first experiment for an algorithm, which runs as it is written."""
+"""The files that `rayirl init` writes: an experiment that runs as it is, and what it needs."""
 
 import json
 import shutil
@@ -19,13 +19,17 @@ from rayirl.errors import InputError
 from rayirl.io import fs, storage
 from rayirl.service.experiments.schema import experiment_schema
 
-SCHEMA_FILE, ENV_FILE = "rayirl.schema.json", "inventory.py"
-LAKE = EnvSpec(id="FrozenLake-v1")
-SHOP = EnvSpec(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps": 50})
+SCHEMA_FILE = "rayirl.schema.json"
+ENV_FILE = "inventory.py"
+FROZEN_LAKE = EnvSpec(id="FrozenLake-v1")
+INVENTORY = EnvSpec(id=f"{inventory.__name__}:Inventory", config={"max_episode_steps": 50})
 
 
 def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
-    """Replaces nothing but the schema. Returns what it wrote."""
+    """Write the experiment, its schema, and any sample env or demonstrations. Return the paths.
+
+    Only the schema may replace an existing file.
+    """
     spec = find_algorithm(algorithm)
     starter = spec.sample_env_starter if sample_env else spec.starter
     if starter is None:
@@ -33,10 +37,10 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     if file.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"name a file such as {algorithm}.yaml, not '{file}'.")
     demos = file.with_name(f"{file.stem}-demos.csv") if spec.data == DEMOS else None
-    text = "\n".join(_lines(spec, starter, sample_env, demos)) + "\n"
+    text = _text(spec, starter, sample_env, demos)
     writers: dict[Path, Callable[[Path], object]] = {file: lambda to: to.write_text(text, "utf-8")}
     if demos:
-        writers[demos] = partial(_demonstrate, sample_env)
+        writers[demos] = partial(_write_demos, sample_env)
     for path in filter(Path.exists, writers):
         raise InputError(f"{path} exists. Name another file: rayirl init {algorithm} NAME.yaml")
     if sample_env and (own := fs.read(env := file.with_name(ENV_FILE))) is None:
@@ -51,14 +55,11 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     return list(writers)
 
 
-def _lines(
-    spec: AlgorithmSpec, starter: Starter, sample_env: bool, demos: Path | None
-) -> list[str]:
-    env = LAKE.id if demos else "CartPole-v1"
-    lines = [
-        f"# yaml-language-server: $schema={SCHEMA_FILE}",
-        f"algorithm: {spec.params.algorithm}",
-    ]
+def _text(spec: AlgorithmSpec, starter: Starter, sample_env: bool, demos: Path | None) -> str:
+    """Return the experiment's YAML, with every param's description and default as comments."""
+    env = FROZEN_LAKE.id if demos else "CartPole-v1"
+    lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"]
+    lines += [f"algorithm: {spec.params.algorithm}"]
     if sample_env:
         lines += [f"env: inventory:Inventory  # The class in {ENV_FILE}, beside this file."]
         lines += ["env_config: {mean_demand: 3, max_episode_steps: 50}"]
@@ -68,8 +69,8 @@ def _lines(
         lines += [f"demos: {json.dumps(demos.name)}  # Ten sample episodes. Put yours here."]
     lines += [
         "seeds: [0]  # `rayirl report` needs three or more to name a winner.",
-        f"stop: {{{starter.stop}}}  # Or {', '.join(spec.clocks)}, iterations, seconds.",
-        "# tune: {num_samples: 12, scheduler: asha}  # Draws, of which those that lag are pruned.",
+        f"stop: {{{starter.stop}}}  # Limits: {', '.join(spec.clocks)}, iterations, seconds.",
+        "# tune: {num_samples: 12, scheduler: asha}  # Random search that prunes the worst.",
         "# resources: {cpus: 1}  # For each trial.",
         "",
         "# Defaults are commented out. To sweep one, write {grid: [a, b]} or {loguniform: [a, b]}.",
@@ -82,20 +83,23 @@ def _lines(
         lines += [f"  ## {line}" for line in wrap(" ".join(words), 94)]
         setting = f"{key}: {json.dumps(starter.params.get(key, field.default))}"
         lines.append(f"  {setting}" if key in starter.params else f"  # {setting}")
-    return lines
+    return "\n".join(lines) + "\n"
 
 
-def _demonstrate(sample_env: bool, to: Path) -> None:
-    """The lake's optimal policy, or a shopkeeper who orders ten items when stock runs low."""
+def _write_demos(sample_env: bool, to: Path) -> None:
+    """Write ten expert episodes to the file `to`.
+
+    On FrozenLake the expert is optimal. On the sample env it orders ten items when stock is low.
+    """
     from rayirl.data.demos.table_files import write_table
     from rayirl.data.demos.whole_episodes import of_played
 
-    evaluator = Evaluator(SHOP if sample_env else LAKE, 1)
-    table = TabularMDP.of(evaluator.envs[0])
-    best = table.q_values(0.9).argmax(1).tolist() if table else []
+    evaluator = Evaluator(INVENTORY if sample_env else FROZEN_LAKE, 1)
+    mdp = TabularMDP.of(evaluator.envs[0])
+    best = mdp.q_values(0.9).argmax(1).tolist() if mdp else []
 
-    def act(seen: Any) -> list[int]:
-        return [best[obs] if best else 2 * int(obs[0] < 4) for obs in seen]
+    def act(observations: Any) -> list[int]:
+        return [best[obs] if best else 2 * int(obs[0] < 4) for obs in observations]
 
-    played = evaluator.play(act, range(10), traced=True)
-    write_table(of_played(to, played, Encoding.of(evaluator.envs[0].observation_space)), to)
+    episodes = evaluator.play(act, range(10), traced=True)
+    write_table(of_played(to, episodes, Encoding.of(evaluator.envs[0].observation_space)), to)

@@ -28,7 +28,7 @@ POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn", "stop": {"iterations": 1}
 
 
 def strict(schema):
-    """The published schemas take any unknown key, so a misspelt one would pass."""
+    """Return a schema that refuses unknown keys, which the published ones accept."""
     if not isinstance(schema, dict):
         return schema
     schema = {key: strict(value) for key, value in schema.items()}

@@ -1,3 +1,5 @@
+"""Reading, validating and expanding experiment files."""
+
 import time
 
 import gymnasium
@@ -56,7 +58,7 @@ def test_an_env_that_only_this_process_registered(plan, monkeypatch):
         plan(GOOD.replace("CartPole-v1", "Mine-v0"))
 
 
-def test_seeds_share_their_draws(plan):
+def test_every_seed_gets_the_same_samples(plan):
     trials = plan(
         GOOD + "params: {lr: {loguniform: [1e-4, 1e-2]}, hidden: {grid: [[8], [8, 8]]}}\n"
         "seeds: [3, 4]\ntune: {num_samples: 3}"
@@ -68,7 +70,7 @@ def test_seeds_share_their_draws(plan):
     assert (len({t.id for t in trials}), len({t.config_id for t in trials})) == (12, 6)
 
 
-def test_ids_outlive_a_longer_sweep(plan):
+def test_ids_stay_the_same_when_a_sweep_is_extended(plan):
     text = GOOD + "params: {lr: {uniform: [0.001, 0.01]}}"
     longer = plan(text, "stop.env_steps=9000", "seeds=[0, 1]", "tune.num_samples=3")
     assert {t.id for t in plan(text).trials} < {t.id for t in longer.trials}
@@ -83,13 +85,13 @@ def test_grids_over_envs_and_their_configs(plan):
     assert len({t.config_id for t in trials}) == 2
 
 
-def test_own_params_win_but_set_wins_over_them(plan):
+def test_own_params_override_shared_ones_and_set_overrides_both(plan):
     text = GOOD.replace("flow_dqn", "{flow_dqn: {lr: 0.1}}") + "params: {lr: 0.2}"
     assert plan(text).trials[0].params["lr"] == 0.1
     assert plan(text, "params.lr=3e-1").trials[0].params["lr"] == 0.3
 
 
-def test_draws_that_cannot_differ_run_once(plan):
+def test_equal_samples_run_once(plan):
     made = plan(GOOD + "params: {components: {randint: [1, 3]}}\ntune: {num_samples: 5}")
     assert sorted(t.params["components"] for t in made.trials) == [1, 2]
     assert "Only 2" in made.notes[0]
@@ -97,6 +99,35 @@ def test_draws_that_cannot_differ_run_once(plan):
 
 def test_storage_starts_at_the_files_folder(plan, tmp_path):
     assert plan(GOOD + "storage: out").folder == tmp_path / "out" / "try"
+
+
+@pytest.mark.parametrize("algorithm", ["cameo", "[flow_dqn, cameo]"])
+def test_cameo_refuses_a_stop_in_updates(plan, algorithm):
+    text = GOOD.replace("flow_dqn", algorithm).replace("env_steps", "updates")
+    with pytest.raises(InputError, match=r"line 3: stop\.updates: cameo makes no gradient updates"):
+        plan(text)
+
+
+DQN = GOOD.replace("env_steps: 1000", "updates: 100")
+DQN += "params: {warmup_steps: 300, steps_per_update: 2.5}"
+BC = f"algorithm: bc\ndemos: {ROOT}/tune_configs/lake_demos.csv\nenv: FrozenLake-v1\n"
+BC += "params: {steps_per_update: 3}\nstop: {updates: 100}"
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides", "schedule_steps"),
+    [
+        pytest.param(DQN, [], 300 + 250, id="flow_dqn"),
+        pytest.param(BC, [], 300, id="bc"),
+        pytest.param("algorithm: c2m\nstop: {updates: 100}", [], 100, id="c2m"),
+        pytest.param(DQN, ["stop.env_steps=400"], 400, id="fewer env steps"),
+        pytest.param(DQN, ["stop.env_steps=9000"], 550, id="more env steps"),
+        pytest.param(DQN, ["params.schedule_steps=77"], 77, id="set by the user"),
+    ],
+)
+def test_the_schedule_follows_a_stop_in_updates(plan, text, overrides, schedule_steps):
+    (trial,) = plan(text, *overrides).trials
+    assert (trial.stop.updates, trial.params["schedule_steps"]) == (100, schedule_steps)
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 9))
