@@ -1,4 +1,4 @@
-"""Winners, halving and the report.
+"""The error rates of the report's winner test, the savings of halving, and the report's size.
 
 python benchmarks/search.py [winners] [halving] [size]
 """
@@ -38,17 +38,18 @@ def winner(table):
 
 
 def winners():
+    """Measure how often a winner is named among equal configurations, and among unequal ones."""
     rng, counts = np.random.default_rng(SEEDS[0]), (2, 3, 10, 50)
     header("False winners, worst of 3 to 10 seeds", *(f"{n} configurations" for n in counts))
-    for name, draw in SCORES.items():
+    for name, sample in SCORES.items():
         worst = [
             max(
-                np.mean([winner(each) is not None for each in draw(rng, (SWEEPS, count, seeds))])
+                np.mean([winner(each) is not None for each in sample(rng, (SWEEPS, count, seeds))])
                 for seeds in (3, 4, 5, 7, 10)
             )
             for count in counts
         ]
-        row(name, *(f"{share:.1%}" for share in worst))
+        row(name, *(f"{rate:.1%}" for rate in worst))
     header("Seeds", "A gap of two deviations is named")
     for seeds in (3, 5, 8):
         sweeps = rng.normal([[0], [2]], size=(SWEEPS, 2, seeds))
@@ -56,6 +57,7 @@ def winners():
 
 
 def halving():
+    """Run one sweep with and without halving, and retrain each leader on fresh seeds."""
     header("Scheduler", "Env steps", "Leader", "Its return on fresh seeds")
     for scheduler in ("asha", "null"):
         changes = [f"name=by-{scheduler}", f"tune.scheduler={scheduler}", f"seeds={SEEDS[:3]}"]
@@ -69,7 +71,7 @@ def halving():
 
 
 def size():
-    """Of trials that follow a formula, with 100 evaluations each."""
+    """Measure the report of simulated sweeps whose trials have 100 evaluations each."""
     sys.path.append(str(HERE.parent / "tests/support"))
     from browser import new_page
     from simulated_sweeps import planned, played

@@ -1,1 +1,1 @@
-"""MLflow: its store, the mirror of a record in it, and its UI."""
+"""The MLflow store, the mirror of a sweep's record in it, and the MLflow UI."""

@@ -12,11 +12,15 @@ from rayirl.service.records.record import SweepRecord
 if TYPE_CHECKING:
     from rayirl.service.mirroring.mirror import Mirror
 
-PAUSE_SECONDS = 4
+SYNC_SECONDS = 4
 
 
 class LiveMirror:
-    """Use it under `tracking.mlflow_settings`."""
+    """Syncs a running sweep to MLflow. Use it under `tracking.mlflow_settings`.
+
+    `replaces` is the uid of an overwritten sweep, whose runs are to be deleted. If `on` is false,
+    nothing is sent. No error is raised: `problem` says why the last sync failed.
+    """
 
     def __init__(
         self, record: SweepRecord, say: Callable[[str], None], replaces: str | None, on: bool = True
@@ -26,23 +30,24 @@ class LiveMirror:
         self._mirror: Mirror | None = None
         self._changed: set[str] = set()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Mirror the trials that are `changed`, for the length of the block."""
-        self._thread.start()
+        """Sync the trials that are marked as `changed` from a thread, during the block."""
+        thread = threading.Thread(target=self._follow, name="mlflow-mirror", daemon=True)
+        thread.start()
         try:
             yield
         finally:
             self._stopping.set()
-            self._thread.join()
+            thread.join()
 
     def changed(self, trial_id: str) -> None:
+        """Mark a trial for the next sync."""
         self._changed.add(trial_id)
 
     def finish(self) -> None:
-        """Send the rest, once the trials have stopped. `problem` then says if that failed."""
+        """Sync every trial and close the runs, once the trials have stopped."""
         self._sync(list(self.record.trials), live=False)
 
     def _follow(self) -> None:
@@ -53,9 +58,9 @@ class LiveMirror:
             if self.problem:
                 self._changed.update(changed)
                 if not warned:
-                    self.say(f"{self.problem}. Training goes on, and the mirror will catch up.")
+                    self.say(f"{self.problem}. Training continues, and the mirror will catch up.")
                 warned = True
-            self._stopping.wait(PAUSE_SECONDS)
+            self._stopping.wait(SYNC_SECONDS)
 
     def _sync(self, trial_ids: list[str], live: bool) -> None:
         if not self.on:
@@ -66,11 +71,11 @@ class LiveMirror:
         try:
             self._mirror = self._mirror or Mirror(self.record)
             if self.replaces:
-                self._mirror.retire(self.replaces)
+                self._mirror.delete_runs(self.replaces)
                 self.replaces = None
             self.problem = self._mirror.sync(trial_ids, live)
         except StorageError as error:
             self.problem = f"The mirror {error}".rstrip(".")
         except Exception as error:
-            # A call may have taken effect though it failed, so ask the store afresh next time.
+            # A call may have taken effect though it failed, so query the store again next time.
             self._mirror, self.problem = None, tracking.outage(error)

@@ -1,4 +1,4 @@
-"""What a trial's MLflow run holds besides its metrics, and what the parent run holds."""
+"""The params, metrics and datasets of a sweep's MLflow runs, as MLflow's entities."""
 
 import json
 from collections.abc import Iterator
@@ -27,14 +27,17 @@ def params(trial: Trial) -> list[Param]:
 
 
 def metrics(row: Row) -> Metrics:
-    """A row's point on each training curve, and an exported model's scores as `model/...`."""
+    """Return a row's point on each training curve, and any exported model's as `model/...`."""
     exported = row["metrics"] if "model/env_steps" in row["metrics"] else {}
     scores = {f"model/{k}": x for k, x in exported.items() if k.startswith(("eval/", "truth/"))}
     return training_metrics(row) | scores
 
 
 def swept_numbers(trial: Trial, time: float) -> list[Metric]:
-    """MLflow sorts params as text, which puts 1e-05 after 0.1. It sorts metrics as numbers."""
+    """Return the numeric swept settings as the metrics `swept/...`.
+
+    MLflow sorts params as text, which puts 1e-05 after 0.1, but it sorts metrics as numbers.
+    """
     return [
         Metric(_key(f"swept/{_key(name)}", "/"), value, int(time * 1000), 0)
         for name, value in trial.swept.items()
@@ -43,6 +46,7 @@ def swept_numbers(trial: Trial, time: float) -> list[Metric]:
 
 
 def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
+    """Return the trial's training data, if it has any, as an MLflow dataset."""
     if not (trial.demos and (data := find_algorithm(trial.algorithm).data)):
         return []
     digest = trial.demos.rpartition("-")[2].partition(".")[0]
@@ -53,11 +57,14 @@ def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
 
 
 def curves(comparison: Comparison, time: float) -> Iterator[Metric]:
-    """The IQM of each configuration's seeds. Their number is in the key, as `resume` adds some."""
+    """Yield each configuration's learning curve, as the IQM over its seeds.
+
+    The number of seeds is in the key, since `resume` can add seeds and logged points are final.
+    """
     for group in comparison.groups:
         steps, values = group.curves
         if len(values) > 1:
-            where = f" on {group.env}" * (len(comparison.envs) > 1)
+            where = f" on {group.env}" if len(comparison.envs) > 1 else ""
             name = _key(f"{group.label}{where}".replace("=", ":"), ":")[:150]
             key = f"{comparison.curve_metric}/IQM of {len(values)} seeds/{name} {group.config_id}"
             for step, value in zip(steps.tolist(), iqm(values.T).tolist(), strict=True):
@@ -65,7 +72,10 @@ def curves(comparison: Comparison, time: float) -> Iterator[Metric]:
 
 
 def _key(name: str, also: str = "") -> str:
-    """MLflow refuses a whole batch for one key with other characters, or that looks like a path."""
+    """Replace the characters that MLflow does not allow in a key, except those in `also`.
+
+    MLflow refuses a whole batch for one such character, or for a key that looks like a path.
+    """
     return "".join(c if c.isalnum() or c in "_-. " + also else "_" for c in name)[:250]
 
 

@@ -1,4 +1,4 @@
-"""Where the MLflow store is, and how to reach it without waiting long."""
+"""Where the MLflow store is, and how to connect to it with short timeouts."""
 
 import logging
 import os
@@ -19,16 +19,16 @@ if TYPE_CHECKING:
 
 MODEL_TAG = "rayirl.model"
 """The folder of a run's newest model, where that is not `model`."""
-_PASSED_ON = ("MLFLOW_TRACKING_", "MLFLOW_WORKSPACE")
+_FORWARDED = ("MLFLOW_TRACKING_", "MLFLOW_WORKSPACE")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_IMPATIENT = {
-    # By default one call to a server that is down retries for four minutes.
+_CLIENT_SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
+"""Short timeouts and no output. By default, a call to a dead server retries for four minutes."""
 
 
 def tracking_uri() -> str:
@@ -36,8 +36,8 @@ def tracking_uri() -> str:
 
 
 def for_another_machine() -> dict[str, str]:
-    """The variables that name the store and log in to it, with a local file by its full path."""
-    named = {k: v for k, v in os.environ.items() if k.startswith(_PASSED_ON)}
+    """Return the variables that name the store and log in to it, with any file's path absolute."""
+    named = {k: v for k, v in os.environ.items() if k.startswith(_FORWARDED)}
     if tracking_uri().startswith("sqlite:///") and not embedded_store.is_used():
         file = os.path.abspath(tracking_uri().removeprefix("sqlite:///"))
         named["MLFLOW_TRACKING_URI"] = f"sqlite:///{file}"
@@ -45,22 +45,27 @@ def for_another_machine() -> dict[str, str]:
 
 
 def adopt(variables: dict[str, str]) -> None:
-    """Use another machine's store unless this one names its own, less any certificate it lacks."""
+    """Use another machine's store, unless this one names its own.
+
+    A variable that names a certificate is skipped if this machine lacks the file.
+    """
     if embedded_store.is_used():
         usable = {k: v for k, v in variables.items() if "CERT_PATH" not in k or os.path.exists(v)}
         os.environ.update(usable)
 
 
 def require_store() -> None:
+    """Raise an InputError if the embedded store is in use and does not exist."""
     if embedded_store.is_used() and not embedded_store.path().exists():
-        raise InputError(
-            f"there is no MLflow store in {home()}. Run a sweep, `rayirl sync` one, or set "
-            "RAYIRL_HOME."
-        )
+        advice = "Run a sweep, `rayirl sync` one, or set RAYIRL_HOME"
+        raise InputError(f"there is no MLflow store in {home()}. {advice}.")
 
 
 def artifact_root(storage: StoragePath) -> str | None:
-    """Where a new experiment keeps its files. A server chooses; a database would use ./mlruns."""
+    """Return where a new experiment keeps its artifacts, or None to let a server choose.
+
+    With a database as the store, MLflow's default would be ./mlruns.
+    """
     if not tracking_uri().startswith(_DATABASES):
         return None
     root = (home() if embedded_store.is_used() else storage) / embedded_store.ARTIFACTS
@@ -68,27 +73,31 @@ def artifact_root(storage: StoragePath) -> str | None:
 
 
 def outage(error: Exception) -> str:
-    """What went wrong, and the way out."""
+    """Describe an error from the store, and how to fix it."""
     if isinstance(error, InputError):
         return str(error).rstrip(".")
     uri, cause = tracking_uri(), redact(describe(error)).partition("\n")[0][:300]
-    way_out = "Check MLFLOW_TRACKING_URI and the server"
+    advice = "Check MLFLOW_TRACKING_URI and the server"
     if "out-of-date database schema" in cause:
         cause = "its schema is that of another version of MLflow"
-        way_out = f"Back it up, and run: mlflow db upgrade {shlex.quote(uri)}"
+        advice = f"Back it up, and run: mlflow db upgrade {shlex.quote(uri)}"
     elif embedded_store.is_used():
-        way_out = embedded_store.REBUILD
-    return redact(f"MLflow at {uri} could not be used ({cause}). {way_out}")
+        advice = embedded_store.REBUILD
+    return redact(f"MLflow at {uri} could not be used ({cause}). {advice}")
 
 
 @contextmanager
 def mlflow_settings() -> Iterator[None]:
-    with environment(MLFLOW_PRIVATE, _IMPATIENT):
+    """Within the block, turn off MLflow's telemetry, retries and progress output."""
+    with environment(MLFLOW_PRIVATE, _CLIENT_SETTINGS):
         yield
 
 
 def connect() -> "MlflowClient":
-    """Call this under `mlflow_settings`."""
+    """Return a client of the store, creating the embedded one if need be.
+
+    Call this under `mlflow_settings`.
+    """
     from mlflow import MlflowClient
 
     for name in ("alembic", "mlflow.store.db.utils"):  # Both log the creation of a store.
@@ -99,7 +108,10 @@ def connect() -> "MlflowClient":
 
 
 def download(uri: str, folder: str) -> str:
-    """Call this under `mlflow_settings`."""
+    """Download a model from a `runs:/` or `models:/` URI into `folder`, and return its path.
+
+    Call this under `mlflow_settings`.
+    """
     from mlflow.artifacts import download_artifacts
 
     client = connect()
@@ -107,6 +119,6 @@ def download(uri: str, folder: str) -> str:
         run, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
         path = path or client.get_run(run).data.tags.get(MODEL_TAG, "model")
         uri = f"runs:/{run}/{path if path.startswith('model-') else 'model'}"
-    # For `models:/`, MLflow drops a store that is passed, and takes the variable's.
+    # For `models:/`, MLflow ignores a tracking URI that is passed, and reads the variable.
     with environment({"MLFLOW_TRACKING_URI": client.tracking_uri}):
         return str(download_artifacts(uri, dst_path=folder))

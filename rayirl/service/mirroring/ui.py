@@ -10,15 +10,19 @@ from rayirl.service.privacy import environment
 from rayirl.service.records.record import home
 
 LOOPBACK = "127.0.0.1"
-# MLflow opens on its pages for language models, and keeps the other choice only in the browser.
-_ENTRANCE = """<!doctype html><script>
+_LANDING_PAGE = """<!doctype html><script>
 localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
 location.replace("/#/experiments?workflowType=machine_learning");
 </script>"""
+"""Selects MLflow's pages for model training, a choice that is kept only in the browser.
+
+By default, the UI opens on its pages for language models.
+"""
 
 
 def serve(port: int, say: Callable[[str], None]) -> None:
+    """Serve the UI on the loopback interface until the process is interrupted."""
     uri = tracking.tracking_uri()
     if uri.startswith(("http://", "https://")):
         say(f"MLFLOW_TRACKING_URI names a server with its own UI: {redact(uri)}")
@@ -27,9 +31,8 @@ def serve(port: int, say: Callable[[str], None]) -> None:
     try:
         listener = socket.create_server((LOOPBACK, port))
     except OSError as error:
-        raise InputError(
-            f"cannot listen on port {port} ({error.strerror}). Choose one with --port."
-        ) from None
+        message = f"cannot listen on port {port} ({error.strerror}). Choose one with --port."
+        raise InputError(message) from None
     # What `mlflow server` passes to the processes that it starts.
     server = {
         "_MLFLOW_SERVER_FILE_STORE": uri,
@@ -53,9 +56,8 @@ def serve(port: int, say: Callable[[str], None]) -> None:
         with warnings.catch_warnings(action="ignore"):  # MLflow's own deprecations.
             from mlflow.server.fastapi_app import app
 
-        app.router.routes.insert(0, Route("/sweeps", lambda _: HTMLResponse(_ENTRANCE)))
+        app.router.routes.insert(0, Route("/sweeps", lambda _: HTMLResponse(_LANDING_PAGE)))
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}/sweeps"
         say(f"The MLflow UI is at {address} (Ctrl-C stops it)")
-        uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=2)).run(
-            [listener]
-        )
+        config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([listener])

@@ -20,60 +20,62 @@ from rayirl.service.records.rows import Row, new_row
 from rayirl.service.records.trial_record import LOST_ROWS, TrialRecord
 
 KEPT_CHECKPOINTS = 2
-PATIENCE_SECONDS = 20
+RETRY_SECONDS = 20
 
 Result = TypeVar("Result")
 
 
 class Journal:
-    """S3 cannot append, so for it the metrics and the log grow here and go up with checkpoints."""
+    """Writes a trial's metrics, checkpoints, model and status, while its driver's lease holds.
+
+    S3 cannot append to a file, so there the metrics and the log grow in a local folder, which is
+    uploaded with each checkpoint and each change of status.
+    """
 
     def __init__(
         self, record: TrialRecord, lease: StoragePath, secrets: Sequence[str] = ()
     ) -> None:
         self.record, self.lease, self.secrets = record, lease, secrets
-        self.checkpoints = record.checkpoints
         self.notes: list[str] = []
         self._scratch = None
-        if isinstance(record.folder, Path):
-            folder = record.folder
+        if isinstance(folder := record.folder, Path):
             self.crash_dump = folder / ".crash"
         else:
             temporary = os.environ.get(janitor.MARK) or tempfile.gettempdir()
-            # Only a retry on the same node finds it.
+            # Only a retry on the same node finds this file.
             self.crash_dump = Path(temporary, f"rayirl-{lease.name}-{record.id}.crash")
             self._scratch = tempfile.TemporaryDirectory(dir=temporary)
             folder = Path(self._scratch.name)
             self.with_retries(lambda: fs.copy(record.log, folder / record.log.name))
         self.log, self._metrics = folder / record.log.name, folder / record.metrics.name
 
-    def rewind(self) -> storage.State | None:
-        """The newest whole checkpoint, if any, with the metrics cut back to it."""
-        return self.with_retries(self._rewind)
+    def rewind(self) -> storage.State:
+        """Return the newest intact checkpoint, or {} if there is none, and drop any later rows.
 
-    def _rewind(self) -> storage.State | None:
-        state = None
-        for path in fs.children(self.record.folder) + fs.children(self.checkpoints):
+        Damaged and half-written checkpoints are removed, and `notes` says so.
+        """
+        state: storage.State = {}
+        for path in fs.children(self.record.folder) + fs.children(self.record.checkpoints):
             if fs.is_scratch(path):
                 fs.remove(path)
-                if path.parent == self.checkpoints:
+                if path.parent == self.record.checkpoints:
                     self.notes.append("A checkpoint was cut off; the one before it was used.")
-        for path in reversed(self._saved()):
+        for path in reversed(self._checkpoint_files()):
             try:
                 state = storage.read_checkpoint(path)
                 break
             except Damaged:
                 self.notes.append(f"Checkpoint {path.name} is damaged; the one before it was used.")
                 fs.remove(path)
-        if self.notes and state is None:
-            self.notes = ["A checkpoint was damaged and no other was left, so it began again."]
+        if self.notes and not state:
+            self.notes = ["A checkpoint was damaged and no other was left, so it restarted."]
         iterations = state["progress"]["iterations"] if state else 0
-        if len(self.keep_rows(iterations)) < iterations:
+        if len(self.truncate_rows(iterations)) < iterations:
             self.notes.append(LOST_ROWS)
         return state
 
-    def keep_rows(self, iterations: int) -> list[Row]:
-        """Cut the metrics back to the intact rows of so many iterations, and return those."""
+    def truncate_rows(self, iterations: int) -> list[Row]:
+        """Cut the metrics back to the intact rows of the first `iterations`, and return those."""
         kept = [r for r in self.record.rows() if r["metrics"].get("iterations", 0) <= iterations]
         with fs.replacing(self._metrics) as scratch:
             scratch.write_bytes(b"".join(map(storage.to_json_line, kept)))
@@ -87,14 +89,16 @@ class Journal:
 
     def add_checkpoint(self, iteration: int, state: storage.State) -> None:
         def save() -> None:
-            self._publish()
-            storage.write_checkpoint(self.checkpoints / f"{iteration:09}.safetensors", state)
-            for old in self._saved()[:-KEPT_CHECKPOINTS]:
+            self._flush()
+            storage.write_checkpoint(self.record.checkpoints / f"{iteration:09}.safetensors", state)
+            for old in self._checkpoint_files()[:-KEPT_CHECKPOINTS]:
                 fs.remove(old)
 
         self.with_retries(save)
 
     def add_outcome(self, outcome: Outcome) -> None:
+        """Save a finished trial's model and figures."""
+
         def save() -> None:
             with fs.replacing(self.record.model) as scratch:
                 outcome.model.save(scratch)
@@ -106,18 +110,18 @@ class Journal:
 
     def set_status(self, status: str, **details: Any) -> None:
         def save() -> None:
-            self._publish()
+            self._flush()
             self.record.set_status(status, **details)
             if status == "finished":
-                fs.remove(self.record.earlier)
+                fs.remove(self.record.previous_result)
 
         self.with_retries(save)
 
     def cause_of_death(self) -> str | None:
-        """What the last attempt's processes recorded of their own crash or stall."""
+        """Return what the last attempt's processes recorded of their own crash or stall."""
         return read_crash(self.crash_dump) or self.record.reported_stall()
 
-    def forget_death(self) -> None:
+    def clear_cause_of_death(self) -> None:
         self.crash_dump.unlink(missing_ok=True)
         self.record.report_stall(None)
 
@@ -126,24 +130,28 @@ class Journal:
             if not self.crash_dump.stat().st_size:
                 self.crash_dump.unlink()
 
-    def _saved(self) -> list[StoragePath]:
-        """Oldest first."""
-        paths = fs.children(self.checkpoints)
+    def _checkpoint_files(self) -> list[StoragePath]:
+        """Return the paths of the checkpoints, oldest first."""
+        paths = fs.children(self.record.checkpoints)
         return [path for path in paths if re.fullmatch(r"\d+\.safetensors", path.name)]
 
-    def _publish(self) -> None:
+    def _flush(self) -> None:
+        """Hide secrets in the log, and for S3, upload the log and the metrics."""
         if self.secrets:
             hide_in_file(self.log, self.secrets)
         if self._scratch:
             fs.copy(Path(self._scratch.name), self.record.folder)
 
-    def with_retries(self, use: Callable[[], Result]) -> Result:
-        """A network fails now and then, so S3 gets some time to come back. A disk does not."""
-        deadline = time.monotonic() + PATIENCE_SECONDS * bool(self._scratch)
+    def with_retries(self, operation: Callable[[], Result]) -> Result:
+        """Check the lease and call `operation`, which is retried for a while if S3 fails.
+
+        A network error may pass. An error of a local disk is raised at once.
+        """
+        deadline = time.monotonic() + (RETRY_SECONDS if self._scratch else 0)
         while True:
             try:
                 self._check_lease()
-                return use()
+                return operation()
             except StorageError:
                 if time.monotonic() >= deadline:
                     raise

@@ -1,7 +1,7 @@
-"""One driver at a time for a sweep, on any storage.
+"""Leases, which allow one driver at a time for a sweep, on any storage.
 
 A driver writes a lease of its own and then looks for others, so of two that start together at least
-one sees the other. S3 offers no lock, and some shared folders do not honour one.
+one sees the other. File locks would not do: S3 has none, and some shared folders ignore them.
 """
 
 import os
@@ -22,58 +22,62 @@ from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath
 
 FOLDER = ".drivers"
-RENEW_SECONDS, LAPSE_SECONDS, TRIES = 10, 60, 3
+RENEW_SECONDS, EXPIRY_SECONDS, TRIES = 10, 60, 3
 
 
 def is_held(sweep: StoragePath) -> bool:
+    """Return whether a live driver is running the sweep."""
     return any(_is_alive(each) and not _is_copied(each, sweep) for each in _leases(sweep).values())
 
 
 def live_original(sweep: StoragePath) -> str | None:
-    """The running sweep of which this folder is a copy, if it is one."""
+    """Return the folder of the running sweep of which `sweep` is a copy, if it is one."""
     copied = (each for each in _leases(sweep).values() if _is_copied(each, sweep))
     return next((each["folder"] for each in copied if _is_alive(each)), None)
 
 
 @contextmanager
 def holding(sweep: StoragePath) -> Iterator[StoragePath]:
-    """Yields the lease. A driver that takes over removes it, which stops this one's workers."""
+    """Acquire a lease on the sweep, renew it during the block, and yield the path of its file.
+
+    A driver that takes over removes that file, which stops this driver's workers.
+    """
     lease, ended = sweep / FOLDER / f"{uuid.uuid4().hex}.json", threading.Event()
 
-    def keep() -> None:
+    def keep_renewing() -> None:
         while not ended.wait(RENEW_SECONDS):
             with suppress(StorageError):
                 if fs.is_file(lease):
                     _renew(lease)
 
-    keeper = threading.Thread(target=keep, name="lease", daemon=True)
-    keeper.start()
+    renewer = threading.Thread(target=keep_renewing, name="lease", daemon=True)
+    renewer.start()
     try:
-        _take(sweep, lease)
+        _acquire(sweep, lease)
         yield lease
     finally:
         ended.set()
-        keeper.join()
+        renewer.join()
         with suppress(StorageError):
             fs.remove(lease)
 
 
-def _take(sweep: StoragePath, lease: StoragePath) -> None:
+def _acquire(sweep: StoragePath, lease: StoragePath) -> None:
+    """Write `lease` and remove the stale ones, or raise an InputError if another is live."""
     for _ in range(TRIES):
         _renew(lease)
         others = {path: held for path, held in _leases(sweep).items() if path != lease}
-        own = (each for each in others.values() if not _is_copied(each, sweep))
-        rival = next(filter(_is_alive, own), None)
-        if rival is None:
+        holders = [o for o in others.values() if not _is_copied(o, sweep) and _is_alive(o)]
+        if not holders:
             for path in others:
                 fs.remove(path)
             return
         fs.remove(lease)
         time.sleep(random.random() / 4)
-    assert rival
-    message = f"'{sweep.name}' is running, as process {rival['pid']} on {rival['host']}. Stop it"
-    if not _is_here(rival):
-        message += f", or if it has died, try again after {LAPSE_SECONDS} s"
+    holder = holders[0]
+    message = f"'{sweep.name}' is running, as process {holder['pid']} on {holder['host']}. Stop it"
+    if not _is_local(holder):
+        message += f", or if it has died, try again after {EXPIRY_SECONDS} s"
     raise InputError(f"{message}.")
 
 
@@ -84,7 +88,7 @@ def _renew(lease: StoragePath) -> None:
 
 
 def _leases(sweep: StoragePath) -> dict[StoragePath, dict[str, Any]]:
-    """A lease is written whole, so a damaged one belongs to no live driver."""
+    """Read the sweep's leases. They are written atomically, so a damaged one can be ignored."""
     leases = {}
     for path in fs.children(sweep / FOLDER):
         if path.name.endswith(".json"):
@@ -94,6 +98,7 @@ def _leases(sweep: StoragePath) -> dict[StoragePath, dict[str, Any]]:
 
 
 def _identity(sweep: StoragePath) -> dict[str, Any]:
+    """Return the path and the inode of the sweep's folder, which a copy of it would not share."""
     if not isinstance(sweep, Path):
         return {"folder": f"s3://{sweep.key}", "inode": None}
     with fs.using(sweep, "write"):
@@ -102,7 +107,10 @@ def _identity(sweep: StoragePath) -> dict[str, Any]:
 
 
 def _is_copied(lease: dict[str, Any], sweep: StoragePath) -> bool:
-    """Whether it is another folder's. Two mounts of one folder agree on its path or its inode."""
+    """Return whether a lease was copied here from another folder.
+
+    Two mounts of one folder agree on its path or on its inode.
+    """
     if "folder" not in lease:
         return False
     own = _identity(sweep)
@@ -110,8 +118,9 @@ def _is_copied(lease: dict[str, Any], sweep: StoragePath) -> bool:
 
 
 def _is_alive(lease: dict[str, Any]) -> bool:
-    if not _is_here(lease):
-        return bool(time.time() - lease["time"] < LAPSE_SECONDS)
+    """Return whether a lease's process is running. On another machine, judge by its renewal."""
+    if not _is_local(lease):
+        return bool(time.time() - lease["time"] < EXPIRY_SECONDS)
     try:
         process = psutil.Process(lease["pid"])
         same = abs(process.create_time() - lease["started"]) < 2
@@ -120,13 +129,11 @@ def _is_alive(lease: dict[str, Any]) -> bool:
         return False
 
 
-def _is_here(lease: dict[str, Any]) -> bool:
+def _is_local(lease: dict[str, Any]) -> bool:
     return _machine().items() <= lease.items()
 
 
 def _machine() -> dict[str, Any]:
-    """Containers can share a host name, and not their process ids."""
-    return {
-        "host": socket.gethostname(),
-        "pids": os.path.realpath("/proc/self/ns/pid").split("/")[-1],
-    }
+    """Identify this machine by host name and PID namespace, since containers can share a name."""
+    pid_namespace = os.path.realpath("/proc/self/ns/pid").split("/")[-1]
+    return {"host": socket.gethostname(), "pids": pid_namespace}

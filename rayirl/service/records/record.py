@@ -23,12 +23,14 @@ from rayirl.service.records.trial_record import DESCRIPTION, TrialRecord
 
 MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
 TAKEN_LIVE = ".taken-live"
+"""The file that marks a copy which was fetched while the sweep was running."""
 
 Writers = dict[str, Callable[[Path], None]]
-"""What writes each input of a sweep, by its path within the sweep's folder."""
+"""The function that writes each input of a sweep, by the input's path within the sweep's folder."""
 
 
 def home() -> Path:
+    """Return RAYIRL_HOME, the folder that holds the sweeps and the embedded MLflow store."""
     given = os.environ.get("RAYIRL_HOME") or "rayirl-runs"
     if "://" in given:
         raise InputError("RAYIRL_HOME is a folder on this machine. Give a URI as `storage:`.")
@@ -60,25 +62,28 @@ class SweepRecord:
         inputs: Writers,
         withheld: Withheld | None = None,
     ) -> Self:
-        """The manifest comes last, so the folder is a whole sweep or none."""
+        """Write a new sweep's folder. The manifest is last, so a crash leaves no partial sweep."""
         with tempfile.TemporaryDirectory() as scratch:
             for trial in trials:
                 path = Path(scratch, "trials", trial.id, DESCRIPTION)
                 path.parent.mkdir(parents=True)
-                path.write_text(storage.to_json(trial.model_dump()))  # No fsync each.
+                path.write_text(storage.to_json(trial.model_dump()))  # Saves an fsync per trial.
             for name, write in inputs.items():
                 write(Path(scratch, name))
             fs.copy(Path(scratch), folder)
         origin = {"uid": uuid.uuid4().hex, "created": time.time(), "versions": versions()}
         origin["withheld"] = (withheld or Withheld()).model_dump()
         recorded = experiment.model_copy(update={"runtime": without_secrets(experiment.runtime)})
-        return cls._described(folder, origin, recorded, [trial.id for trial in trials])
+        _write_manifest(folder, origin | {"trials": [trial.id for trial in trials]}, recorded)
+        return cls(folder)
 
-    def revised(self, experiment: Experiment, trial_ids: list[str]) -> Self:
-        return self._described(self.folder, self.manifest, experiment, trial_ids)
+    def revised(self, experiment: Experiment, trial_ids: list[str]) -> "SweepRecord":
+        """Rewrite the manifest with this experiment and these trials, and return the new record."""
+        _write_manifest(self.folder, self.manifest | {"trials": trial_ids}, experiment)
+        return SweepRecord(self.folder)
 
     def add(self, trials: Sequence[Trial]) -> list[TrialRecord]:
-        """They are written before the manifest lists them."""
+        """Add trials to the sweep. They are written before the manifest lists them."""
         added = [self.trial_record(trial.id) for trial in trials]
         for each, trial in zip(added, trials, strict=True):
             each.describe(trial)
@@ -88,22 +93,8 @@ class SweepRecord:
         return added
 
     @classmethod
-    def _described(
-        cls,
-        folder: StoragePath,
-        origin: dict[str, Any],
-        experiment: Experiment,
-        trial_ids: list[str],
-    ) -> Self:
-        described = experiment.for_the_record()
-        write_yaml(folder / EXPERIMENT_FILE, described)
-        manifest = storage.stamp("sweep") | origin | {"experiment": described, "trials": trial_ids}
-        storage.write_json(folder / MANIFEST, manifest)
-        return cls(folder)
-
-    @classmethod
     def find(cls, reference: str | StoragePath) -> Self:
-        """By its folder or URI, or by its name under RAYIRL_HOME."""
+        """Open a sweep by its folder, its URI, or its name under RAYIRL_HOME."""
         if folder := sweep_folder(reference):
             return cls(folder)
         where = fs.parse_path(reference)
@@ -122,19 +113,21 @@ class SweepRecord:
         return {env.id if (env := each.stored.env) else None for each in self.trials.values()}
 
     def is_live(self) -> bool:
+        """Return whether a driver is running the sweep."""
         return lease.is_held(self.folder)
 
     def merits(self) -> RungScores:
+        """Return the scheduler's score of each configuration at each rung."""
         path = self.folder / "search.json"
-        if (merits := _mapping_in(path, "merits")) is None:
-            raise Damaged(f"{path} is damaged. Remove it, and `resume` judges the trials again.")
-        return merits
+        if (scores := _mapping_in(path, "merits")) is None:
+            raise Damaged(f"{path} is damaged. Remove it, and `resume` scores the trials again.")
+        return scores
 
-    def set_rung_scores(self, merits: RungScores) -> None:
-        storage.write_json(self.folder / "search.json", {"merits": merits})
+    def set_rung_scores(self, scores: RungScores) -> None:
+        storage.write_json(self.folder / "search.json", {"merits": scores})
 
     def run_ids(self) -> dict[str, str]:
-        """The MLflow run of each trial, in the store that was last written to."""
+        """Return the MLflow run of each trial, in the store that was last written to."""
         path = self.folder / "mlflow.json"
         if (runs := _mapping_in(path, "runs")) is None:
             warn(f"{path} is damaged, so the MLflow runs are unknown. `rayirl sync` rewrites it.")
@@ -145,8 +138,14 @@ class SweepRecord:
             storage.write_json(self.folder / "mlflow.json", {"runs": runs})
 
 
+def _write_manifest(folder: StoragePath, manifest: dict[str, Any], experiment: Experiment) -> None:
+    """Write experiment.yaml, and then the manifest with the same experiment in it."""
+    write_yaml(folder / EXPERIMENT_FILE, keys := experiment.for_the_record())
+    storage.write_json(folder / MANIFEST, storage.stamp("sweep") | manifest | {"experiment": keys})
+
+
 def _mapping_in(path: StoragePath, key: str) -> dict[str, Any] | None:
-    """The mapping under `key`: empty if there is no such file, and None if it is damaged."""
+    """Read the mapping under `key`: empty if there is no such file, and None if it is damaged."""
     try:
         found = storage.read_json(path, missing={key: {}}).get(key)
     except Damaged:
@@ -155,6 +154,7 @@ def _mapping_in(path: StoragePath, key: str) -> dict[str, Any] | None:
 
 
 def sweep_folder(reference: str | StoragePath) -> StoragePath | None:
+    """Return the folder of the sweep with this path, URI or name, or None if there is none."""
     candidates = (fs.parse_path(reference), fs.parse_path(reference, home()))
     return next((folder for folder in candidates if fs.is_file(folder / MANIFEST)), None)
 
@@ -165,7 +165,7 @@ def sweep_folders(root: StoragePath) -> list[StoragePath]:
 
 
 def reference(folder: StoragePath) -> str:
-    """The shortest way to name a sweep in a command."""
+    """Return the shortest way to name a sweep in a command."""
     return folder.name if sweep_folder(folder.name) == folder else str(folder)
 
 

@@ -1,4 +1,4 @@
-"""One configuration of a sweep as an experiment file of its own, on fresh seeds."""
+"""Writes one configuration of a sweep as an experiment file of its own, with fresh seeds."""
 
 import os
 from collections.abc import Sequence
@@ -12,32 +12,27 @@ from rayirl.core.trial import Trial
 from rayirl.io import fs
 from rayirl.service.records.record import SweepRecord, write_yaml
 
-MIN_SEEDS, SEED_GAP = 5, 1000  # The gap leaves room for seeds that `resume` adds.
+MIN_SEEDS, SEED_GAP = 5, 1000
+"""Fresh seeds start at the next multiple of the gap, leaving room for `resume` to add some."""
 
 
 def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str, to: Path) -> None:
-    """Its demonstrations and reward are copied beside it, as the sweep kept them."""
-    own = [
-        (record, each.stored)
-        for record in records
-        for each in record.trials.values()
-        if each.stored.config_id == config_id
-    ]
-    record, trial = own[0]
-    old = record.experiment.for_the_record()
+    """Write the experiment file `to`, and copy the training data and the reward beside it."""
+    record = next(each for each in records if _trials_of(each, config_id))
+    trial, old = _trials_of(record, config_id)[0], record.experiment.for_the_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
-    ranks = metric in find_algorithm(trial.algorithm).scores
+    is_score = metric in find_algorithm(trial.algorithm).scores
     experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
-        **_env(trial, list({each.env.id: 0 for of, each in own if each.env and of is record})),
+        **_env_keys(_trials_of(record, config_id)),
         "algorithm": trial.algorithm,
         "params": {key: trial.params[key] for key in record.experiment.given(trial.algorithm)},
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
-        "tune": ({"metric": metric, "mode": mode} if ranks else {})
+        "tune": ({"metric": metric, "mode": mode} if is_score else {})
         | record.experiment.tune.model_dump(include={"stall_seconds"}, exclude_none=True),
         "resources": _resources(trial),
         "runtime": old["runtime"]
@@ -46,26 +41,34 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     }
     if trial.demos and (data := find_algorithm(trial.algorithm).data):
         reduce(getitem, data.key[:-1], experiment)[data.key[-1]] = trial.demos
-    for kept in filter(None, [trial.demos, experiment["reward_from"]]):
-        fs.copy(record.folder / kept, to.parent / kept)
+    for path in filter(None, [trial.demos, experiment["reward_from"]]):
+        fs.copy(record.folder / path, to.parent / path)
     write_yaml(to, {key: value for key, value in experiment.items() if value})
 
 
-def _env(trial: Trial, ids: list[str]) -> dict[str, Any]:
-    if not trial.env:
+def _trials_of(record: SweepRecord, config_id: str) -> list[Trial]:
+    return [each.stored for each in record.trials.values() if each.stored.config_id == config_id]
+
+
+def _env_keys(trials: list[Trial]) -> dict[str, Any]:
+    if not (first := trials[0].env):
         return {}
+    ids = list(dict.fromkeys(trial.env_spec.id for trial in trials))
     env = ids[0] if len(ids) == 1 else {"grid": ids}
-    return {"env": env, "env_config": trial.env.config, "wrappers": trial.env.wrappers}
+    return {"env": env, "env_config": first.config, "wrappers": first.wrappers}
 
 
 def _resources(trial: Trial) -> dict[str, Any]:
-    """Less those that were meant for another algorithm of the sweep."""
+    """Return the trial's resources, without those that only the sweep's other algorithms use."""
     uses = find_algorithm(trial.algorithm).resources | {"cpus", "cpus_per_actor", "wait_seconds"}
     return trial.resources.model_dump(include=set(uses), exclude_defaults=True)
 
 
 def _modules(trial: Trial, listed: list[str]) -> dict[str, list[str]]:
-    """The new file lies elsewhere, so it names the modules that lay beside the old one."""
+    """Return `py_modules` with the modules that were beside the original experiment file.
+
+    The new file is in another folder, so it must name them.
+    """
     folder = trial.env and trial.env.folder
     paths = [f"{folder}/{name}{end}" for name in trial.modules() for end in (".py", "") if folder]
     found = [path for path in dict.fromkeys([*listed, *paths]) if os.path.exists(path)]

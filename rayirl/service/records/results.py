@@ -1,4 +1,4 @@
-"""What a sweep came to, read from its record."""
+"""The results of a sweep and of its trials, read from its record."""
 
 import json
 from collections import defaultdict
@@ -29,17 +29,18 @@ class TrialResult:
     status: str
     """`finished`, `pruned`, `failed` or `interrupted`; while live also `pending` or `running`."""
     metrics: dict[str, float]
-    """The last value of each."""
+    """The last value of each metric."""
     model: str | None
-    """Its folder, once the trial has finished. It stays while a raised stop is not yet reached."""
+    """The model's folder, once the trial has finished. It stays if the stop is raised."""
     mlflow_run_id: str | None
     error: str | None
     notes: list[str]
     resumed_from: int | None = None
-    """After `resume`, the env steps that it went on from; None if it had finished."""
+    """After `resume`, the env steps that it continued from; None if it had finished."""
 
     @classmethod
     def read(cls, record: TrialRecord, live: bool, run_id: str | None = None) -> Self:
+        """Read a trial's result. `live` says whether a driver is running its sweep."""
         trial, state = record.stored, record.status()
         status = state["status"] if live or state["status"] in ENDED else "interrupted"
         metrics, notes = record.checked_metrics(status == "finished")
@@ -69,14 +70,11 @@ class SweepResult:
 
     @classmethod
     def read(cls, record: SweepRecord) -> Self:
+        """Read a sweep's results. From S3, several trials are read at once to hide the latency."""
         live, runs, tune = record.is_live(), record.run_ids(), record.experiment.tune
-
-        def read(each: TrialRecord) -> TrialResult:
-            return TrialResult.read(each, live, runs.get(each.id))
-
-        # From S3 the time goes on waiting for answers.
         with ThreadPoolExecutor(1 if isinstance(record.folder, Path) else 16) as readers:
-            trials = list(readers.map(read, record.trials.values()))
+            records = record.trials.values()
+            trials = list(readers.map(lambda t: TrialResult.read(t, live, runs.get(t.id)), records))
         return cls(record.name, str(record.folder), str(tune.metric), str(tune.mode), trials)
 
     @property
@@ -87,34 +85,35 @@ class SweepResult:
         return next((each for each in ("interrupted", "failed") if each in statuses), "finished")
 
     def groups(self) -> list[list[TrialResult]]:
-        """The seeds of each configuration on each env: env by env, and best first."""
-        by_env: dict[str | None, dict[str, list[TrialResult]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
+        """Group the trials by env and configuration: env by env, with the best group first."""
+        groups = defaultdict(list)
         for trial in self.trials:
-            by_env[trial.env][trial.config_id].append(trial)
-        return [
-            group
-            for configs in by_env.values()
-            for group in sorted(configs.values(), key=self._merit, reverse=True)
-        ]
+            groups[trial.env, trial.config_id].append(trial)
+        envs = list(dict.fromkeys(env for env, _ in groups))
+        best_first = sorted(groups.values(), key=self._mean_score, reverse=True)
+        return sorted(best_first, key=lambda group: envs.index(group[0].env))
 
     def scores(self, trials: list[TrialResult], metric: str | None = None) -> list[float]:
+        """Return a metric's final values, by default the ranking's, for the finished `trials`."""
         metric = metric or self.metric
         return [t.metrics[metric] for t in trials if t.status == "finished" and metric in t.metrics]
 
     @property
     def best(self) -> TrialResult | None:
-        """The best trial of the best configuration: with several envs, by rank, on the first."""
+        """The best trial of the best configuration.
+
+        With several envs, that is the configuration with the best mean rank, and its trial on the
+        first env.
+        """
         ranks = mean_ranks(self._results())
         for group in sorted(self.groups(), key=lambda group: ranks[group[0].config_id]):
             if finished := [trial for trial in group if trial.status == "finished"]:
-                return max(finished, key=lambda trial: (self._merit([trial]), trained_for(trial)))
+                return max(finished, key=lambda t: (self._mean_score([t]), trained_for(t)))
         return None
 
     @property
     def notes(self) -> list[str]:
-        """What the user should know of the ranking. Each trial has `notes` of its own."""
+        """Warnings about the ranking. Each trial also has `notes` of its own."""
         notes, finished = [], [trial for trial in self.trials if trial.status == "finished"]
         if any(self.metric not in trial.metrics for trial in finished):
             notes.append(f"Some trials did not log {self.metric}, so it cannot rank them.")
@@ -132,6 +131,7 @@ class SweepResult:
         return asdict(self) | {"notes": self.notes}
 
     def _results(self) -> Results:
+        """Return the scores by configuration, env and seed, signed so that larger is better."""
         sign = 1 if self.mode == "max" else -1
         results: dict[str, dict[str | None, Seeds]] = {t.config_id: {} for t in self.trials}
         for group in self.groups():
@@ -141,18 +141,21 @@ class SweepResult:
             results[group[0].config_id][group[0].env] = Seeds(scores, failed, lost)
         return results
 
-    def _merit(self, trials: list[TrialResult]) -> MeanScore:
+    def _mean_score(self, trials: list[TrialResult]) -> MeanScore:
         failed = sum(trial.status == "failed" for trial in trials)
         return mean_score(self.scores(trials), failed, self.mode)
 
 
 def trained_for(trial: TrialResult) -> float:
-    """The env steps behind its exported model. Among equal seeds, the longest trained is best."""
+    """Return the env steps for which a trial's exported model was trained.
+
+    This breaks ties between seeds: the longest trained is best.
+    """
     return trial.metrics.get("model/env_steps", trial.metrics.get("env_steps", 0))
 
 
 def configured(trial: TrialResult | Trial) -> dict[str, Any]:
-    """The settings that set its configuration apart, which its env is not one of."""
+    """Return the swept settings that identify a trial's configuration, which excludes the env."""
     return {key: value for key, value in trial.swept.items() if key != "env"}
 
 
@@ -160,19 +163,21 @@ def configuration_label(trial: TrialResult | Trial) -> str:
     return label(configured(trial), trial.algorithm)
 
 
+def trial_label(trial: TrialResult | Trial) -> str:
+    return f"{label(trial.swept, trial.algorithm)} seed={trial.seed}"
+
+
 def label(swept: dict[str, Any], algorithm: str) -> str:
-    """A configuration, named by what sets it apart: `lr=0.001 hidden=[64,64]`."""
+    """Name a configuration by its swept settings, such as `lr=0.001 hidden=[64,64]`."""
 
     def short(value: Any) -> str:
         if isinstance(value, float):
-            is_typed = float(f"{value:.7g}") == value  # A drawn one has many more digits.
-            return f"{value:.{7 if is_typed else 4}g}"
+            is_typed_by_user = float(f"{value:.7g}") == value  # A sampled one has more digits.
+            return f"{value:.{7 if is_typed_by_user else 4}g}"
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
-    words = [
-        short(value)
-        if key in ("algorithm", "env")
-        else f"{key.removeprefix('env_config.')}={short(value)}"
-        for key, value in sorted(swept.items(), key=lambda item: item[0] == "env")
-    ]
+    words = []
+    for key in sorted(swept, key=lambda key: key == "env"):
+        prefix = "" if key in ("algorithm", "env") else f"{key.removeprefix('env_config.')}="
+        words.append(prefix + short(swept[key]))
     return " ".join(words) or algorithm

@@ -17,23 +17,24 @@ _KEYS = {"step", "time", "metrics", "training", "not_finite"}
 
 
 def new_row(metrics: Metrics, training: Metrics | None) -> Row:
+    """Return the row of an iteration. JSON has no NaN, so such metrics are listed by name."""
     finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
     row = {"step": metrics["env_steps"], "time": time.time(), "metrics": finite}
     if training:
         row["training"] = {name: x for name, x in training.items() if math.isfinite(x)}
-    # A train/ metric is NaN in an iteration that has nothing to average, which says nothing.
-    if spoilt := [name for name in metrics if name not in finite and not name.startswith("train/")]:
-        row["not_finite"] = spoilt
+    # A train/ metric is NaN in an iteration that has nothing to average, which is no fault.
+    if names := [name for name in metrics if name not in finite and not name.startswith("train/")]:
+        row["not_finite"] = names
     return row
 
 
 def parse(content: bytes) -> tuple[list[Row], bool]:
-    """The intact rows of a file, and whether any other line is damaged.
+    """Return the intact rows of a file, and whether any other line is damaged.
 
-    A last line with no line break is being written, or was when its writer died.
+    A last line with no line break is not damage: it is being written, or was when its writer died.
     """
-    *lines, unended = map(storage.from_json_line, content.replace(b"\r\n", b"\n").split(b"\n"))
-    return list(filter(_is_row, [*lines, unended])), not all(map(_is_row, lines))
+    *lines, last = map(storage.from_json_line, content.replace(b"\r\n", b"\n").split(b"\n"))
+    return list(filter(_is_row, [*lines, last])), not all(map(_is_row, lines))
 
 
 def _is_row(value: Any) -> bool:
@@ -45,7 +46,7 @@ def _is_row(value: Any) -> bool:
 
 
 def latest(rows: list[Row]) -> Metrics:
-    """The last value of each metric, unless that was not finite."""
+    """Return the last value of each metric, omitting those whose last value was not finite."""
     found: Metrics = {}
     for row in rows:
         found |= row["metrics"]
@@ -55,7 +56,7 @@ def latest(rows: list[Row]) -> Metrics:
 
 
 def training_metrics(row: Row) -> Metrics:
-    """The metrics of the weights that were in training at the row's step."""
+    """Return the metrics of the weights in training at a row's step, not of an older snapshot."""
     metrics = row["metrics"]
     if metrics.get("model/env_steps", row["step"]) >= row["step"]:
         return dict(metrics)
@@ -64,5 +65,6 @@ def training_metrics(row: Row) -> Metrics:
 
 
 def curve(rows: list[Row], metric: str) -> list[tuple[float, float]]:
+    """Return the learning curve of a metric, as pairs of env steps and value."""
     values = (training_metrics(row).get(metric) for row in rows)
     return [(row["step"], x) for row, x in zip(rows, values, strict=True) if x is not None]

@@ -19,7 +19,7 @@ LOST_ROWS = "Some lines of its metrics.jsonl were damaged, so its curves lack th
 
 
 class TrialRecord:
-    """While the trial runs, only its `Journal` and its watchdogs write here."""
+    """The files of one trial. While it runs, only its `Journal` and its watchdogs write here."""
 
     def __init__(self, folder: StoragePath) -> None:
         self.folder, self.id, self.sweep = folder, folder.name, folder.parent.parent
@@ -27,10 +27,11 @@ class TrialRecord:
         self.log, self.metrics = folder / "output.log", folder / "metrics.jsonl"
         self.description, self.state = folder / DESCRIPTION, folder / "status.json"
         self.checkpoints, self.spaces = folder / "checkpoints", folder / "spaces.json"
-        self.stall, self.earlier = folder / "stall.txt", folder / "finished.json"
+        self.stall, self.previous_result = folder / "stall.txt", folder / "finished.json"
 
     @cached_property
     def stored(self) -> Trial:
+        """The trial's description as it is stored, with paths relative to the sweep's folder."""
         data = storage.read_json(self.description)
         try:
             return Trial.parse(data)
@@ -40,49 +41,59 @@ class TrialRecord:
 
     @property
     def trial(self) -> Trial:
+        """The trial's description with full paths, as an algorithm needs it."""
         return self.stored.located(self.sweep)
 
     def describe(self, trial: Trial) -> None:
+        """Write the trial's description."""
         storage.write_json(self.description, trial.model_dump())
         self.stored = trial
 
     def status(self) -> dict[str, Any]:
-        """`status`, and for an ended trial its `error` or `notes`."""
+        """Read status.json, which has `status`, and for an ended trial its `error` or `notes`."""
         try:
             state = storage.read_json(self.state, missing={"status": "pending"})
         except Damaged:
             state = {}
         if state.get("status") not in STATUSES:
-            raise self.repairable(f"{self.state} is damaged.")
+            raise self._damaged(f"{self.state} is damaged.")
         return state
 
     def set_status(self, status: str, **details: Any) -> None:
         storage.write_json(self.state, {"status": status, "time": time.time(), **details})
 
     def rows(self) -> list[Row]:
-        """Those that are intact."""
+        """Return the intact rows of metrics.jsonl."""
         return rows.parse(fs.read(self.metrics) or b"")[0]
 
     def latest_metrics(self) -> Metrics:
         return rows.latest(self.rows())
 
     def checked_metrics(self, finished: bool) -> tuple[Metrics, list[str]]:
-        """The last value of each metric, and a note on any damage that leaves the scores whole."""
+        """Return the last value of each metric, and a note if any earlier row is damaged.
+
+        Raises Damaged if the trial is `finished` and its final row is missing.
+        """
         intact, is_damaged = rows.parse(fs.read(self.metrics) or b"")
         if finished and not (intact and self.stored.stop.reached(intact[-1]["metrics"])):
-            raise self.repairable(f"{self.metrics} is damaged: the final scores are missing.")
+            raise self._damaged(f"{self.metrics} is damaged: the final scores are missing.")
         return rows.latest(intact), [LOST_ROWS] if is_damaged else []
 
     def check_model(self) -> None:
+        """Raise Damaged if the exported model is missing or fails its checksums."""
         try:
             if not fs.is_file(self.model / storage.MODEL_FILE):
                 raise Damaged(f"{self.model / storage.MODEL_FILE} is missing.")
             storage.read_model(self.model)
         except Damaged as error:
-            raise self.repairable(str(error).removesuffix(f" {storage.COPY_AGAIN}")) from None
+            raise self._damaged(str(error).removesuffix(f" {storage.COPY_AGAIN}")) from None
+
+    def has_trained(self) -> bool:
+        """Return whether the trial has a checkpoint or a model."""
+        return bool(fs.children(self.checkpoints) or fs.children(self.model))
 
     def has_intact_result(self) -> bool:
-        """Whether the final scores and the model are both as they were written."""
+        """Return whether the final scores and the model are both as they were written."""
         try:
             self.checked_metrics(finished=True)
             self.check_model()
@@ -91,28 +102,32 @@ class TrialRecord:
         return True
 
     def keep_result(self) -> None:
-        """Record a finished trial's scores, which describe its model until it finishes again."""
+        """Save a finished trial's scores before it trains further under a raised stop.
+
+        They describe its exported model until it finishes again.
+        """
         kept = {"metrics": self.latest_metrics(), "notes": self.status().get("notes", [])}
-        storage.write_json(self.earlier, kept)
+        storage.write_json(self.previous_result, kept)
 
     def kept_result(self) -> dict[str, Any] | None:
-        """The `metrics` and `notes` that `keep_result` recorded."""
-        kept = storage.read_json(self.earlier, missing={})
+        """Return the `metrics` and `notes` that `keep_result` saved, if any."""
+        kept = storage.read_json(self.previous_result, missing={})
         return kept if {"metrics", "notes"} <= kept.keys() else None
 
     def report_stall(self, message: str | None) -> None:
-        """Record what a watchdog found, or with None that the trial goes on."""
+        """Record a watchdog's message about a stall, or with None, remove it."""
         try:
             if message is None:
                 return fs.remove(self.stall)
             with fs.replacing(self.stall) as scratch:
                 scratch.write_text(message, encoding="utf-8")
         except StorageError:
-            return None  # The trial's next write will meet the same fault, and say so.
+            return None  # The trial's next write will fail in the same way, and report it.
 
     def reported_stall(self) -> str | None:
         return (fs.read(self.stall) or b"").decode(errors="replace") or None
 
-    def repairable(self, damage: str) -> Damaged:
+    def _damaged(self, damage: str) -> Damaged:
+        """Return an error that describes the damage, and gives the command that repairs it."""
         command = f"rayirl resume {shlex.quote(str(self.sweep))}"
         return Damaged(f"{damage} To restore it from the trial's checkpoint: {command}")

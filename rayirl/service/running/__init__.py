@@ -1,1 +1,1 @@
-"""From an experiment to its plan, and from there to finished trials."""
+"""Planning an experiment, and running its trials."""

@@ -1,22 +1,23 @@
-"""A trial in one process, from its last checkpoint on. Nothing here needs Tune."""
+"""One attempt at a trial: it trains in this process from the last checkpoint, without Tune."""
 
 import gc
 import math
 import os
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any
 
 import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayTaskError
 
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.resources import Reservation
 from rayirl.core.training import Budget, Metrics, Training
+from rayirl.core.trial import Trial
 from rayirl.envs.checks import usable
 from rayirl.envs.conforming import is_sigterm
 from rayirl.envs.crashes import is_stall
@@ -24,182 +25,180 @@ from rayirl.envs.watchdog import Limits, Watchdog, deadline_in, unwatched
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
 from rayirl.io.fs import StoragePath
 from rayirl.io.storage import State
+from rayirl.service.experiments.experiment import Tune
 from rayirl.service.experiments.secrets import hide, secret_values
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running import spaces
+from rayirl.service.running import env_checks
+from rayirl.service.running.scheduler import TrialUpdate
 from rayirl.service.streams import sending
 
-SOONEST_SECONDS, LATEST_SECONDS, WORK_AT_RISK, TIME_FOR_SAVING = 2, 60, 0.05, 0.03
-DEATHS_WITHOUT_PROGRESS, REPORT_SECONDS = 3, 1
+MIN_CHECKPOINT_SECONDS, MAX_CHECKPOINT_SECONDS = 2, 60
+WORK_AT_RISK, MAX_SAVE_OVERHEAD = 0.05, 0.03
+"""Fractions of the training time: what a crash may lose, and what saving checkpoints may take."""
+MAX_DEATHS_WITHOUT_PROGRESS = 3
+REPORT_SECONDS = 1
 DIED = "its process died: it crashed, exited, was killed, or ran out of memory."
-_LOST = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
 
 
 @dataclass(frozen=True)
 class Job:
+    """What a worker needs to run a trial."""
+
     folder: StoragePath
     lease: StoragePath
     reservation: Reservation
-    counts_failures: bool
-    """Whether `tune.max_failures` decides on retries. Otherwise only lost processes are retried."""
-    until: float = 1
-    """The share of its stop at which the trial pauses, to be judged."""
-    stall_seconds: float | None = None
-    secret_names: tuple[str, ...] = ()
-    """The variables whose values must stay out of its log and its error."""
+    tune: Tune
+    secret_names: tuple[str, ...]
+    """The environment variables whose values must stay out of the trial's log and its error."""
+    until: float
+    """The fraction of the stop at which the trial pauses, to be scored by the scheduler."""
 
     @classmethod
     def of(
         cls, sweep: SweepRecord, trial: TrialRecord, lease: StoragePath, until: float = 1
     ) -> "Job":
         reservation = find_algorithm(trial.stored.algorithm).reserve(trial.stored.resources)
-        tune, names = sweep.experiment.tune, tuple(sweep.experiment.runtime.env_vars)
-        counts_failures = bool(tune.max_failures)
-        return cls(
-            trial.folder, lease, reservation, counts_failures, until, tune.stall_seconds, names
-        )
+        names = tuple(sweep.experiment.runtime.env_vars)
+        return cls(trial.folder, lease, reservation, sweep.experiment.tune, names, until)
 
-
-@dataclass
-class TrialUpdate:
-    """One object, since Tune would keep statistics of every number in a plain result."""
-
-    metrics: Metrics = field(default_factory=dict)
-    finishing: bool = False
-    """It has reached its stop, and its final evaluation comes next."""
-    ended: bool = False
-    paused: bool = False
-    pruned: bool = False
-    began_at: int | None = None
-    """In an attempt's first report, the env steps of its checkpoint."""
-    notes: list[str] = field(default_factory=list)
-    error: str | None = None
-    halt: str | None = None
-    """Why the record cannot be written, which ends the sweep."""
+    def journal(self) -> Journal:
+        """Open the trial's record for writing, with the secrets that this process must hide."""
+        secrets = secret_values(self.secret_names, os.environ)
+        return Journal(TrialRecord(self.folder), self.lease, secrets)
 
 
 class Attempt:
+    """Restores a trial, trains it, saves its checkpoints, and records how it ended."""
+
     def __init__(self, job: Job) -> None:
-        self.job, self.secrets = job, secret_values(job.secret_names, os.environ)
-        self.journal = Journal(TrialRecord(job.folder), job.lease, self.secrets)
+        self.job, self.journal = job, job.journal()
         self.training: Training | None = None
         self.progress: Metrics = {"iterations": 0, "seconds": 0.0, "env_steps": 0}
+        """The counts that a `Stop` can limit."""
         self.latest: Metrics = {}
-        self.start: dict[str, Any] = {}
-        self.saved_at, self.saving_took = time.monotonic(), 0.0
-        self._watching = ExitStack()
+        self.status_details: dict[str, object] = {}
+        self.saved_at, self.save_time = time.monotonic(), 0.0
+        self._watchdog_stack = ExitStack()
 
     def step(self) -> TrialUpdate:
-        report = TrialUpdate()
-        with self._logging():
+        """Train for about `REPORT_SECONDS`, or run the final evaluation once the stop is reached.
+
+        Whatever the env or the algorithm prints goes to the trial's log.
+        """
+        update = TrialUpdate()
+        with self.journal.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
             try:
-                if not (self.training or self._start(report)):
-                    report.ended = True
+                if not (self.training or self._start(update)):
+                    update.ended = True
                 elif self.trial.stop.reached(self.progress):
                     self._finish()
-                    report.ended = True
+                    update.ended = True
                 else:
-                    self._train(report)
-                report.metrics = {name: x for name, x in self.latest.items() if math.isfinite(x)}
-            except StorageError:
-                raise
+                    self._train(update)
+                update.metrics = {name: x for name, x in self.latest.items() if math.isfinite(x)}
             except (Exception, SystemExit, KeyboardInterrupt) as error:
-                if is_sigterm(error):
+                if isinstance(error, StorageError) or is_sigterm(error):
                     raise
-                report.ended, report.error = True, self._fail(error)
-        return report
+                update.ended, update.error = True, self._fail(error)
+        return update
 
     def close(self) -> None:
         """Release the envs and the actors of an attempt that has ended, paused or been stopped."""
         self._close_training()
-        self._watching.close()
+        self._watchdog_stack.close()
 
     def _fail(self, error: BaseException) -> str:
-        """Record the failure and return its cause, or raise so that Tune retries the trial."""
-        print(hide(redact(traceback.format_exc()), self.secrets))
-        is_lost = isinstance(error, _LOST)
-        cause = hide(DIED if is_lost else cause_of(error), self.secrets)
-        if self.job.counts_failures or is_lost:
-            self.journal.set_status("running", **self.start, cause=cause)
+        """Record the failure and return its cause, or raise so that Tune retries the trial.
+
+        A lost process is always retried, and any other error only under `tune.max_failures`.
+        """
+        print(hide(redact(traceback.format_exc()), self.journal.secrets))
+        is_lost = isinstance(error, RayActorError | ObjectLostError)
+        cause = hide(DIED if is_lost else cause_of(error), self.journal.secrets)
+        if self.job.tune.max_failures or is_lost:
+            self.journal.set_status("running", **self.status_details, cause=cause)
             raise RuntimeError(cause) from None
         self.journal.set_status("failed", error=cause)
         self.journal.record.report_stall(None)
         return cause
 
-    def _start(self, report: TrialUpdate) -> bool:
+    def _start(self, update: TrialUpdate) -> bool:
         """Restore the training from the record, and return whether any work is left."""
         journal, record = self.journal, self.journal.record
-        state = journal.rewind()
+        state = journal.with_retries(journal.rewind)
         self.trial = trial = journal.with_retries(lambda: record.trial)
-        self.progress = state["progress"] if state else self.progress
-        report.began_at, report.notes = int(self.progress["env_steps"]), list(journal.notes)
-        if state and trial.stop.reached(self.progress):
+        self.progress = state.get("progress", self.progress)
+        update.began_at, update.notes = int(self.progress["env_steps"]), list(journal.notes)
+        if trial.stop.reached(self.progress):
             if journal.with_retries(record.has_intact_result):  # Its process died at the very end.
                 journal.set_status("finished", notes=state["notes"])
                 return False
             self.latest = state.get("latest") or self.progress
-        self._count_death(report.began_at)
-        self._watch(state.get("slowest_call", 0.0) if state else 0.0)
+        self._mark_running(update.began_at)
+        self._start_watchdog(state.get("slowest_call", 0.0))
         if trial.env:
-            env, notes = usable(trial.env)
-            trial = trial.model_copy(update={"env": env})
+            env_spec, notes = usable(trial.env)
+            trial = trial.model_copy(update={"env": env_spec})
             journal.notes += notes
-            self._hold_spaces(spaces.spaces_of(env), state)
+            spaces = env_checks.spaces_of(env_spec)
+            check_or_record = env_checks.check_spaces if state else env_checks.record_spaces
+            journal.with_retries(lambda: check_or_record(record, spaces))
         with unwatched():
-            training_class = _imported(find_algorithm(trial.algorithm).training)
+            training_class = _import_training(find_algorithm(trial.algorithm).training)
         self.training = training = training_class(trial)
         if state:
             training.restore(state["training"])
         return True
 
-    def _count_death(self, began_at: int) -> None:
-        """Mark the trial as running, or raise if the attempts before show that it cannot run."""
-        before = self.journal.with_retries(self.journal.record.status)
-        cause = (
-            self.journal.with_retries(self.journal.cause_of_death) if "deaths" in before else None
-        )
-        self.journal.forget_death()
-        deaths = before.get("deaths", 0) + 1 if before.get("began_at") == began_at else 0
-        if not self.job.counts_failures and (is_stall(cause) or deaths >= DEATHS_WITHOUT_PROGRESS):
+    def _mark_running(self, start_steps: int) -> None:
+        """Mark the trial as running, unless the earlier attempts show that it cannot run.
+
+        Raises an EnvError if the last one stalled, or if several in a row have died without
+        getting beyond the checkpoint at `start_steps`.
+        """
+        journal = self.journal
+        previous = journal.with_retries(journal.record.status)
+        cause = journal.with_retries(journal.cause_of_death) if "deaths" in previous else None
+        journal.clear_cause_of_death()
+        deaths = previous.get("deaths", 0) + 1 if previous.get("began_at") == start_steps else 0
+        cannot_run = is_stall(cause) or deaths >= MAX_DEATHS_WITHOUT_PROGRESS
+        if cannot_run and not self.job.tune.max_failures:
             raise EnvError(cause or DIED)
         node = ray.get_runtime_context().get_node_id() if ray.is_initialized() else None
-        self.start = {"began_at": began_at, "deaths": deaths, "node": node}
-        self.journal.set_status("running", **self.start)
+        self.status_details = {"began_at": start_steps, "deaths": deaths, "node": node}
+        journal.set_status("running", **self.status_details)
 
-    def _watch(self, slowest_call: float) -> None:
+    def _start_watchdog(self, slowest_call: float) -> None:
         stop, journal = self.trial.stop, self.journal
         deadline = deadline_in(stop.seconds and stop.seconds - self.progress["seconds"])
-        report = journal.record.report_stall
-        limits = Limits(report, self.job.stall_seconds, deadline, journal.crash_dump, slowest_call)
-        self._watching.callback(journal.remove_empty_dump)
-        self.watchdog = self._watching.enter_context(Watchdog(limits))
+        report, stall_seconds = journal.record.report_stall, self.job.tune.stall_seconds
+        limits = Limits(report, stall_seconds, deadline, journal.crash_dump, slowest_call)
+        self._watchdog_stack.callback(journal.remove_empty_dump)
+        self.watchdog = self._watchdog_stack.enter_context(Watchdog(limits))
 
-    def _hold_spaces(self, found: spaces.Spaces, state: State | None) -> None:
-        """Record the env's spaces, or check them against those of the checkpoint."""
-        use = spaces.check_spaces if state else spaces.record_spaces
-        self.journal.with_retries(lambda: use(self.journal.record, found))
+    def _train(self, update: TrialUpdate) -> None:
+        """Run iterations until an update is due, or the trial reaches its rung or its stop.
 
-    def _train(self, report: TrialUpdate) -> None:
-        """Quick iterations share a report, since a trial waits for the driver to take each one."""
+        Quick iterations share one update, since the trial waits for the driver to receive each.
+        """
         due = time.monotonic() + REPORT_SECONDS
         while True:
-            self._iterate()
-            report.finishing, report.paused = self.trial.stop.reached(self.progress), self._pauses()
-            if report.finishing:
-                return  # Its row waits for the final metrics.
+            self._run_iteration()
+            done = self.trial.stop.fraction_done(self.progress)
+            update.finishing, update.paused = done >= 1, self.job.until <= done < 1
+            if update.finishing:
+                return  # `_finish` writes this iteration's row, with the final metrics.
             self.journal.add_row(self.latest)
-            if report.paused:
+            if update.paused or self._checkpoint_is_due():
                 self._save(self.journal.notes)
+            if update.paused:
                 self.journal.set_status("pending")
-                return
-            if self._checkpoint_is_due():
-                self._save(self.journal.notes)
-            if time.monotonic() > due:
+            if update.paused or time.monotonic() > due:
                 return
 
-    def _iterate(self) -> None:
+    def _run_iteration(self) -> None:
         assert self.training
         seconds, began = self.progress["seconds"], time.monotonic()
         metrics = self.training.step(Budget.of(self.trial.stop, seconds))
@@ -211,27 +210,29 @@ class Attempt:
         self.latest = metrics | self.progress
 
     def _finish(self) -> None:
+        """Run the final evaluation, and record the model, the last row and the last checkpoint."""
         assert self.training
         outcome = self.training.finish()
         self.journal.add_outcome(outcome)
-        self.journal.keep_rows(int(self.progress["iterations"]) - 1)
+        self.journal.truncate_rows(int(self.progress["iterations"]) - 1)
         self.journal.add_row(self.latest | outcome.metrics, outcome.training_metrics)
         self._save(notes := self.journal.notes + outcome.notes)
         self.latest |= outcome.metrics
         notes += self._close_training()
-        self.journal.set_status("finished", notes=notes, node=self.start["node"])
+        self.journal.set_status("finished", notes=notes, node=self.status_details["node"])
 
     def _close_training(self) -> list[str]:
-        """Close it, and return a note on an env that fails to: that costs no result."""
+        """Close the training. An error in that is returned as a note, since the result is safe."""
         training, self.training = self.training, None
         try:
             if training:
                 training.close()
         except Exception as error:
-            return [hide(f"After the trial had finished, {cause_of(error)}", self.secrets)]
+            return [hide(f"After the trial had finished, {cause_of(error)}", self.journal.secrets)]
         return []
 
     def _save(self, notes: list[str]) -> None:
+        """Write a checkpoint."""
         assert self.training
         began = time.monotonic()
         state: State = {"progress": self.progress, "latest": self.latest, "notes": notes}
@@ -239,25 +240,20 @@ class Attempt:
         state["training"] = self.training.state()
         with unwatched():
             self.journal.add_checkpoint(int(self.progress["iterations"]), state)
-        self.saved_at, self.saving_took = time.monotonic(), time.monotonic() - began
-
-    def _pauses(self) -> bool:
-        return self.job.until <= self.trial.stop.fraction_done(self.progress) < 1
+        self.saved_at, self.save_time = time.monotonic(), time.monotonic() - began
 
     def _checkpoint_is_due(self) -> bool:
-        wanted = min(max(WORK_AT_RISK * self.progress["seconds"], SOONEST_SECONDS), LATEST_SECONDS)
-        return time.monotonic() - self.saved_at > max(wanted, self.saving_took / TIME_FOR_SAVING)
-
-    @contextmanager
-    def _logging(self) -> Iterator[None]:
-        """What the user's env prints goes to the trial's own log."""
-        with self.journal.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
-            yield
+        interval = WORK_AT_RISK * self.progress["seconds"]
+        interval = min(max(interval, MIN_CHECKPOINT_SECONDS), MAX_CHECKPOINT_SECONDS)
+        return time.monotonic() > self.saved_at + max(interval, self.save_time / MAX_SAVE_OVERHEAD)
 
 
 @cache
-def _imported(name: str) -> Any:
-    """The collector would take a sixth of the import's time, on objects that last for ever."""
+def _import_training(name: str) -> Callable[[Trial], Training]:
+    """Import a `Training` class with the garbage collector switched off.
+
+    Collections would take a sixth of the import's time, on objects that are never freed.
+    """
     gc.disable()
     try:
         return resolve_name(name)
@@ -267,8 +263,8 @@ def _imported(name: str) -> Any:
 
 
 def cause_of(error: BaseException) -> str:
-    """The error in words, under any wrapping by Ray."""
-    while isinstance(getattr(error, "cause", None), BaseException):
-        error = error.cause  # type: ignore[attr-defined]
+    """Describe an error for the user, without the wrapping that Ray adds to a remote one."""
+    while isinstance(error, RayTaskError):
+        error = error.cause
     line = str(error) if isinstance(error, EnvError | InputError) else describe(error)
     return redact(line)[:2000]

@@ -1,17 +1,17 @@
-"""The one process that runs a sweep: it connects to Ray, holds the lease, and feeds the mirror."""
+"""The process that runs a sweep: it connects to Ray, holds the lease, and updates MLflow."""
 
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, Halted, InputError, StorageError
 from rayirl.io import fs
 from rayirl.io.fs import StoragePath
+from rayirl.io.s3 import outlasting_outages
 from rayirl.service.clusters import cluster, shipping
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiments import placement
@@ -27,9 +27,10 @@ from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running import executors, extension
 from rayirl.service.running.plan import Plan
-from rayirl.service.running.progress import Progress
+from rayirl.service.running.progress import ProgressDisplay
 from rayirl.service.running.proposals import Proposer
 from rayirl.service.running.resumption import Resumption
+from rayirl.service.running.scheduler import Scheduler, TrialUpdate
 
 OWN_RAY_VARIABLES = (
     "Trials get their variables from the Ray that you started, and not from runtime.env_vars. "
@@ -40,14 +41,18 @@ OWN_RAY_VARIABLES = (
 @dataclass(frozen=True)
 class Driver:
     address: str | None = None
-    """Of a cluster to join. Without one: the caller's Ray, or else an embedded one."""
+    """The cluster to join. Without one, trials use the caller's Ray, or else an embedded one."""
     quiet: bool = False
     in_job: bool = False
-    """A job has been shipped already."""
+    """Whether this process is a Ray job, whose code and files are already on the cluster."""
     mirrored: bool = True
 
     def run(self, plan: Plan, overwrite: bool = False) -> SweepResult:
-        # A cluster is checked first, so that a refused sweep neither takes a name nor replaces one.
+        """Create the sweep's record, and run its trials.
+
+        The cluster is checked first, so that a refused sweep neither takes a name nor replaces an
+        existing sweep.
+        """
         check_name(plan.folder, overwrite)
         checked = self._cluster(plan.experiment, plan.experiment.runtime, plan.trials, plan.folder)
         with checked, lease.holding(plan.folder) as held:
@@ -58,35 +63,34 @@ class Driver:
         return SweepResult.read(record)
 
     def resume(self, plan: Resumption) -> SweepResult:
+        """Apply the plan's overrides to an existing sweep, and run its unfinished trials."""
         with lease.holding(plan.record.folder) as held:
-            record = SweepRecord(plan.record.folder)  # The driver before may have just changed it.
+            record = SweepRecord(plan.record.folder)  # The last driver may have just changed it.
             experiment = extension.changed(record, plan.overrides)
             trials = [each.trial for each in record.trials.values()]
-            with ExitStack() as stack:
-                if experiment != record.experiment or extension.has_work(record):
-                    stack.enter_context(
-                        self._cluster(experiment, plan.runtime, trials, record.folder)
-                    )
+            checked = self._cluster(experiment, plan.runtime, trials, record.folder)
+            with checked if extension.has_work(record, experiment) else nullcontext():
                 record = extension.extend(record, experiment)
                 fs.remove(record.folder / TAKEN_LIVE)
                 notes = plan.notes + version_notes(record.versions, "it began with")
                 variables = plan.runtime.variables()
-                began = self._drive(record, extension.reopen(record), held, notes, variables)
+                starts = self._drive(record, extension.reopen(record), held, notes, variables)
         result = SweepResult.read(record)
-        resumed = [replace(trial, resumed_from=began.get(trial.id)) for trial in result.trials]
+        resumed = [replace(trial, resumed_from=starts.get(trial.id)) for trial in result.trials]
         return replace(result, trials=resumed)
 
     @contextmanager
     def _cluster(
         self, experiment: Experiment, runtime: Runtime, trials: Sequence[Trial], folder: StoragePath
     ) -> Iterator[None]:
-        """Join and check a Ray that is not our own. Ours starts later, once the record is safe."""
+        """Join the cluster, if there is one, and check that it or this machine fits the trials.
+
+        An embedded Ray is not started here, but later, once the record has been written.
+        """
         with ExitStack() as stack:
             if self.address:
-                runtime_env = None
-                if not self.in_job:
-                    shipped = shipping.shipment(runtime, trials, self._say)
-                    runtime_env = stack.enter_context(shipped)
+                shipment = shipping.shipment(runtime, trials, self._say)
+                runtime_env = None if self.in_job else stack.enter_context(shipment)
                 stack.enter_context(cluster.joined(self.address, runtime_env))
             if ray_is_running():
                 from rayirl.service.clusters import preflight
@@ -107,45 +111,49 @@ class Driver:
         variables: dict[str, str],
         replaces: str | None = None,
     ) -> dict[str, int]:
-        """The env steps from which each of `trials` began. The record lacks secret `variables`."""
-        began, name = dict[str, int](), shlex.quote(reference(record.folder))
-        to_come = Proposer(record).trials_left
-        progress = Progress(record, len(trials), to_come, self.quiet)
-        with tracking.mlflow_settings(), progress:
+        """Run `trials`, and return the env steps from which each started, by its id.
+
+        `held` is this driver's lease. `variables` are the trials' environment variables, with the
+        secret values that the record omits. `replaces` is the uid of an overwritten sweep.
+        """
+        start_steps: dict[str, int] = {}
+        name, future = shlex.quote(reference(record.folder)), Proposer(record).trials_left
+        progress = ProgressDisplay(record, len(trials), future, self.quiet)
+        mirror = LiveMirror(record, progress.say, replaces, self.mirrored)
+
+        def on_update(trial_id: str, update: TrialUpdate) -> None:
+            if update.began_at is not None:
+                start_steps.setdefault(trial_id, update.began_at)
+            mirror.changed(trial_id)
+            progress.update(trial_id, update)
+
+        with tracking.mlflow_settings(), progress.showing():
             for note in notes:
                 progress.say(note)
-            mirror = LiveMirror(record, progress.say, replaces, self.mirrored)
-
-            def on_report(trial_id: str, report: Any) -> None:
-                if report.began_at is not None:
-                    began.setdefault(trial_id, report.began_at)
-                mirror.changed(trial_id)
-                progress.update(trial_id, report)
-
             try:
-                if trials or to_come:
+                if trials or future:
                     if variables and ray_is_running() and not self.address:
                         progress.say(OWN_RAY_VARIABLES)
                     with embedded_ray(variables):
-                        run_trials = executors.current()  # Before the mirror's thread imports.
+                        run_trials = executors.current()  # Import before the mirror's thread does.
+                        with outlasting_outages():
+                            scheduler = Scheduler(record, trials, on_update)
                         with mirror.following():
-                            run_trials(record, trials, held, on_report)
+                            run_trials(scheduler, held)
             except (StorageError, Halted) as error:
                 raise Halted(
                     f"{error}\nThe sweep has stopped, and what it recorded is kept. Once that is "
-                    f"mended: rayirl resume {name}"
+                    f"fixed: rayirl resume {name}"
                 ) from None
             finally:
                 _hide_secrets_in_logs(trials, variables)
                 with suppress(StorageError):
-                    if fs.is_file(held):  # Otherwise the runs are another driver's now.
+                    if fs.is_file(held):  # Otherwise another driver has taken over.
                         mirror.finish()
-        if mirror.problem:
+        if problem := mirror.problem:
             with suppress(OSError):
-                print(
-                    f"{mirror.problem}. Nothing is lost: run `rayirl sync {name}`.", file=sys.stderr
-                )
-        return began
+                print(f"{problem}. Nothing is lost: run `rayirl sync {name}`.", file=sys.stderr)
+        return start_steps
 
     def _say(self, message: str) -> None:
         if not self.quiet:
@@ -153,7 +161,10 @@ class Driver:
 
 
 def _hide_secrets_in_logs(trials: Sequence[TrialRecord], variables: dict[str, str]) -> None:
-    """Hide what interrupted trials printed after their last checkpoint. S3 never gets that part."""
+    """Hide secrets in what interrupted trials printed after their last checkpoint.
+
+    Only local logs need this, since that part of a log is never uploaded to S3.
+    """
     secrets = secret_values(variables, variables)
     for trial in trials:
         if secrets and isinstance(trial.log, Path):
@@ -161,42 +172,46 @@ def _hide_secrets_in_logs(trials: Sequence[TrialRecord], variables: dict[str, st
 
 
 def version_notes(others: dict[str, str], whose: str) -> list[str]:
+    """Return a warning if the versions of this machine's packages differ from `others`."""
     listed = [f"{name} {own}, where {whose} {other}" for name, own, other in differing(others)]
     return [f"Results may differ: this runs on {'; '.join(listed)}."] if listed else []
 
 
 def check_name(folder: StoragePath, overwrite: bool) -> None:
+    """Raise an InputError unless a new sweep may be created in `folder`.
+
+    A folder with leases and no manifest may be reused: its driver died while creating it.
+    """
     fs.check_bucket(folder)
     with fs.using(folder):
         if not folder.exists():
             return
     if lease.is_held(folder):
         message = f"a sweep named '{folder.name}' is running. Stop it, or use --set name=..."
-    elif fs.is_file(folder / MANIFEST):
-        if overwrite:
-            return
-        message = _taken(folder)
-    elif not (inside := fs.children(folder)) or folder / lease.FOLDER in inside:
-        return  # Its driver died while creating it.
-    else:
+        raise InputError(message, ("name",))
+    if fs.is_file(folder / MANIFEST):
+        _check_overwrite(folder, overwrite)
+    elif (inside := fs.children(folder)) and folder / lease.FOLDER not in inside:
         message = f"{folder} exists and is not a sweep. Choose another name with --set name=..."
-    raise InputError(message, ("name",))
+        raise InputError(message, ("name",))
 
 
-def _taken(folder: StoragePath) -> str:
-    return (
-        f"a sweep named '{folder.name}' already exists in {folder.parent}. Go on with `rayirl "
-        f"resume {shlex.quote(reference(folder))}`, choose another name with --set name=..., or "
-        "replace it with --overwrite."
-    )
+def _check_overwrite(folder: StoragePath, overwrite: bool) -> None:
+    """Refuse to replace the sweep in `folder`, unless `overwrite` is set."""
+    if not overwrite:
+        raise InputError(
+            f"a sweep named '{folder.name}' already exists in {folder.parent}. Continue it with "
+            f"`rayirl resume {shlex.quote(reference(folder))}`, choose another name with --set "
+            "name=..., or replace it with --overwrite.",
+            ("name",),
+        )
 
 
 def _clear(folder: StoragePath, overwrite: bool) -> str | None:
-    """Empty the folder but for its leases, and return the uid of any sweep that was there."""
+    """Empty the folder except for its leases, and return the uid of any sweep that was there."""
     uid = None
     if fs.is_file(folder / MANIFEST):
-        if not overwrite:
-            raise InputError(_taken(folder), ("name",))
+        _check_overwrite(folder, overwrite)
         with suppress(Damaged):
             uid = SweepRecord(folder).uid
         fs.remove(folder / MANIFEST)

@@ -1,43 +1,28 @@
 """What runs the trials of a sweep: Ray Tune, or for tests and benchmarks this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
 from rayirl.io.fs import StoragePath
-from rayirl.service.records.record import SweepRecord
-from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running.scheduler import Scheduler
+from rayirl.service.running.scheduler import Scheduler, TrialUpdate
 
-if TYPE_CHECKING:
-    from rayirl.service.running.attempt import TrialUpdate
-
-OnReport = Callable[[str, "TrialUpdate"], None]
-Executor = Callable[[SweepRecord, Sequence[TrialRecord], StoragePath, OnReport], None]
-"""Runs a sweep's trials under its driver's lease, and passes on each trial's reports."""
-
-
-def inline(
-    record: SweepRecord, trials: Sequence[TrialRecord], lease: StoragePath, on_report: OnReport
-) -> None:
-    """Run the trials one after another in this process, which saves the start of Tune's workers."""
-    from rayirl.service.running.attempt import Attempt, Job, TrialUpdate
-
-    scheduler = Scheduler(
-        record, trials, lambda id: on_report(id, TrialUpdate(ended=True, pruned=True))
-    )
-    while turn := scheduler.next():
-        trial, until = turn
-        with closing(Attempt(Job.of(record, trial, lease, until))) as attempt:
-            report = TrialUpdate()
-            while not (report.ended or report.paused):
-                on_report(trial.id, report := attempt.step())
-        scheduler.stopped(trial, report.paused)
-
-
+Executor = Callable[[Scheduler, StoragePath], None]
+"""Runs the trials that a scheduler hands out, under the driver's lease."""
 _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
+
+
+def inline(scheduler: Scheduler, lease: StoragePath) -> None:
+    """Run the trials one after another in this process, which saves the start of Tune's workers."""
+    from rayirl.service.running.attempt import Attempt, Job
+
+    while work := scheduler.next():
+        trial, until = work
+        with closing(Attempt(Job.of(scheduler.record, trial, lease, until))) as attempt:
+            update = TrialUpdate()
+            while not (update.ended or update.paused):
+                scheduler.receive(trial.id, update := attempt.step())
 
 
 def current() -> Executor:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from rayirl.core.catalogue import find_algorithm
-from rayirl.core.stop import Stop
 from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, InputError
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment
@@ -17,12 +16,11 @@ from rayirl.service.running.proposals import Proposer
 
 
 def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
+    """Return the sweep's experiment with `overrides`, or raise if `resume` cannot apply them."""
     old, source = record.experiment, Source.of(record.manifest["experiment"], overrides)
     with source.locating():
         new = Experiment.parse(source.data)
-        before, after = (
-            each.model_dump(exclude={"tune": {"stall_seconds"}}) for each in (old, new)
-        )
+        before, after = (e.model_dump(exclude={"tune": {"stall_seconds"}}) for e in (old, new))
         for key in sorted((before.keys() | after.keys()) - {"seeds", "stop"}):
             if before.get(key) != after.get(key):
                 raise InputError(
@@ -33,10 +31,9 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
         if not set(old.seeds) <= set(new.seeds):
             both = list(dict.fromkeys(old.seeds + new.seeds))
             raise InputError(f"list the seeds that it has too: seeds={both}.", ("seeds",))
-        to_come = Proposer(record).trials_left
-        if to_come:
+        if future := Proposer(record).trials_left:
             check_searcher(old.tune)
-        if (len(record.trials) + to_come) // len(old.seeds) * len(new.seeds) > MAX_TRIALS:
+        if (len(record.trials) + future) // len(old.seeds) * len(new.seeds) > MAX_TRIALS:
             raise InputError(f"a sweep has at most {MAX_TRIALS:,} trials.", ("seeds",))
         for name, limit in old.stop:
             if (getattr(new.stop, name) or math.inf) < (limit or math.inf):
@@ -44,17 +41,20 @@ def changed(record: SweepRecord, overrides: Sequence[str]) -> Experiment:
                 raise InputError(f"the stop can only be raised, and it {was}.", ("stop", name))
         statuses = map(_status, record.trials.values())
         if new.stop != old.stop and old.tune.adapts and not set(statuses) <= set(ENDED):
-            message = "its search has judged trials under this stop. Resume it as it is first."
+            message = "its search has scored trials under this stop. Resume it as it is first."
             raise InputError(message, ("stop",))
     return new
 
 
 def extend(record: SweepRecord, experiment: Experiment) -> SweepRecord:
-    """New trials are written before the manifest lists them."""
+    """Record the changed experiment, and add its new seeds to the configurations not pruned.
+
+    The new trials are written before the manifest lists them, so a crash leaves a valid record.
+    """
     if experiment == record.experiment:
         return record
     groups: dict[str, list[str]] = {}
-    pruned = _pruned(record)
+    pruned = _pruned_configs(record)
     for each in record.trials.values():
         trial = each.stored
         if (group := trial.with_seed(0).id) not in groups:
@@ -66,29 +66,29 @@ def extend(record: SweepRecord, experiment: Experiment) -> SweepRecord:
     return record.revised(experiment, [id for ids in groups.values() for id in ids])
 
 
-def has_work(record: SweepRecord) -> bool:
-    return bool(open_trials(record, record.experiment.stop) or Proposer(record).left)
+def has_work(record: SweepRecord, experiment: Experiment) -> bool:
+    """Return whether resuming the sweep as `experiment` would change it or run any trial."""
+    return bool(experiment != record.experiment or _unfinished(record) or Proposer(record).left)
 
 
 def reopen(record: SweepRecord) -> list[TrialRecord]:
-    """The trials that have work left under the manifest's stop, now marked as pending."""
-    stop = record.experiment.stop
-    left = open_trials(record, stop)
+    """Mark the unfinished trials as pending, give them the manifest's stop, and return them."""
+    left = _unfinished(record)
     for each in left:
         if _status(each) == "finished" and each.has_intact_result():
             each.keep_result()
         if _status(each) != "pending":
             each.set_status("pending")
-        if each.stored.stop != stop:
-            each.describe(_lengthened(each.stored, record.experiment))
+        if each.stored.stop != record.experiment.stop:
+            each.describe(_with_stop(each.stored, record.experiment))
     return left
 
 
-def open_trials(record: SweepRecord, stop: Stop) -> list[TrialRecord]:
-    """Those that have work left under `stop`, or a damaged result to restore."""
-    pruned = _pruned(record)
+def _unfinished(record: SweepRecord) -> list[TrialRecord]:
+    """Return the trials that have work left under the manifest's stop, or a damaged result."""
+    pruned, stop = _pruned_configs(record), record.experiment.stop
 
-    def is_open(trial: TrialRecord) -> bool:
+    def is_unfinished(trial: TrialRecord) -> bool:
         match _status(trial):
             case "finished":
                 is_short = trial.stored.stop != stop and not stop.reached(trial.latest_metrics())
@@ -98,10 +98,10 @@ def open_trials(record: SweepRecord, stop: Stop) -> list[TrialRecord]:
             case status:
                 return status != "pruned"
 
-    return list(filter(is_open, record.trials.values()))
+    return list(filter(is_unfinished, record.trials.values()))
 
 
-def _pruned(record: SweepRecord) -> set[str]:
+def _pruned_configs(record: SweepRecord) -> set[str]:
     trials = record.trials.values() if record.experiment.tune.scheduler else ()
     return {each.stored.config_id for each in trials if _status(each) == "pruned"}
 
@@ -113,9 +113,12 @@ def _status(trial: TrialRecord) -> str:
         return "damaged"
 
 
-def _lengthened(trial: Trial, experiment: Experiment) -> Trial:
-    """Params that followed from the old stop, such as a schedule's length, follow the new one."""
+def _with_stop(trial: Trial, experiment: Experiment) -> Trial:
+    """Return the trial with the experiment's stop, and the params that follow from that stop.
+
+    For example, the length of a schedule grows with the stop, unless the user has set it.
+    """
     stop, given = experiment.stop, experiment.given(trial.algorithm)
-    following = find_algorithm(trial.algorithm).params.parse(trial.params).defaults_for_stop(stop)
-    params = trial.params | {key: value for key, value in following.items() if key not in given}
+    defaults = find_algorithm(trial.algorithm).params.parse(trial.params).defaults_for_stop(stop)
+    params = trial.params | {key: value for key, value in defaults.items() if key not in given}
     return trial.model_copy(update={"stop": stop, "params": params})

@@ -18,10 +18,10 @@ from rayirl.service.models import load_reward
 from rayirl.service.records.record import Writers
 
 
-class Inputs:
+class SweepInputs:
     """Reads each input once, and names its copy by a digest of its contents.
 
-    They wait in memory, since `--overwrite` may remove the very sweep that they came from.
+    The copies are held in memory, since `--overwrite` may remove the sweep that they came from.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -36,18 +36,18 @@ class Inputs:
     ) -> tuple[str, TrainingData]:
         """Return the path of the data's copy within the sweep's folder, and the data."""
         spaces = env and repr((env.observation_space, env.action_space, time_limit(env)))
-        key = json.dumps(
-            [kind.reader, given, params.model_dump(include=set(params.file_params)), spaces]
-        )
+        files = params.model_dump(include=set(params.file_params))
+        key = json.dumps([kind.reader, given, files, spaces])
         if key not in self._data:
             with under(*kind.key):
                 data = resolve_name(kind.reader)(given, params, env, self.folder)
             name = f"inputs/{data.name.format(_digest(data.arrays))}"
             self._data[key], self.writers[name] = (name, data), data.write
-            self.notes += [note for note in data.notes if note not in self.notes]
+            self.notes += data.notes
         return self._data[key]
 
-    def reward(self, model: Any, env: Any) -> tuple[str, Reward]:
+    def reward(self, model: object, env: Env) -> tuple[str, Reward]:
+        """Return the path of a learnt reward's copy within the sweep's folder, and the reward."""
         with under("reward_from"):
             if not isinstance(model, str) or not model.strip():
                 raise InputError("give a model folder, a sweep, SWEEP/TRIAL or runs:/ID.")

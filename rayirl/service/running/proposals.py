@@ -1,4 +1,4 @@
-"""Optuna's TPE proposes params, from how the configurations so far have placed."""
+"""Proposes configurations with Optuna's TPE, from the ranks of those tried so far."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,66 +13,76 @@ from rayirl.service.experiments import search_space
 from rayirl.service.experiments.search_space import LISTS, Axis, Point
 from rayirl.service.records.record import SweepRecord
 
-TRIES = 10
+MAX_SUGGESTIONS = 10
 
 
 class Proposer:
-    """Each algorithm has a search of its own, so that all are tuned with equal effort."""
+    """Runs a separate search for each algorithm, so that all are tuned with equal effort."""
 
     def __init__(self, record: SweepRecord) -> None:
         self.record, experiment = record, record.experiment
-        self.wanted: dict[str, int] = {}
+        self.remaining: dict[str, int] = {}
         for name in experiment.algorithm if experiment.tune.searcher else ():
             possible = search_space.points(self._axes(name), experiment.tune.num_samples)
-            self.wanted[name] = max(len(possible) - len(self._tried(name)), 0)
+            self.remaining[name] = max(len(possible) - len(self._tried(name)), 0)
 
     @property
     def left(self) -> int:
-        """The configurations that are still to come."""
-        return sum(self.wanted.values())
+        """The number of configurations that are yet to be proposed."""
+        return sum(self.remaining.values())
 
     @property
     def trials_left(self) -> int:
         return self.left and self.left * len(self.record.envs()) * len(self.record.experiment.seeds)
 
     def propose(self, ranks: Mapping[str, int]) -> list[Trial]:
-        """The trials of a new configuration. Those with no place yet count as running."""
-        name, experiment = max(self.wanted, key=self.wanted.__getitem__), self.record.experiment
+        """Return the trials of a new configuration, or none if the search space is exhausted.
+
+        `ranks` gives each configuration's rank, with 0 as the best. One that it omits counts as
+        still running.
+        """
+        name = max(self.remaining, key=self.remaining.__getitem__)
+        experiment = self.record.experiment
         axes, tried = self._axes(name), self._tried(name)
-        trials = (each.stored for each in self.record.trials.values())
-        first = next(iter(tried))
-        models = [t for t in trials if t.config_id == first and t.seed == tried[first].seed]
-        # Where few values are left, TPE repeats itself: random draws then find the rest.
-        drawn = search_space.points(axes, experiment.tune.num_samples)
-        for point in chain(_suggestions(axes, tried, ranks), drawn):
-            with suppress(InputError):  # Values that are each valid may not go together.
-                made = [self._varied(model, point) for model in models]
+        first, trials = next(iter(tried.values())), (t.stored for t in self.record.trials.values())
+        templates = [t for t in trials if (t.config_id, t.seed) == (first.config_id, first.seed)]
+        # When few values are left, TPE repeats itself, and random sampling finds the rest.
+        random_points = search_space.points(axes, experiment.tune.num_samples)
+        for point in chain(_suggestions(axes, tried, ranks), random_points):
+            with suppress(InputError):  # Values that are each valid may be invalid together.
+                made = [self._with_point(template, point) for template in templates]
                 if made[0].config_id not in tried:
-                    self.wanted[name] -= 1
+                    self.remaining[name] -= 1
                     return [trial.with_seed(seed) for trial in made for seed in experiment.seeds]
-        self.wanted[name] = 0
+        self.remaining[name] = 0
         return []
 
     def _axes(self, name: str) -> list[Axis]:
         return list(search_space.find_axes(self.record.experiment.given(name), ("params",)))
 
     def _tried(self, name: str) -> dict[str, Trial]:
+        """Return one trial of each of the algorithm's configurations, by configuration id."""
         trials = (each.stored for each in self.record.trials.values())
         return {trial.config_id: trial for trial in trials if trial.algorithm == name}
 
-    def _varied(self, model: Trial, point: Point) -> Trial:
-        given = search_space.fill(self.record.experiment.given(model.algorithm), point, ("params",))
-        params: Any = find_algorithm(model.algorithm).params.parse(model.params | given)
-        changes: dict[str, Any] = {"swept": model.swept | search_space.named(point)}
-        if (env := model.env) and env.reward:
+    def _with_point(self, template: Trial, point: Point) -> Trial:
+        """Return a copy of `template` with the params of `point`."""
+        space = self.record.experiment.given(template.algorithm)
+        given = search_space.fill(space, point, ("params",))
+        params: Any = find_algorithm(template.algorithm).params.parse(template.params | given)
+        changes: dict[str, Any] = {"swept": template.swept | search_space.named(point)}
+        if (env := template.env) and env.reward:
             changes["env"] = env.model_copy(update={"reward": (env.reward[0], params.gamma)})
-        return model.model_copy(update=changes).configured(params, given)
+        return template.model_copy(update=changes).configured(params, given)
 
 
 def _suggestions(
     axes: list[Axis], tried: Mapping[str, Trial], ranks: Mapping[str, int]
 ) -> Iterator[Point]:
-    """TPE uses only the order of its values, so places serve for any metric, rung and env."""
+    """Yield TPE's suggestions.
+
+    TPE uses only the order of its objective's values, so ranks serve for any metric, rung and env.
+    """
     import optuna
     from optuna.trial import TrialState, create_trial
 
@@ -81,22 +91,20 @@ def _suggestions(
     study, space = optuna.create_study(sampler=sampler), {a.name: _distribution(a) for a in axes}
     for config, trial in tried.items():
         params = {axis.name: _for_optuna(axis, trial.swept[axis.name]) for axis in axes}
-        state = TrialState.COMPLETE if config in ranks else TrialState.RUNNING
-        study.add_trial(
-            create_trial(state=state, value=ranks.get(config), params=params, distributions=space)
-        )
-    for _ in range(TRIES):
+        rank = ranks.get(config)
+        state = TrialState.RUNNING if rank is None else TrialState.COMPLETE
+        past = create_trial(state=state, value=rank, params=params, distributions=space)
+        study.add_trial(past)
+    for _ in range(MAX_SUGGESTIONS):
         asked = study.ask(space).params
-        yield {
-            axis.key: axis.values[asked[axis.name]] if axis.kind in LISTS else asked[axis.name]
-            for axis in axes
-        }
+        yield {a.key: a.values[asked[a.name]] if a.kind in LISTS else asked[a.name] for a in axes}
 
 
 def _distribution(axis: Axis) -> Any:
+    """Return the Optuna distribution of an axis."""
     from optuna import distributions
 
-    if axis.kind in LISTS:  # By position, since an option may be a list.
+    if axis.kind in LISTS:  # By index, since an option may be a list.
         return distributions.CategoricalDistribution(range(len(axis.values)))
     low, high = axis.values
     if axis.kind == "randint":

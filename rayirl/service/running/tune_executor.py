@@ -1,33 +1,31 @@
-"""Ray Tune places, runs and retries the trials of a record."""
+"""The executor in which Ray Tune places, runs and retries the trials."""
 
 import math
-import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import ray
 from ray import tune
+from ray.exceptions import RayTaskError
+from ray.tune.experiment import Trial
 from ray.tune.search import Searcher
 
 from rayirl.errors import StorageError
 from rayirl.io.fs import StoragePath
 from rayirl.io.s3 import outlasting_outages
 from rayirl.service.embedded_ray import scratch_folder, without_ray_notices
-from rayirl.service.experiments.secrets import secret_values
 from rayirl.service.privacy import environment
-from rayirl.service.records.journal import Journal
-from rayirl.service.records.record import SweepRecord
-from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running.attempt import DIED, Job, TrialUpdate, cause_of
-from rayirl.service.running.executors import OnReport
-from rayirl.service.running.scheduler import Scheduler
+from rayirl.service.running.attempt import DIED, Job, cause_of
+from rayirl.service.running.scheduler import Scheduler, TrialUpdate
 from rayirl.service.running.worker import TrialWorker
 
-MAX_LOST_WORKERS = 30  # A worker gives up sooner on a trial that makes no progress.
-PENDING_TRIALS, SILENT_SECONDS = 200, 10
-_TUNE = {
+MAX_LOST_WORKERS = 30
+"""The default limit on a trial's retries. An `Attempt` gives up sooner if there is no progress."""
+PENDING_TRIALS = 200
+SILENT_SECONDS = 10
+_TUNE_VARIABLES = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -36,24 +34,21 @@ _TUNE = {
 }
 
 
-def run_trials(
-    record: SweepRecord, trials: Sequence[TrialRecord], lease: StoragePath, on_report: OnReport
-) -> None:
-    """Raises a StorageError, once every trial has stopped, if one could not write its record."""
-    with outlasting_outages():
-        scheduler = Scheduler(
-            record, trials, lambda id: on_report(id, TrialUpdate(ended=True, pruned=True))
-        )
-    settings, relay = record.experiment.tune, _Relay(record, scheduler, on_report)
+def run_trials(scheduler: Scheduler, lease: StoragePath) -> None:
+    """Run the scheduler's trials on Tune.
+
+    If one cannot write its record, all are stopped, and a StorageError is raised.
+    """
+    settings, callback = scheduler.record.experiment.tune, _Callback(scheduler)
     retries, cpus = settings.max_failures, ray.cluster_resources().get("CPU", 1)
     # Pending trials make a cluster grow, but a searcher does best with the latest results.
     pending = cpus if settings.searcher else max(1.1 * cpus, PENDING_TRIALS)
-    variables = _TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(math.ceil(pending))}
+    variables = _TUNE_VARIABLES | {"TUNE_MAX_PENDING_TRIALS_PG": str(math.ceil(pending))}
     with environment(variables), scratch_folder() as scratch, without_ray_notices():
         tune.Tuner(
             TrialWorker,
             tune_config=tune.TuneConfig(
-                search_alg=_Turns(relay, lease),
+                search_alg=_Searcher(callback, lease),
                 num_samples=-1,
                 max_concurrent_trials=settings.max_concurrent,
                 reuse_actors=True,
@@ -63,18 +58,18 @@ def run_trials(
                 name="tune",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[relay],
-                stop=relay,
+                callbacks=[callback],
+                stop=callback,
                 failure_config=tune.FailureConfig(MAX_LOST_WORKERS if retries is None else retries),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    if relay.halt:
-        raise StorageError(relay.halt)
+    if callback.halt:
+        raise StorageError(callback.halt)
 
 
 class _Unsaved:
-    """Tune pickles and copies what it is given, for a `restore` that we never use."""
+    """Opts out of the pickling and copying that Tune does for `Tuner.restore`, which is unused."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()
@@ -83,14 +78,15 @@ class _Unsaved:
         return self
 
 
-class _Relay(_Unsaved, tune.Callback, tune.Stopper):
-    """Brings what comes of each turn back to the scheduler and the driver."""
+class _Callback(_Unsaved, tune.Callback, tune.Stopper):
+    """Passes the workers' updates to the scheduler, and stops Tune if the storage fails."""
 
-    def __init__(self, record: SweepRecord, scheduler: Scheduler, on_report: OnReport) -> None:
-        self.record, self.scheduler, self.on_report = record, scheduler, on_report
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
         self.halt: str | None = None
-        self.heard_from: dict[str, float] = {}
-        """When each running trial last reported, or was asked after."""
+        """The storage error that ends the sweep."""
+        self.last_checked: dict[str, float] = {}
+        """When each running trial last sent an update, or was checked for a stall."""
         self.stalls: dict[str, str | None] = {}
 
     def __call__(self, trial_id: str, result: Any) -> bool:
@@ -99,52 +95,46 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
     def stop_all(self) -> bool:
         return bool(self.halt)
 
-    def on_trial_result(
-        self, iteration: int, trials: Any, trial: Any, result: Any, **info: Any
-    ) -> None:
-        self._relay(trial, lambda _: result["report"])
+    def on_trial_start(self, trial: Trial, **_: Any) -> None:
+        self.last_checked[trial.config["job"].folder.name] = time.monotonic()
 
-    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        self.heard_from[trial.config["job"].folder.name] = time.monotonic()
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **_: Any) -> None:
+        with self.halting_on_storage_errors():
+            self._forward(trial.config["job"], result["report"])
 
-    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        """Pass on what the watchdogs of silent trials have recorded."""
-        for id, then in list(self.heard_from.items()):
-            if time.monotonic() > then + SILENT_SECONDS:
-                self.heard_from[id] = time.monotonic()
+    def on_step_end(self, **_: Any) -> None:
+        """Pass on any stall that the watchdog of a silent trial has recorded."""
+        for id, checked in list(self.last_checked.items()):
+            if time.monotonic() > checked + SILENT_SECONDS:
+                self.last_checked[id] = time.monotonic()
                 with suppress(StorageError):
-                    stall = self.record.trials[id].reported_stall()
+                    stall = self.scheduler.record.trials[id].reported_stall()
                     if stall and stall != self.stalls.get(id):
-                        self.on_report(id, TrialUpdate(notes=[stall]))
+                        self.scheduler.receive(id, TrialUpdate(notes=[stall]))
                     self.stalls[id] = stall
 
-    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        def fail(record: TrialRecord) -> TrialUpdate:
-            job = trial.config["job"]
-            journal = Journal(record, job.lease, secret_values(job.secret_names, os.environ))
-            recorded = record.status().get("cause", DIED)
+    def on_trial_error(self, trial: Trial, **_: Any) -> None:
+        """Record the failure of a trial that Tune has stopped retrying."""
+        with self.halting_on_storage_errors():
+            journal = trial.config["job"].journal()
+            recorded = journal.record.status().get("cause", DIED)
             cause = recorded if recorded != DIED else journal.cause_of_death() or DIED
-            if cause == DIED and getattr(error := trial.get_pickled_error(), "cause", None):
-                cause = cause_of(error).removeprefix("RuntimeError: ")  # Before it could record.
-            journal.forget_death()
+            if cause == DIED and isinstance(error := trial.get_pickled_error(), RayTaskError):
+                cause = cause_of(error).removeprefix("RuntimeError: ")  # It was not recorded.
+            journal.clear_cause_of_death()
             journal.set_status("failed", error=cause)
-            return TrialUpdate(ended=True, error=cause)
+            self._forward(trial.config["job"], TrialUpdate(ended=True, error=cause))
 
-        self._relay(trial, fail)
-
-    def _relay(self, trial: Any, report_on: Callable[[TrialRecord], TrialUpdate]) -> None:
-        record = self.record.trials[trial.config["job"].folder.name]
-        with self.halting():
-            report = report_on(record)
-            self.halt = self.halt or report.halt
-            self.on_report(record.id, report)
-            self.heard_from[record.id] = time.monotonic()
-            if report.ended or report.paused:
-                del self.heard_from[record.id]
-                self.scheduler.stopped(record, report.paused)
+    def _forward(self, job: Job, update: TrialUpdate) -> None:
+        self.halt = self.halt or update.halt
+        self.last_checked[job.folder.name] = time.monotonic()
+        if update.ended or update.paused:
+            del self.last_checked[job.folder.name]
+        self.scheduler.receive(job.folder.name, update)
 
     @contextmanager
-    def halting(self) -> Iterator[None]:
+    def halting_on_storage_errors(self) -> Iterator[None]:
+        """Wait out a short outage of the storage, and halt the sweep on any other StorageError."""
         try:
             with outlasting_outages():
                 yield
@@ -152,26 +142,27 @@ class _Relay(_Unsaved, tune.Callback, tune.Stopper):
             self.halt = self.halt or str(error)
 
 
-class _Turns(_Unsaved, Searcher):
-    """A paused trial ends for Tune, and goes on as a new one.
+class _Searcher(_Unsaved, Searcher):
+    """Gives Tune the scheduler's next trial.
 
-    A TrialScheduler could pause it only through Tune's own checkpoints.
+    A paused trial ends for Tune, and later starts as a new one. Tune's own `TrialScheduler` could
+    pause a trial only through Tune's checkpoints.
     """
 
-    def __init__(self, relay: _Relay, lease: StoragePath) -> None:
+    def __init__(self, callback: _Callback, lease: StoragePath) -> None:
         super().__init__()
-        self.relay, self.lease = relay, lease
+        self.callback, self.lease = callback, lease
 
-    def suggest(self, trial_id: str) -> Any:
-        relay = self.relay
-        with relay.halting():
-            if turn := not relay.halt and relay.scheduler.next():
-                record, until = turn
-                return {"job": Job.of(relay.record, record, self.lease, until)}
-        return Searcher.FINISHED if relay.halt or relay.scheduler.is_over else None
+    def suggest(self, trial_id: str) -> dict[str, Job] | str | None:
+        scheduler = self.callback.scheduler
+        with self.callback.halting_on_storage_errors():
+            if not self.callback.halt and (work := scheduler.next()):
+                trial, until = work
+                return {"job": Job.of(scheduler.record, trial, self.lease, until)}
+        return Searcher.FINISHED if self.callback.halt or scheduler.is_over else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The relay has told the scheduler."""
+        """Do nothing, since the callback has already told the scheduler."""
 
     def save(self, checkpoint_path: str) -> None:
-        """The record holds its state."""
+        """Do nothing, since the scheduler's state is in the record."""

@@ -1,4 +1,4 @@
-"""The Tune trainable that runs any method's trial."""
+"""The Tune trainable that runs a trial of any algorithm."""
 
 import logging
 import warnings
@@ -8,11 +8,12 @@ from ray import tune
 
 from rayirl.errors import StorageError
 from rayirl.io import fs
-from rayirl.service.running.attempt import Attempt, Job, TrialUpdate
+from rayirl.service.running.attempt import Attempt, Job
+from rayirl.service.running.scheduler import TrialUpdate
 
 
 class TrialWorker(tune.Trainable):
-    """Restores from the record, never from Tune's own state, so a retry needs nothing from Tune."""
+    """Runs an `Attempt`, which restores from the sweep's record and never from Tune's state."""
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -22,7 +23,7 @@ class TrialWorker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         self.job: Job = config["job"]
         self.attempt: Attempt | None = None
-        # Keep the trial's log for what concerns its user: RLlib warns about its own workings.
+        # Keep RLlib's warnings about its own internals out of the trial's log.
         for name in ("ray", "ray.rllib"):
             logging.getLogger(name).setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*Overriding environment rllib")
@@ -36,12 +37,12 @@ class TrialWorker(tune.Trainable):
         try:
             with fs.using(self.job.folder, "write"):
                 self.attempt = self.attempt or Attempt(self.job)
-                report = self.attempt.step()
+                update = self.attempt.step()
         except StorageError as error:
-            report = TrialUpdate(halt=str(error))
-        if done := report.ended or report.paused or bool(report.halt):
+            update = TrialUpdate(halt=str(error))
+        if done := update.ended or update.paused or bool(update.halt):
             self.cleanup()
-        return {"done": done, "report": report}
+        return {"done": done, "report": update}
 
     def cleanup(self) -> None:
         attempt, self.attempt = self.attempt, None

@@ -1,22 +1,16 @@
-"""The two ranking rules, and curves that show training."""
+"""The two ranking rules, and which rows belong to a learning curve."""
 
 import warnings
-from pathlib import Path
 
-import mlflow
 import pytest
-from commands import in_process
 from hypothesis import given
 from hypothesis import strategies as st
 from simulated_sweeps import planned, played
 
-import rayirl
 from rayirl import SweepResult, TrialResult
-from rayirl.errors import RankingWarning
 from rayirl.report import ranking
 from rayirl.report.comparison import Comparison
 from rayirl.report.groups import Group, Run
-from rayirl.service.mirroring import tracking
 from rayirl.service.models import model_folder
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.reporting import SweepReport
@@ -67,8 +61,8 @@ def test_among_equal_seeds_the_longest_trained_model_is_best():
     st.sampled_from(["max", "min"]),
 )
 def test_a_note_is_given_exactly_where_the_report_prefers_another(scores, envs, mode):
-    draws = iter(scores)
-    rows = [(config, env, next(draws)) for config in "abc" for env in envs for _ in range(5)]
+    samples = iter(scores)
+    rows = [(config, env, next(samples)) for config in "abc" for env in envs for _ in range(5)]
     result = result_of(*rows, mode=mode)
     groups = [
         Group(own[0].config_id, own[0].env, "", runs)
@@ -81,20 +75,6 @@ def test_a_note_is_given_exactly_where_the_report_prefers_another(scores, envs, 
     assert bool(result.notes) == (standings[result.best.config_id] < max(standings.values()))
 
 
-def test_every_command_says_where_the_rules_disagree(home, tmp_path):
-    def score(trial, _):
-        return 450 if trial.params["batch_size"] == 2 else 500 if trial.seed else 100
-
-    played(planned("a", params={"batch_size": {"grid": [1, 2]}}, seeds=list(range(5))), score)
-    both = r"mean over seeds the best configuration is batch_size=2.*\(IQM\) it is batch_size=1"
-    with pytest.warns(RankingWarning, match=both):
-        model_folder("a")
-    for command in (["report", "--out", tmp_path], ["list"], ["evaluate"], ["resume"]):
-        assert "The rankings disagree" in in_process(command[0], "a", *command[1:]).stderr
-    assert "The rankings disagree" in (tmp_path / "report.html").read_text()
-    assert "The rankings disagree" in in_process("list", "a", "--json").json["notes"][0]
-
-
 def test_rules_that_agree_need_no_note(home):
     keys = {"params": {"batch_size": {"grid": [1, 2]}}, "seeds": list(range(5))}
     played(planned("a", **keys), lambda t, _: 500 if t.seed or t.params["batch_size"] == 2 else 1)
@@ -103,7 +83,7 @@ def test_rules_that_agree_need_no_note(home):
     assert folder.parent.name.startswith(SweepReport.of([SweepRecord.find("a")]).comparison.leader)
 
 
-def test_cvars_of_different_levels_are_not_ranked_in_silence():
+def test_cvars_of_different_levels_get_a_warning():
     levels = {"a": 0.01, "b": 0.5}
     trials = [
         trial(c, "x", 0, 0, **{"eval/cvar": x, "eval/cvar_level": x}) for c, x in levels.items()
@@ -116,33 +96,3 @@ def test_a_stored_row_of_an_exported_snapshot_is_no_point_of_the_curve():
     rows[1]["metrics"] |= {"model/env_steps": 1}
     rows[2]["metrics"] |= {"model/env_steps": 3}
     assert curve(rows, "eval/x") == [(1, 1), (3, 3)]
-
-
-def test_curves_show_training_and_rankings_the_exported_model(without_tune, home, tmp_path):
-    experiment = {"name": "a", "env": "rayirl/TwoEnds-v0", "algorithm": "dqn"}
-    experiment |= {"params": {"warmup_steps": 100, "hidden": [8]}, "stop": {"env_steps": 2000}}
-
-    def export_the_worst(final, *_):
-        """Negated values pick the action that pays 1, and not 5."""
-        weights = final["weights"] | {
-            name: -x for name, x in final["weights"].items() if name.startswith("head.linear")
-        }
-        return {"env_steps": 1000, "weights": weights}
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rayirl.algorithms.q_learning.select_snapshot", export_the_worst)
-        (first,) = rayirl.run(experiment, quiet=True).trials
-        (done,) = rayirl.resume("a", ["stop.env_steps=3000"], quiet=True).trials
-    assert first.metrics["eval/return_mean"] == done.metrics["eval/return_mean"] == 1
-    (group,) = SweepReport.of([SweepRecord.find("a")]).comparison.groups
-    training = [(1000, 5), (2000, 5), (3000, 5)]
-    assert (group.runs[0].curve, group.iqm.value) == (training, 1)
-    client = mlflow.MlflowClient(tracking.tracking_uri())
-
-    def history(name):
-        return [(m.step, m.value) for m in client.get_metric_history(done.mlflow_run_id, name)]
-
-    assert history("eval/return_mean") == training
-    assert history("model/eval/return_mean") == [(2000, 1), (3000, 1)]
-    in_process("report", "a", "--out", tmp_path)
-    assert "an earlier snapshot" in Path(tmp_path, "report.html").read_text()

@@ -12,6 +12,8 @@ from rayirl import InputError
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running import extension
 from rayirl.service.running.halving import Halving
+from rayirl.service.running.progress import ProgressDisplay
+from rayirl.service.running.scheduler import TrialUpdate
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -40,7 +42,7 @@ def test_the_rungs():
     assert Halving(0.9, 2, 8).rungs == [0.9, 1]
 
 
-def test_seeds_are_judged_together():
+def test_seeds_are_scored_together():
     def lucky(trial, steps):  # The best single seed belongs to the worst configuration.
         return {(1, 0): 50, (1, 1): -60}.get((size(trial), trial.seed), size(trial))
 
@@ -55,7 +57,7 @@ def test_seeds_are_judged_together():
 
 
 @pytest.mark.parametrize("order", range(6))
-def test_neither_timing_nor_a_break_changes_the_outcome(order):
+def test_neither_timing_nor_an_interruption_changes_the_outcome(order):
     def noise(trial, steps):
         return random.Random(f"{order} {trial.id} {steps}").random()
 
@@ -84,7 +86,7 @@ def test_missing_scores_and_failures_never_win(score, mode, expected):
     assert finalists(played(record, score)) == expected
 
 
-def test_the_best_on_any_env_goes_on_with_all_its_envs():
+def test_the_best_on_any_env_continues_with_all_its_envs():
     def score(trial, steps):
         return size(trial) * (1 if trial.env.id == "CartPole-v1" else -1000)
 
@@ -105,6 +107,60 @@ def test_only_the_finalists_gain_seeds_and_steps():
     assert (outcome(record)[7], outcome(record)[6]) == ({("finished", 20_000)}, {("pruned", 4000)})
 
 
+def test_rungs_are_fractions_of_a_stop_in_updates():
+    by_updates = played(planned("a", **EIGHT, tune=ASHA, stop={"updates": 2500}), size)
+    assert outcome(by_updates) == outcome(played(planned("b", **EIGHT, tune=ASHA), size))
+
+
+def test_rungs_follow_the_nearer_of_two_limits():
+    stop = {"env_steps": 1_000_000, "updates": 2500}
+    ends = outcome(played(planned("a", **EIGHT, tune=ASHA, stop=stop), size))
+    assert (ends[1], ends[5]) == ({("pruned", 2000)}, {("pruned", 4000)})
+    assert ends[8] == {("finished", 10_000)}
+
+
+def test_a_raised_stop_in_updates_extends_the_finalists_and_their_schedules():
+    record = played(planned("a", **EIGHT, tune=ASHA, stop={"updates": 2500}), size)
+    assert not extension.has_work(record, record.experiment)
+    longer = extension.changed(record, ["stop.updates=5000"])
+    assert extension.has_work(record, longer)
+    record = played(extension.extend(record, longer), size)
+    assert (outcome(record)[7], outcome(record)[6]) == ({("finished", 20_000)}, {("pruned", 4000)})
+    assert not extension.has_work(record, record.experiment)
+    best = SweepResult.read(record).best
+    (fresh,) = check(BASE | {"params": best.swept, "stop": {"updates": 5000}}).trials
+    assert (best.metrics["updates"], best.params) == (5000, fresh.params)
+
+
+@pytest.mark.parametrize(
+    ("stop", "override", "message"),
+    [
+        ({"updates": 2500}, "stop.updates=2000", "can only be raised, and it is 2500"),
+        ({"updates": 2500}, "stop.env_steps=50000", "had no such limit"),
+        ({"env_steps": 10_000}, "stop.updates=50000", "had no such limit"),
+    ],
+)
+def test_resume_cannot_lower_or_add_a_limit(stop, override, message):
+    with pytest.raises(InputError, match=message):
+        extension.changed(planned("a", stop=stop), [override])
+
+
+@pytest.mark.parametrize(
+    ("keys", "line"),
+    [
+        ({"stop": {"env_steps": 8000}}, "25%: 2,000 env steps, eval/return_mean 9;"),
+        ({"stop": {"updates": 1000}}, "50%: 2,000 env steps, 500 updates, eval/return_mean 9;"),
+        ({"algorithm": "c2m", "env": None, "stop": {"updates": 1000}}, "50%: 500 updates;"),
+    ],
+)
+def test_the_progress_line_shows_the_first_clock_and_any_that_the_stop_limits(keys, line, capsys):
+    record = planned("a", **keys)
+    metrics = {"env_steps": 2000, "updates": 500, "eval/return_mean": 9}
+    (trial_id,) = record.trials
+    ProgressDisplay(record, 1, 0, quiet=False).update(trial_id, TrialUpdate(metrics, True))
+    assert line in capsys.readouterr().err
+
+
 def test_resuming_loses_no_trial_and_no_finalist():
     def flaky(trial, steps):
         return (
@@ -122,19 +178,19 @@ def test_resuming_loses_no_trial_and_no_finalist():
 
 
 @pytest.mark.parametrize("more", [{}, ASHA])
-def test_optuna_closes_in_and_survives_a_break(more):
+def test_optuna_converges_and_survives_an_interruption(more):
     def score(trial, steps=None):
         return -abs(math.log10(trial.params["lr"]) + 4)
 
     tune = {"searcher": "optuna", "num_samples": 30} | more
     params = RANGE | {"hidden": {"choice": [[8], [8, 8]]}, "n_step": {"randint": [1, 4]}}
     record = played(planned("a", params=params, seeds=[0, 1], tune=tune), score, turns=25)
-    assert extension.has_work(record)
+    assert extension.has_work(record, record.experiment)
     record = played(record, score)
     trials = SweepResult.read(record).trials
     assert (len(trials), len({trial.config_id for trial in trials})) == (60, 30)
     assert median(map(score, trials[30:])) > -0.5  # Random draws give -1.
-    assert not extension.has_work(record)
+    assert not extension.has_work(record, record.experiment)
     (again,) = check(BASE | {"params": trials[-1].swept, "seeds": [1]}).trials
     assert (again.id, again.params) == (trials[-1].id, trials[-1].params)
 
