@@ -1,4 +1,4 @@
-"""Critic2Metric beside other ways to cluster. Accuracy in %, with k not given unless it says so.
+"""Compare Critic2Metric with baselines by accuracy in %. Only those marked so get the true k.
 
 python benchmarks/c2m.py [shipped] [trained] [rules] [images] [scale]
 """
@@ -19,12 +19,12 @@ from sklearn import cluster, datasets
 from sklearn.metrics import silhouette_score
 
 import rayirl
-from rayirl.c2m.agreement import accuracy
-from rayirl.c2m.learner import Check
-from rayirl.c2m.points import Points, numbered
+from rayirl.c2m.agreement import accuracy, renumber
+from rayirl.c2m.learner import Evaluation
+from rayirl.c2m.points import Points
 from rayirl.c2m.shapes import Labelled
 
-FRESH = 50
+SETS_PER_TASK = 50
 IMAGES = os.environ.get("C2M_IMAGES")  # A folder with fashion900.npz and omniglot28.npz.
 
 
@@ -42,7 +42,7 @@ def spectral(table, k):
     return cluster.SpectralClustering(k, random_state=0, **options).fit_predict(table)
 
 
-PEERS = {
+BASELINES = {
     "HDBSCAN": lambda table, _: cluster.HDBSCAN(copy=True).fit_predict(table),
     "k-means, k by silhouette": by_silhouette,
     "k-means, true k": k_means,
@@ -50,25 +50,27 @@ PEERS = {
 }
 
 
-def compare(models, tasks, peers=PEERS):
-    """The peers get the same scaling and principal components as we do."""
-    header("Accuracy", *models, *peers)
+def compare(models, tasks, baselines=BASELINES):
+    """Print each method's accuracy. Baselines get the same preprocessing as Critic2Metric."""
+    header("Accuracy", *models, *baselines)
     for name, sets in tasks.items():
         scores = []
         for table, labels in sets:
-            truth, points = numbered(labels), Points.of(table.astype(float)).all
+            truth, points = renumber(labels), Points.of(table.astype(float)).all
             found = [model.cluster(table) for model in models.values()]
-            found += [peer(points, truth.max() + 1) for peer in peers.values()]
-            scores.append([100 * accuracy(truth, numbered(each)) for each in found])
+            found += [each(points, truth.max() + 1) for each in baselines.values()]
+            scores.append([100 * accuracy(truth, renumber(each)) for each in found])
         row(name, *(f"{mean:.1f}" for mean in np.mean(scores, 0)))
 
 
-def fresh(makers, count=FRESH):
+def fresh(makers, count=SETS_PER_TASK):
+    """Generate `count` sets with each function, by its name."""
     rng = np.random.default_rng(SEEDS[0])
     return {make.__name__: [make(rng) for _ in range(count)] for make in makers}
 
 
 def train(sets=(), iterations=5, **params):
+    """Train a model on these labelled sets, or on generated ones, and load it."""
     with tempfile.TemporaryDirectory() as folder:
         for number, (table, labels) in enumerate(sets):
             np.savez(f"{folder}/{number}.npz", X=table, y=labels)
@@ -86,7 +88,8 @@ def shipped():
     compare({"Shipped": model}, fresh(PUBLISHED) | fresh(OTHERS, 10) | public)
     header("Score against mislabelled points", "Spearman", "The worst set")
     for name, sets in fresh(PUBLISHED, 20).items():
-        found = [Check.of(model, Labelled(*each), rng).metrics()["eval/spearman"] for each in sets]
+        evaluations = [Evaluation.of(model, Labelled(*each), rng) for each in sets]
+        found = [evaluation.metrics()["eval/spearman"] for evaluation in evaluations]
         row(name, f"{fmean(found):.3f}", f"{max(found):.3f}")
 
 
@@ -131,7 +134,7 @@ def images():
 
 
 def scale():
-    """The whole command, from a file."""
+    """Measure the time and memory of `rayirl c2m` on files of growing size."""
     header("Points in 10 dimensions", "Seconds", "MB", "Accuracy")
     for size in (5_000, 50_000, 500_000):
         table, truth = datasets.make_blobs(size, 10, centers=8, random_state=SEEDS[0])
@@ -142,8 +145,8 @@ def scale():
                 [sys.executable, "-m", "rayirl", "c2m", path], stdout=subprocess.DEVNULL
             )
             memory, seconds = os.wait4(command.pid, 0)[2].ru_maxrss, time.monotonic() - began
-            share = accuracy(truth, np.load(path.with_name("points-clusters.npy")))
-        row(f"{size:,}", f"{seconds:.1f}", memory // 1000, f"{100 * share:.1f}")
+            correct = accuracy(truth, np.load(path.with_name("points-clusters.npy")))
+        row(f"{size:,}", f"{seconds:.1f}", memory // 1000, f"{100 * correct:.1f}")
 
 
 if __name__ == "__main__":

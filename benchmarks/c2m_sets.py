@@ -1,4 +1,4 @@
-"""Labelled sets that no shipped model trained on. Each function makes a fresh one."""
+"""Labelled sets that the shipped model was not trained on. Each function generates a new one."""
 
 import numpy as np
 from sklearn import datasets
@@ -59,7 +59,7 @@ def tiny(rng):
 
 
 def pairs(rng):
-    """A rule of a user's own: a group is two blobs that lie side by side."""
+    """A custom grouping rule: each group is two blobs side by side."""
     count = rng.integers(2, 5)
     labels, turn = np.arange(200) % count, rng.uniform(0, 2 * np.pi, count)
     sides = rng.choice([-5, 5], (200, 1)) * np.c_[np.cos(turn), np.sin(turn)][labels]
@@ -68,7 +68,7 @@ def pairs(rng):
 
 
 def batches(rng):
-    """Another: only the first two columns matter, though the others part the points more."""
+    """A custom rule: only the first two columns matter. The others hold larger batch effects."""
     table, labels = blobs(rng)
     return np.c_[
         table, rng.normal(0, 15, (3, 3))[rng.integers(3, size=200)] + rng.normal(0, 4, (200, 3))

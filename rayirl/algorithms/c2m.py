@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rayirl.algorithms.gradient import GradientTraining
 from rayirl.c2m import examples, figures
-from rayirl.c2m.learner import EXAMINING, LOOKING, Learner, mean_metrics
+from rayirl.c2m.learner import FINAL_EVAL_STREAM, PERIODIC_EVAL_STREAM, Learner, mean_metrics
 from rayirl.c2m.params import UPDATES_PER_ITERATION, C2MParams
 from rayirl.c2m.shapes import Labelled
 from rayirl.core.training import Budget, Metrics, Outcome
@@ -14,6 +14,8 @@ from rayirl.io.storage import State
 
 
 class C2MTraining(GradientTraining):
+    """Runs a `Learner` in iterations, and keeps its count of updates."""
+
     steps_per_iteration, steps_per_update = UPDATES_PER_ITERATION, 1
 
     def __init__(self, trial: Trial) -> None:
@@ -21,33 +23,34 @@ class C2MTraining(GradientTraining):
         files: list[Labelled] = []
         if trial.demos:
             with fs.local(fs.parse_path(trial.demos)) as folder:
-                files, _ = examples.read(str(folder), None, Path())
+                files, _ = examples.read([str(folder)], None, Path())
         self.learner = Learner(C2MParams.parse(trial.params), files, trial.seed)
         self.schedule_steps = self.learner.params.schedule_steps
 
     def update(self) -> float:
-        return self.learner.update()
+        return self.learner.update(self.updates)
 
     def evaluate(self) -> Metrics:
-        return mean_metrics(self.learner.examine(LOOKING, self.trial.evaluation.periodic_episodes))
+        count = self.trial.evaluation.periodic_episodes
+        return mean_metrics(self.learner.evaluate(PERIODIC_EVAL_STREAM, count))
 
     def step(self, budget: Budget) -> Metrics:
-        return super().step(budget) | {"train/sets": len(self.learner.lessons)}
+        return super().step(budget) | {"train/sets": len(self.learner.examples)}
 
     def finish(self) -> Outcome:
-        checks = self.learner.examine(EXAMINING, self.trial.evaluation.episodes)
-        drawn = {
-            "clusterings": figures.clusterings(checks),
-            "mislabelling": figures.mislabelling(checks),
+        results = self.learner.evaluate(FINAL_EVAL_STREAM, self.trial.evaluation.episodes)
+        plots = {
+            "clusterings": figures.clusterings(results),
+            "mislabelling": figures.mislabelling(results),
         }
-        return Outcome(self.learner.model, mean_metrics(checks), drawn, self.learner.notes())
+        return Outcome(self.learner.model, mean_metrics(results), plots, self.learner.notes())
 
     def state(self) -> State:
-        return self.learner.state()
+        return {"updates": self.updates} | self.learner.state()
 
     def restore(self, state: State) -> None:
         self.learner.restore(state)
-        self.env_steps = self.updates = self.learner.updates
+        self.env_steps = self.updates = state["updates"]
 
     def close(self) -> None:
-        """It holds nothing open."""
+        """Do nothing: there is no env or process to release."""

@@ -1,1 +1,1 @@
-"""Critic2Metric: a learnt critic of clusterings, and the search for its best."""
+"""Critic2Metric: a learnt critic that scores clusterings, and a search for the best one."""

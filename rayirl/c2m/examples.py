@@ -1,4 +1,4 @@
-"""The user's labelled files, and the sets that training draws from them."""
+"""The user's labelled files, and the training sets that are subsampled from them."""
 
 import re
 from collections.abc import Sequence
@@ -8,81 +8,80 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 
+from rayirl.c2m.columns import LABELS, plain_name
 from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
-from rayirl.c2m.limits import check_size
-from rayirl.c2m.params import C2MParams
-from rayirl.c2m.roles import LABELS, plain_name
+from rayirl.c2m.params import C2MParams, check_size
 from rayirl.c2m.shapes import Labelled
 from rayirl.core.inputs import TrainingData
 from rayirl.data.sheets.files import matches, natural_order
 from rayirl.errors import InputError
 
-MAX_FILES, MIN_ROWS, DRAWN_ROWS, DRAWN_GROUPS = 10_000, 10, 1_000, 20
+MAX_FILES = 10_000
+MIN_ROWS, MAX_ROWS, MAX_GROUPS = 10, 1_000, 20
+"""The limits on the size of a subsampled set."""
 
 
 def training_data(
     paths: str | Sequence[str], params: C2MParams, env: None, folder: Path
 ) -> TrainingData:
     """Read an experiment's `train_data`, to be copied into its sweep."""
-    sets, notes = read(paths, params.label_column, folder)
+    sets, notes = read([paths] if isinstance(paths, str) else paths, params.label_column, folder)
     arrays = {f"{n}.{i}": array for n, each in enumerate(sets) for i, array in enumerate(each)}
     return TrainingData(sets, arrays, "sets-{}", partial(write, sets), notes)
 
 
-def read(
-    paths: str | Sequence[str], label: str | None, folder: Path
-) -> tuple[list[Labelled], list[str]]:
-    """Also notes on the columns that were left out."""
-    found = [
-        each
-        for path in ([paths] if isinstance(paths, str) else paths)
-        for each in matches(path, folder)
-    ]
-    files = [file for each in found for file in _tables_in(each)]
-    files = [file for file in files if not file.stem.endswith("-clusters")] or files  # Our own.
+def read(paths: Sequence[str], label: str | None, folder: Path) -> tuple[list[Labelled], list[str]]:
+    """Read labelled files, folders or globs, and return the sets and notes on omitted columns.
+
+    Outputs of `rayirl c2m` (NAME-clusters) are skipped unless there are no others. A file with the
+    same columns as the first one is read in that file's column order.
+    """
+    found = [match for path in paths for match in matches(path, folder)]
+    files = [file for match in found for file in _tables_in(match)]
+    files = [file for file in files if not file.stem.endswith("-clusters")] or files
     if len(files) > MAX_FILES:
         raise InputError(f"these are {len(files):,} files, and the limit is {MAX_FILES:,}.")
-    sets, left_out, cells = [], dict[str, str](), 0
+    sets, cells = [], 0
+    left_out: dict[str, str] = {}
     order: list[str] = []
     for file in files:
         data = Data.read(file)
-        labels = (
-            data.find(label) if label and file.suffix.lower() not in ARRAYS else _label_column(data)
-        )
+        labels = _label_column(data, label)
         names, others = data.choose([labels])
         order = order or names
-        if sorted(names) == sorted(order):
-            names = order
-        sets.append(Labelled(data.numbers(names), data.labels(labels)))
-        if len(np.unique(sets[-1].table, axis=0)) < MIN_ROWS:
+        table = data.numbers(order if sorted(names) == sorted(order) else names)
+        sets.append(Labelled(table, data.labels(labels)))
+        if len(np.unique(table, axis=0)) < MIN_ROWS:
             raise InputError(f"{file} has fewer than {MIN_ROWS} distinct rows to learn from.")
-        if sets[-1].labels.max() + 1 == len(sets[-1].labels):
+        if sets[-1].labels.max() + 1 == len(table):
             raise InputError(f"{file}: no two rows share a label in column '{labels}'.")
-        check_size("train_data", cells := cells + sets[-1].table.size // 100, 100)
+        check_size("train_data", cells := cells + table.size // 100, 100)  # As 100 columns.
         left_out |= {name: why for name, why in others.items() if name != labels}
     listed = ", ".join(f"'{name}' ({why})" for name, why in left_out.items())
     return sets, [f"Columns left out of train_data: {listed}."] if listed else []
 
 
 def write(sets: Sequence[Labelled], folder: Path) -> None:
+    """Save each set as an .npz file in a new folder, from which `read` can read it back."""
     folder.mkdir(parents=True)
     for number, (table, labels) in enumerate(sets):
         np.savez_compressed(folder / f"{number}.npz", X=table, y=labels)
 
 
-def draw(sets: Sequence[Labelled], rng: Generator) -> Labelled:
-    """Some rows of one of them, and often only some of its groups."""
+def subsample(sets: Sequence[Labelled], rng: Generator) -> Labelled:
+    """Return random rows of a random set, half of the time from only some of its groups."""
     table, labels = sets[rng.choice(len(sets))]
     groups, rows = rng.permutation(np.unique(labels)), rng.permutation(len(table))
-    if len(groups) > 2 and (len(groups) > DRAWN_GROUPS or rng.random() < 0.5):
-        kept = groups[: rng.integers(2, min(len(groups), DRAWN_GROUPS) + 1)]
+    if len(groups) > 2 and (len(groups) > MAX_GROUPS or rng.random() < 0.5):
+        kept = groups[: rng.integers(2, min(len(groups), MAX_GROUPS) + 1)]
         some = rows[np.isin(labels[rows], kept)]
         rows = some if len(some) >= MIN_ROWS else rows
-    rows = rows[: max(int(min(len(rows), DRAWN_ROWS) * rng.uniform(0.6, 1)), MIN_ROWS)]
+    rows = rows[: max(int(min(len(rows), MAX_ROWS) * rng.uniform(0.6, 1)), MIN_ROWS)]
     return Labelled(table[rows], labels[rows])
 
 
 def _tables_in(path: Path) -> list[Path]:
+    """Return the tables in a folder in natural order, or a file itself."""
     if not path.is_dir():
         return [path]
     inside = sorted(path.glob("[!._]*"), key=natural_order)
@@ -92,16 +91,18 @@ def _tables_in(path: Path) -> list[Path]:
     return files
 
 
-def _label_column(data: Data) -> str:
+def _label_column(data: Data, wanted: str | None) -> str:
+    """Return the column of labels: `wanted`, or else the only one with a name like `label`."""
+    path = data.sheet.path
+    if wanted and path.suffix.lower() not in ARRAYS:
+        return data.find(wanted)
     named = [name for name in data.names if re.fullmatch(LABELS, plain_name(data.sheet, name))]
     if len(named) == 1:
         return named[0]
-    if data.sheet.path.suffix.lower() in ARRAYS:
-        raise InputError(
-            f"{data.sheet.path} has no labels. Save it with numpy.savez(file, X=..., y=...)."
-        )
+    if path.suffix.lower() in ARRAYS:
+        raise InputError(f"{path} has no labels. Save it with numpy.savez(file, X=..., y=...).")
     cause = "several columns that may be its labels" if named else "no column of labels"
     raise InputError(
-        f"{data.sheet.path} has {cause} among {', '.join((named or data.names)[:12])}. Call it "
+        f"{path} has {cause} among {', '.join((named or data.names)[:12])}. Call it "
         "'label', or name it in params.label_column."
     )

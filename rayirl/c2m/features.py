@@ -1,130 +1,157 @@
-"""Each cluster of a labelling as a few numbers that do not depend on the data's dimension."""
+"""The critic's input: 23 features of each cluster, which do not depend on the data's dimension.
 
-from functools import cached_property
+The factors and offsets in the returned lists only bring each feature to about unit scale. Trained
+weights, including the shipped ones, depend on every number in this module.
+"""
 
 import numpy as np
 
 from rayirl.c2m.graph import Graph
 
-FAR, GAUSSIAN_AXES = 20.0, 6
-WALKS = np.array([4, 32])
+WALK_STEPS = np.array([4, 32])
+"""The lengths of the random walks of the diffusion features."""
+MAX_AXES, POINTS_PER_AXIS = 6, 20
+"""Gaussians are fitted on at most so many principal axes, and on fewer for few points."""
+MARGIN = 0.38
+"""A point is in the margin if it lies over this fraction of the way to another cluster's mean."""
+EPSILON, POOLED_RIDGE, RADIUS_FLOOR = 1e-9, 1e-4, 1e-3
+"""Regularisers that keep covariances invertible and denominators positive."""
 
 
 class Clusters:
-    """`labels` number k clusters from 0. Each group of features is a list of [k] arrays."""
+    """The k clusters of one labelling of a graph. Each group of features is a list of [k] arrays.
+
+    `labels` must use every index from 0 to k - 1.
+    """
 
     def __init__(self, graph: Graph, labels: np.ndarray) -> None:
         self.graph, self.labels, self.sizes = graph, labels, np.bincount(labels)
         self.count = len(self.sizes)
         self.members = np.eye(self.count)[labels]
+        self.weights = (self.members / self.sizes).T
 
     def features(self) -> np.ndarray:
-        """[k, FEATURES]. The first is the cluster's share of the points."""
+        """Return all features [k, 23]. The first is the cluster's fraction of the points."""
         groups = (self.size, self.cut, self.outer_gap, self.inner_gap, self.diffusion, self.moments)
         return np.array([each for group in groups for each in group()], np.float32).T
 
     def size(self) -> list[np.ndarray]:
-        share, same = self.sizes / self.graph.size, np.ones(self.count)
-        return [
-            share,
-            np.log(self.sizes) / 2 - 2,
-            np.log(share * self.count).clip(-3, 3),
-            same * np.log(self.graph.dimension),
-        ]
+        """Return the size as a fraction, a count and a ratio to the mean, and the dimension."""
+        fraction = self.sizes / self.graph.size
+        relative = np.log(fraction * self.count).clip(-3, 3)
+        dimension = np.full(self.count, np.log(self.graph.dimension))
+        return [fraction, np.log(self.sizes) / 2 - 2, relative, dimension]
 
     def cut(self) -> list[np.ndarray]:
-        """The shares of links to other clusters, and to the one that gets most."""
-        graph, theirs = self.graph, self.labels[self.graph.nearest]
-        foreign = theirs != self.labels[:, None]
-        near = [foreign[:, : graph.few(count)].mean(1) for count in (3, 7, 15)]
-        pairs = np.bincount(
-            (self.labels[:, None] * self.count + theirs)[foreign], None, self.count**2
-        )
-        closest = pairs.reshape(self.count, -1).max(1) / self.sizes / theirs.shape[1]
-        return [3 * np.sqrt(each) for each in (*map(self._mean, (*near, near[1] > 0.5)), closest)]
+        """Return five measures of how many edges leave the cluster.
+
+        They are the fractions of edges that leave it among 3, 7 and 15 neighbours, the fraction of
+        points with most of 7 neighbours outside, and the largest fraction to one other cluster.
+        """
+        targets = self.labels[self.graph.nearest]
+        leaves = targets != self.labels[:, None]
+        near = [leaves[:, : self.graph.scaled(count)].mean(1) for count in (3, 7, 15)]
+        pairs = (self.labels[:, None] * self.count + targets)[leaves]
+        edges = np.bincount(pairs, minlength=self.count**2).reshape(self.count, -1)
+        largest = edges.max(1) / self.sizes / targets.shape[1]
+        return [3 * np.sqrt(each) for each in (*map(self._mean, (*near, near[1] > 0.5)), largest)]
 
     def outer_gap(self) -> list[np.ndarray]:
-        """How far the density falls on the easiest way out, from the usual level and the peak."""
-        graph, passes = self.graph, np.full((self.count, self.count), np.inf)
-        one, other = (self.labels[end] for end in graph.links)
-        np.minimum.at(passes, (one, other), graph.link_level)
-        passes = np.minimum(passes, passes.T)
-        np.fill_diagonal(passes, np.inf)
+        """Return the smallest drop in log density along an edge to another cluster.
+
+        It is measured from the cluster's mean, from the lower of the two clusters' means, and from
+        the lower of their peaks.
+        """
+        graph, saddles = self.graph, np.full((self.count, self.count), np.inf)
+        one, other = (self.labels[end] for end in graph.edges)
+        np.minimum.at(saddles, (one, other), graph.edge_sparsity)
+        saddles = np.minimum(saddles, saddles.T)
+        np.fill_diagonal(saddles, np.inf)
         peak = np.full(self.count, np.inf)
-        np.minimum.at(peak, self.labels, graph.level)
-        usual = self._mean(graph.level)
-        bases = (usual[:, None], *(np.maximum(own[:, None], own) for own in (usual, peak)))
-        return [_squashed((passes - base).min(1)) for base in bases]
+        np.minimum.at(peak, self.labels, graph.sparsity)
+        mean = self._mean(graph.sparsity)
+        bases = (mean[:, None], *(np.maximum(own[:, None], own) for own in (mean, peak)))
+        return [_squash((saddles - base).min(1)) for base in bases]
 
     def inner_gap(self) -> list[np.ndarray]:
-        """The deepest valley that parts off a twentieth, or a fifth, of the cluster."""
+        """Return the largest drops in log density that split off 5%, or 20%, of the cluster."""
         merges = self.graph.merges
         before = np.vstack([np.zeros(self.count), self.members[self.graph.order].cumsum(0)])
-        left, right = (
-            np.abs(before[end] - before[merges.middle]) for end in (merges.start, merges.end)
-        )
-        smaller = np.minimum(left, right)
-        fewest = self.graph.few(5)
-        slight, large = (smaller >= np.maximum(part * self.sizes, fewest) for part in (0.05, 0.2))
+        left = before[merges.middle] - before[merges.start]
+        smaller = np.minimum(left, before[merges.end] - before[merges.middle])
+        min_size = self.graph.scaled(5)
+        small, large = (smaller >= np.maximum(part * self.sizes, min_size) for part in (0.05, 0.2))
         return [
-            _squashed(np.where(parts, valley[:, None], 0).max(0, initial=0))
-            for parts, valley in ((slight, merges.gap), (slight, merges.depth), (large, merges.gap))
+            _squash(np.where(splits, drop[:, None], 0).max(0, initial=0))
+            for splits, drop in ((small, merges.gap), (small, merges.depth), (large, merges.gap))
         ]
 
     def diffusion(self) -> list[np.ndarray]:
-        """About how many parts of the cluster a random walk of t steps still tells apart."""
-        found = []
-        for values, modes in self.graph.spectra:
-            variances = (self._mean(modes**2) - self._mean(modes) ** 2).clip(0)
-            spread = values ** (2 * WALKS[:, None]) @ variances.T
-            found += list(np.log1p(spread * self.sizes / self.graph.size))
-        return found
+        """Return the cluster's variance in each diffusion map, for each of `WALK_STEPS`.
+
+        It is roughly the number of parts of the cluster between which a random walk has not mixed.
+        """
+        features = []
+        for values, vectors in self.graph.spectra:
+            variances = (self._mean(vectors**2) - self._mean(vectors) ** 2).clip(0)
+            spread = values ** (2 * WALK_STEPS[:, None]) @ variances.T
+            features += list(np.log1p(spread * self.sizes / self.graph.size))
+        return features
 
     def moments(self) -> list[np.ndarray]:
-        """As Gaussians in the leading axes: the entropy gained, the flatness, and the separation.
+        """Fit a Gaussian to each cluster, and return its gain, kurtosis, separation and margin.
 
-        Separation is the distance to the nearest cluster, in deviations along Fisher's direction.
+        Covariances are shrunk towards the pooled one, with a prior of two points per axis. The gain
+        is in log likelihood per point over a single Gaussian, less a penalty for the parameters.
         """
-        points = self.graph.points[:, : min(GAUSSIAN_AXES, 1 + self.graph.size // 20)]
-        axes, centres = points.shape[1], self._mean(points)
-        offsets = points - centres[self.labels]
+        points = self.graph.points[:, : min(MAX_AXES, 1 + self.graph.size // POINTS_PER_AXIS)]
+        axes, offsets = points.shape[1], points - self._mean(points)[self.labels]
         products = (offsets[:, :, None] * offsets[:, None]).reshape(len(points), -1)
-        whole = points.T @ points / len(points) + 1e-9 * np.eye(axes)
-        pooled = products.mean(0).reshape(axes, axes) + 1e-4 * whole
-        own = self._mean(products).reshape(-1, axes, axes)
-        own += (pooled - own) * (2 * axes / (self.sizes + 2 * axes))[:, None, None]
-        gain = (np.linalg.slogdet(whole)[1] - np.linalg.slogdet(own)[1]) / 2
+        total = points.T @ points / len(points) + EPSILON * np.eye(axes)
+        pooled = products.mean(0).reshape(axes, axes) + POOLED_RIDGE * total
+        covariances = self._mean(products).reshape(-1, axes, axes)
+        covariances += (pooled - covariances) * (2 * axes / (self.sizes + 2 * axes))[:, None, None]
+        gain = (np.linalg.slogdet(total)[1] - np.linalg.slogdet(covariances)[1]) / 2
         gain += np.log(self.sizes / self.graph.size) - axes * (axes + 3) / 4 / self.sizes
-        whitening = np.linalg.inv(np.linalg.cholesky(own))
-        radii = np.einsum(
-            "nd,nd->n", products, np.linalg.inv(own).reshape(self.count, -1)[self.labels]
-        )
-        fourth = whitening @ self._mean(products * radii[:, None]).reshape(own.shape) @ whitening.mT
-        second = self._mean(radii) / axes + 1e-3
-        flatness = np.linalg.eigvalsh(fourth)[:, 0] / second**2 - (axes + 2)
+        kurtosis = self._min_kurtosis(products, covariances)
+        return [_squash(4 * gain), _squash(2 * kurtosis), *self._separation(points, pooled)]
+
+    def _min_kurtosis(self, products: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+        """Return the least eigenvalue of each cluster's excess kurtosis matrix.
+
+        It is 0 for a Gaussian, and negative for a cluster that is bimodal in some direction.
+        `products` [n, axes^2] are the outer products of the points' offsets from their centres.
+        """
+        axes = covariances.shape[1]
+        precisions = np.linalg.inv(covariances).reshape(self.count, -1)
+        mahalanobis = np.einsum("nd,nd->n", products, precisions[self.labels])
+        whitening = np.linalg.inv(np.linalg.cholesky(covariances))
+        fourth = self._mean(products * mahalanobis[:, None]).reshape(covariances.shape)
+        second = self._mean(mahalanobis) / axes + RADIUS_FLOOR
+        return np.linalg.eigvalsh(whitening @ fourth @ whitening.mT)[:, 0] / second**2 - (axes + 2)
+
+    def _separation(self, points: np.ndarray, pooled: np.ndarray) -> list[np.ndarray]:
+        """Return the separation from the nearest cluster, and the fraction of points in the margin.
+
+        Separation is the distance between two centres along Fisher's discriminant, divided by the
+        sum of the two clusters' standard deviations along it.
+        """
+        centres = self._mean(points)
         directions = np.linalg.solve(pooled, centres.T)
-        along = offsets @ directions
+        along = (points - centres[self.labels]) @ directions
         along -= np.take_along_axis(along, self.labels[:, None], 1)
         widths, dots = np.sqrt(self._mean(along**2)), centres @ directions
-        squared = (dots.diagonal() + dots.diagonal()[:, None] - 2 * dots).clip(0) + 1e-9
-        apart = squared / (widths + widths.T + 1e-9)
-        np.fill_diagonal(apart, np.inf)
-        way = along / squared[self.labels]
-        margin = self._mean(way.max(1) > 0.38)
-        return [
-            _squashed(4 * gain),
-            _squashed(2 * flatness),
-            3 * np.log(apart.min(1).clip(0.5, 6) / 2),
-            5 * np.sqrt(margin),
-        ]
+        squared = (dots.diagonal() + dots.diagonal()[:, None] - 2 * dots).clip(0) + EPSILON
+        separation = squared / (widths + widths.T + EPSILON)
+        np.fill_diagonal(separation, np.inf)
+        in_margin = self._mean((along / squared[self.labels]).max(1) > MARGIN)
+        return [3 * np.log(separation.min(1).clip(0.5, 6) / 2), 5 * np.sqrt(in_margin)]
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
-        return self._weights @ values
-
-    @cached_property
-    def _weights(self) -> np.ndarray:
-        return (self.members / self.sizes).T
+        """Average per-point values [n, ...] within each cluster: [k, ...]."""
+        return self.weights @ values
 
 
-def _squashed(gaps: np.ndarray) -> np.ndarray:
-    return np.arcsinh(gaps.clip(-FAR, FAR))
+def _squash(values: np.ndarray) -> np.ndarray:
+    """Compress large values, including infinite ones, to under 4 in magnitude."""
+    return np.arcsinh(values.clip(-20, 20))

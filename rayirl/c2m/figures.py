@@ -1,5 +1,6 @@
-"""Pictures of clusterings, and of the score against mislabelled points."""
+"""Figures of clusterings, and of the critic's score against the fraction of mislabelled points."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,64 +8,58 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayirl.c2m.agreement import accuracy, matched
-from rayirl.c2m.learner import Check
+from rayirl.c2m.agreement import accuracy, align
+from rayirl.c2m.learner import Evaluation
 
-SHOWN_SETS, SHOWN_POINTS = 6, 20_000
+MAX_PANELS, MAX_LINES, MAX_BADGES, MAX_POINTS = 6, 30, 50, 20_000
 _COLOURS = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
+_BADGE = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
 
 
 def clustering(table: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Figure:
-    """The first two columns of `table`, under these names."""
+    """Plot the first two columns of `table`, with each cluster's index near its median."""
     figure = Figure(figsize=(7, 6), layout="constrained")
-    _scatter(axes := figure.subplots(), table, labels)
+    plotted = _scatter(axes := figure.subplots(), table, labels)
     count = labels.max() + 1
-    axes.set_title(f"{count} cluster{'s' * int(count > 1)}")
+    axes.set_title("1 cluster" if count == 1 else f"{count} clusters")
     axes.set_xlabel(names[0], parse_math=False)
     axes.set_ylabel(names[1] if table.shape[1] > 1 else "row", parse_math=False)
-    for label in range(min(count, 50)):
-        middle = np.median(_plane(table)[labels == label], axis=0)
-        inside = _plane(table)[labels == label]
-        place = inside[((inside - middle) ** 2).sum(1).argmin()]
-        axes.annotate(str(label), place, ha="center", va="center", weight="bold", bbox=_BADGE)
+    for label in range(min(count, MAX_BADGES)):
+        members = plotted[labels == label]
+        central = members[((members - np.median(members, axis=0)) ** 2).sum(1).argmin()]
+        axes.annotate(str(label), central, ha="center", va="center", weight="bold", bbox=_BADGE)
     return figure
 
 
-def clusterings(checks: Sequence[Check]) -> Figure:
-    shown = checks[:SHOWN_SETS]
+def clusterings(evaluations: Sequence[Evaluation]) -> Figure:
+    """Plot the first few sets, with the true groups above and the predicted clusters below."""
+    shown = evaluations[:MAX_PANELS]
     figure = Figure(figsize=(max(2.3 * len(shown), 6), 5.2), layout="constrained")
     panels = figure.subplots(2, len(shown), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
-    for (above, below), check in zip(panels.T, shown, strict=True):
-        _scatter(above, check.points, check.truth)
-        _scatter(below, check.points, matched(check.truth, check.found))
-        above.set_title(f"{check.truth.max() + 1} groups in {check.points.shape[1]}-d", size=10)
-        share = accuracy(check.truth, check.found)
-        below.set_title(f"{check.found.max() + 1} found, {share:.0%} right", size=10)
+    for (above, below), (points, truth, found, *_) in zip(panels.T, shown, strict=True):
+        _scatter(above, points, truth)
+        _scatter(below, points, align(truth, found))
+        above.set_title(f"{truth.max() + 1} groups in {points.shape[1]}-d", size=10)
+        below.set_title(f"{found.max() + 1} found, {accuracy(truth, found):.0%} right", size=10)
     figure.suptitle("Held-out sets on their first two principal components")
     return figure
 
 
-def mislabelling(checks: Sequence[Check]) -> Figure:
-    """Figure 6.6 of the thesis."""
+def mislabelling(evaluations: Sequence[Evaluation]) -> Figure:
+    """Plot the score against the percentage of mislabelled points (figure 6.6 of the thesis)."""
     figure = Figure(figsize=(6.5, 4.2), layout="constrained")
     axes = figure.subplots()
-    for check in checks[:30]:
-        axes.plot(
-            100 * check.wrong_shares, check.scores, color=_COLOURS[0], alpha=0.45, linewidth=1
-        )
+    for each in evaluations[:MAX_LINES]:
+        axes.plot(100 * each.mislabelled, each.scores, color=_COLOURS[0], alpha=0.45, linewidth=1)
     axes.set(xlabel="% of points mislabelled", ylabel="score", title="A line for each held-out set")
     return figure
 
 
-_BADGE = {"boxstyle": "circle", "facecolor": "white", "alpha": 0.8, "linewidth": 0}
-
-
-def _scatter(axes: Axes, table: np.ndarray, labels: np.ndarray) -> None:
-    every = -(-len(table) // SHOWN_POINTS)
-    size = np.clip(3000 * every / len(table), 2, 14)
-    x, y = _plane(table)[::every].T
-    axes.scatter(x, y, c=_COLOURS[labels[::every] % 20], s=size, linewidths=0)
-
-
-def _plane(table: np.ndarray) -> np.ndarray:
-    return table[:, :2] if table.shape[1] > 1 else np.c_[table, np.arange(len(table))]
+def _scatter(axes: Axes, table: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Plot the first two columns, or a single one against the row index, and return them [n, 2]."""
+    plane = table[:, :2] if table.shape[1] > 1 else np.c_[table, np.arange(len(table))]
+    stride = math.ceil(len(table) / MAX_POINTS)
+    size = np.clip(3000 * stride / len(table), 2, 14)
+    x, y = plane[::stride].T
+    axes.scatter(x, y, c=_COLOURS[labels[::stride] % 20], s=size, linewidths=0)
+    return plane

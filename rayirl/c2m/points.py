@@ -1,23 +1,34 @@
-"""A table of numbers as points that have lost their order, place, size and orientation."""
+"""Preprocessing: from a table to points that are invariant to row order, shift, scale, rotation."""
 
 from dataclasses import dataclass
-from typing import Any, Self, get_args
+from typing import Self, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.neighbors import KNeighborsClassifier
 
-from rayirl.c2m.limits import check_size
-from rayirl.c2m.params import Scaling
+from rayirl.c2m.agreement import renumber
+from rayirl.c2m.params import MAX_MAGNITUDE, Scaling, check_size
 from rayirl.errors import InputError
 
-SAMPLE, COMPONENTS, UNLIKE_RANGES, VOTERS = 2_000, 50, 10, 5
-FEW_ROWS, MAX_ALONE, MANY_REPEATS, CROWDED = 4, 12, 3, 0.8
+MAX_SAMPLE, MAX_COMPONENTS = 2_000, 50
+"""The most points that are searched, and the most principal components that are kept."""
+MAX_RANGE_RATIO = 10
+"""`scaling: auto` standardises if a column's range exceeds the median range by this factor."""
+DEQUANTISE_ABOVE, DEQUANTISE_BELOW = 4, 0.8
+"""A table may be dequantised if its distinct rows exceed this number and are under this fraction
+of all rows."""
+MAX_CATEGORIES, MIN_REPEATS = 12, 3
+"""A table is categorical if it has at most so many distinct rows, repeated so often on average."""
 
 
-def checked(given: Any) -> np.ndarray:
-    """Finite float64 [n, d], with n >= 2. Further axes, as of images, are flattened."""
+def as_table(data: ArrayLike) -> np.ndarray:
+    """Validate a user's data, and return it as finite float64 [n, d] with n >= 2.
+
+    Further axes, such as those of images, are flattened.
+    """
     try:
-        array = np.asarray(given)
+        array = np.asarray(data)
         if array.ndim == 0 or array.dtype.kind in "cSUMmV":
             raise TypeError
         check_size("the data", len(array), array[:1].size)
@@ -25,118 +36,121 @@ def checked(given: Any) -> np.ndarray:
     except InputError:
         raise
     except (TypeError, ValueError):
-        raise InputError(
-            "the data must be a table of real numbers, with a row per point."
-        ) from None
+        raise InputError("the data must be a table of real numbers, a row per point.") from None
     if len(table) < 2 or not table.size:
         raise InputError(f"clustering takes 2 rows and a column or more; got {table.shape}.")
-    if not (fine := np.abs(table) < 1e150).all():
-        row, column = np.argwhere(~fine)[0]
+    if not (valid := np.abs(table) < MAX_MAGNITUDE).all():
+        row, column = np.argwhere(~valid)[0]
         raise InputError(f"row {row}, column {column} is {table[row, column]}. Fill it or drop it.")
     return table
 
 
 def column_weights(table: np.ndarray, scaling: Scaling) -> np.ndarray | None:
-    """[d], if the columns are to be standardised. The extreme 1% at each end have no say.
+    """Return the factors [d] that standardise the columns, or None if they stay as they are.
 
-    `auto` goes by ranges, in which pixels are alike though their variances are not.
+    Columns are first winsorised at 1% on each side. `auto` compares ranges, since pixels have
+    similar ranges but very different variances, and should not be standardised.
     """
     if scaling not in get_args(Scaling):
         raise InputError(f"scaling is auto, standard or none, not {scaling!r}.")
     if scaling == "none" or not (varies := _varies(table)).any():
         return None
-    bulk = table.clip(*np.quantile(table, [0.01, 0.99], axis=0, method="inverted_cdf"))
-    bulk = np.where(_varies(bulk), bulk, table)
-    usual = np.quantile(np.ptp(table, axis=0)[varies], 0.5, method="lower")
-    if scaling == "auto" and np.ptp(bulk, axis=0).max() <= UNLIKE_RANGES * usual:
+    clipped = table.clip(*np.quantile(table, [0.01, 0.99], axis=0, method="inverted_cdf"))
+    clipped = np.where(_varies(clipped), clipped, table)
+    median_range = np.quantile(np.ptp(table, axis=0)[varies], 0.5, method="lower")
+    if scaling == "auto" and np.ptp(clipped, axis=0).max() <= MAX_RANGE_RATIO * median_range:
         return None
-    return varies / np.where(varies, bulk.std(0), 1)
+    return varies / np.where(varies, clipped.std(0), 1)
 
 
 @dataclass(frozen=True)
 class Points:
+    """A table's rows as principal components, and the sample of them that a critic sees."""
+
     all: np.ndarray
-    """[n, <= 50]: principal components, with a mean squared norm of about 1."""
-    twins: np.ndarray
-    """[n]: the number of each row among the distinct ones, which geometry alone orders."""
+    """[n, <= 50]: every row's components, with a mean squared norm of about 1."""
+    ids: np.ndarray
+    """[n]: each row's index among the distinct rows, which are ordered by geometry alone."""
     sample: np.ndarray
-    """The points that are searched and scored."""
-    sampled: np.ndarray
-    """Their numbers, as in `twins`."""
+    """[m, <= 50]: the points that are searched and scored."""
+    sample_ids: np.ndarray
+    """[m]: their entries of `ids`."""
 
     @classmethod
-    def of(cls, table: np.ndarray, scaling: Scaling = "auto", unround: bool = True) -> Self:
-        """A row counts once, unless it repeats because its values are rounded.
+    def of(cls, table: np.ndarray, scaling: Scaling = "auto", dequantise: bool = True) -> Self:
+        """Scale, centre, deduplicate and sample a table, and project it on its principal axes.
 
-        Then each repeat counts, and is moved at random within its cell.
+        A repeated row counts once, unless it repeats because its values are rounded. Then, with
+        `dequantise`, each repeat counts, and gets uniform noise within its rounding cell.
         """
-        weights, rng = column_weights(table, scaling), np.random.default_rng(0)
+        weights = column_weights(table, scaling)
         centred = ((table - table[0]) * (1 if weights is None else weights))[:, _varies(table)]
         if not centred.size:
-            return cls(
-                np.zeros((len(table), 1)),
-                np.zeros(len(table), int),
-                np.zeros((1, 1)),
-                np.zeros(1, int),
-            )
+            origin, ids = np.zeros((len(table), 1)), np.zeros(len(table), int)
+            return cls(origin, ids, origin[:1], ids[:1])
         centred -= centred.mean(0)
         centred /= np.abs(centred).max()
-        first, twins = _distinct(centred)
-        is_crowded = unround and FEW_ROWS < len(first) < CROWDED * len(table)
-        steps = _steps(centred[first]) if is_crowded else np.zeros(centred.shape[1])
-        sampled = np.repeat(np.arange(len(first)), np.bincount(twins) if steps.any() else 1)
-        if len(sampled) > SAMPLE:
-            sampled = np.sort(rng.choice(sampled, SAMPLE, replace=False))
-        sample = centred[first[sampled]]
+        first, ids = _distinct_rows(centred)
+        has_repeats = dequantise and DEQUANTISE_ABOVE < len(first) < DEQUANTISE_BELOW * len(table)
+        steps = _rounding_steps(centred[first]) if has_repeats else np.zeros(centred.shape[1])
+        sample_ids = np.repeat(np.arange(len(first)), np.bincount(ids) if steps.any() else 1)
+        rng = np.random.default_rng(0)
+        if len(sample_ids) > MAX_SAMPLE:
+            sample_ids = np.sort(rng.choice(sample_ids, MAX_SAMPLE, replace=False))
+        sample = centred[first[sample_ids]]
         sample += steps * rng.uniform(-0.5, 0.5, sample.shape)
-        middle, axes = sample.mean(0), _axes(sample - sample.mean(0))
-        return cls(centred @ axes - middle @ axes, twins, (sample - middle) @ axes, sampled)
+        mean, axes = sample.mean(0), _principal_axes(sample - sample.mean(0))
+        return cls(centred @ axes - mean @ axes, ids, (sample - mean) @ axes, sample_ids)
 
     @property
     def distinct(self) -> int:
-        return int(self.twins.max() + 1)
+        """The number of distinct rows."""
+        return int(self.ids.max() + 1)
 
     @property
-    def is_few_repeated(self) -> bool:
-        """Then each distinct row is a cluster."""
-        return len(self.sample) == self.distinct <= min(MAX_ALONE, len(self.all) / MANY_REPEATS)
+    def is_categorical(self) -> bool:
+        """Whether a few distinct rows repeat so often that each is a cluster."""
+        return len(self.sample) == self.distinct <= min(MAX_CATEGORIES, len(self.all) / MIN_REPEATS)
 
     def labels_of_sample(self, labels: np.ndarray) -> np.ndarray:
-        """Where equal rows differ in label, one is drawn, whatever their order and their names."""
-        labels = numbered(labels)
-        order = np.lexsort(
-            (np.bincount(labels, np.sqrt(self.twins + 2))[labels].round(6), self.twins)
-        )
-        counts = np.bincount(self.twins)
-        draws = np.random.default_rng(0).random(len(self.sampled)) * counts[self.sampled]
-        return numbered(labels[order[(counts.cumsum() - counts)[self.sampled] + draws.astype(int)]])
+        """Return the sample's labels [m], given those of all rows [n].
 
-    def spread(self, labels: np.ndarray) -> np.ndarray:
-        """From the sample to all rows, numbered from the largest cluster down."""
-        found, once = np.full(self.distinct, -1), np.bincount(self.sampled)[self.sampled] == 1
-        found[self.sampled[once]] = labels[once]
-        if (others := found < 0).any():
-            rows = np.unique(self.twins, return_index=True)[1][others]
-            voters = KNeighborsClassifier(VOTERS, weights="distance", algorithm="brute")
-            found[others] = voters.fit(self.sample, labels).predict(self.all[rows])
-        found = found[self.twins]
-        return np.argsort(np.argsort(-np.bincount(found), kind="stable"))[found]
+        Where equal rows have different labels, one is sampled. Clusters are sorted by a checksum
+        of their rows' ids, so that the choice depends on neither row order nor label names.
+        """
+        labels = renumber(labels)
+        checksums = np.bincount(labels, np.sqrt(self.ids + 2))[labels].round(6)
+        order, counts = np.lexsort((checksums, self.ids)), np.bincount(self.ids)
+        offsets = np.random.default_rng(0).random(len(self.sample)) * counts[self.sample_ids]
+        starts = (counts.cumsum() - counts)[self.sample_ids]
+        return renumber(labels[order[starts + offsets.astype(int)]])
 
+    def labels_of_rows(self, labels: np.ndarray) -> np.ndarray:
+        """Extend the sample's labels [m] to all rows [n], numbered from the largest cluster.
 
-def numbered(labels: np.ndarray) -> np.ndarray:
-    """0, 1, ... in order of first appearance, so that equal partitions are equal arrays."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[inverse]
+        A row that is not in the sample exactly once is labelled by its five nearest neighbours.
+        """
+        by_id = np.full(self.distinct, -1)
+        once = np.bincount(self.sample_ids)[self.sample_ids] == 1
+        by_id[self.sample_ids[once]] = labels[once]
+        if (unlabelled := by_id < 0).any():
+            rows = np.unique(self.ids, return_index=True)[1][unlabelled]
+            classifier = KNeighborsClassifier(5, weights="distance", algorithm="brute")
+            by_id[unlabelled] = classifier.fit(self.sample, labels).predict(self.all[rows])
+        by_row = by_id[self.ids]
+        return np.argsort(np.argsort(-np.bincount(by_row), kind="stable"))[by_row]
 
 
 def _varies(table: np.ndarray) -> np.ndarray:
-    """[d]: by more than the rounding of floats."""
+    """Return whether each column [d] varies by more than floating-point error."""
     return np.ptp(table, axis=0) > 1e-14 * np.abs(table[0])
 
 
-def _distinct(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row of each kind, and each row's kind: by distance from the centre, which no rotation or
-    shuffle changes."""
+def _distinct_rows(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first index of each distinct row, and each row's position among those.
+
+    They are sorted by distance from the centre, which no rotation or shuffle changes.
+    """
     records = np.ascontiguousarray(centred + 0.0).view(f"V{8 * centred.shape[1]}").ravel()
     first, inverse = np.unique(records, return_index=True, return_inverse=True)[1:]
     distinct = centred[first]
@@ -145,17 +159,18 @@ def _distinct(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first[order], np.argsort(order)[inverse]
 
 
-def _steps(table: np.ndarray) -> np.ndarray:
-    """[d]: the spacing of each column whose values mostly lie evenly, and else 0."""
+def _rounding_steps(table: np.ndarray) -> np.ndarray:
+    """Return the grid spacing [d] of each column whose values are mostly evenly spaced, else 0."""
     gaps = [np.diff(np.unique(column)) for column in table.T]
-    return np.array(
-        [each.min() * (len(each) > 1 and np.median(each) < 1.001 * each.min()) for each in gaps]
-    )
+    return np.array([g.min() if len(g) > 1 and np.median(g) < 1.001 * g.min() else 0 for g in gaps])
 
 
-def _axes(centred: np.ndarray) -> np.ndarray:
-    """[d, <= 50]. Each points the way that its component is skewed."""
-    left, sizes, axes = np.linalg.svd(centred, full_matrices=False)
-    kept = min(COMPONENTS, (sizes > 1e-9 * sizes[0]).sum())
+def _principal_axes(centred: np.ndarray) -> np.ndarray:
+    """Return the principal axes [d, <= 50], scaled so that points have a mean squared norm of 1.
+
+    The sign of each axis is chosen to give its component a positive skew.
+    """
+    left, singular, axes = np.linalg.svd(centred, full_matrices=False)
+    kept = min(MAX_COMPONENTS, (singular > 1e-9 * singular[0]).sum())
     signs = np.where((left[:, :kept] ** 3).sum(0) < 0, -1, 1)
-    return axes[:kept].T * signs * np.sqrt(len(centred)) / np.linalg.norm(sizes[:kept])
+    return axes[:kept].T * signs * np.sqrt(len(centred)) / np.linalg.norm(singular[:kept])

@@ -1,4 +1,4 @@
-"""The directions that part a user's groups, where all their tables have the same columns."""
+"""A linear projection that separates the user's groups, for tables with the same columns."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -6,18 +6,37 @@ from statistics import fmean
 import numpy as np
 import scipy.linalg
 
-from rayirl.c2m.agreement import adjusted_rand
+from rayirl.c2m.agreement import adjusted_rand, renumber
 from rayirl.c2m.candidates import candidates
 from rayirl.c2m.graph import Graph
 from rayirl.c2m.params import C2MParams
-from rayirl.c2m.points import COMPONENTS, Points, numbered
+from rayirl.c2m.points import MAX_COMPONENTS, Points
 from rayirl.c2m.shapes import Labelled
 
-MAX_COLUMNS, TRIED_SETS, TRIED_ROWS, WORTHWHILE = 4_096, 4, 400, 0.05
+MAX_INPUTS = 4_096
+"""The most columns for which a projection is fitted."""
+VALIDATION_SETS, VALIDATION_ROWS, MIN_GAIN = 4, 400, 0.05
+"""The most data on which a projection is validated, and the gain in ARI that it must bring."""
 
 
-def fit(sets: Sequence[Labelled]) -> np.ndarray:
-    """[d, r]: Fisher's discriminants, each times the root of its between-group share."""
+def learn(sets: Sequence[Labelled], params: C2MParams) -> np.ndarray | None:
+    """Return a projection [d, r] if `params` ask for one, or leave it open and it helps."""
+    if params.projection is False or not can_project(sets):
+        return None
+    return _fit(sets) if params.projection or _validation_gain(sets, params) >= MIN_GAIN else None
+
+
+def can_project(sets: Sequence[Labelled]) -> bool:
+    """Return whether there are sets, all with one number of columns that is within the limit."""
+    widths = {table.shape[1] for table, _ in sets}
+    return len(widths) == 1 and max(widths) <= MAX_INPUTS
+
+
+def _fit(sets: Sequence[Labelled]) -> np.ndarray:
+    """Return Fisher's linear discriminants [d, r].
+
+    Each is weighted by the square root of the fraction of its variance that lies between groups.
+    """
     tables = [table - table.mean(0) for table, _ in sets]
     means = [_group_means(table, each.labels) for table, each in zip(tables, sets, strict=True)]
     between = np.vstack(means)
@@ -29,48 +48,36 @@ def fit(sets: Sequence[Labelled]) -> np.ndarray:
     within += (columns / rows * within.trace() / columns + 1e-9) * np.eye(columns)
     ratios, directions = scipy.linalg.eigh(between, within)
     weighted = directions * np.sqrt(ratios.clip(0) / (1 + ratios)) / spans[:, None]
-    return np.ascontiguousarray(weighted[:, -COMPONENTS:])
+    return np.ascontiguousarray(weighted[:, -MAX_COMPONENTS:])
 
 
-def learnt(sets: Sequence[Labelled], params: C2MParams) -> np.ndarray | None:
-    """Unless it is asked for, it must bring better candidates on data that did not fit it."""
-    if params.projection is False or not can_project(sets):
-        return None
-    if not params.projection:
-        if len(sets) == 1:
-            sets_apart = [Labelled(sets[0].table[n::2], sets[0].labels[n::2]) for n in (0, 1)]
-        else:
-            sets_apart = list(sets)
-        trial, gains = fit(sets_apart[::2]), []
-        for table, labels in sets_apart[1::2][:TRIED_SETS]:
-            rows = np.random.default_rng(0).permutation(len(table))[:TRIED_ROWS]
-            plain, projected = (
-                Points.of(table[rows], params.scaling),
-                Points.of(table[rows] @ trial, "none"),
-            )
-            gains.append(
-                _best(projected, labels[rows], params) - _best(plain, labels[rows], params)
-            )
-        if fmean(gains) < WORTHWHILE:
-            return None
-    return fit(sets)
+def _validation_gain(sets: Sequence[Labelled], params: C2MParams) -> float:
+    """Fit on half of the sets, and return the mean gain in the best candidate's ARI on the others.
+
+    A single set is split by rows.
+    """
+    if len(sets) == 1:
+        sets = [Labelled(sets[0].table[n::2], sets[0].labels[n::2]) for n in (0, 1)]
+    projection, gains = _fit(sets[::2]), []
+    for table, labels in sets[1::2][:VALIDATION_SETS]:
+        rows = np.random.default_rng(0).permutation(len(table))[:VALIDATION_ROWS]
+        before = _best_ari(Points.of(table[rows], params.scaling), labels[rows], params)
+        after = _best_ari(Points.of(table[rows] @ projection, "none"), labels[rows], params)
+        gains.append(after - before)
+    return fmean(gains)
 
 
-def can_project(sets: Sequence[Labelled]) -> bool:
-    widths = {table.shape[1] for table, _ in sets}
-    return len(widths) == 1 and max(widths) <= MAX_COLUMNS
-
-
-def _best(points: Points, labels: np.ndarray, params: C2MParams) -> float:
+def _best_ari(points: Points, labels: np.ndarray, params: C2MParams) -> float:
+    """Return the highest adjusted Rand index (ARI) that any candidate clustering reaches."""
     if len(points.sample) < 3:
         return 0
-    found = candidates(Graph(points.sample), params.counts(len(points.sample)))
+    found = candidates(Graph(points.sample), params.cluster_counts(len(points.sample)))
     return max(adjusted_rand(points.labels_of_sample(labels), each) for each in found)
 
 
 def _group_means(table: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """[n, d]: for each row, the mean of its group."""
-    labels = numbered(labels)
+    """Replace each row by the mean of its group: [n, d]."""
+    labels = renumber(labels)
     sums = np.zeros((labels.max() + 1, table.shape[1]))
     np.add.at(sums, labels, table)
     return (sums / np.bincount(labels)[:, None])[labels]

@@ -1,5 +1,10 @@
-"""Generated labelled sets. None is a closed ring or a pair of moons: those are kept for tests."""
+"""Generators of labelled training sets.
 
+None makes closed rings or a pair of moons, which are reserved for testing generalisation.
+`size` is the approximate number of points, and `axes` the dimension.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,65 +15,65 @@ from scipy.stats import special_ortho_group
 
 
 class Labelled(NamedTuple):
+    """A table [n, d] with the true group [n] of each row."""
+
     table: np.ndarray
     labels: np.ndarray
 
 
 def blobs(rng: Generator, size: int = 200) -> Labelled:
-    """2 to 9 round Gaussians in the plane, 5 deviations apart or more."""
+    """Generate 2 to 9 isotropic Gaussians in the plane, at least 5 standard deviations apart."""
     count = int(rng.integers(2, 10))
     labels = np.arange(size) % count
-    return Labelled(_apart(rng, count, 2, 5, 20)[labels] + rng.normal(size=(size, 2)), labels)
+    return Labelled(_centres(rng, count, 2, 5, 20)[labels] + rng.normal(size=(size, 2)), labels)
 
 
 def gaussians(rng: Generator, size: int) -> Labelled:
-    """Some overlap, have heavy tails, or differ in width. Often all are stretched alike."""
-    axes, sizes = _axes(rng), _sizes(rng, size, most=36 if rng.random() < 0.25 else 10)
-    gap, unlike = rng.uniform(3.2, 6.5), rng.choice([0, 0, 0.2, 0.4])
-    widths = np.exp(unlike * rng.normal(size=len(sizes)))
-    room = gap * len(sizes) ** (1 / axes) * rng.uniform(0.6, 1.6) * min(1, 2.5 / axes**0.5)
-    centres = _apart(rng, len(sizes), axes, gap * (widths[:, None] + widths) / 2, room)
-    freedom = rng.choice([5, 1000, 1000])
-    table, labels = _joined(
-        [
-            centre + width * rng.standard_t(freedom, (n, axes)) @ _stretch(rng, axes, unlike)
-            for centre, width, n in zip(centres, widths, sizes, strict=True)
-        ]
-    )
+    """Generate Gaussian-like groups, which may overlap, be heavy-tailed, skewed or stretched."""
+    axes, sizes = _dimension(rng), _sizes(rng, size, 36 if rng.random() < 0.25 else 10)
+    gap, variation = rng.uniform(3.2, 6.5), rng.choice([0, 0, 0.2, 0.4])
+    widths = np.exp(variation * rng.normal(size=len(sizes)))
+    side = gap * len(sizes) ** (1 / axes) * rng.uniform(0.6, 1.6) * min(1, 2.5 / axes**0.5)
+    centres = _centres(rng, len(sizes), axes, gap * (widths[:, None] + widths) / 2, side)
+    dof = rng.choice([5, 1000, 1000])
+    parts = [
+        centre + width * rng.standard_t(dof, (n, axes)) @ _stretch(rng, axes, variation)
+        for centre, width, n in zip(centres, widths, sizes, strict=True)
+    ]
+    table, labels = _labelled(parts)
     if rng.random() < 0.15:  # Measurements are often skewed.
         table = np.exp((table - table.mean(0)) / table.std(0) * rng.uniform(0.1, 0.5, axes))
     return Labelled(table @ _stretch(rng, axes, rng.choice([0, 0, 0.5, 1, 1.5])), labels)
 
 
-def figures(rng: Generator, size: int) -> Labelled:
-    """Curves, boxes, discs and Gaussians, each pushed away from the others to leave a gap."""
-    axes, sizes = rng.choice([2, 2, 2, 3]), _sizes(rng, size, most=7, least=45)
+def mixed_shapes(rng: Generator, size: int) -> Labelled:
+    """Generate curves, boxes, balls and Gaussians, each moved away from the others by a gap."""
+    axes, sizes = rng.choice([2, 2, 2, 3]), _sizes(rng, size, max_groups=7, min_size=45)
     kinds = rng.choice(4, len(sizes), p=rng.dirichlet([1, 0.3, 0.3, 0.4]))
     parts: list[np.ndarray] = []
     for kind, n in zip(kinds, sizes, strict=True):
         part = [_curve, _box, _ball, _gaussian][kind](rng, n, axes)
         part = (part - part.mean(0)) @ special_ortho_group.rvs(axes, random_state=rng)
-        part *= np.exp(0.25 * rng.normal()) / _spacing(part)
+        spacing = np.median(KDTree(part).query(part, [6])[0])
+        part *= np.exp(0.25 * rng.normal()) / spacing
         if parts:
-            others, way = np.vstack(parts), _ball(rng, 1, axes)[0]
-            tree, gap = (
-                KDTree(others),
-                rng.uniform(0.4, 1.6) + 0.7 * (kind != 3) + rng.exponential(0.5),
-            )
+            others, heading = np.vstack(parts), _ball(rng, 1, axes)[0]
+            tree = KDTree(others)
+            gap = rng.uniform(0.4, 1.6) + (0 if kind == 3 else 0.7) + rng.exponential(0.5)
             part += others.mean(0)
             while tree.query(part, distance_upper_bound=gap)[0].min() < gap:
-                part += 0.5 * way / np.linalg.norm(way)
+                part += 0.5 * heading / np.linalg.norm(heading)
         parts.append(part)
-    return _joined(parts)
+    return _labelled(parts)
 
 
 def bands(rng: Generator, size: int) -> Labelled:
-    """Open curves that run side by side, sometimes with a lump in their hollow."""
+    """Generate parallel open curves, sometimes with a blob on their concave side."""
     count = rng.integers(2, np.clip(size // 70, 2, 4) + 1)
     sizes, even = (size / count * rng.uniform(0.75, 1.25, count)).astype(int), rng.random() < 0.6
     grid, turn = np.linspace(0, 1, 400), rng.uniform(0.5, 4.7)
-    sway = (turn < 2.5) * rng.choice([0, 0, 0.7, 1.2]) * np.sin(rng.uniform(4, 14) * grid)
-    heading = np.exp(1j * (turn * grid + sway))
+    sway = rng.choice([0, 0, 0.7, 1.2]) * np.sin(rng.uniform(4, 14) * grid)
+    heading = np.exp(1j * (turn * grid + (sway if turn < 2.5 else 0)))
     outward = -1j * (np.exp(0.5j * turn) if turn < 2.5 else heading)
     gap, parts = max(rng.uniform(0.05, 0.25), (4.5 if even else 10) / sizes.min()), []
     for number, n in enumerate(sizes):
@@ -78,47 +83,52 @@ def bands(rng: Generator, size: int) -> Labelled:
         parts.append(rng.normal(np.c_[line.real, line.imag], gap * rng.uniform(0.04, 0.14), (n, 2)))
     if turn > 3 and rng.random() < 0.4:
         parts[0] = rng.normal([0, 1 / turn], rng.uniform(0.1, 0.3) / turn, parts[0].shape)
-    return _joined(parts)
+    return _labelled(parts)
 
 
-def sheets(rng: Generator, size: int) -> Labelled:
-    """Like images: many curved patches in many dimensions. They touch, and some have two styles."""
-    sizes = max(
-        (_sizes(rng, min(3 * size // 2, 2000), most=14, least=20) for _ in range(3)), key=len
-    )
+def manifolds(rng: Generator, size: int) -> Labelled:
+    """Generate image-like classes: curved manifolds in 40 dimensions that touch, some bimodal."""
+    total = min(3 * size // 2, 2000)
+    sizes = max((_sizes(rng, total, max_groups=14, min_size=20) for _ in range(3)), key=len)
     inner = rng.integers(2, 8)
-    apart, noise, kinship = rng.uniform(0.28, 0.85), rng.uniform(0.1, 0.5), rng.integers(2, 14)
-    shared, between = (rng.normal(size=(n, 40)) / n**0.5 for n in (inner, kinship))
+    gap, noise, rank = rng.uniform(0.28, 0.85), rng.uniform(0.1, 0.5), rng.integers(2, 14)
+    shared, between = (rng.normal(size=(n, 40)) / n**0.5 for n in (inner, rank))
     shared, parts = shared * rng.uniform(0.2, 0.8), []
     for n in sizes:
         latent = rng.normal(size=(n, inner)) * rng.uniform(0.4, 1.2, inner)
         latent[:, 0] += rng.choice([0, 0, 2.5]) * (rng.random(n) < 0.3)
         own = np.sin(latent @ rng.normal(size=(inner, 40)) / inner**0.5 + rng.uniform(0, 6, 40))
-        part = own - own.mean(0) + latent @ shared + apart * rng.normal(size=kinship) @ between
+        part = own - own.mean(0) + latent @ shared + gap * rng.normal(size=rank) @ between
         parts.append(part + noise * rng.normal(size=(n, 40)) * rng.lognormal(0, 0.3, (n, 1)))
-    return _joined(parts)
+    return _labelled(parts)
 
 
 def single(rng: Generator, size: int) -> Labelled:
-    axes = _axes(rng)
+    """Generate a set with a single group."""
+    axes = _dimension(rng)
     table = [_box, _ball, _gaussian, _gaussian][rng.integers(4)](rng, size, axes)
-    return _joined([table @ _stretch(rng, axes, rng.choice([0, 0, 0.3]))])
+    return _labelled([table @ _stretch(rng, axes, rng.choice([0, 0, 0.3]))])
 
 
 def varied(rng: Generator) -> Labelled:
-    kinds = [gaussians, figures, bands, sheets, single]
+    """Generate a set of random kind and size, sometimes with uniformly scattered outliers."""
+    kinds = [gaussians, mixed_shapes, bands, manifolds, single]
     kind = kinds[rng.choice(5, p=[0.37, 0.25, 0.13, 0.2, 0.05])]
     low, high = [(6, 90), (90, 450), (450, 1600)][rng.choice(3, p=[0.11, 0.74, 0.15])]
     size = int(low * (high / low) ** rng.random())
     table, labels = (gaussians if size < 50 and kind is not single else kind)(rng, size)
-    if rng.random() < 0.15 and size > 50:  # Strays belong with their nearest point.
-        strays = rng.uniform(table.min(0), table.max(0), (rng.integers(size // 16), table.shape[1]))
-        table, labels = np.r_[table, strays], np.r_[labels, labels[cdist(strays, table).argmin(1)]]
+    if rng.random() < 0.15 and size > 50:  # An outlier gets its nearest point's label.
+        extra = rng.uniform(table.min(0), table.max(0), (rng.integers(size // 16), table.shape[1]))
+        table, labels = np.r_[table, extra], np.r_[labels, labels[cdist(extra, table).argmin(1)]]
     return Labelled(table, labels)
 
 
+GENERATORS: dict[str, Callable[[Generator], Labelled]] = {"varied": varied, "blobs": blobs}
+"""By the value of the param `generate`."""
+
+
 def _curve(rng: Generator, n: int, axes: int) -> np.ndarray:
-    """An open one, whose heading turns by two thirds of a circle at most."""
+    """Sample n noisy points along an open curve that turns by at most two thirds of a circle."""
     along = np.sort(rng.random(n)) if rng.random() < 0.4 else np.linspace(0, 1, n)
     heading = rng.uniform(0, 4.2) * along + rng.uniform(0, 0.6) * np.sin(rng.uniform(3, 12) * along)
     path = np.cumsum(np.diff(along, prepend=0) * np.exp(1j * heading))
@@ -131,47 +141,46 @@ def _box(rng: Generator, n: int, axes: int) -> np.ndarray:
 
 
 def _ball(rng: Generator, n: int, axes: int) -> np.ndarray:
-    ways = rng.normal(size=(n, axes))
-    return ways / np.linalg.norm(ways, axis=1, keepdims=True) * rng.random((n, 1)) ** (1 / axes)
+    normal = rng.normal(size=(n, axes))
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True) * rng.random((n, 1)) ** (1 / axes)
 
 
 def _gaussian(rng: Generator, n: int, axes: int) -> np.ndarray:
     return rng.normal(size=(n, axes))
 
 
-def _axes(rng: Generator) -> int:
+def _dimension(rng: Generator) -> int:
     return int(rng.choice([1, 2, 2, 2, 2, 2, 3, 4, 6, 10, 16, 32]))
 
 
-def _sizes(rng: Generator, total: int, most: int, least: int = 12) -> np.ndarray:
-    least = min(least, 3 + total // 10)
-    count = rng.integers(2, np.clip(total // least, 2, most) + 1)
-    shares = rng.dirichlet(np.full(count, rng.choice([2, 8, 1000])))
-    return np.maximum((total * shares).astype(int), min(least, 8))
+def _sizes(rng: Generator, total: int, max_groups: int, min_size: int = 12) -> np.ndarray:
+    """Split about `total` points into 2 to `max_groups` groups, of mean `min_size` or more."""
+    min_size = min(min_size, 3 + total // 10)
+    count = rng.integers(2, np.clip(total // min_size, 2, max_groups) + 1)
+    fractions = rng.dirichlet(np.full(count, rng.choice([2, 8, 1000])))
+    return np.maximum((total * fractions).astype(int), min(min_size, 8))
 
 
-def _apart(
-    rng: Generator, count: int, axes: int, gaps: float | np.ndarray, room: float
+def _centres(
+    rng: Generator, count: int, axes: int, gaps: float | np.ndarray, side: float
 ) -> np.ndarray:
-    """Centres in a box, which grows until they fit."""
+    """Sample centres at least `gaps` apart, in a box whose side grows until they fit."""
     centres, gaps = np.empty((0, axes)), np.broadcast_to(gaps, (count, count))
     while (placed := len(centres)) < count:
-        centre = rng.uniform(0, room, (1, axes))
+        centre = rng.uniform(0, side, (1, axes))
         if (cdist(centre, centres)[0] >= gaps[placed, :placed]).all():
             centres = np.r_[centres, centre]
         else:
-            room *= 1.002
+            side *= 1.002
     return centres
 
 
 def _stretch(rng: Generator, axes: int, amount: float) -> np.ndarray:
-    turn = np.linalg.qr(rng.normal(size=(axes, axes)))[0]
-    return turn * np.exp(amount * rng.uniform(-1.2, 1.2, axes)) @ turn.T
+    """Return a random symmetric matrix whose log eigenvalues are proportional to `amount`."""
+    basis = np.linalg.qr(rng.normal(size=(axes, axes)))[0]
+    return basis * np.exp(amount * rng.uniform(-1.2, 1.2, axes)) @ basis.T
 
 
-def _spacing(part: np.ndarray) -> float:
-    return float(np.median(KDTree(part).query(part, [6])[0]))
-
-
-def _joined(parts: list[np.ndarray]) -> Labelled:
+def _labelled(parts: list[np.ndarray]) -> Labelled:
+    """Stack the parts into one set, with a label for each part."""
     return Labelled(np.vstack(parts), np.repeat(np.arange(len(parts)), list(map(len, parts))))

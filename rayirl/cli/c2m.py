@@ -16,18 +16,18 @@ from rayirl.service.models import load_clusterer
 if TYPE_CHECKING:
     import numpy as np
 
-PICTURES = (".png", ".svg", ".pdf")
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def c2m(
     path: Annotated[Path, Argument(metavar="DATA", help="A CSV, Parquet or NumPy file.")],
     model: Annotated[str | None, Option(help="A c2m MODEL. By default the shipped one.")] = None,
     columns: Annotated[
-        list[str] | None, Option(metavar="A,B", help="Cluster these. By default all with numbers.")
+        list[str] | None, Option(metavar="A,B", help="Cluster these. By default all numeric ones.")
     ] = None,
     ignore: Annotated[list[str] | None, Option(metavar="A,B", help="Leave these out.")] = None,
     scaling: Annotated[
-        Scaling | None, Option(help="`standard` gives columns one variance; `auto`, if unlike.")
+        Scaling | None, Option(help="Standardise columns? `auto` does if their ranges differ.")
     ] = None,
     k: Annotated[int | None, Option("--k", "-k", help="The number of clusters, if known.")] = None,
     score: Annotated[
@@ -39,7 +39,7 @@ def c2m(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="By default DATA-clusters, beside it.")
     ] = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw it: .png, .svg, .pdf.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Plot it: .png, .svg, .pdf.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the file of --out.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -50,24 +50,24 @@ def c2m(
     rayirl c2m plants.csv --columns height,width -k 3
     rayirl c2m plants.csv --score species
     """
-    from rayirl.c2m import output  # These bring pyarrow, and the model torch.
-    from rayirl.c2m.data import Data
+    from rayirl.c2m.data import OUTPUT_SUFFIXES, Data, default_output  # It imports pyarrow.
 
     if score and (k or out):
         raise InputError("--score rates a labelling that you have, so it takes no --k or --out.")
-    check_target("--out", out, output.SUFFIXES, overwrite)
-    check_target("--plot", plot, PICTURES, overwrite=True)
+    check_target("--out", out, OUTPUT_SUFFIXES, overwrite)
+    check_target("--plot", plot, PLOT_SUFFIXES, overwrite=True)
     data = Data.read(path, header_row)
     if out and out.exists() and out.samefile(path):
         raise InputError("--out is the data itself. Name another file.")
-    ignored = [*_listed(ignore, data.names), *filter(None, [score])]
-    names, left_out = data.choose(ignored, _listed(columns, data.names))
+    ignored = [*_column_names(ignore, data.names), *filter(None, [score])]
+    names, left_out = data.choose(ignored, _column_names(columns, data.names))
     if len(data.sheet.rows) and data.sheet.rows[0] == 1 and header_row is None:
         tables.say("The first row holds numbers, so it is taken for data (--header-row).")
     if left_out:
         tables.say("Left out: " + ", ".join(f"'{name}' ({why})" for name, why in left_out.items()))
-    table, critic = data.numbers(names), load_clusterer(model)
-    if note := critic.treatment(table, scaling):
+    table = data.numbers(names)
+    critic = load_clusterer(model)
+    if note := critic.scaling_note(table, scaling):
         tables.say(note)
     labels = data.labels(data.find(score)) if score else critic.cluster(table, k, scaling)
     found: dict[str, Any] = {"rows": len(labels), "clusters": int(labels.max() + 1)}
@@ -75,25 +75,26 @@ def c2m(
     found["score"] = critic.score(table, labels, scaling) if (table != table[0]).any() else None
     found |= {"columns": names, "path": None, "plot": plot and str(plot)}
     if not score:
-        output.write(data, labels, out := out or output.default_path(path))
+        data.write(labels, out := out or default_output(path))
         found["path"] = str(out)
     if plot:
-        _draw(table, critic.points(table, scaling).all, labels, names, plot)
+        _plot(table, critic.points(table, scaling).all, labels, names, plot)
     if as_json:
         show(found | {"left_out": left_out, "labels": labels.tolist()})
     else:
         lists = {key: shorten(", ".join(map(str, found[key])), 200) for key in ("sizes", "columns")}
-        show(tables.facts({key: v for key, v in (found | lists).items() if v is not None}))
+        show(tables.facts(found | lists))
 
 
-def _listed(given: list[str] | None, known: list[str]) -> list[str]:
-    """A column's own name may hold a comma."""
+def _column_names(given: list[str] | None, known: list[str]) -> list[str]:
+    """Split the values of an option at commas, except those that are a column's whole name."""
     return [name for each in given or () for name in ([each] if each in known else each.split(","))]
 
 
-def _draw(
+def _plot(
     table: "np.ndarray", components: "np.ndarray", labels: "np.ndarray", names: list[str], to: Path
 ) -> None:
+    """Plot the clusters on the table's own one or two columns, or else on principal components."""
     from rayirl.c2m.figures import clustering
 
     if not table.shape[1] == len(names) <= 2:

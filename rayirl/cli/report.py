@@ -17,7 +17,9 @@ def report(
         Argument(metavar="SWEEP...", help="Names, folders or URIs.", autocompletion=sweep_names),
     ],
     metric: Annotated[str | None, Option(help="By default the sweep's tune.metric.")] = None,
-    mode: Annotated[Literal["max", "min"] | None, Option(help="Which way is better.")] = None,
+    mode: Annotated[
+        Literal["max", "min"] | None, Option(help="Whether higher or lower is better.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FOLDER", help="By default SWEEP-report, here.")
     ] = None,
@@ -31,7 +33,7 @@ def report(
     rayirl report pole
     rayirl report pole pole-wide --metric eval/cvar
     """
-    from rayirl.report import tables as texts  # These bring SciPy and Matplotlib.
+    from rayirl.report import tables as texts  # These import SciPy and Matplotlib.
     from rayirl.service.records.reporting import SweepReport
 
     found = SweepReport.of([SweepRecord.find(name) for name in names], metric, mode)
@@ -41,11 +43,11 @@ def report(
         show(comparison.to_dict() | {"files": files})
     else:
         several = len(comparison.envs) > 1
-        for env, contest in comparison.contests.items():
+        for env, leaderboard in comparison.leaderboards.items():
             print(f"{comparison.metric}{f' on {env}' if env else ''}")
             show(tables.of(*texts.of_env(comparison, env), tables.MAX_ROWS))
             if several:
-                print(f"{contest.verdict.reason}\n")
+                print(f"{leaderboard.verdict.reason}\n")
         if several:
             print("Normalised scores on all envs")
             show(tables.of(*texts.over_envs(comparison), tables.MAX_ROWS))

@@ -1,1 +1,1 @@
-"""Statistics and the report, from results alone. It knows no method."""
+"""Statistics and the report, computed from results alone. Nothing here knows any algorithm."""

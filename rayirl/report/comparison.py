@@ -1,9 +1,9 @@
-"""Configurations side by side: on each env, and over all of them."""
+"""The comparison of configurations: on each env, and over all envs."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,70 +11,71 @@ from rayirl.report.groups import Group
 from rayirl.report.ranking import Seeds, normalised
 from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate, Sample, improvement, iqm_estimate
-from rayirl.report.verdict import Entrant, Verdict, judge, ranked
-
-UNENDED = {"pending", "running", "interrupted"}
+from rayirl.report.verdict import Entrant, Verdict, judge
 
 
-@dataclass(frozen=True)
-class Row:
+class Summary(NamedTuple):
+    """A configuration's scores with their bootstrap estimates: one row of a leaderboard."""
+
     entrant: Entrant
     iqm: Estimate
+    """The IQM and its interval, with the sign that the user sees."""
     sample: Sample
-    """Larger is better."""
+    """The scores on each env, signed so that larger is better."""
     improvement: Estimate | None = None
-    """The chance that a run of the leader beats one of this configuration."""
+    """The probability that a run of the leader beats a run of this configuration."""
 
 
-@dataclass(frozen=True)
-class Contest:
-    rows: list[Row]
-    """The leader first."""
+class Leaderboard(NamedTuple):
+    """The configurations that have scores, best first, and the verdict on the first."""
+
+    rows: list[Summary]
     verdict: Verdict
 
 
 @dataclass
 class Comparison:
+    """The results of one or more sweeps, compared by one metric."""
+
     sweeps: list[str]
     metric: str
     mode: str
     groups: list[Group]
     curve_metric: str
-    """`metric`, or what stands in for it during training."""
+    """The metric of the learning curves: `metric`, or its proxy during training."""
     notes: list[str] = field(default_factory=list)
     shows_cvar: bool = False
 
     @property
     def sign(self) -> int:
+        """The factor that makes larger scores better."""
         return 1 if self.mode == "max" else -1
 
     @cached_property
     def envs(self) -> dict[str | None, list[Group]]:
-        """The groups of each env, best first."""
-        found: dict[str | None, list[Group]] = defaultdict(list)
-        for group in self.groups:
-            found[group.env].append(group)
-        for groups in found.values():
-            order = [each.config_id for each in ranked(self._entrants(groups))]
-            places = {config: place for place, config in enumerate(order)}
-            groups.sort(key=lambda group: places.get(group.config_id, len(places)))
-        return dict(found)
+        """The groups of each env, best first. Those without scores come last."""
+        envs: dict[str | None, list[Group]] = {group.env: [] for group in self.groups}
+        keys = {g: self._row(g, g.iqm).entrant.sort_key() if g.iqm else () for g in self.groups}
+        for group in sorted(self.groups, key=keys.__getitem__, reverse=True):
+            envs[group.env].append(group)
+        return envs
 
     @cached_property
-    def contests(self) -> dict[str | None, Contest]:
-        found = {}
-        for env, groups in self.envs.items():
-            estimates = [group.iqm for group in groups if group.iqm]
-            pairs = zip(self._entrants(groups), estimates, strict=True)
-            rows = [Row(entrant, iqm, [entrant.scores]) for entrant, iqm in pairs]
-            found[env] = self._contest(rows, groups)
-        return found
+    def leaderboards(self) -> dict[str | None, Leaderboard]:
+        """The leaderboard of each env."""
+        return {
+            env: _leaderboard([self._row(g, g.iqm) for g in groups if g.iqm], groups)
+            for env, groups in self.envs.items()
+        }
 
     @cached_property
-    def overall(self) -> Contest:
-        """Over several envs the test takes each seed's mean, since a seed's runs may be alike."""
+    def overall(self) -> Leaderboard:
+        """The leaderboard of the only env, or of normalised scores over several.
+
+        Over several envs the test takes each seed's mean, since runs of one seed may be correlated.
+        """
         if len(self.envs) == 1:
-            return next(iter(self.contests.values()))
+            return next(iter(self.leaderboards.values()))
         results: dict[str, dict[str | None, Seeds]] = defaultdict(dict)
         for group in self.groups:
             scores = {seed: self.sign * score for seed, score in group.by_seed.items()}
@@ -85,41 +86,40 @@ class Comparison:
             sample = [np.array(list(by_env[env].values())) for env in self.envs]
             means = np.mean([[each[seed] for seed in seeds] for each in by_env.values()], 0)
             iqm, lost = iqm_estimate(sample), sum(each.lost for each in results[config].values())
-            rows.append(Row(Entrant(config, labels[config], means, iqm.value, lost), iqm, sample))
-        if not rows and any(contest.rows for contest in self.contests.values()):
-            return Contest(
-                [], Verdict("No winner: no configuration has the same seeds on every env.")
-            )
-        return self._contest(rows, self.groups)
+            entrant = Entrant(config, labels[config], means, iqm.value, lost)
+            rows.append(Summary(entrant, iqm, sample))
+        if not rows and any(group.iqm for group in self.groups):
+            reason = "No winner: no configuration has the same seeds on every env."
+            return Leaderboard([], Verdict(reason))
+        return _leaderboard(rows, self.groups)
 
     @property
     def leader(self) -> str | None:
+        """The `config_id` of the first configuration overall, whether or not it is a winner."""
         return self.overall.rows[0].entrant.config_id if self.overall.rows else None
 
     @cached_property
     def trial_notes(self) -> dict[str, list[str]]:
-        """Each note that a trial left, with its trials as SWEEP/TRIAL."""
-        found = defaultdict(list)
+        """Each note that trials left, with those trials as SWEEP/TRIAL."""
+        trials = defaultdict(list)
         for run in (run for group in self.groups for run in group.runs):
             for note in run.notes:
-                found[note].append(f"{run.sweep}/{run.id}")
-        return dict(found)
+                trials[note].append(f"{run.sweep}/{run.id}")
+        return dict(trials)
+
+    def summary_of(self, group: Group) -> Summary | None:
+        """Return a group's row of its env's leaderboard, or None if it has no scores."""
+        summaries = self.leaderboards[group.env].rows
+        return next((each for each in summaries if each.entrant.config_id == group.config_id), None)
 
     def records(self) -> list[dict[str, Any]]:
-        """A row for each configuration and env, as JSON and CSV give them."""
-        rows = {
-            (row.entrant.config_id, env): row
-            for env, contest in self.contests.items()
-            for row in contest.rows
-        }
+        """Return a record for each configuration and env, as in the JSON and the CSV."""
         return [
-            {
-                key: getattr(group, key)
-                for key in ("config_id", "env", "label", "algorithm", "swept")
-            }
+            {"config_id": group.config_id, "env": env, "label": group.label}
+            | {"algorithm": group.algorithm, "swept": group.swept}
             | {"status": group.status, "seeds": len(group.scores), "lost": group.lost}
             | {"mean": float(group.scores.mean()) if group.iqm else None}
-            | _estimates(rows.get((group.config_id, env)))
+            | _estimates(self.summary_of(group))
             | {"scores": group.scores.tolist()}
             | {name.removeprefix("eval/"): group.mean_of(name) for name in CVAR_METRICS}
             for env, groups in self.envs.items()
@@ -127,6 +127,7 @@ class Comparison:
         ]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the content of `rayirl report --json`."""
         overall = [
             {"config_id": row.entrant.config_id, "label": row.entrant.label} | _estimates(row)
             for row in (self.overall.rows if len(self.envs) > 1 else ())
@@ -139,35 +140,32 @@ class Comparison:
             "overall": overall,
             "leader": self.leader,
             "winner": self.overall.verdict.winner,
-            "winners": {env or "": each.verdict.winner for env, each in self.contests.items()},
+            "winners": {env or "": each.verdict.winner for env, each in self.leaderboards.items()},
             "verdict": self.overall.verdict.reason,
             "notes": self.notes,
             "trial_notes": [{"note": n, "trials": ids} for n, ids in self.trial_notes.items()],
         }
 
-    def _entrants(self, groups: list[Group]) -> list[Entrant]:
-        return [
-            Entrant(g.config_id, g.label, self.sign * g.scores, self.sign * g.iqm.value, g.lost)
-            for g in groups
-            if g.iqm
-        ]
-
-    def _contest(self, rows: list[Row], groups: list[Group]) -> Contest:
-        by_id = {row.entrant.config_id: row for row in rows}
-        rows = [by_id[each.config_id] for each in ranked([row.entrant for row in rows])]
-        rows[1:] = [
-            Row(row.entrant, row.iqm, row.sample, improvement(rows[0].sample, row.sample))
-            for row in rows[1:]
-        ]
-        if any(run.status in UNENDED for group in groups for run in group.runs):
-            return Contest(rows, Verdict("No winner yet: some trials have not ended."))
-        tried = len({group.config_id for group in groups})
-        return Contest(rows, judge([row.entrant for row in rows], tried))
+    def _row(self, group: Group, iqm: Estimate) -> Summary:
+        scores = self.sign * group.scores
+        entrant = Entrant(group.config_id, group.label, scores, self.sign * iqm.value, group.lost)
+        return Summary(entrant, iqm, [scores])
 
 
-def _estimates(row: Row | None) -> dict[str, float | None]:
+def _leaderboard(summaries: list[Summary], groups: list[Group]) -> Leaderboard:
+    """Sort the summaries, compare each with the leader, and test it once all trials have ended."""
+    rows = sorted(summaries, key=lambda row: row.entrant.sort_key(), reverse=True)
+    rows[1:] = [r._replace(improvement=improvement(rows[0].sample, r.sample)) for r in rows[1:]]
+    if any(run.status in ("pending", "running", "interrupted") for g in groups for run in g.runs):
+        return Leaderboard(rows, Verdict("No winner yet: some trials have not ended."))
+    tried = len({group.config_id for group in groups})
+    return Leaderboard(rows, judge([row.entrant for row in rows], tried))
+
+
+def _estimates(row: Summary | None) -> dict[str, float | None]:
+    """Return the IQM and the probability of improvement with their intervals, as flat fields."""
     return {
-        name + part: estimate[position] if (estimate := row and getattr(row, name)) else None
-        for name in ("iqm", "improvement")
-        for position, part in enumerate(("", "_low", "_high"))
+        name + suffix: estimate[index] if estimate else None
+        for name, estimate in (("iqm", row and row.iqm), ("improvement", row and row.improvement))
+        for index, suffix in enumerate(("", "_low", "_high"))
     }

@@ -1,11 +1,13 @@
-"""The two rules that rank configurations, and what to say where they disagree.
+"""The two rules that rank configurations, and the note that is shown when they disagree.
 
-By the mean over seeds: `rayirl.load(SWEEP)`, the closing table and the searches, since every seed
-counts in what a user gets. By the interquartile mean (IQM): the report, since one outlying seed
-should not decide a comparison.
+`rayirl.load(SWEEP)`, the summary table of a sweep and the hyperparameter searches rank by the mean
+over seeds, since every seed affects what a user gets. The report ranks by the interquartile mean
+(IQM), since one outlying seed should not decide a comparison.
+
+`import rayirl` and `rayirl list` use this module, so it must stay quick to import.
 """
 
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Mapping
 from statistics import fmean
@@ -14,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 MeanScore = list[float]
-"""Of a configuration's seeds on one env. Larger is better, and `[]` is the least."""
+"""The mean rule's sort key for one configuration on one env. Larger is better; `[]` is worst."""
 RungScores = dict[str, list[dict[str, MeanScore]]]
-"""By configuration, rung and env."""
+"""Mean scores by configuration, rung of successive halving, and env."""
 
 
-class Standing(NamedTuple):
-    """The IQM rule, as a sort key in which larger is better. The mean only breaks a tie."""
+class IQMKey(NamedTuple):
+    """The IQM rule as a sort key, in which larger is better. The mean only breaks a tie."""
 
     lost_no_seed: bool
     iqm: float
@@ -34,59 +36,64 @@ class Seeds(NamedTuple):
     """By seed. Larger is better."""
     failed: int = 0
     lost: int = 0
-    """Those that failed, and those that finished with no score."""
+    """The number of seeds without a score, because they failed or did not log the metric."""
 
 
 Results = Mapping[str, Mapping[str | None, Seeds]]
-"""By configuration and env."""
+"""Each seed's result, by configuration and env."""
 
 
 def mean_score(scores: list[float], failed: int, mode: str) -> MeanScore:
-    """The mean rule. Failed seeds count first: leaving them out would bias the mean upwards."""
+    """Return the mean rule's sort key: minus the fraction of failed seeds, then the signed mean.
+
+    Failures come first, since leaving them out would bias the mean upwards.
+    """
     if not scores:
         return []
     return [-failed / (failed + len(scores)), fmean(scores) * (1 if mode == "max" else -1)]
 
 
-def ranks_by_env(merits: Mapping[str, Mapping[str, MeanScore]]) -> dict[str, list[int]]:
-    """For each configuration, how many others are strictly better on each of its envs."""
-    fields: dict[str, list[MeanScore]] = defaultdict(list)
-    for by_env in merits.values():
-        for env, merit in by_env.items():
-            fields[env].append(merit)
-    for field in fields.values():
-        field.sort()
+def ranks_by_env(scores: Mapping[str, Mapping[str, MeanScore]]) -> dict[str, list[int]]:
+    """Count, for each configuration and each of its envs, the others that are strictly better."""
+    rivals: dict[str, list[MeanScore]] = defaultdict(list)
+    for by_env in scores.values():
+        for env, score in by_env.items():
+            insort(rivals[env], score)
     return {
-        each: [len(fields[env]) - bisect_right(fields[env], merit) for env, merit in by_env.items()]
-        for each, by_env in merits.items()
+        each: [len(rivals[env]) - bisect_right(rivals[env], score) for env, score in by_env.items()]
+        for each, by_env in scores.items()
     }
 
 
-def ranks(merits: RungScores) -> dict[str, int]:
-    """The place of each judged configuration, from 0: by how far it got, then by its ranks."""
+def ranks(scores: RungScores) -> dict[str, int]:
+    """Rank the evaluated configurations from 0: by the last rung reached, then by mean rank."""
     keys = {}
-    for rung in range(max(map(len, merits.values()), default=0)):
-        judged = {each: own[rung] for each, own in merits.items() if len(own) > rung}
-        for each, by_env in ranks_by_env(judged).items():
-            keys[each] = (not any(judged[each].values()), -rung, fmean(by_env))
-    order = {key: place for place, key in enumerate(sorted(set(keys.values())))}
+    for rung in range(max(map(len, scores.values()), default=0)):
+        reached = {each: own[rung] for each, own in scores.items() if len(own) > rung}
+        for each, by_env in ranks_by_env(reached).items():
+            keys[each] = (not any(reached[each].values()), -rung, fmean(by_env))
+    order = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
     return {each: order[key] for each, key in keys.items()}
 
 
 def mean_ranks(results: Results) -> dict[str, float]:
     """Rank each configuration by the mean rule on each env, and average its ranks. 0 is best."""
-    merits = {
+    scores = {
         config: {
             env or "": mean_score(list(seeds.scores.values()), seeds.failed, "max")
             for env, seeds in by_env.items()
         }
         for config, by_env in results.items()
     }
-    return {config: fmean(ranks) for config, ranks in ranks_by_env(merits).items()}
+    return {config: fmean(ranks) for config, ranks in ranks_by_env(scores).items()}
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
-    """The mean of the middle half of the last axis."""
+    """Return the interquartile mean: the mean of the middle half along the last axis.
+
+    It equals `scipy.stats.trim_mean(scores, 0.25, axis=-1)`. `rayirl list` computes it to see
+    whether the two rules disagree, and importing `scipy.stats` would slow that command down.
+    """
     cut = scores.shape[-1] // 4
     return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(-1)
 
@@ -112,20 +119,20 @@ def normalised(results: Results) -> dict[str, dict[str | None, dict[int, float]]
     }
 
 
-def standings(results: Results) -> dict[str, Standing]:
-    """Apply the IQM rule: to the scores of a single env, or to the normalised scores of several."""
-    found = {}
+def standings(results: Results) -> dict[str, IQMKey]:
+    """Return each configuration's IQM sort key. Scores are normalised if there are several envs."""
+    keys = {}
     for config, by_env in normalised(results).items():
         seeds = list(results[config].values())
         parts = [seeds[0].scores] if len(seeds) == 1 else by_env.values()
         scores = np.array([score for part in parts for score in part.values()])
         lost = sum(each.lost for each in seeds)
-        found[config] = Standing(not lost, float(iqm(scores)), fmean(scores))
-    return found
+        keys[config] = IQMKey(not lost, float(iqm(scores)), fmean(scores))
+    return keys
 
 
 def disagreement(results: Results, best: str, labels: Mapping[str, str]) -> str | None:
-    """Name both choices, if the IQM rule puts another configuration above the mean's `best`."""
+    """Return a note if the IQM rule prefers another configuration to `best`, the mean's choice."""
     by_iqm = standings(results)
     leader = max(by_iqm, key=by_iqm.__getitem__, default=best)
     if by_iqm.get(best) == by_iqm.get(leader):

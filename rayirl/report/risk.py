@@ -1,4 +1,4 @@
-"""When tables show the real and the predicted CVaR."""
+"""The rule for when tables show the measured and the predicted CVaR."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
@@ -6,9 +6,12 @@ from typing import Any, Protocol
 CVAR, PREDICTED_CVAR, CVAR_LEVEL = "eval/cvar", "eval/predicted_cvar", "eval/cvar_level"
 CVAR_METRICS = (CVAR, PREDICTED_CVAR, CVAR_LEVEL)
 DEEP_TAIL = 0.5
+"""A lower tail is deep if the CVaR is below the mean by this fraction of the mean's magnitude."""
 
 
 class Evaluated(Protocol):
+    """A trial with its params and final metrics."""
+
     @property
     def params(self) -> Mapping[str, Any]: ...
 
@@ -17,15 +20,15 @@ class Evaluated(Protocol):
 
 
 def risk_matters(trials: Iterable[Evaluated], metric: str) -> bool:
-    """Whether the CVaR ranks the trials, or any of them weighs risk or has a deep lower tail."""
-    evaluated = [trial for trial in trials if CVAR in trial.metrics]
+    """Return whether CVaR ranks the trials, or one is risk-sensitive or has a deep lower tail."""
     return any(
         metric == CVAR or trial.params.get("risk", "mean") != "mean" or _is_deep(trial.metrics)
-        for trial in evaluated
+        for trial in trials
+        if CVAR in trial.metrics
     )
 
 
 def _is_deep(metrics: Mapping[str, float]) -> bool:
-    """Whether the real or the predicted CVaR falls far short of the real mean."""
+    """Return whether the measured or the predicted CVaR is far below the measured mean return."""
     mean = metrics.get("eval/discounted_return", metrics[CVAR])
     return mean - min(metrics[CVAR], metrics.get(PREDICTED_CVAR, mean)) > DEEP_TAIL * abs(mean)

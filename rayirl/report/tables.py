@@ -1,51 +1,46 @@
-"""A comparison as tables of text, for the terminal and the page alike, and as CSV."""
+"""A comparison as tables of text, for both the terminal and the HTML page, and as CSV."""
 
 import csv
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from rayirl.data.sheets.cells import as_text
-from rayirl.report.comparison import Comparison, Row
+from rayirl.report.comparison import Comparison, Summary
 from rayirl.report.groups import Group
 from rayirl.report.ranking import iqm
 from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate
 
-ESTIMATES = ["IQM", "95% interval", "P(leader is better)"]
-
+ESTIMATE_HEADERS = ["IQM", "95% interval", "P(leader is better)"]
 CVAR_HEADERS = dict(zip(CVAR_METRICS, ["real CVaR", "predicted CVaR", "CVaR level"], strict=True))
 
-
-class Table(NamedTuple):
-    headers: list[str]
-    rows: list[list[str]]
+TextTable = tuple[list[str], list[list[str]]]
+"""The headers, and the cells of each row."""
 
 
-def of_env(comparison: Comparison, env: str | None) -> Table:
-    rows = {row.entrant.config_id: row for row in comparison.contests[env].rows}
-    risks = CVAR_HEADERS if comparison.shows_cvar else {}
-    cells = [
-        [group.label, group.config_id, _seeds(group), *_estimates(rows.get(group.config_id))]
-        + ["" if (value := group.mean_of(metric)) is None else number(value) for metric in risks]
+def of_env(comparison: Comparison, env: str | None) -> TextTable:
+    """Return the table of one env's configurations, best first."""
+    cvars = CVAR_HEADERS if comparison.shows_cvar else {}
+    rows = [
+        [group.label, group.config_id, _seeds(group), *_estimates(comparison.summary_of(group))]
+        + ["" if (value := group.mean_of(metric)) is None else _number(value) for metric in cvars]
         for group in comparison.envs[env]
     ]
-    return Table(["configuration", "config_id", "seeds", *ESTIMATES, *risks.values()], cells)
+    return ["configuration", "config_id", "seeds", *ESTIMATE_HEADERS, *cvars.values()], rows
 
 
-def over_envs(comparison: Comparison) -> Table:
-    """Of normalised scores."""
-    cells = [
+def over_envs(comparison: Comparison) -> TextTable:
+    """Return the table of normalised scores, with a column for each env."""
+    rows = [
         [row.entrant.label, *(f"{iqm(scores):.2f}" for scores in row.sample), *_estimates(row)]
         for row in comparison.overall.rows
     ]
-    return Table(
-        ["configuration", *(env or "no env" for env in comparison.envs), *ESTIMATES], cells
-    )
+    return ["configuration", *(env or "no env" for env in comparison.envs), *ESTIMATE_HEADERS], rows
 
 
 def write_csv(comparison: Comparison, path: Path) -> None:
+    """Write a row for each configuration and env, with a column for each swept param."""
     records = comparison.records()
     for record in records:
         record["metric"] = comparison.metric
@@ -56,34 +51,37 @@ def write_csv(comparison: Comparison, path: Path) -> None:
         writer.writerows({key: _cell(value) for key, value in each.items()} for each in records)
 
 
-def number(value: float) -> str:
+def _number(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _cell(value: object) -> object:
+    """Encode lists and dicts as JSON, and escape text that a spreadsheet would run as a formula."""
     return as_text(json.dumps(value) if isinstance(value, list | dict) else value)
 
 
 def _seeds(group: Group) -> str:
+    """Say how many of a group's seeds have a score."""
     if group.status == "pruned":
         return "pruned"
-    scored, every = len(group.scores), len(group.runs)
-    return str(every) if scored == every else f"{scored} of {every}"
+    scored, total = len(group.scores), len(group.runs)
+    return str(total) if scored == total else f"{scored} of {total}"
 
 
-def _estimates(row: Row | None) -> list[str]:
-    if row is None:
+def _estimates(summary: Summary | None) -> list[str]:
+    """Return the cells under `ESTIMATE_HEADERS`."""
+    if summary is None:
         return ["", "", ""]
-    probability = row.improvement
-    better = (
-        f"{probability.value:.2f} {_interval(probability, '{:.2f}'.format)}".strip()
-        if probability
-        else ""
-    )
-    return [number(row.iqm.value), _interval(row.iqm, number), better]
+    better = summary.improvement
+    probability = f"{better.value:.2f} {_interval(better, '{:.2f}'.format)}" if better else ""
+    return [
+        _number(summary.iqm.value),
+        _interval(summary.iqm, _number),
+        probability.strip(),
+    ]
 
 
-def _interval(estimate: Estimate, shown: Callable[[float], str]) -> str:
+def _interval(estimate: Estimate, formatted: Callable[[float], str]) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
-    return f"[{shown(estimate.low)}, {shown(estimate.high)}]"
+    return f"[{formatted(estimate.low)}, {formatted(estimate.high)}]"

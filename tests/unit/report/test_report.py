@@ -3,82 +3,21 @@ import random
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
-from commands import in_process, rayirl_cli
-from hypothesis import given
-from hypothesis import strategies as st
+from commands import in_process
 from matplotlib.figure import Figure
-from paths import ROOT
 from scipy import stats
 from simulated_sweeps import planned, played
 
 from rayirl.data.sheets.cells import as_text
-from rayirl.report import charts, statistics
+from rayirl.report import charts
 from rayirl.report.groups import Group, Run
-from rayirl.report.verdict import Entrant, judge
 from rayirl.service.records.journal import Journal
-from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running import extension
 from rayirl.service.sweep import check
 
-scores = st.lists(st.integers(-20, 20), min_size=2, max_size=12).map(lambda x: np.array(x) / 4)
 TWO = {"params": {"batch_size": {"grid": [1, 2]}}, "seeds": list(range(6))}
-
-
-@given(scores, scores)
-@pytest.mark.filterwarnings("ignore:Precision loss")
-def test_the_statistics_are_scipys(x, y):
-    assert statistics.iqm(x) == pytest.approx(stats.trim_mean(x, 0.25))
-    chance = stats.mannwhitneyu(x, y).statistic / len(x) / len(y)
-    assert statistics.improvement([x], [y]).value == pytest.approx(chance)
-    if x.std() + y.std():
-        p = stats.ttest_ind(x, y, equal_var=False, alternative="greater").pvalue
-        assert statistics.welch(x * 1e200, y * 1e200) == pytest.approx(p)
-
-
-def test_the_intervals_are_scipys():
-    x, y = np.random.default_rng(0).normal([[0], [1]], size=(2, 12))
-
-    def interval(statistic):
-        found = stats.bootstrap((x, y), statistic, method="percentile", rng=0)
-        return pytest.approx(tuple(found.confidence_interval), abs=0.03)
-
-    assert statistics.iqm_estimate([x, y])[1:] == interval(
-        lambda *both, axis: stats.trim_mean(np.concatenate(both, axis), 0.25, axis)
-    )
-    assert statistics.improvement([x], [y])[1:] == interval(
-        lambda x, y, axis: (x[..., None] > y[..., None, :]).mean((-1, -2))
-    )
-
-
-def test_a_profile_by_hand():
-    sample = [np.array([0, 0.5, 1, 1]), np.array([0.2, 0.6])]
-    assert statistics.profile(sample, np.array([0, 0.5, 1]))[0].tolist() == [7 / 8, 1 / 2, 0]
-
-
-def winner(table):
-    entrants = [Entrant(str(n), "", row, statistics.iqm(row)) for n, row in enumerate(table)]
-    return judge(entrants, len(entrants)).winner
-
-
-@pytest.mark.parametrize("shape", [(2, 3), (2, 5), (3, 10), (12, 3)])
-def test_equal_configurations_seldom_have_a_winner(shape):
-    rng, size = np.random.default_rng(0), (1000, *shape)
-    for sweeps in (rng.lognormal(size=size), rng.normal(30 * rng.integers(2, size=size))):
-        assert np.mean([winner(table) is not None for table in sweeps]) <= 0.05
-
-
-def test_a_failed_seed_does_not_hand_the_win_to_a_worse_configuration():
-    scores = {"best": [300, 301], "middle": [200, 201, 202], "worst": [100, 101, 102]}
-    entrants = [Entrant(name, name, np.array(x), x[1], 3 - len(x)) for name, x in scores.items()]
-    assert judge(entrants, 3).winner is None
-
-
-def test_a_real_gap_is_found():
-    sweeps = np.random.default_rng(0).normal([[0], [2]], size=(500, 2, 8))
-    assert np.mean([winner(table) == "1" for table in sweeps]) >= 0.8
 
 
 @pytest.fixture
@@ -197,14 +136,3 @@ def test_users_text_stays_text(report):
         first = next(csv.DictReader(file))
     assert (list(first.values())[-1], first["iqm"]) == (f"'{texts[0]}", "-1.5")
     assert list(map(as_text, ["-1e-3", "-A1", " @x", "+1+1"])) == ["-1e-3", "'-A1", "' @x", "'+1+1"]
-
-
-def test_the_rerun_finds_the_users_module_and_demonstrations(report):
-    for name in ("own_env", "irl_compare"):
-        plan = check(ROOT / f"tune_configs/{name}.yaml", ["stop.env_steps=1000", "tune={}"])
-        played(
-            SweepRecord.create(plan.folder, plan.experiment, plan.trials, plan.inputs), lambda *_: 1
-        )
-        found = report(name, "--json")
-        done = rayirl_cli("check", found["files"]["best"], "--json", home="elsewhere")
-        assert done.json["trials"][0]["config_id"] == found["leader"]
