@@ -1,7 +1,10 @@
-"""The commands under `rayirl demos`. They import the readers late, to keep the others quick."""
+"""The commands under `rayirl demos`.
+
+The readers are imported inside the commands, so that the other commands start quickly.
+"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -33,7 +36,7 @@ Paths = Annotated[
 ]
 Columns = Annotated[
     list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="A log's own names, such as obs=temp,flow."),
+    Option("--column", metavar="ROLE=NAME", help="A role's columns, such as obs=temp,flow."),
 ]
 ActionWords = Annotated[
     str | None,
@@ -43,14 +46,15 @@ ActionWords = Annotated[
     ),
 ]
 Decimal = Annotated[
-    str | None, Option(metavar="MARK", help="A CSV's decimal mark, where its numbers do not tell.")
+    str | None, Option(metavar="MARK", help="A CSV's decimal mark, if it cannot be inferred.")
 ]
 TimeLimit = Annotated[
-    int | None, Option(min=1, help="With one end flag: the length of a time-out.")
+    int | None, Option(min=1, help="The recording's time limit, to interpret a single done flag.")
 ]
 Out = Annotated[Path, Option("--out", "--output", "-o", help="A .parquet or .csv file.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
-DEFAULT_OUT, SUFFIXES = Path("demos.parquet"), (".parquet", ".csv")
+DEFAULT_OUT = Path("demos.parquet")
+SUFFIXES = (".parquet", ".csv")
 
 
 @app.command()
@@ -87,7 +91,7 @@ def inspect(
     time_limit: TimeLimit = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check demonstrations of any format, and say what they hold."""
+    """Check demonstrations of any format, and print a summary."""
     _report(_read(paths, columns, actions, decimal, time_limit).without_time_limit(), {}, as_json)
 
 
@@ -117,10 +121,10 @@ def convert(
         with watching(), playing.env_for(None, env, overrides or ()).make() as made:
             return EnvFacts.of(made)
 
-    known = with_env(facts) if env else None
+    env_facts = with_env(facts) if env else None
     demos = _read(paths, columns, actions, decimal, time_limit)
-    if known:
-        demos = fit_to_env(demos, known)
+    if env_facts:
+        demos = fit_to_env(demos, env_facts)
     demos = demos.without_time_limit()
     if not demos.ends_known:
         raise InputError(
@@ -137,7 +141,8 @@ def _read(
     decimal: str | None,
     time_limit: int | None,
 ) -> "Demonstrations":
-    from rayirl.data.demos.action_kinds import KINDS
+    """Read demonstrations, with the command-line options as the `demos` setting."""
+    from rayirl.data.demos.columns import ACTION_KINDS
     from rayirl.data.demos.source import read_demos
 
     names: dict[str, list[str] | None] = {}
@@ -149,7 +154,7 @@ def _read(
             names[role] = None
         else:
             raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")
-    words = actions if actions is None or actions in KINDS else actions.split(",")
+    words = actions if actions is None or actions in ACTION_KINDS else actions.split(",")
     settings = {"actions": words, "decimal": decimal, "time_limit": time_limit}
     return read_demos({"path": paths, "columns": names} | settings)
 
@@ -161,8 +166,9 @@ def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:
     _report(demos, {"path": str(out)}, as_json)
 
 
-def _report(demos: "Demonstrations", first: dict[str, Any], as_json: bool) -> None:
-    report = first | demos.summary()
+def _report(demos: "Demonstrations", extra: dict[str, str], as_json: bool) -> None:
+    """Print the `extra` fields, the summary of `demos` and their notes."""
+    report = extra | demos.summary()
     known = {name: value for name, value in report.items() if value is not None}
     show(report | {"notes": list(demos.notes)} if as_json else tables.facts(known))
     for note in demos.notes:

@@ -1,6 +1,6 @@
-"""The one form that demonstrations of every format are read into."""
+"""The validated transitions that demonstrations of every format are read into."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,15 +10,19 @@ import numpy as np
 from rayirl.errors import InputError
 
 MAX_STEPS, MAX_BYTES = 20_000_000, 4 * 2**30
-ROUND_LIMIT, SHARED_BY = 50, 3
+ROUND_LIMIT, MIN_TIMEOUTS = 50, 3
+"""The thresholds for inferring a time limit. See `Demonstrations.with_time_limit`."""
 LOG_LAST_OBS = "Log each episode's last observation, as one more row with no action."
 
 Leaves = dict[str, np.ndarray]
-"""The arrays of N observations by their path: "" for a plain one, ".goal" or ".0" inside one."""
+"""N observations as arrays [N, ...] by path: "" if not nested, else such as ".goal" or ".0"."""
 
 
 class Origin(NamedTuple):
-    """Where each of N steps was read, for messages."""
+    """The file, episode id and row number from which each of N steps was read, for messages.
+
+    `file` holds indices into `files`.
+    """
 
     files: Sequence[str]
     file: np.ndarray
@@ -30,15 +34,16 @@ class Origin(NamedTuple):
         return f"{self.files[0]}{more}"
 
     def of(self, step: int) -> str:
+        """Return the location of one step."""
         return f"{self.files[self.file[step]]}, episode {self.episode[step]}, row {self.row[step]}"
 
-    def take(self, steps: Any) -> "Origin":
+    def take(self, steps: np.ndarray | slice) -> "Origin":
         return Origin(self.files, self.file[steps], self.episode[steps], self.row[steps])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Demonstrations:
-    """N steps, episode after episode. An episode's last step is terminated or else truncated."""
+    """N transitions, episode after episode. Each episode ends terminated or else truncated."""
 
     obs: Leaves
     action: np.ndarray
@@ -50,7 +55,7 @@ class Demonstrations:
     """False for a terminal step whose next observation was not logged. `next_obs` repeats `obs`."""
     origin: Origin
     ends_known: bool = True
-    """False where the format has one flag for both ends, so that `terminated` holds time-outs."""
+    """False if the format has a single `done` flag, so that `terminated` includes time-outs."""
     obs_names: tuple[str, ...] = ()
     """The columns of a log that make up its observation."""
     action_words: tuple[str, ...] = ()
@@ -58,12 +63,12 @@ class Demonstrations:
     reading_notes: tuple[str, ...] = ()
     """What was dropped or assumed while reading."""
     action_notes: tuple[str, ...] = ()
-    """What was assumed of the action space, which an env settles."""
+    """What was assumed about the action space. Fitting to an env clears these."""
 
     def __post_init__(self) -> None:
         if not len(self):
             raise InputError(f"{self.origin} holds no episodes.")
-        shapes = [{k: v.shape for k, v in each.items()} for each in (self.obs, self.next_obs)]
+        shapes = [shapes_of(self.obs), shapes_of(self.next_obs)]
         if shapes[0] != shapes[1]:
             raise InputError(f"{self.origin}: obs and next_obs differ in shape: {shapes}.")
         for name, values in self._columns(self.next_obs).items():
@@ -73,14 +78,14 @@ class Demonstrations:
                 step = int(finite.reshape(len(self), -1).all(1).argmin())
                 raise InputError(
                     f"{self.origin.of(step)}: {name} is empty, NaN or infinite. "
-                    "Mend the value, or remove the episode."
+                    "Correct the value, or remove the episode."
                 )
 
     def __len__(self) -> int:
         return len(self.action)
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        """RLlib copies a config many times over."""
+    def __deepcopy__(self, memo: object) -> Self:
+        """Return this object itself. It is immutable, and RLlib copies a config many times."""
         return self
 
     def __repr__(self) -> str:
@@ -99,17 +104,18 @@ class Demonstrations:
         return notes
 
     def with_notes(self, *notes: str) -> Self:
-        """Add to the notes, each of which is kept once."""
+        """Return a copy with these notes added, without duplicates."""
         if not notes:
             return self
         return replace(self, reading_notes=tuple(dict.fromkeys(self.reading_notes + notes)))
 
     def columns(self) -> dict[str, np.ndarray]:
-        """The flat table. A next observation that was not logged is NaN."""
+        """Return the columns of the flat table. A next observation that was not logged is NaN."""
         next_obs = dict(self.next_obs)
-        for path, values in next_obs.items() if not self.has_next_obs.all() else ():
-            next_obs[path] = values.astype(np.promote_types(values.dtype, np.float32))
-            next_obs[path][~self.has_next_obs] = np.nan
+        if not self.has_next_obs.all():
+            for path, values in self.next_obs.items():
+                next_obs[path] = values.astype(np.promote_types(values.dtype, np.float32))
+                next_obs[path][~self.has_next_obs] = np.nan
         return self._columns(next_obs)
 
     def _columns(self, next_obs: Leaves) -> dict[str, np.ndarray]:
@@ -125,7 +131,7 @@ class Demonstrations:
 
     @cached_property
     def lasts(self) -> np.ndarray:
-        """[E], the last step of each episode."""
+        """The index of each episode's last step, [E]."""
         return np.flatnonzero(self.terminated | self.truncated)
 
     @property
@@ -134,16 +140,21 @@ class Demonstrations:
 
     @property
     def episode(self) -> np.ndarray:
-        """[N], counted from 0."""
+        """The episode of each step, [N], numbered from 0."""
         return np.repeat(np.arange(len(self.lasts)), self.lengths)
 
     @property
     def returns(self) -> np.ndarray | None:
+        """The undiscounted return of each episode, [E], or None if there are no rewards."""
         return None if self.reward is None else np.bincount(self.episode, self.reward)
 
     def summary(self) -> dict[str, Any]:
-        """The counts of each kind of end are None where the format does not tell them apart."""
+        """Return the statistics that `rayirl demos inspect` prints.
+
+        `terminated` and `truncated` are None if the format does not distinguish them.
+        """
         episodes, ends = len(self.lasts), int(self.terminated.sum())
+        shapes = {name: list(values.shape[1:]) for name, values in self._columns({}).items()}
         return {
             "episodes": episodes,
             "steps": len(self),
@@ -152,20 +163,17 @@ class Demonstrations:
             "length_max": int(self.lengths.max()),
             "terminated": ends if self.ends_known else None,
             "truncated": episodes - ends if self.ends_known else None,
-            "shapes": {
-                name: list(values.shape[1:])
-                for name, values in self._columns({}).items()
-                if name.startswith(("obs", "action"))
-            },
+            "shapes": {name: shapes[name] for name in shapes if name.startswith(("obs", "action"))},
         }
 
     def first(self, episodes: int) -> Self:
+        """Return the first `episodes` episodes, or raise if there are fewer."""
         if episodes > len(self.lasts):
             message = f"there are only {len(self.lasts):,} episodes in {self.origin}."
             raise InputError(f"{message} To take all, leave this key out.", ("episodes",))
         return self._take(slice(self.lasts[episodes - 1] + 1))
 
-    def _take(self, kept: Any) -> Self:
+    def _take(self, kept: np.ndarray | slice) -> Self:
         arrays = ("action", "terminated", "truncated", "has_next_obs")
         return replace(
             self,
@@ -177,7 +185,7 @@ class Demonstrations:
         )
 
     def notes_on_length(self, limit: int | None) -> list[str]:
-        """Warn of episodes that outlast the time limit, since they may be several in one."""
+        """Return a note if episodes exceed the time limit, since each may be several joined."""
         if limit is None or not (count := np.sum(self.lengths > limit)):
             return []
         return [
@@ -187,36 +195,38 @@ class Demonstrations:
         ]
 
     def with_time_limit(self, limit: int | None, stated: bool = True) -> Self:
-        """Tell time-outs from terminal states, where the format did not.
+        """Mark episodes that reach `limit` as truncated, if the format has a single `done` flag.
 
-        A limit that is the env's, and not `stated` by the user, may not be the recording's:
-        a greatest length that is a multiple of ROUND_LIMIT, and SHARED_BY episodes, replaces it.
+        A limit that is the env's, and not `stated` by the user, may not be the recording's. A
+        shorter one is inferred if the greatest length is a multiple of ROUND_LIMIT and at least
+        MIN_TIMEOUTS episodes have it. A truncated step with no next observation is dropped.
         """
         if self.ends_known:
             return self
-        lengths, notes = self.lengths, list[str]()
-        longest = int(lengths.max())
-        shared = int(np.sum(lengths == longest))
+        notes = []
+        longest = int(self.lengths.max())
+        count = int(np.sum(self.lengths == longest))
         shorter = limit is None or longest < limit
-        if not stated and shorter and shared >= SHARED_BY and longest % ROUND_LIMIT == 0:
+        if not stated and shorter and count >= MIN_TIMEOUTS and longest % ROUND_LIMIT == 0:
             limit = longest
             notes.append(
-                f"{shared:,} episodes end after exactly {longest:,} steps, so they are read as "
+                f"{count:,} episodes end after exactly {longest:,} steps, so they are read as "
                 "time-outs. If they are not, give the recording's time limit."
             )
         timed_out = np.zeros(len(self), bool)
-        timed_out[self.lasts] = lengths >= (limit or np.inf)
+        timed_out[self.lasts] = self.lengths >= (limit or np.inf)
         terminated, truncated = self.terminated & ~timed_out, self.truncated | timed_out
         demos = replace(self, terminated=terminated, truncated=truncated, ends_known=True)
         if (dropped := timed_out & ~self.has_next_obs).any():
-            last, reward = before_dropping(dropped, terminated | truncated, self.reward, notes)
+            last, reward = move_ends_back(dropped, terminated | truncated, self.reward, notes)
             demos = replace(demos, truncated=last & ~terminated, reward=reward)._take(~dropped)
         return demos.with_notes(*notes)
 
     def without_time_limit(self) -> Self:
-        """Keep flagged steps with no next observation as terminal, where no limit is known.
+        """Read a single `done` flag as terminal, if some flagged steps have no next observation.
 
-        As time-outs they would be dropped, and their actions with them.
+        This is for when no time limit is known. As time-outs those steps would be dropped, and
+        their actions with them.
         """
         if self.ends_known or self.has_next_obs.all():
             return self
@@ -226,10 +236,14 @@ class Demonstrations:
         )
 
 
-def before_dropping(
+def move_ends_back(
     dropped: np.ndarray, last: np.ndarray, reward: np.ndarray | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return `last` and `reward` with those of each dropped last step moved to the step before."""
+    """Move the end and the reward of each `dropped` last step to the step before it.
+
+    `dropped` and `last` are masks [N]. Returns the new `last` and `reward`, and adds a note to
+    `notes`. The caller then removes the dropped steps.
+    """
     notes.append(
         f"Dropped the last step of {dropped.sum():,} episodes: with no next_obs, where it led is "
         "unknown. Those episodes count as truncated."
@@ -240,20 +254,22 @@ def before_dropping(
     return last | before, reward
 
 
-def take(leaves: Leaves, steps: Any) -> Leaves:
+def take(leaves: Leaves, steps: np.ndarray | slice) -> Leaves:
+    """Return these steps of every leaf."""
     return {path: values[steps] for path, values in leaves.items()}
 
 
-def leaves_of(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """The arrays inside nested dicts and tuples, each with its path."""
-    if not isinstance(value, Mapping | tuple):
-        yield path, value
-        return
-    for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
-        yield from leaves_of(inner, f"{path}.{key}")
+def shapes_of(leaves: Leaves) -> dict[str, tuple[int, ...]]:
+    return {path: values.shape for path, values in leaves.items()}
+
+
+def path_of(keys: Iterable[int | str]) -> str:
+    """Return the path of a leaf from the keys that lead to it: ("arm", 0) gives ".arm.0"."""
+    return "".join(f".{key}" for key in keys)
 
 
 def check_size(source: object, steps: int = 0, size: int = 0) -> None:
+    """Raise if a number of steps, or a `size` in bytes, is over the limit."""
     if steps > MAX_STEPS or size > MAX_BYTES:
         raise InputError(
             f"{source} is past the limit of {MAX_STEPS:,} steps or {MAX_BYTES // 2**30} GB of "

@@ -1,60 +1,61 @@
-"""Demonstrations checked against an env's spaces, and encoded by the code that encodes the env."""
+"""Checking demonstrations against an env's spaces, and encoding them as the env's steps are."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 
-from rayirl.data.demos.action_kinds import MAX_ACTIONS
-from rayirl.data.demos.demonstrations import Demonstrations, Leaves
-from rayirl.data.demos.whole_episodes import path_of
+from rayirl.data.demos.columns import MAX_ACTIONS
+from rayirl.data.demos.demonstrations import Demonstrations, Leaves, path_of
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import BadRow, Encoding, Part
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import time_limit
 from rayirl.errors import InputError
 
-SLACK = 0.1  # Of a Box's span. Many envs overshoot their own bounds a little.
+BOUNDS_TOLERANCE = 0.1
+"""How far values may lie outside a Box, as a fraction of its range. Many envs overshoot a bit."""
 
 
 class EnvFacts(NamedTuple):
-    observation_space: Any
-    action_space: Any
+    observation_space: spaces.Space[Any]
+    action_space: spaces.Space[Any]
     time_limit: int | None
 
     @classmethod
-    def of(cls, env: Any) -> Self:
+    def of(cls, env: Env[Any, Any]) -> Self:
+        """Return the spaces and the time limit of an env."""
         return cls(env.observation_space, env.action_space, time_limit(env))
 
 
 def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
-    """`demos` in the env's own layout with their time-outs marked, or an InputError."""
+    """Return `demos` in the layout of the env's spaces, with their time-outs marked.
+
+    Raises an InputError, with the file and row, if a step does not fit the spaces.
+    """
     demos = demos.with_time_limit(env.time_limit, stated=False)
     encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     with _locating(demos):
-        obs, next_obs = (
-            _by_part(x, encoding, demos.obs_names) for x in (demos.obs, demos.next_obs)
-        )
+        obs = _by_part(demos.obs, encoding, demos.obs_names)
+        next_obs = _by_part(demos.next_obs, encoding, demos.obs_names)
         notes = *_note_on_order(demos, encoding), *demos.notes_on_length(env.time_limit)
         demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), action_notes=())
         demos = _from_words(demos, actions)
         steps = encode(demos, encoding, actions)
         _check_bounds("action", steps.action, env.action_space)
         for part in encoding.parts:
-            space = reduce(getitem, part.path, env.observation_space)
+            space = part.pick(env.observation_space)
             _check_bounds(part.name, obs[path_of(part.path)], space)
             _check_bounds(f"next {part.name}", next_obs[path_of(part.path)], space)
     return replace(demos, action=_as_kind_of(actions, demos.action)).with_notes(*notes)
 
 
 def _from_words(demos: Demonstrations, actions: Actions) -> Demonstrations:
-    """Number the actions that were words as the env does."""
+    """Convert actions that were read as words to the env's numbering."""
     if not (words := demos.action_words):
         return demos
     if not actions.count or len(words) > actions.count:
@@ -80,6 +81,8 @@ def _as_kind_of(actions: Actions, action: np.ndarray) -> np.ndarray:
 
 
 def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Transitions:
+    """Return the demonstrations as transitions whose observations are flat float32 rows."""
+
     def rows(leaves: Leaves, prefix: str) -> np.ndarray:
         leaves = _by_part(leaves, encoding, demos.obs_names)
         parts = [p.checked(leaves[path_of(p.path)], prefix + p.name) for p in encoding.parts]
@@ -91,14 +94,15 @@ def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Trans
 
 
 def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
-    """With no env to say more: observations are numbers, and whole actions are choices."""
-    parts = [
-        Part(
-            path=tuple(int(s) if s.isdecimal() else s for s in path.split(".")[1:]),
-            shape=v.shape[1:],
-        )
-        for path, v in demos.obs.items()
-    ]
+    """Infer the observation encoding and the actions from demonstrations, when there is no env.
+
+    Observations are taken as continuous. Scalar integer actions are discrete, and any others are
+    continuous within the bounds that were seen.
+    """
+    parts = []
+    for path, values in demos.obs.items():
+        keys = tuple(int(key) if key.isdecimal() else key for key in path.split(".")[1:])
+        parts.append(Part(path=keys, shape=values.shape[1:]))
     action = demos.action
     low, high = min(action.min(), 0), action.max()
     if action.dtype.kind != "f" and action.size == len(action) and int(high) - low < MAX_ACTIONS:
@@ -111,40 +115,45 @@ def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
 
 
 def _by_part(leaves: Leaves, encoding: Encoding, names: tuple[str, ...]) -> Leaves:
-    """Leaves are matched by their paths, and a log's columns by their names or else in order."""
+    """Return the leaves rearranged into the parts of the env's observation. Raises a BadRow.
+
+    Leaves are matched by their paths. A log's columns are matched by their `names`, or else in
+    order.
+    """
     parts = sorted(encoding.parts, key=lambda part: part.path)
-    paths, known = [path_of(part.path) for part in parts], _spellings(leaves, names)
+    paths = [path_of(part.path) for part in parts]
+    known = _by_lower_path(leaves, names)
     if all(path.lower() in known for path in paths):
         return {path: leaves.get(path, known[path.lower()]) for path in paths}
     if list(leaves) != [""] and paths != [""]:
         raise BadRow(f"the observation has the parts {list(leaves)}, and the env's has {paths}.")
-    spelt = [f".{name.lower()}" for name in names]
+    given = [f".{name.lower()}" for name in names]
     order = [path_of(part.path).lower() for part in parts for _ in range(math.prod(part.shape))]
-    if any(name in order and name != there for name, there in zip(spelt, order, strict=False)):
+    if any(name in order and name != there for name, there in zip(given, order, strict=False)):
         raise BadRow(f"the columns {list(names)} name only some of the env's parts {paths}.")
     flat = np.concatenate([each.reshape(len(each), -1) for each in leaves.values()], 1)
     sizes = [math.prod(part.shape) for part in parts]
     if flat.shape[1] != sum(sizes):
         raise BadRow(f"the observation has {flat.shape[1]} values, and the env's has {sum(sizes)}.")
     pieces = np.split(flat, np.cumsum(sizes)[:-1], axis=1)
-    return {
-        path: piece.reshape(-1, *part.shape)
-        for path, part, piece in zip(paths, parts, pieces, strict=True)
-    }
+    return {path_of(p.path): x.reshape(-1, *p.shape) for p, x in zip(parts, pieces, strict=True)}
 
 
 def _note_on_order(demos: Demonstrations, encoding: Encoding) -> tuple[str, ...]:
-    keyed = sorted(
-        part.path for part in encoding.parts if part.path and isinstance(part.path[0], str)
-    )
-    known = _spellings(demos.obs, demos.obs_names)
+    """Return a note if values are assigned to the keys of a Dict by order, and not by name."""
+    keyed = sorted(p.path for p in encoding.parts if p.path and isinstance(p.path[0], str))
+    known = _by_lower_path(demos.obs, demos.obs_names)
     if len(keyed) < 2 or all(path_of(path).lower() in known for path in keyed):
         return ()
     order = ", ".join(path_of(path)[1:] for path in keyed)
     return (f"The observation's values are taken for the env's keys in this order: {order}.",)
 
 
-def _spellings(leaves: Leaves, names: tuple[str, ...]) -> Leaves:
+def _by_lower_path(leaves: Leaves, names: tuple[str, ...]) -> Leaves:
+    """Return the arrays under every lower-case path by which a part of the env may match them.
+
+    Those are each leaf's own path, the entries of short vectors, and a log's column `names`.
+    """
     known = {path.lower(): values for path, values in leaves.items()}
     for path, values in leaves.items():
         if path and values.ndim == 2 and values.shape[1] <= 64:  # Keys such as joint_0, joint_1.
@@ -154,25 +163,24 @@ def _spellings(leaves: Leaves, names: tuple[str, ...]) -> Leaves:
     return known
 
 
-def _check_bounds(name: str, values: np.ndarray, space: Any) -> None:
+def _check_bounds(name: str, values: np.ndarray, space: spaces.Space[Any]) -> None:
+    """Raise a BadRow if values lie outside a Box or MultiBinary by more than the tolerance."""
     if isinstance(space, spaces.MultiBinary):
         space = spaces.Box(0, 1, space.shape)
     if not isinstance(space, spaces.Box):
         return
     values, low, high = values.reshape(len(values), -1), space.low.ravel(), space.high.ravel()
     span = high.astype(float) - low
-    slack = SLACK * np.where(span < 1e30, span, 1)
-    if (outside := (values < low - slack) | (values > high + slack)).any():
+    tolerance = BOUNDS_TOLERANCE * np.where(span < 1e30, span, 1)
+    if (outside := (values < low - tolerance) | (values > high + tolerance)).any():
         row, entry = np.argwhere(outside)[0]
-        raise BadRow(
-            f"{name}[{entry}] is {values[row, entry]:g}, outside its space of {low[entry]:g} to "
-            f"{high[entry]:g}.",
-            int(row),
-        )
+        bounds = f"its space of {low[entry]:g} to {high[entry]:g}"
+        raise BadRow(f"{name}[{entry}] is {values[row, entry]:g}, outside {bounds}.", int(row))
 
 
 @contextmanager
 def _locating(demos: Demonstrations) -> Iterator[None]:
+    """Turn a BadRow into an InputError that names the file, episode and row."""
     try:
         yield
     except BadRow as error:

@@ -1,4 +1,4 @@
-"""From tables with a row per step to whole episodes: our own table, RLlib's, and people's logs."""
+"""Demonstrations from tables with a row per step: the flat table, RLlib's, and users' logs."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -6,52 +6,50 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rayirl.data.demos import action_kinds
 from rayirl.data.demos.clocks import find_clocks
-from rayirl.data.demos.columns import RERECORD, RLLIB, Columns, is_rllib
-from rayirl.data.demos.demonstrations import (
-    Demonstrations,
-    Origin,
-    before_dropping,
-    check_size,
-    take,
-)
-from rayirl.data.demos.log import FLAGS, Log, concatenate, is_empty
-from rayirl.data.demos.order import Order, put_in_order
-from rayirl.data.demos.picker import Picker
+from rayirl.data.demos.columns import FLAGS, RERECORD, RLLIB, Columns, as_kind, is_rllib
+from rayirl.data.demos.demonstrations import Demonstrations, check_size, move_ends_back, take
+from rayirl.data.demos.log_reader import Log, LogReader, concatenate, is_empty
+from rayirl.data.demos.order import put_in_order
 from rayirl.data.demos.table_files import is_own, stored_notes
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 
 _RESTARTS = "restarts"
+"""The key in `Log.arrays` of the mask of rows at which a clock restarts."""
 
 
 def read_logs(
     sheets: Iterable[Sheet], columns: Columns, actions: tuple[str, ...] | str | None, source: object
 ) -> Demonstrations:
-    """Read the tables as one log. `actions` lists their words, or gives their kind."""
+    """Read the tables as one log, and split it into episodes.
+
+    `actions` lists the actions' words, or gives their kind. `source` names the data in messages.
+    """
     words, kind = (actions, "discrete") if isinstance(actions, tuple) else ((), actions)
-    logs, notes, stored, steps = [], list[str](), [], 0
-    rllib, integers, own = False, True, True
+    logs, stored = [], []
+    notes: list[str] = []
+    steps = 0
+    integers = own = True
     for sheet in sheets:
         rllib = not columns.model_fields_set and is_rllib(sheet)
         check_size(source, steps := steps + len(sheet.rows))
         if len(sheet.rows):
-            picker = Picker(sheet, RLLIB if rllib else columns)
-            log = _pick(picker, words)
-            logs.append(log if rllib else _in_order(log, picker, notes))
-            notes += picker.notes()
+            reader = LogReader(sheet, RLLIB if rllib else columns)
+            log = reader.read(words)
+            logs.append(log if rllib else _in_order(log, reader, notes))
+            notes += reader.notes()
             stored.append(stored_notes(sheet))
-            integers, own = integers and picker.writes_integers("action"), own and is_own(sheet)
+            integers = integers and reader.has_integer_actions()
+            own = own and is_own(sheet)
     if not logs:
         raise InputError(f"{source} holds no episodes.")
-    log, same = _by_episode(concatenate(logs), ids_span_files=rllib)
+    log, same = _group_by_episode(concatenate(logs), ids_span_files=rllib)
     if rllib:
         _refuse_repeats(log, same)
-    demos = _episodes(log, same, notes)
-    action, guesses = demos.action, list[str]()
-    if kind or not own:
-        action, guesses = action_kinds.typed(action, kind, integers)
+    demos = _split_episodes(log, same, notes)
+    action = demos.action
+    action, guesses = as_kind(action, kind, integers) if kind or not own else (action, [])
     if len(stored) == 1 and stored[0] is not None:
         notes = stored[0]
     return replace(
@@ -64,56 +62,37 @@ def read_logs(
     )
 
 
-def _pick(picker: Picker, words: tuple[str, ...]) -> Log:
-    obs, sheet = picker.part("obs", required=True) or {}, picker.sheet
-    found = {"action": picker.actions(words)} | {x: picker.array(x) for x in ("reward", *FLAGS)}
-    arrays = {role: values for role, values in found.items() if values is not None}
-    if "reward" in arrays and np.isnan(arrays["reward"]).all():
-        del arrays["reward"]
-    # Without `columns`, a gap is likelier a mistake.
-    if not picker.columns.model_fields_set and arrays.keys() & set(FLAGS) == {"truncated"}:
-        raise picker.missing("terminated", "terminated")
-    next_obs = picker.part("next_obs") or {}
-    shapes = [{path: each.shape[1:] for path, each in part.items()} for part in (obs, next_obs)]
-    if next_obs and shapes[0] != shapes[1]:
-        sizes = [sum(each[0].size for each in part.values()) for part in (obs, next_obs)]
-        raise InputError(
-            f"{sheet.path}: obs has {sizes[0]} values in a row and next_obs {sizes[1]}, or their "
-            "parts differ. Is a column missing?"
-        )
-    none = np.zeros(len(sheet.rows), np.int32)
-    labels = none if picker.labels is None else picker.labels
-    return Log(obs, next_obs, arrays, Origin([str(sheet.path)], none, labels, sheet.rows))
-
-
-def _in_order(log: Log, picker: Picker, notes: list[str]) -> Log:
-    """Put one file's rows in order, and mark those at which a counter restarts."""
-    episode, restarts = pd.factorize(log.origin.episode)[0], np.zeros(len(log.origin.row), bool)
-    if clocks := find_clocks(picker, episode):
-        order = put_in_order(Order.as_written(log, episode, picker.labels is not None), clocks)
+def _in_order(log: Log, reader: LogReader, notes: list[str]) -> Log:
+    """Return one file's rows in order, with those marked at which a clock restarts."""
+    episode = pd.factorize(log.origin.episode)[0]
+    restarts = np.zeros(len(log), bool)
+    if clocks := find_clocks(reader, episode):
+        order = put_in_order(log, episode, reader.ids is not None, clocks)
         restarts[1:] = order.restarts
         notes += order.notes
         if (np.diff(order.rows) < 0).any():
             log = log[order.rows]
-    if picker.labels is None and not log.has_flags and not restarts.any():
-        if not picker.columns.model_fields_set:
-            raise picker.missing("episode", "episode")
+    if reader.ids is None and not log.has_flags and not restarts.any():
+        if not reader.columns.model_fields_set:
+            raise reader.missing("episode", "episode")
         notes.append("No column tells episodes apart, so a file is read as one episode.")
     log.arrays[_RESTARTS] = restarts
     return log
 
 
-def _by_episode(log: Log, ids_span_files: bool) -> tuple[Log, np.ndarray]:
-    """The rows of each id together, and [N - 1]: whether the next row has this one's id.
+def _group_by_episode(log: Log, ids_span_files: bool) -> tuple[Log, np.ndarray]:
+    """Return the log with each id's rows together, and a mask `same` [N - 1].
 
-    People's files each count from 0, so an id goes on in the next file only where its steps do.
+    `same` says that the next row has this row's id, and that no clock restarts there. Users' files
+    often each number their episodes from 0, so unless `ids_span_files`, an id continues into the
+    next file only if `next_obs` matches that file's first `obs`.
     """
     ids = pd.factorize(log.origin.episode)[0]
     if not ids_span_files:
-        goes_on = (np.diff(ids) == 0) & ~log.jumps() & bool(log.next_obs)
-        scope = np.cumsum(np.r_[False, (np.diff(log.origin.file) != 0) & ~goes_on])
+        continues = (np.diff(ids) == 0) & ~log.jumps() & bool(log.next_obs)
+        scope = np.cumsum(np.r_[False, (np.diff(log.origin.file) != 0) & ~continues])
         ids = pd.factorize(scope * len(ids) + ids)[0]
-    if (np.diff(ids) < 0).any():  # Envs that run side by side write their steps in turn.
+    if (np.diff(ids) < 0).any():  # Parallel envs interleave their steps.
         order = np.argsort(ids, kind="stable")
         log, ids = log[order], ids[order]
     restarts = log.arrays.pop(_RESTARTS, np.zeros(len(ids), bool))
@@ -121,8 +100,12 @@ def _by_episode(log: Log, ids_span_files: bool) -> tuple[Log, np.ndarray]:
 
 
 def _refuse_repeats(log: Log, same: np.ndarray) -> None:
-    """An episode that starts over in a later file. Equal steps as such are ordinary."""
-    origin, starts = log.origin, np.flatnonzero(np.r_[True, ~same])
+    """Raise if an episode starts over in a later file, at an observation that it already had.
+
+    Repeated observations alone are normal, so only discontinuities between files are checked.
+    """
+    origin = log.origin
+    starts = np.flatnonzero(np.r_[True, ~same])
     breaks = same & (np.diff(origin.file) != 0) & (log.flag(*FLAGS)[:-1] | log.jumps())
     for row in (np.flatnonzero(breaks) + 1).tolist():
         earlier = slice(starts[np.searchsorted(starts, row) - 1], row)
@@ -132,30 +115,32 @@ def _refuse_repeats(log: Log, same: np.ndarray) -> None:
             raise InputError(f"{origin.of(row)}: it repeats the rows of {first}. {RERECORD}")
 
 
-def _episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrations:
-    """Cut the rows into episodes. A last step with no next observation is kept if terminal."""
+def _split_episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrations:
+    """Split the rows into episodes, and add what was dropped or assumed to `notes`.
+
+    A last step with no next observation is kept if it is terminal, and is otherwise dropped.
+    """
     flagged = log.flag(*FLAGS)
-    if flagged[np.r_[True, ~same] & np.r_[same, False]].sum() > flagged.sum() / 2 and (
-        not flagged[np.r_[~same, True]].any()
-    ):
+    first, last = np.r_[True, ~same], np.r_[~same, True]
+    if flagged[first].sum() > flagged.sum() / 2 and not flagged[last].any():
         notes.append(
             "The end flags are on the first rows of episodes. If the rows are newest first, "
             "reverse them or give `columns: {time: NAME}`. A flag must mark the last row."
         )
     if log.next_obs:
-        last = np.r_[~same, True] | flagged
+        last |= flagged
         notes += _notes_on_next_obs(log, last)
         missing = _fill_next_obs(log, last)
     else:
         log, last, missing = _with_next_obs(log, same)
     if (dropped := missing & (~_terminated(log) | log.lacks_action())).any():
-        last, reward = before_dropping(dropped, last, log.arrays.get("reward"), notes)
+        last, reward = move_ends_back(dropped, last, log.arrays.get("reward"), notes)
         log.arrays |= {} if reward is None else {"reward": reward}
         log, last, missing = log[~dropped], last[~dropped], missing[~dropped]
     if not log.arrays.keys() & {"terminated", "done"}:
         notes.append("No column says which episodes terminated, so all count as truncated.")
     terminated = _terminated(log)
-    told_apart = bool(log.arrays.keys() & {"terminated", "truncated"})
+    has_separate_flags = bool(log.arrays.keys() & {"terminated", "truncated"})
     return Demonstrations(
         obs=log.obs,
         action=log.arrays["action"],
@@ -165,17 +150,19 @@ def _episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrations:
         reward=log.arrays.get("reward"),
         has_next_obs=~missing,
         origin=log.origin,
-        ends_known=told_apart or not terminated.any(),
+        ends_known=has_separate_flags or not terminated.any(),
     )
 
 
 def _terminated(log: Log) -> np.ndarray:
+    """Return a mask [N] of the terminal rows: `terminated`, or else `done` and not `truncated`."""
     if "terminated" in log.arrays:
         return log.flag("terminated")
     return log.flag("done") & ~log.flag("truncated")
 
 
 def _notes_on_next_obs(log: Log, last: np.ndarray) -> list[str]:
+    """Return notes on discontinuities inside episodes, and on episodes with no end flag."""
     notes = []
     if (jumps := log.jumps() & ~last[:-1]).any():
         notes.append(
@@ -188,9 +175,14 @@ def _notes_on_next_obs(log: Log, last: np.ndarray) -> list[str]:
 
 
 def _fill_next_obs(log: Log, last: np.ndarray) -> np.ndarray:
-    """Put `obs` in place of each last step's empty next_obs, and return which those are."""
+    """Replace each last step's empty `next_obs` by its `obs`, and return a mask [N] of those.
+
+    NaN made integer observations floats, so their dtype is restored where that loses nothing.
+    """
     missing = last & np.all([is_empty(values) for values in log.next_obs.values()], axis=0)
-    for path, obs in log.obs.items() if missing.any() else ():
+    if not missing.any():
+        return missing
+    for path, obs in log.obs.items():
         filled = log.next_obs[path].copy()
         filled[missing] = obs[missing]
         is_whole = obs.dtype.kind != "f" and (filled % 1 == 0).all()
@@ -200,21 +192,23 @@ def _fill_next_obs(log: Log, last: np.ndarray) -> np.ndarray:
 
 
 def _with_next_obs(log: Log, same: np.ndarray) -> tuple[Log, np.ndarray, np.ndarray]:
-    """Each row leads to the next. A row with no action holds an episode's last observation.
+    """Take each step's next observation from the row after it.
 
-    Returns the steps, which of them are last, and which have no next observation.
+    A row with no action holds an episode's last observation, and is not a step. Returns the steps,
+    a mask of the last ones, and a mask of those that have no next observation.
     """
-    flagged, idle = log.flag(*FLAGS), log.lacks_action() & np.r_[False, same]
-    final = idle & (np.r_[~same, True] | flagged | np.r_[False, flagged[:-1]])
+    flagged = log.flag(*FLAGS)
+    no_action = log.lacks_action() & np.r_[False, same]
+    final = no_action & (np.r_[~same, True] | flagged | np.r_[False, flagged[:-1]])
     before_final = np.r_[final[1:], False]
-    leads_on = (np.r_[same, False] & ~flagged) | before_final
+    has_next = (np.r_[same, False] & ~flagged) | before_final
     arrays = dict(log.arrays)
     if "reward" in arrays:  # Some loggers write a reward on the row after its step.
-        arrays["reward"] = np.where(leads_on, arrays["reward"], np.nan_to_num(arrays["reward"]))
+        arrays["reward"] = np.where(has_next, arrays["reward"], np.nan_to_num(arrays["reward"]))
     for name in arrays.keys() - {"action"}:  # Some loggers put the end and its reward on that row.
         moved = np.where(before_final, np.nan_to_num(np.roll(arrays[name], -1)), 0)
         arrays[name] = arrays[name] + moved.astype(arrays[name].dtype)
     rows = np.flatnonzero(~final)
     steps = Log(log.obs, {}, arrays, log.origin)[rows]
-    steps.next_obs = take(log.obs, rows + leads_on[rows])
-    return steps, (~leads_on | before_final)[rows], ~leads_on[rows]
+    steps.next_obs = take(log.obs, rows + has_next[rows])
+    return steps, (~has_next | before_final)[rows], ~has_next[rows]

@@ -1,15 +1,14 @@
-"""The `demos` of an experiment: where they are, and which reader they need."""
+"""The `demos` setting of an experiment: finding its files, and choosing their reader."""
 
 import glob
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from rayirl.data.demos import other_tools
-from rayirl.data.demos.action_kinds import ActionsSetting
-from rayirl.data.demos.columns import Columns, Names
+from rayirl.data.demos.columns import ActionsSetting, Columns, Names
 from rayirl.data.demos.demonstrations import Demonstrations, check_size
 from rayirl.data.demos.logs import read_logs
 from rayirl.data.demos.table_files import read_csv, read_parquet
@@ -19,7 +18,7 @@ from rayirl.errors import InputError
 from rayirl.io.fs import local, parse_path
 from rayirl.utils.settings import Count, Settings
 
-PARQUET, TEXT = (".parquet", ".pq"), (".csv", ".tsv", ".txt")
+PARQUET, CSV = (".parquet", ".pq"), (".csv", ".tsv")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 
 
@@ -30,17 +29,19 @@ class DemoSource(Settings):
     actions: ActionsSetting = None
     """The words of a log's actions, in the env's order; or `discrete` or `continuous`."""
     decimal: Literal[".", ","] | None = None
-    """A CSV's decimal mark, where its numbers do not tell."""
+    """A CSV's decimal mark, where it cannot be inferred from the numbers."""
     episodes: Count | None = None
-    """Take only so many, from the start."""
+    """Use only this many episodes, from the start."""
     time_limit: Count | None = None
-    """The recording's, where it is not the env's."""
+    """The time limit of the recording, where it differs from the env's."""
 
     @classmethod
-    def of(cls, given: Any) -> Self:
+    def of(cls, given: object) -> Self:
+        """Parse a mapping of these settings, or else one or more paths."""
         return cls.parse(given if isinstance(given, Mapping) else {"path": given})
 
     def read(self, folder: Path = Path()) -> Demonstrations:
+        """Read the demonstrations. Relative paths start at `folder`, and URIs are downloaded."""
         with ExitStack() as stack:
             paths = []
             for pattern in self.path:
@@ -58,6 +59,7 @@ class DemoSource(Settings):
         return demos.first(self.episodes) if self.episodes else demos
 
     def _read(self, paths: list[Path]) -> Demonstrations:
+        """Read one data set of another tool, or else all the tables at `paths` as one log."""
         for path in paths:
             if reader := _reader_of_other_tool(path):
                 if len(paths) > 1 or self.columns.model_fields_set or self.actions:
@@ -71,14 +73,14 @@ class DemoSource(Settings):
         source = ", ".join(self.path) if len(paths) > 1 else paths[0]
         check_size(source, size=sum(file.stat().st_size for file in files))
         demos = read_logs(self._sheets(files), self.columns, self.actions, source)
-        if unread := {file for path in paths for file in _inside(path, TEXT[:2])} - set(files):
-            note = (
+        if unread := {file for path in paths for file in _inside(path, CSV)} - set(files):
+            return demos.with_notes(
                 f"A folder's Parquet files come first, so {min(unread)} and other CSV are unread."
             )
-            return demos.with_notes(note)
         return demos
 
     def _sheets(self, files: list[Path]) -> Iterator[Sheet]:
+        """Yield each file as a sheet, and refuse pickles and unknown formats."""
         for file in files:
             with reading(file):
                 start = magic_bytes(file)
@@ -86,8 +88,8 @@ class DemoSource(Settings):
                     raise InputError(f"{file} {other_tools.PICKLED}")
                 if start == b"PAR1" or file.suffix.lower() in PARQUET:
                     sheet = read_parquet(file)
-                elif file.suffix.lower() in TEXT:
-                    sheet = replace(read_csv(file, self.columns.mention), decimal=self.decimal)
+                elif file.suffix.lower() in (*CSV, ".txt"):
+                    sheet = replace(read_csv(file, self.columns.includes), decimal=self.decimal)
                 else:
                     raise InputError(
                         f"{file} is not a format of demonstrations. Save it as .csv or .parquet, "
@@ -96,12 +98,13 @@ class DemoSource(Settings):
             yield sheet
 
 
-def read_demos(demos: Any) -> Demonstrations:
-    """Read a path, or a mapping as under `demos:` in an experiment file."""
+def read_demos(demos: object) -> Demonstrations:
+    """Read demonstrations from a path, or from a mapping as under `demos:` in an experiment."""
     return demos if isinstance(demos, Demonstrations) else DemoSource.of(demos).read()
 
 
-def _reader_of_other_tool(path: Path) -> Any:
+def _reader_of_other_tool(path: Path) -> Callable[[Path], Demonstrations] | None:
+    """Return the reader of a Minari or imitation data set, or None if `path` is neither."""
     if (path / "data" / "metadata.json").is_file():
         return lambda folder: other_tools.read_minari(folder / "data")
     if (path / "metadata.json").is_file() and path.name == "data":
@@ -114,16 +117,23 @@ def _reader_of_other_tool(path: Path) -> Any:
 
 
 def _tables_in(path: Path) -> list[Path]:
+    """Return a file itself, or a folder's Parquet files, or else its CSV files.
+
+    Failing both, a folder's pickles are returned, so that they are refused with the reason.
+    """
     if not path.is_dir():
         return [path]
-    for suffixes in (PARQUET, TEXT[:2], PICKLES):
+    for suffixes in (PARQUET, CSV, PICKLES):
         if files := _inside(path, suffixes):
             return files
     raise InputError(f"{path} holds no episodes: it has no Parquet or CSV files.")
 
 
 def _inside(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
-    """Hidden folders are passed over: Jupyter, for one, keeps copies there."""
+    """Return the files below `folder` that have one of the `suffixes`, in natural order.
+
+    Hidden folders are skipped, since tools such as Jupyter keep copies there.
+    """
     found = (folder / name for name in glob.iglob("**/[!._]*", root_dir=folder, recursive=True))
     files = [each for each in found if each.suffix.lower() in suffixes and each.is_file()]
     return sorted(files, key=natural_order)

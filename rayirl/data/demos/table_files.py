@@ -1,4 +1,4 @@
-"""The flat table of demonstrations, as Parquet and CSV."""
+"""Reading and writing the flat table of demonstrations, as Parquet and CSV."""
 
 import json
 import re
@@ -24,6 +24,8 @@ _WORD = r"(?i)(?!(true|false|nan|inf)$|np\.|tensor\(|array\()[^\W\d]"
 
 
 def read_parquet(path: Path) -> Sheet:
+    """Read a Parquet table, after checking its size and any format version."""
+
     def check(rows: int, values: int, metadata: dict[bytes, bytes]) -> None:
         check_size(path, rows, 4 * values)
         if _STAMP in metadata:
@@ -33,25 +35,26 @@ def read_parquet(path: Path) -> Sheet:
 
 
 def is_own(sheet: Sheet) -> bool:
-    """Tell whether rayirl wrote the table, so that the type of its actions is their kind."""
+    """Return whether rayirl wrote the table, so that its actions' dtype gives their kind."""
     return _STAMP in (sheet.table.schema.metadata or {})
 
 
 def stored_notes(sheet: Sheet) -> list[str] | None:
-    """Return the notes that a sweep's copy keeps on the log that it was made from."""
+    """Return the notes of the original log that a sweep's copy stores, or None if it has none."""
     notes = (sheet.table.schema.metadata or {}).get(_NOTES)
     return None if notes is None else list(map(str, json.loads(notes)))
 
 
 def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
-    """The header is the early line with the most names that are `wanted`."""
+    """Read a CSV log, whose header is the early line with the most names that are `wanted`."""
 
-    def plain(names: list[str]) -> list[str]:
+    def unmarked(names: list[str]) -> list[str]:
+        """Remove any comment marker from the first name, unless that name is wanted with it."""
         first = [name if wanted(name) else uncommented(name) for name in names[:1]]
         return names if set(first) & set(names) else first + names[1:]
 
-    def likeness(header: files.Header) -> tuple[int, ...]:
-        names = plain(header.names)
+    def header_score(header: files.Header) -> tuple[int, ...]:
+        names = unmarked(header.names)
         return sum(map(wanted, names)), len(names), _count_words(names), -header.rows
 
     def find_header(splits: Splits) -> files.Header:
@@ -60,8 +63,8 @@ def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
             for separator, lines in splits.items()
             for line, names in enumerate(lines, 1)
         ]
-        header = max(headers, key=likeness)
-        if _are_values(plain(header.names), wanted):
+        header = max(headers, key=header_score)
+        if _are_values(unmarked(header.names), wanted):
             raise InputError(
                 f"{path} has no header: row {header.rows} holds values, not names. Add a first "
                 "line that names the columns, such as obs_0,obs_1,action,reward,done. "
@@ -71,7 +74,7 @@ def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
 
     sheet = files.read_csv(path, find_header)
     files.refuse_totals(sheet)
-    return replace(sheet, table=sheet.table.rename_columns(plain(sheet.table.column_names)))
+    return replace(sheet, table=sheet.table.rename_columns(unmarked(sheet.table.column_names)))
 
 
 def _count_words(names: list[str]) -> int:
@@ -80,7 +83,7 @@ def _count_words(names: list[str]) -> int:
 
 
 def _are_values(cells: list[str], wanted: Callable[[str], bool]) -> bool:
-    """Tell a row of values from a header, which may be 0, 1, 2 as pandas numbers its columns."""
+    """Return whether a row holds values and not names. pandas' 0, 1, 2 count as names."""
     cells = [cell.strip() for cell in cells if cell.strip()]
     if any(wanted(cell) and _count_words([cell]) for cell in cells):
         return False
@@ -90,12 +93,15 @@ def _are_values(cells: list[str], wanted: Callable[[str], bool]) -> bool:
 
 
 def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> None:
-    """The flat table, as CSV or Parquet by the suffix of `path`. Parquet can keep the notes."""
+    """Write the flat table atomically, as CSV or Parquet according to the suffix of `path`.
+
+    `with_notes` stores the notes in the metadata of a Parquet file.
+    """
     columns = demos.columns()
     with replacing(path) as scratch:
         if path.suffix.lower() == ".csv":
-            spread = dict(pair for column in columns.items() for pair in _spread(*column))
-            pyarrow.csv.write_csv(pa.table(spread), scratch)
+            flat = dict(pair for column in columns.items() for pair in _csv_columns(*column))
+            pyarrow.csv.write_csv(pa.table(flat), scratch)
         else:
             nested = {name: _nested(values) for name, values in columns.items()}
             metadata = {_STAMP: json.dumps(stamp("demos"))}
@@ -104,8 +110,8 @@ def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> 
             pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)
 
 
-def _spread(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
-    """Yield a column for each entry. NaN is an empty cell."""
+def _csv_columns(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
+    """Yield a named column for each entry of `values` [N, ...]. NaN becomes an empty cell."""
     is_float_action = name == "action" and values.dtype.kind == "f"
     keeps_point = is_float_action and (np.abs(values) < 1e15).all() and (values % 1 == 0).all()
     for index, entries in enumerate(values.reshape(len(values), -1).T):
@@ -116,6 +122,7 @@ def _spread(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
 
 
 def _nested(values: np.ndarray) -> pa.Array:
+    """Convert `values` [N, ...] to one Arrow column of nested fixed-size lists."""
     array = pa.array(values.ravel())
     for size in values.shape[:0:-1]:
         array = pa.FixedSizeListArray.from_arrays(array, size)

@@ -1,11 +1,11 @@
-"""Demonstrations from whole episodes: those of other tools' files, and those that we play."""
+"""Building demonstrations from whole episodes, as other tools store them and envs play them."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rayirl.data.demos.demonstrations import Demonstrations, Leaves, Origin, check_size, leaves_of
+from rayirl.data.demos.demonstrations import Demonstrations, Leaves, Origin, check_size, path_of
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Episode
 from rayirl.errors import InputError
@@ -13,15 +13,20 @@ from rayirl.errors import InputError
 
 class Trajectory(NamedTuple):
     observations: Leaves
-    """T + 1 of them."""
+    """The T + 1 observations of an episode of T steps."""
     actions: np.ndarray
     rewards: np.ndarray | None
     terminated: bool
 
 
 def join(source: object, episodes: Iterable[Trajectory], ends_known: bool) -> Demonstrations:
+    """Validate trajectories and concatenate them, skipping any that have no steps.
+
+    `source` names them in messages. `ends_known` is False if their `terminated` includes time-outs.
+    """
     kept: list[Trajectory] = []
-    labels, steps, size = [], 0, 0
+    labels = []
+    steps = size = 0
     for index, episode in enumerate(episodes):
         _check(episode, kept[0] if kept else episode, f"{source}, episode {index}")
         steps += len(episode.actions)
@@ -58,28 +63,19 @@ def join(source: object, episodes: Iterable[Trajectory], ends_known: bool) -> De
 
 
 def of_played(source: object, episodes: Iterable[Episode], encoding: Encoding) -> Demonstrations:
-    """From episodes that an `Evaluator` traced."""
+    """Return demonstrations from episodes that an `Evaluator` played with `traced=True`."""
 
     def trajectory(episode: Episode) -> Trajectory:
-        seen, actions = zip(*episode.trace or (), strict=True)
-        leaves = {
-            path_of(part.path): np.array([part.pick(obs) for obs in (*seen, episode.last_obs)])
-            for part in encoding.parts
-        }
+        obs, actions = zip(*episode.trace or (), strict=True)
+        obs += (episode.last_obs,)
+        leaves = {path_of(p.path): np.array(list(map(p.pick, obs))) for p in encoding.parts}
         return Trajectory(leaves, np.array(actions), np.array(episode.rewards), episode.terminated)
 
     return join(source, map(trajectory, episodes), ends_known=True)
 
 
-def path_of(steps: Iterable[int | str]) -> str:
-    return "".join(f".{step}" for step in steps)
-
-
-def as_leaves(observations: Any) -> Leaves:
-    return {path: np.asarray(values) for path, values in leaves_of(observations)}
-
-
 def _check(episode: Trajectory, first: Trajectory, where: str) -> None:
+    """Raise if an episode's arrays differ in length, or in shape from those of the `first`."""
     steps = len(episode.actions)
     for values in episode.observations.values():
         if len(values) != steps + 1:

@@ -1,1 +1,1 @@
-"""Tables as users save them: finding, reading and writing back."""
+"""Reading CSV and Parquet tables as spreadsheets and programs write them."""

@@ -1,4 +1,4 @@
-"""Users' text in a file that a spreadsheet may open."""
+"""Escaping text for CSV files that a spreadsheet may open."""
 
 import re
 from typing import Any
@@ -7,5 +7,8 @@ _FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,\s']*([eE][-+]?\d+)?%?\s*$
 
 
 def as_text(cell: Any) -> Any:
-    """Text that would run as a formula gets the apostrophe that keeps it text. Numbers do not."""
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula.
+
+    Any other cell, such as a signed number, is returned unchanged.
+    """
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -1,4 +1,4 @@
-"""Finding tables, and reading them from Parquet, and from CSV the way spreadsheets save it."""
+"""Finding table files, and reading Parquet and CSV into a `Sheet`."""
 
 import csv
 import glob
@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rayirl.data.sheets.lines import Splits, is_comment, split, splits_of
 from rayirl.data.sheets.sheet import MAX_NESTING, Sheet
 from rayirl.errors import InputError, describe
 
-HEADER_WITHIN, ROWS_AT_ONCE = 50, 50_000
-
+HEADER_WITHIN = 50
+"""The header must be among this many first lines."""
+BATCH_ROWS = 50_000
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
 
 
@@ -28,12 +28,15 @@ class Header(NamedTuple):
     separator: str
     names: list[str]
     rows: int
-    """Those above the data."""
+    """The number of rows above the data, including the header."""
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """The readers of other formats raise errors of every kind on a damaged file."""
+    """Turn any error that is raised while reading `path` into an InputError.
+
+    Third-party readers raise errors of every type on a corrupted file.
+    """
     try:
         yield
     except InputError:
@@ -47,7 +50,11 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_parquet(path: Path, check: Callable[[int, int, dict[bytes, bytes]], None]) -> Sheet:
-    """Before any row is read, `check` sees the numbers of rows and values, and the metadata."""
+    """Read a Parquet file, with the fields of structs as columns.
+
+    `check` is called before any row is read, with the number of rows, the number of values and the
+    metadata. It may raise to refuse the file.
+    """
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         values = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
@@ -60,29 +67,26 @@ def read_parquet(path: Path, check: Callable[[int, int, dict[bytes, bytes]], Non
 
 
 def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
-    """Every cell as text."""
+    """Read a CSV file with every cell as text.
+
+    `find_header` chooses the separator and the header from the first lines.
+    """
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(file, HEADER_WITHIN))
         if "\0" in "".join(lines):
             raise InputError(f"{path} {NOT_UTF8}")
         if not "".join(lines).strip():
             raise InputError(f"{path} is empty.")
-        separator, names, skipped = find_header(splits_of(lines))
+        header = find_header(splits_of(lines))
         file.seek(0)
-        list(islice(split(file, separator), skipped))
-        rows = (
-            [*_cells(path, cells, names, row), str(row)]
-            for row, cells in _records(path, split(file, separator, strict=True), skipped)
-            if "".join(cells).strip() and cells != names and not is_comment(cells, names, separator)
-        )
-        schema = pa.schema([(name, pa.string()) for name in [*names, ""]])
-        batches = [
-            pa.record_batch(list(zip(*some, strict=True)), schema)
-            for some in iter(lambda: list(islice(rows, ROWS_AT_ONCE)), [])
-        ]
+        rows = _data_rows(path, file, header)
+        schema = pa.schema([(name, pa.string()) for name in ["", *header.names]])
+        batches = []
+        while batch := list(islice(rows, BATCH_ROWS)):
+            batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema))
     table = pa.Table.from_batches(batches, schema)
-    numbers = pc.cast(table.column(len(names)), pa.int64()).to_numpy()
-    return Sheet(path, table.remove_column(len(names)), numbers, separator)
+    numbers = table[0].cast(pa.int64()).to_numpy()
+    return Sheet(path, table.remove_column(0), numbers, header.separator)
 
 
 def refuse_totals(sheet: Sheet) -> None:
@@ -92,10 +96,25 @@ def refuse_totals(sheet: Sheet) -> None:
         raise InputError(f"{sheet.path}, row {sheet.rows[-1]} holds totals, not data. Remove it.")
 
 
-def _records(path: Path, reader: Iterator[list[str]], row: int) -> Iterator[tuple[int, list[str]]]:
+def _data_rows(path: Path, lines: Iterator[str], header: Header) -> Iterator[list[str]]:
+    """Yield each row below the header, as its number followed by one cell per column.
+
+    Blank rows, comments and repeats of the header are skipped. Rows are padded or trimmed, since
+    spreadsheets omit or add empty cells at the end of a row.
+    """
+    separator, names, row = header
+    list(islice(split(lines, separator), header.rows))
     try:
-        for cells in reader:
-            yield (row := row + 1), cells
+        for cells in split(lines, separator, strict=True):
+            row += 1
+            if not "".join(cells).strip() or cells == names or is_comment(cells, names, separator):
+                continue
+            if len(cells) > len(names) and "".join(cells[len(names) :]).strip():
+                raise InputError(
+                    f"{path}, row {row} has {len(cells)} cells under {len(names)} column names. "
+                    "Quote numbers with decimal commas, or separate cells with semicolons."
+                )
+            yield [str(row), *cells[: len(names)], *[""] * (len(names) - len(cells))]
     except csv.Error as error:
         raise InputError(
             f"{path}, row {row + 1} has a stray quote, or a huge cell ({error}). Within a cell, "
@@ -103,22 +122,14 @@ def _records(path: Path, reader: Iterator[list[str]], row: int) -> Iterator[tupl
         ) from None
 
 
-def _cells(path: Path, cells: list[str], names: list[str], row: int) -> list[str]:
-    """Spreadsheets leave out empty cells at the end of a row, or add them."""
-    if len(cells) != len(names) and "".join(cells[len(names) :]).strip():
-        raise InputError(
-            f"{path}, row {row} has {len(cells)} cells under {len(names)} column names. "
-            "Quote numbers with decimal commas, or separate cells with semicolons."
-        )
-    return (cells + [""] * (len(names) - len(cells)))[: len(names)]
-
-
 def magic_bytes(file: Path) -> bytes:
+    """Return the first four bytes of a file, which identify most binary formats."""
     with file.open("rb") as opened:
         return opened.read(4)
 
 
 def matches(pattern: str, folder: Path) -> list[Path]:
+    """Return the paths that a name or glob pattern matches, relative to `folder`, or raise."""
     pattern = os.path.expanduser(pattern)
     if os.path.exists(folder / pattern):
         return [folder / pattern]
@@ -128,6 +139,6 @@ def matches(pattern: str, folder: Path) -> list[Path]:
     return [folder / name for name in sorted(found, key=natural_order)]
 
 
-def natural_order(path: object) -> list[Any]:
-    """Sorts file2 before file10."""
+def natural_order(path: object) -> list[int | str]:
+    """Return a sort key under which file2 comes before file10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", str(path)))]

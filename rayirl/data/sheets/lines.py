@@ -4,7 +4,8 @@ import csv
 import re
 from collections.abc import Iterable, Iterator
 
-SEPARATORS, SPACE = ",;\t|", " "
+SEPARATORS = ",;\t|"
+SPACE = " "
 _MARKER = re.compile(r"\s*([#%!*/$>]+|--|;+(?= ))\s*")
 _COMMENT = re.compile(r"\s*(#+|%+|//)")
 
@@ -22,12 +23,12 @@ def split(lines: Iterable[str], separator: str, strict: bool = False) -> Iterato
 def splits_of(lines: list[str]) -> Splits:
     """Split the first lines of a file by each separator that it may have."""
     splits = {}
-    for separator in SPACE if _are_spaced(lines) else SEPARATORS:
+    for separator in SPACE if _is_space_separated(lines) else SEPARATORS:
         rows = list(split(lines, separator))
         data = [row for row in rows if not _MARKER.match(separator.join(row))]
         width, text = max(map(len, data), default=0), "".join(map("".join, data))
         others = "".join(each for each in SEPARATORS if each not in text) + SPACE
-        splits[separator] = [_as_names(row, separator, width, others) for row in rows]
+        splits[separator] = [_resplit_header(row, separator, width, others) for row in rows]
     return splits
 
 
@@ -38,7 +39,7 @@ def uncommented(name: str) -> str:
 
 
 def is_comment(cells: list[str], names: list[str], separator: str) -> bool:
-    """Tell whether a row below the header is a comment. `#1` and `#N/A` are cells."""
+    """Return whether a row below the header is a comment. `#1` and `#N/A` are data."""
     marker = _COMMENT.match(cells[0]) if cells else None
     if marker and len(cells) == 1 < len(names):
         return True
@@ -49,8 +50,11 @@ def is_comment(cells: list[str], names: list[str], separator: str) -> bool:
     return uncommented(cells[0]) == uncommented(names[0]) and cells[1:] == names[1:]
 
 
-def _are_spaced(lines: list[str]) -> bool:
-    """Tell whether only spaces separate the cells, going by the last rows, which hold numbers."""
+def _is_space_separated(lines: list[str]) -> bool:
+    """Return whether only spaces separate the cells.
+
+    Only the later half of the lines is checked, since the first may hold a title or a header.
+    """
     rows = [line.strip() for line in lines if line.strip() and not _MARKER.match(line)]
     rows = rows[len(rows) // 2 :]
     if not rows or any(re.search(rf"[{SEPARATORS}\[]", row) for row in rows):
@@ -60,10 +64,11 @@ def _are_spaced(lines: list[str]) -> bool:
     return has_cells and not all(re.fullmatch(one_number, row) for row in rows)
 
 
-def _as_names(cells: list[str], separator: str, width: int, others: str) -> list[str]:
-    """Split a commented line into `width` names if one of the `others` does so.
+def _resplit_header(cells: list[str], separator: str, width: int, others: str) -> list[str]:
+    """Split a commented line into `width` names, trying `separator` and then the `others`.
 
-    savetxt writes its header as it was given, whichever delimiter the rows have.
+    `numpy.savetxt` writes its header as it was given, whichever delimiter the rows have. Any other
+    line is returned unchanged.
     """
     line = separator.join(cells)
     marker = _MARKER.match(line)

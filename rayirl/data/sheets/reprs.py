@@ -1,11 +1,13 @@
-"""Cells that hold Python's text for a value, as `csv` and pandas write tensors and arrays."""
+"""Cells that hold the `repr` of a value, as `csv` and pandas write tensors and arrays."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 CALL = r"\b(?:(?:np|numpy|jnp|tf|torch)\.\w+|tensor|array|decimal)\("
+"""The start of a constructor call, such as `np.float32(` or `tensor(`."""
 _BOOLEAN = r"\bnp\.(true|false)_"
-_TUPLE = r"^\[*\(.*,[ )]"  # Without the comma, (5) is an accountant's -5.
+_TUPLE = r"^\[*\(.*,[ )]"
+"""The start of a tuple. The comma is required, since (5) means -5 in accounting."""
 _REWRITES = {
     r",\s*\w+=(\([^()]*\)|<[^>]*>|[^,()]*)": "",  # dtype=float32, shape=(4,), grad_fn=<...>
     r"^\((.*)\)$": r"[\1]",

@@ -29,7 +29,7 @@ def read(path, text=None, **keys):
     return read_demos({"path": path} | keys)
 
 
-def clustered(path):
+def read_by_c2m(path):
     data = Data.read(path)
     return data.numbers(data.choose()[0])
 
@@ -41,12 +41,12 @@ def bandit(actions, **columns):
 @pytest.mark.parametrize("comments", ["# ", "#", "% ", "// ", "## ", "#\t", "! ", "; ", ""])
 @pytest.mark.parametrize("delimiter", [",", ", ", ";", "\t", " ", "   "])
 def test_savetxt(path, comments, delimiter):
-    header = "A run\n" * (comments == "# ") + delimiter.join(NAMES)
+    header = ("A run\n" if comments == "# " else "") + delimiter.join(NAMES)
     np.savetxt(path, ROWS, delimiter=delimiter, header=header, comments=comments)
     demos = read(path)
     assert demos.obs[""].tolist() == ROWS[:, :2].tolist()
     assert (demos.action.tolist(), demos.action.dtype.kind) == ([1, 0, 1], "i")
-    assert clustered(path).tolist() == ROWS.tolist()
+    assert read_by_c2m(path).tolist() == ROWS.tolist()
 
 
 @pytest.mark.parametrize(("between_names", "delimiter"), [(",", " "), (" ", ","), (", ", "\t")])
@@ -58,7 +58,7 @@ def test_savetxt_appended_with_a_footer_and_another_delimiter_in_the_header(
             header = between_names.join(NAMES)
             np.savetxt(file, ROWS, "%8.2f", delimiter, header=header, footer="the end")
     assert read(path).obs[""].tolist() == 2 * ROWS[:, :2].tolist()
-    assert clustered(path).tolist() == 2 * ROWS.tolist()
+    assert read_by_c2m(path).tolist() == 2 * ROWS.tolist()
 
 
 def test_a_comment_marker_hides_no_role_and_may_be_part_of_a_name(path):
@@ -123,9 +123,9 @@ def column_of(cells, separator, other="1"):
         (["950", "1.234"], ",", "1", [950, 1.234]),
     ],
 )
-def test_thousands_that_the_file_settles(path, cells, separator, other, values):
+def test_thousands_that_the_file_makes_unambiguous(path, cells, separator, other, values):
     assert read(path, column_of(cells, separator, other)).obs[""].tolist() == values
-    assert clustered(path)[:, 0].tolist() == values
+    assert read_by_c2m(path)[:, 0].tolist() == values
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_thousands_that_the_file_settles(path, cells, separator, other, values):
 )
 def test_ambiguous_thousands_need_the_decimal_mark(path, cells, separator, other):
     path.write_text(column_of(cells, separator, other))
-    for reader in (read, clustered):
+    for reader in (read, read_by_c2m):
         with pytest.raises(InputError, match=r"row \d.* is ambiguous"):
             reader(path)
     mark, digits = cells[1][1], int(cells[1].replace(cells[1][1], ""))
@@ -197,7 +197,7 @@ def test_cells_that_hold_arrays_and_tensors(path, written):
     assert demos.obs[""].tolist() == ROWS[:, :2].tolist()
     assert (demos.action.tolist(), demos.terminated.tolist()) == ([1, 0, 1], [0, 0, 1])
     assert demos.returns.tolist() == [3.375]
-    assert clustered(path)[:, :2].tolist() == ROWS[:, :2].tolist()
+    assert read_by_c2m(path)[:, :2].tolist() == ROWS[:, :2].tolist()
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_whole_actions_with_no_env(path, suffix, actions, kind, count, note):
 
 @pytest.mark.parametrize("actions", [PRICES, [0.0, 1.0], [0, 1]])
 @pytest.mark.parametrize(("space", "kind"), [(Discrete(900), "i"), (Box(0, 900, (1,)), "f")])
-def test_an_env_settles_the_kind_of_whole_actions(path, actions, space, kind):
+def test_an_env_decides_the_kind_of_whole_actions(path, actions, space, kind):
     bandit(actions, next_obs=1.5).to_csv(path, index=False)
     demos = fit_to_env(read(path), EnvFacts(Box(0, 2, ()), space, None))
     assert (demos.action.dtype.kind, demos.action.tolist(), demos.notes) == (kind, [*actions], ())

@@ -1,4 +1,4 @@
-"""A step counter or a time column orders a log's rows, and is never ignored in silence."""
+"""A step counter or a time column orders a log's rows, and is never silently ignored."""
 
 import numpy as np
 import pandas as pd
@@ -48,12 +48,12 @@ def read(tmp_path):
     return read
 
 
-def is_right(demos, lengths=LENGTHS):
+def is_in_order(demos, lengths=LENGTHS):
     in_order = demos.obs[""].tolist() == (np.arange(sum(lengths)) + 0.5).tolist()
     return in_order and demos.lengths.tolist() == lengths
 
 
-def says(demos, words):
+def has_note(demos, words):
     return any(words in note for note in demos.notes)
 
 
@@ -89,9 +89,9 @@ def test_any_order_of_rows_is_restored(tmp_path_factory, lengths, start, stride,
 )
 def test_a_counter_or_a_time_is_recognised_by_its_name(read, order, clock):
     demos = read(ORDERS[order](BARE.assign(**clock)))
-    assert is_right(demos)
-    assert any(says(demos, f"by the column '{name}'") for name in clock)
-    assert not says(read(BARE.assign(**clock)), "by the column")
+    assert is_in_order(demos)
+    assert any(has_note(demos, f"by the column '{name}'") for name in clock)
+    assert not has_note(read(BARE.assign(**clock)), "by the column")
 
 
 @pytest.mark.parametrize("way", [1, -1])
@@ -102,17 +102,17 @@ def test_a_counter_or_a_time_is_recognised_by_its_name(read, order, clock):
 )
 def test_joined_episodes_are_cut_where_the_counter_restarts(read, clock, way):
     demos = read(LOG[["obs", "action"]].assign(next_obs=LOG.obs + 1, **clock)[::way])
-    assert is_right(demos)
-    assert says(demos, "starts again")
+    assert is_in_order(demos)
+    assert has_note(demos, "starts again")
 
 
 def test_a_counter_restarts_under_one_id_and_may_repeat_on_a_last_observation(read):
     frame = LOG.assign(step=LOG.k, episode="robot", next_obs=LOG.obs + 1)
-    assert is_right(read(frame.drop(columns="terminated")))
+    assert is_in_order(read(frame.drop(columns="terminated")))
     ends = LOG[LOG.terminated].assign(action=np.nan, obs=-1)
     frame = pd.concat([LOG, ends]).sort_index(kind="stable").assign(terminated=False)
     demos = read(frame.drop(columns="episode"), step="k")
-    assert (is_right(demos), demos.next_obs[""][demos.lasts].tolist()) == (True, [-1, -1, -1])
+    assert (is_in_order(demos), demos.next_obs[""][demos.lasts].tolist()) == (True, [-1, -1, -1])
 
 
 @pytest.mark.parametrize(
@@ -132,61 +132,65 @@ def test_a_counter_restarts_under_one_id_and_may_repeat_on_a_last_observation(re
 )
 def test_a_time_alone_newest_first(read, written):
     frame = BARE.assign(time=[each.strftime(written) for each in LOG.when.dt.to_pydatetime()])
-    assert is_right(read(frame[::-1]))
-    assert is_right(read(frame.drop(columns="episode")[::-1], time="time"))
+    assert is_in_order(read(frame[::-1]))
+    assert is_in_order(read(frame.drop(columns="episode")[::-1], time="time"))
 
 
 def test_times_in_two_columns_in_zones_and_in_parquet(read):
     frame = BARE.assign(day=LOG.when.dt.date, hour=LOG.when.dt.time)
-    assert is_right(read(ORDERS["shuffled"](frame), time=["day", "hour"]))
+    assert is_in_order(read(ORDERS["shuffled"](frame), time=["day", "hour"]))
     zones = [x.tz_localize("UTC").tz_convert(f"Etc/GMT+{x.second % 3}") for x in LOG.when]
-    assert is_right(read(ORDERS["shuffled"](BARE.assign(at=list(map(str, zones)))), time="at"))
-    assert is_right(read(BARE.assign(ts=LOG.when)[::-1], "parquet"))
+    assert is_in_order(read(ORDERS["shuffled"](BARE.assign(at=list(map(str, zones)))), time="at"))
+    assert is_in_order(read(BARE.assign(ts=LOG.when)[::-1], "parquet"))
 
 
 def test_dates_that_read_either_way_are_refused_only_if_it_matters(read):
     frame = log([3]).drop(columns=["k", "when"])
-    assert is_right(read(frame.assign(d=["1/2/26", "2/2/26", "3/2/26"])[::-1], time="d"), [3])
+    assert is_in_order(read(frame.assign(d=["1/2/26", "2/2/26", "3/2/26"])[::-1], time="d"), [3])
     with pytest.raises(InputError, match="day first or month first"):
         read(frame.assign(d=["11/01/2026", "12/01/2026", "01/02/2026"]), time="d")
-    assert is_right(read(frame.assign(d=["2026-01-11", "2026-01-12", "2026-02-01"]), time="d"), [3])
+    assert is_in_order(
+        read(frame.assign(d=["2026-01-11", "2026-01-12", "2026-02-01"]), time="d"), [3]
+    )
 
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize(("name", "role"), [("k", "step"), ("when", "time")])
-def test_a_column_of_another_name_earns_a_note(read, order, name, role):
+def test_a_column_of_another_name_gets_a_note(read, order, name, role):
     frame = ORDERS[order](BARE.assign(**{name: LOG[name]}))
-    assert says(read(frame), f"--column {role}={name}")
-    assert is_right(read(frame, **{role: name}))
-    assert not says(read(frame, **{role: None}), "disagrees")
+    assert has_note(read(frame), f"--column {role}={name}")
+    assert is_in_order(read(frame, **{role: name}))
+    assert not has_note(read(frame, **{role: None}), "disagrees")
 
 
-def test_seconds_under_another_name_earn_a_note(read):
+def test_seconds_under_another_name_get_a_note(read):
     frame = BARE.assign(unix_time=1.7e9 + 0.1 * LOG.index)[::-1]
-    assert says(read(frame), "--column time=unix_time")
-    assert is_right(read(frame, time="unix_time"))
+    assert has_note(read(frame), "--column time=unix_time")
+    assert is_in_order(read(frame, time="unix_time"))
 
 
 def test_a_lost_first_row_or_a_stray_cell_does_not_hide_a_counter(read):
     frame = LOG[["obs", "action"]].assign(step=LOG.k, next_obs=0).drop(index=5)
     assert read(frame).lengths.tolist() == [5, 6, 4]
-    assert says(read(BARE.assign(step=["?", *LOG.k[1:]])[::-1]), "'step' looks like a step counter")
+    assert has_note(
+        read(BARE.assign(step=["?", *LOG.k[1:]])[::-1]), "'step' looks like a step counter"
+    )
 
 
-def test_a_counter_that_is_also_observed_earns_a_note(read):
+def test_a_counter_that_is_also_observed_gets_a_note(read):
     frame = LOG[["obs", "action"]].assign(t=LOG.k)
-    assert says(read(frame, obs=["obs", "t"]), "'t' looks like a step counter")
+    assert has_note(read(frame, obs=["obs", "t"]), "'t' looks like a step counter")
     assert len(read(frame, obs=["obs", "t"], step="t").lasts) == 3
 
 
 def test_interleaved_episodes_need_their_ids(read):
     frame = BARE.assign(step=LOG.k).sort_values("step", kind="stable")
-    assert is_right(read(frame))
+    assert is_in_order(read(frame))
     frame = frame.rename(columns={"episode": "robot"})
     for unreadable in (frame[frame.robot < 2], ORDERS["shuffled"](frame)):
         with pytest.raises(InputError, match=r"row \d+: the column 'step' is out of order"):
             read(unreadable)
-    assert is_right(read(frame, episode="robot"))
+    assert is_in_order(read(frame, episode="robot"))
 
 
 @pytest.mark.parametrize(
@@ -202,10 +206,10 @@ def test_interleaved_episodes_need_their_ids(read):
     ids=["constant", "phase", "temperature", "countdown", "duration", "clock set back"],
 )
 def test_columns_that_only_resemble_a_counter_leave_the_rows_alone(read, other):
-    assert is_right(read(BARE.assign(**other)))
+    assert is_in_order(read(BARE.assign(**other)))
 
 
-def test_faults_of_a_stated_column(read):
+def test_errors_in_a_stated_column(read):
     for frame, columns, message in [
         (LOG, {"step": "kk"}, "no column 'kk'"),
         (LOG.assign(k=LOG.k.mask(LOG.index == 2)), {"step": "k"}, "row 4: .*'k' is empty"),
@@ -216,12 +220,12 @@ def test_faults_of_a_stated_column(read):
             read(frame, **columns)
 
 
-def test_what_no_column_can_mend_is_noted(read):
-    assert says(read(LOG.drop(index=2), step="k"), "skips steps")
-    assert not says(read(LOG.assign(k=4 * LOG.k), step="k"), "skips steps")
-    assert says(read(BARE[::-1]), "end flags are on the first rows")
+def test_what_no_column_can_fix_is_noted(read):
+    assert has_note(read(LOG.drop(index=2), step="k"), "skips steps")
+    assert not has_note(read(LOG.assign(k=4 * LOG.k), step="k"), "skips steps")
+    assert has_note(read(BARE[::-1]), "end flags are on the first rows")
     joined = read(LOG[["obs", "action"]], obs="obs")
-    assert says(joined, "read as one episode")
+    assert has_note(joined, "read as one episode")
     env = EnvFacts(Box(0, 99, ()), Discrete(2), 7)
-    assert says(fit_to_env(joined, env), "longer than the time limit of 7 steps")
-    assert not says(fit_to_env(read(BARE), env), "longer")
+    assert has_note(fit_to_env(joined, env), "longer than the time limit of 7 steps")
+    assert not has_note(fit_to_env(read(BARE), env), "longer")

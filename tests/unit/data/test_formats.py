@@ -1,4 +1,4 @@
-"""Every format gives the same transitions, and bad files are refused with their place."""
+"""Every format gives the same transitions, and bad files are refused with their location."""
 
 import json
 import pickle
@@ -9,40 +9,24 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from commands import rayirl_cli
 from hypothesis import given
 from hypothesis import strategies as st
 from paths import ROOT
+from sample_demos import ACTS, CARTPOLE, DEMOS, EPISODES, LIMIT, OBS, as_imitation_npz, played
 from sample_envs import Riddle
 
 from rayirl import InputError, read_demos
 from rayirl.data.demos.fitting import EnvFacts, encode, fit_to_env
 from rayirl.data.demos.table_files import write_table
-from rayirl.data.demos.whole_episodes import Trajectory, join, of_played
+from rayirl.data.demos.whole_episodes import Trajectory, join
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
 
 DATA = ROOT.parent / "shared" / "data"
-LIMIT = 20
-POLE = EnvSpec(id="CartPole-v1", config={"max_episode_steps": LIMIT})
-FACTS = EnvFacts.of(POLE.make())
+FACTS = EnvFacts.of(CARTPOLE.make())
 LOG = "run,temp,flow,valve\na,20.5,1,0\na,21.5,2,1\na,22.5,3,1\nb,30.5,4,0\nb,31.5,5,1\n"
 COLUMNS = {"obs": ["temp", "flow"], "action": "valve", "episode": "run"}
-
-
-def played(env_spec=POLE, count=6):
-    evaluator = Evaluator(env_spec, 1)
-    space = evaluator.envs[0].action_space
-    space.seed(1)
-    episodes = evaluator.play(lambda _: [space.sample()], range(count), traced=True)
-    return episodes, of_played("played", episodes, Encoding.of(evaluator.envs[0].observation_space))
-
-
-EPISODES, DEMOS = played(count=20)
-OBS = [np.array([obs for obs, _ in each.trace] + [each.last_obs]) for each in EPISODES]
-ACTS = [np.array([action for _, action in each.trace]) for each in EPISODES]
 
 
 def as_table(suffix):
@@ -71,14 +55,6 @@ def as_minari(data_format):
         return folder
 
     return write
-
-
-def as_imitation_npz(folder, short=0):
-    arrays = {"obs": np.concatenate(OBS)[: -short or None], "acts": np.concatenate(ACTS)}
-    cuts, infos = DEMOS.lasts[:-1] + 1, np.array([{}], dtype=object)
-    ends = {"terminal": np.ones(len(OBS), bool), "rews": DEMOS.reward}
-    np.savez(folder / "final.npz", indices=cuts, infos=infos, **arrays, **ends)
-    return folder / "final.npz"
 
 
 def as_imitation_folder(folder):
@@ -241,19 +217,6 @@ def test_bad_demonstrations(write, message, tmp_path):
         fit_to_env(read_demos(write(tmp_path)), FACTS)
 
 
-def test_convert_asks_for_the_time_limit_and_inspect_does_not(tmp_path, home):
-    def demos(*arguments):
-        return rayirl_cli("demos", *arguments, home=home, cwd=tmp_path)
-
-    file = as_imitation_npz(tmp_path)
-    assert demos("inspect", file, "--json").json["steps"] == len(DEMOS)
-    refused = demos("convert", file)
-    assert (refused.returncode, "--time-limit" in refused.stderr) == (2, True)
-    written = demos("convert", file, "--time-limit", LIMIT, "--json").json
-    assert written["truncated"] == np.sum(DEMOS.lengths == LIMIT)
-    assert len(read_demos(tmp_path / written["path"])) == len(DEMOS)
-
-
 @pytest.mark.parametrize(
     ("text", "obs"),
     [
@@ -276,7 +239,7 @@ def test_returns_include_the_reward_of_a_dropped_step(tmp_path):
     assert read_demos({"path": tmp_path, "episodes": 2}).summary()["return_mean"] == 1.5
 
 
-def test_a_folders_hidden_copies_are_passed_over_and_unread_files_are_named(tmp_path):
+def test_a_folders_hidden_copies_are_skipped_and_unread_files_are_named(tmp_path):
     for folder in (tmp_path / "day1", tmp_path / ".ipynb_checkpoints"):
         folder.mkdir()
         (folder / "log.csv").write_text(LOG)
