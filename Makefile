@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: install demo test test-quick lint
 install: .venv/installed
@@ -40,4 +40,4 @@ test: lint
 	$(PYTEST)
 
 test-quick: lint
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) tests/learning tests/unit

@@ -24,8 +24,9 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "runs"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def local_ray():
+    """One Ray for all the tests that ask for it."""
     with embedded_ray():
         yield
 
@@ -34,3 +35,18 @@ def local_ray():
 def without_tune(local_ray):
     with executors.using(executors.inline):
         yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Run the tests that share Ray last, since the others need it not to be running.
+
+    A file's tests stay on one worker, so that its fixtures are built once.
+    """
+    items.sort(key=lambda item: "local_ray" in item.fixturenames)
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group(
+                f"{item.path.stem}-{item.path.parent.name}-{'local_ray' in item.fixturenames}"
+            )
+        )

@@ -123,5 +123,5 @@ class ReplayBuffer:
     def restore(self, state: State) -> None:
         self.ring.restore(state)
         self.last_of_episode, self.max_priority = dict(state["tails"]), state["top"]
-        if "discount" in self.ring.columns:  # Format 1 marks a terminal step by a discount of 0.
+        if "discount" in self.ring.columns:  # Older checkpoints mark a terminal step by discount 0.
             self.ring.columns["terminated"] = self.ring.columns.pop("discount") == 0

@@ -11,7 +11,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from rayirl.errors import Damaged, InputError, warn
+from rayirl.errors import Damaged, InputError, StorageError, warn
 from rayirl.io import fs
 from rayirl.io.fs import StoragePath, replacing
 
@@ -175,5 +175,7 @@ def _reading(path: StoragePath) -> Iterator[None]:
     with fs.using(path):
         try:
             yield
+        except StorageError:
+            raise
         except (ValueError, TypeError, KeyError, RecursionError, SafetensorError) as error:
             raise Damaged(f"{path} is damaged ({error}). {COPY_AGAIN}") from None

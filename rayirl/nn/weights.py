@@ -25,12 +25,12 @@ RENAMED = {
     r"network\.0\.(?=\d)": "mlp.",
     r"network\.1\.": "mlp.2.",
 }
-"""Patterns of tensor names in models and checkpoints of format 1, with their present names."""
+"""Patterns of the tensor names in older models and checkpoints, with their present names."""
 _ANY_RENAMED = re.compile("|".join(RENAMED))
 
 
 def with_current_names(weights: Mapping[str, Weight]) -> dict[str, Weight]:
-    """Return `weights` with the names of format 1 replaced by the present ones."""
+    """Return `weights` with any older tensor names replaced by the present ones."""
 
     def current(name: str) -> str:
         for old, new in RENAMED.items() if _ANY_RENAMED.search(name) else ():

@@ -72,7 +72,6 @@ def best(original, home):
     return SweepRecord.find("toy").trials[original.best]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize("name", FILES)
 def test_each_file_under_each_command(original, best, tmp_path, name, damage):
@@ -181,7 +180,6 @@ def test_a_copy_of_a_live_sweep_is_not_running(best, home):
             assert lease.is_held(best.sweep)
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_file_operation_is_resumed_to_the_same_result(tmp_path):
     command = [sys.executable, SUPPORT / "kill_points.py", tmp_path, "3"]
     results = json.loads(subprocess.check_output(command, timeout=900).splitlines()[-1])

@@ -67,7 +67,6 @@ def laptop(stack, tmp_path_factory):
     return run
 
 
-@pytest.mark.slow
 def test_a_job_survives_a_node_and_is_extended_fetched_and_evaluated(stack, laptop):
     uri, at = "s3://runs/team/walk (1)", ("--address", stack.jobs)
     job = laptop("submit", "walk.yaml", *at, "--detach", "--json").json

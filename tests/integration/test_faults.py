@@ -74,7 +74,6 @@ def test_ctrl_c_leaves_nothing_running_and_nothing_listened_outside(tmp_path, ho
     assert {client.get_run(run).info.status for run in record.run_ids().values()} == {"KILLED"}
 
 
-@pytest.mark.slow
 def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch, capsys):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -112,7 +111,6 @@ def test_an_outage_stops_nothing_and_sync_catches_up(tmp_path, home, monkeypatch
 
 @pytest.mark.usefixtures("local_ray", "home")
 class TestOnOneRay:
-    @pytest.mark.slow
     def test_a_killed_worker_is_retried_and_overwriting_retires_old_runs(self, tmp_path, home):
         config = {"fault": "SIGTERM", "once": str(tmp_path / "died")}
         for _ in range(2):
@@ -129,7 +127,6 @@ class TestOnOneRay:
         assert trial.status == "failed"
         assert "process died" in trial.error
 
-    @pytest.mark.slow
     def test_remote_actors_are_reserved_and_their_errors_surface(self):
         resources = {"cpus": 0.5, "env_runners": 1, "learners": 1, "cpus_per_actor": 0.5}
         faults = {"fault": {"grid": ["raise", None]}}

@@ -97,7 +97,6 @@ def test_the_check_before_a_run(tmp_path, home, fault, where, message):
 
 @pytest.mark.usefixtures("local_ray", "home")
 class TestOnOneRay:
-    @pytest.mark.slow
     @executors.using(executors.inline)
     def test_every_other_command(self, tmp_path, home):
         rayirl.run(UNSOUND, quiet=True)
@@ -123,7 +122,6 @@ class TestOnOneRay:
             True,
         )
 
-    @pytest.mark.slow
     def test_stalled_and_crashed_trials_fail_and_the_others_go_on(self, capfd):
         faults = {"fault": {"grid": ["hang", "hang_with_gil", "segfault", None]}, "after": 100}
         keys = {"env_config": faults, "tune": {"stall_seconds": 3}}
@@ -135,7 +133,6 @@ class TestOnOneRay:
         assert sound.status == "finished"
         assert capfd.readouterr() == ("", "")
 
-    @pytest.mark.slow
     @pytest.mark.parametrize(
         "keys",
         [
@@ -149,21 +146,18 @@ class TestOnOneRay:
         (trial,) = rayirl.run(UNSOUND | keys | {"stop": {"env_steps": 10**7}}, quiet=True).trials
         assert "time.sleep(1e6)" in trial.error
 
-    @pytest.mark.slow
     def test_a_hang_while_a_remote_runner_makes_its_env(self):
         keys = {"env": "sample_envs:HangsOnARunner", "tune": {"stall_seconds": 3}}
         keys |= {"resources": {"cpus": 0.5, "env_runners": 1, "cpus_per_actor": 0.5}}
         (trial,) = rayirl.run(UNSOUND | keys, quiet=True).trials
         assert "time.sleep(1e6)" in trial.error
 
-    @pytest.mark.slow
     def test_stop_seconds_ends_a_hung_trial_after_it_is_reported(self, capsys):
         keys = {"env_config": {"fault": "hang", "after": 100}, "stop": {"seconds": 25}}
         (trial,) = rayirl.run(UNSOUND | keys).trials
         assert "time.sleep(1e6)" in trial.error
         assert "the env's step has not returned for 30 s" in capsys.readouterr().err
 
-    @pytest.mark.slow
     def test_a_slow_env_resumes_under_a_higher_limit(self):
         config = {"fault": "slow", "after": 100}
         keys = {"env": "sample_envs:Faulty", "env_config": config, "tune": {"stall_seconds": 1}}
@@ -171,7 +165,6 @@ class TestOnOneRay:
         assert "set tune.stall_seconds" in rayirl.run(UNSOUND | keys, quiet=True).trials[0].error
         assert rayirl.resume("bad", ["tune.stall_seconds=60"], quiet=True).status == "finished"
 
-    @pytest.mark.slow
     def test_the_cause_outlasts_counted_retries(self):
         keys = {"env_config": {"fault": "error", "after": 100}, "tune": {"max_failures": 1}}
         (trial,) = rayirl.run(UNSOUND | keys, quiet=True).trials

@@ -62,7 +62,6 @@ def test_every_run_has_its_evidence_and_figures(learnt):
         rayirl.load(learnt["bc"].model).reward(0, 0, 0, False)
 
 
-@pytest.mark.slow
 def test_agents_and_chains_train_on_the_reward_under_another_discount(learnt, folder):
     source = shutil.copytree(learnt["dist_irl"].model, folder / "copy")
     methods = {"flow_dqn": {"hidden": [32], "lr": 3e-3, "warmup_steps": 200}}

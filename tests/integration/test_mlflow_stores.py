@@ -62,14 +62,12 @@ def test_deleted_runs_stay_deleted(stored):
     assert {run.data.tags["rayirl.sweep"] for run in runs_of(new)} == {new.uid}
 
 
-@pytest.mark.slow
 def test_two_first_syncs_at_once(stored):
     syncs = [subprocess.Popen(command("sync", "sweep-1")) for _ in range(2)]
     assert [each.wait(200) for each in syncs] == [0, 0]
     assert len(runs_of(stored)) == len(stored.trials) + 1
 
 
-@pytest.mark.slow
 def test_a_cut_store_is_rebuilt_on_request(stored, home):
     rayirl_cli("sync", "sweep-1", home=home)
     embedded_store.path().write_bytes(embedded_store.path().read_bytes()[:100_000])
@@ -81,7 +79,6 @@ def test_a_cut_store_is_rebuilt_on_request(stored, home):
     assert len(list(home.glob("mlflow.db.2*"))) == 1
 
 
-@pytest.mark.slow
 def test_a_store_of_an_older_mlflow_names_the_upgrade(stored, home):
     from alembic.script import ScriptDirectory
     from mlflow.store.db.utils import _get_alembic_config

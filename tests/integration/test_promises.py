@@ -7,14 +7,16 @@ what is public, run this file as a script to record it.
 import inspect
 import json
 import shutil
+import subprocess
+import sys
 import warnings
 from importlib import import_module
 
 import pytest
 import typer.main
 from commands import in_process
+from loops import learner_of, q_loop
 from paths import ROOT, STORED
-from test_agent import Loop
 
 import rayirl
 from rayirl.cli.main import app
@@ -28,11 +30,11 @@ SWEEP, PUBLIC = STORED / "sweep-1", STORED / "public.txt"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 ELSEWHERE = ["cameo.CompiledStep", "envs.extras.Atari", "envs.grids.RowCol"]
 MODELS = {
-    "returns.model.ReturnModel": "act act_batch returns returns_batch with_risk save",
+    "agents.model.ReturnModel": "act act_batch returns returns_batch with_risk save",
     "returns.distribution.ReturnDistribution": "cvar",
     "cameo.model.PolicySet": "act act_batch save",
     "c2m.model.ClusterModel": "cluster score save",
-    "envs.learnt.Reward": "__call__",
+    "envs.learnt_reward.Reward": "__call__",
 }
 
 
@@ -135,9 +137,11 @@ def test_stored_models_answer_as_they_did(algorithm):
 
 
 def test_a_flow_of_format_2_and_its_checkpoint():
-    loop = Loop("FrozenLake-v1", hidden=(8,), buffer_size=100)
-    loop.agent.restore(storage.read_checkpoint(STORED / "checkpoint-2.safetensors")["agent"])
-    for model in (rayirl.load(STORED / "model-2"), loop.train(1)):
+    loop = q_loop("FrozenLake-v1", hidden=(8,), buffer_size=100)
+    (learner := learner_of(loop)).restore(
+        storage.read_checkpoint(STORED / "checkpoint-2.safetensors")["agent"]
+    )
+    for model in (rayirl.load(STORED / "model-2"), loop.model(learner.status().weights)):
         known = [-0.026857, 0.000023, -0.026920, 0.030749]
         assert model.returns(14).cvar(0.5).tolist() == pytest.approx(known, abs=1e-5)
 
@@ -162,6 +166,27 @@ def test_a_stored_sweep_trains_on_from_its_checkpoints(without_tune, home):
     assert {(t.status, t.resumed_from >= 1000, t.metrics["env_steps"] >= 1200) for t in trials} == {
         ("finished", True, True)
     }
+
+
+@pytest.mark.parametrize("algorithm", ["flow_dqn", "dist_irl"])
+def test_a_checkpoint_of_plain_rllib_restores_and_trains_on(local_ray, algorithm, monkeypatch):
+    from ray.rllib.algorithms import Algorithm
+
+    monkeypatch.chdir(STORED)  # The checkpoint names its demonstrations by a relative path.
+    known = json.loads((STORED / "rllib-1/answers.json").read_text())[algorithm]
+    algo = Algorithm.from_checkpoint(STORED / "rllib-1" / algorithm)
+    cvar = algo.get_model().returns(known["obs"]).cvar(0.5)
+    assert cvar.tolist() == pytest.approx(known["cvar"], rel=1e-3)
+    scales = [each.network.max_abs_return for each in (algo.get_module(), algo.get_model())]
+    assert scales[0] == pytest.approx(scales[1])
+    result = algo.train()["learners"]["default_policy"]
+    assert result["num_updates_lifetime"] == known["updates"] + 100
+
+
+def test_such_a_checkpoint_unpickles_before_rayirl_is_imported():
+    file = STORED / "rllib-1/dist_irl/class_and_ctor_args.pkl"
+    script = f"import pickle; print(pickle.load(open('{file}', 'rb'))['class'].__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "DistIRL\n"
 
 
 def test_a_sweep_of_format_2(without_tune, home):

@@ -17,6 +17,7 @@ from stack import wait_for
 import rayirl
 from rayirl.c2m.shapes import blobs
 from rayirl.core.catalogue import find_algorithm
+from rayirl.core.inputs import DEMOS
 from rayirl.data.demos.table_files import write_table
 from rayirl.io import fs, storage
 from rayirl.service import sweep
@@ -84,7 +85,7 @@ class TestOnOneRay:
             np.savez(tmp_path / "set.npz", X=table, y=labels)
             params = {"train_data": str(tmp_path / "set.npz"), "sets": 3}
             keys |= {"env": None, "env_config": {}, "params": params}
-        if find_algorithm(name).params.takes_demos:
+        if find_algorithm(name).data == DEMOS:
             write_table(demonstrate(LAKE), keys.setdefault("demos", tmp_path / "demos.csv"))
         with job_of(created(keys | {"name": "whole"})) as (job, whole):
             steps(job)
@@ -96,7 +97,6 @@ class TestOnOneRay:
         assert [row["step"] for row in broken.rows()] == [row["step"] for row in whole.rows()]
         assert weights(broken) == weights(whole)
 
-    @pytest.mark.slow
     def test_halving_pauses_prunes_and_trains_on_to_the_same_model(self):
         grid = TOY | {"params": QUICK | {"lr": {"grid": [1e-7, 1e-2, 2e-2]}, "warmup_steps": 0}}
         tune = {"scheduler": "asha", "metric": "truth/w1", "max_concurrent": 1}
@@ -145,7 +145,6 @@ class TestOnOneRay:
             assert "another driver" in steps(job)[0].halt
         assert trial.rows() == []
 
-    @pytest.mark.slow
     def test_full_storage_halts_the_sweep_and_it_resumes(self, home):
         record = created(TOY)
         (trial,) = record.trials.values()
@@ -185,7 +184,6 @@ def talker():
     return sweep.check(TOY | {"name": "x", "env": "sample_envs:Faulty"}).trials[0].env
 
 
-@pytest.mark.slow
 def test_a_driver_killed_outright_is_taken_over_at_once(tmp_path, home):
     file = tmp_path / "walk.yaml"
     keys = {"name": "walk", "env": "sample_envs:Faulty", "env_config": {"pause": 0.001}}

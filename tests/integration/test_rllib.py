@@ -11,7 +11,9 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from sample_envs import Riddle
 
 import rayirl
+from rayirl.agents.loop import OffPolicyLoop
 from rayirl.algorithms import FlowDQN, FlowDQNConfig
+from rayirl.envs.spec import EnvSpec
 
 gymnasium.register("Riddle-v0", Riddle)
 pytestmark = pytest.mark.usefixtures("local_ray")
@@ -25,7 +27,7 @@ def cartpole(seed=0):
 def weights_after(algo, iterations):
     for _ in range(iterations):
         algo.train()
-    return algo.status["weights"]
+    return algo.loop.status.weights
 
 
 def test_a_restored_algorithm_continues_exactly(tmp_path):
@@ -41,6 +43,12 @@ def test_a_restored_algorithm_continues_exactly(tmp_path):
     result = restored.train()
     assert (result["training_iteration"], result["num_env_steps_sampled_lifetime"]) == (4, 4000)
     assert result["learners"]["default_policy"]["num_updates_lifetime"] == 370
+
+
+def test_the_loop_gives_the_same_weights_without_ray():
+    config = cartpole(seed=5)
+    loop = OffPolicyLoop.local(EnvSpec(id="CartPole-v1"), config.params, seed=5).run(2000)
+    np.testing.assert_equal(weights_after(config.build_algo(), 2), loop.status.weights)
 
 
 def test_one_seed_gives_one_result():
@@ -60,16 +68,15 @@ def test_rllibs_own_evaluation_and_an_exported_model(tmp_path):
     assert rayirl.load(tmp_path).act(obs) == obs["cue"]
 
 
-@pytest.mark.slow
 def test_remote_runners_and_two_learners(tmp_path):
     config = cartpole().training(prioritised_replay=True, n_step=2)
     config.env_runners(num_env_runners=2, num_cpus_per_env_runner=0.25)
     algo = config.learners(num_learners=2, num_cpus_per_learner=0.25).build_algo()
     try:
         assert algo.train()["num_env_steps_sampled_lifetime"] == 1000
-        first, second = algo.plain_state()["sampling"]["collectors"]
+        first, second = algo.loop.state()["sampling"]["collectors"]
         assert not np.array_equal(first["rows"], second["rows"])
-        statuses = algo.learner_group.foreach_learner(lambda learner: learner.status())
+        statuses = algo.learner_group.foreach_learner(lambda host: host.learner.status())
         np.testing.assert_equal(*(each.get() for each in statuses))
         algo.save_to_path(tmp_path)
         unbroken = weights_after(algo, 1)
@@ -79,7 +86,6 @@ def test_remote_runners_and_two_learners(tmp_path):
         algo.stop()
 
 
-@pytest.mark.slow
 def test_in_a_users_own_tuner(tmp_path):
     results = tune.Tuner(
         FlowDQN,
@@ -88,7 +94,7 @@ def test_in_a_users_own_tuner(tmp_path):
     ).fit()
     assert not results.errors
     assert {each.metrics["learners"]["default_policy"]["lr"] for each in results} == {1e-2}
-    assert FlowDQN.from_checkpoint(results[0].checkpoint).status["env_steps"] == 2000
+    assert FlowDQN.from_checkpoint(results[0].checkpoint).loop.status.env_steps == 2000
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,6 @@ def python(script, **options):
     return done
 
 
-@pytest.mark.slow
 def test_a_closed_pipe_does_not_stop_a_sweep(toy, home):
     process = subprocess.Popen(
         command("run", toy), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -60,7 +59,6 @@ def test_a_full_stdout(words):
     assert "Traceback" not in done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seconds", [0, 0.3, 0.8, 1.5, 3, 5])
 def test_ctrl_c_during_the_start(toy, home, seconds):
     with started("run", toy, "--set", "stop.env_steps=1e9", home=home) as process:
@@ -73,7 +71,6 @@ def test_ctrl_c_during_the_start(toy, home, seconds):
         assert not list(filter(alive, children))
 
 
-@pytest.mark.slow
 def test_a_closed_terminal(toy, home):
     terminal, own = pty.openpty()
     words = ["setsid", "--ctty", *command("run", toy, "--set", "stop.env_steps=1e9")]
@@ -90,7 +87,6 @@ def test_a_closed_terminal(toy, home):
     assert list(home.glob("toy/.drivers/*")) == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_nothing_stays_behind_a_killed_driver(toy, home, kill):
     with started("run", toy, "--set", "stop.env_steps=1e9", home=home) as process:
@@ -120,7 +116,6 @@ def test_a_start_that_times_out_is_repeated_and_then_explained(monkeypatch):
         pass
 
 
-@pytest.mark.slow
 def test_a_notebook_starts_its_own_ray_after_a_run_and_before_one(tmp_path, home):
     # With this file in its home, Ray asks no cloud metadata server where it runs.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
@@ -140,7 +135,6 @@ run()
     assert (done.stdout, done.stderr.partition("own\n")[2]) == ("", "")
 
 
-@pytest.mark.slow
 def test_under_uv_run_from_a_subfolder(toy, home):
     (toy.parent / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"')
     (inner := toy.parent / "experiments").mkdir()

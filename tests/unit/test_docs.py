@@ -29,6 +29,11 @@ def rows_of(algorithm):
         yield f"| `{name}` | {default} | {' '.join(field.description.split())} |"
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def with_tables(page):
     return TABLE.sub(lambda found: found[1] + params_table(found[2]) + found[3], page.read_text())
 
@@ -37,8 +42,9 @@ def with_tables(page):
 def test_tables_links_and_experiments(page, tmp_path, home):
     text = page.read_text()
     assert text == with_tables(page)
-    for target in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists() and (not anchor or anchor in anchors_of(linked)), (target, anchor)
     for experiment in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "example.yaml").write_text(experiment)
         if re.search("^(demos|reward_from|runtime):|train_data", experiment, re.MULTILINE):
