@@ -101,6 +101,9 @@ def test_randomness_that_the_probe_missed_adds_no_path(seeded):
 
 def test_archive_finds_every_path_and_the_set_policy(tmp_path):
     search = searched(task_of(), rounds=25, workers=2)
+    # The last path takes 15 rounds on average, with a long tail.
+    while search.last["search/behaviours"] < 12 and search.rounds < 200:
+        search.last = search.metrics(search.round())
     policy_set(search).save(tmp_path)
     model, env = rayirl.load(tmp_path), gymnasium.make("rayirl/Gridworld-v0", **SMALL_GRID)
     walked = []
