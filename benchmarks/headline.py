@@ -21,9 +21,9 @@ from common import SEEDS, header, main, row
 from speed import updates_per_second
 
 import rayirl
-from rayirl.cameo.search import Search, local_crews
+from rayirl.cameo.search import Search, local_workers
 from rayirl.data.demos.table_files import write_table
-from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
 from rayirl.service.embedded_ray import embedded_ray
@@ -142,7 +142,7 @@ def growth():
     def chains(count):
         task = task_of("CartPole")
         task = task.model_copy(update={"params": task.params.model_copy(update={"chains": count})})
-        search = Search(task, 0, 1, local_crews(task))
+        search = Search(task, 0, 1, local_workers(task))
 
         def work():
             while search.env_steps < 3e5 * count:

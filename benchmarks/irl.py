@@ -18,7 +18,7 @@ from common import header, main, row, spread, sweep
 from irl_tasks import FALL, POLE, PUSH_RIGHT, TWINS, big_lake, lake
 
 from rayirl.data.demos.table_files import write_table
-from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.envs.solvable import find_mdp
 from rayirl.irl.benchmark import TabularBenchmark
 
@@ -51,7 +51,7 @@ def controls(task, seed):
     """The replanned score of a constant reward of each sign, and of +1 where most demos end."""
     benchmark = TabularBenchmark(*find_mdp(task.env_spec.make()), task.gamma)
     table, demos = benchmark.table, task.demos(seed)
-    usual_end = np.bincount(demos.next_obs[""][demos.lasts]).argmax()
+    usual_end = np.bincount(demos.next_obs[""][demos.last_steps]).argmax()
     rewards = (1, -1, table.next_state == usual_end)
     return [benchmark.replanned(replace(table, reward=r + 0 * table.reward)) for r in rewards]
 
@@ -96,7 +96,7 @@ def fall():
     for seed in SEEDS[:3]:
         demos = FALL.demos(seed)
         seen = demos.next_obs[""]
-        ends = {"ends": seen[demos.lasts], "scale": seen.std(0)}
+        ends = {"ends": seen[demos.last_steps], "scale": seen.std(0)}
         agent, clone = learn(FALL, seed, ["dist_irl", "bc"])
         (again,) = learn(FALL, seed, "flow_dqn", name="again", reward_from=agent.model)
         wrappers = [{"each_step": 1}, {"each_step": -1}, ends]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from irl_envs import falling_expert
 
-from rayirl.data.demos.whole_episodes import of_played
+from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator, episode_seeds
 from rayirl.envs.spec import EnvSpec
@@ -37,7 +37,7 @@ class Task:
         evaluator = Evaluator(self.env_spec, 1)
         seeds = episode_seeds(seed, "expert", self.episodes)
         played = evaluator.play(self._expert(seed), seeds, traced=True)
-        return of_played(self.env, played, Encoding.of(evaluator.envs[0].observation_space))
+        return from_episodes(self.env, played, Encoding.of(evaluator.envs[0].observation_space))
 
     def _expert(self, seed):
         """With a table, any optimal action at random. Otherwise the `rule`."""

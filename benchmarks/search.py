@@ -14,7 +14,7 @@ from common import HERE, SEEDS, header, main, row, spread
 
 import rayirl
 from rayirl.report.ranking import iqm
-from rayirl.report.verdict import Entrant, judge
+from rayirl.report.verdict import ConfigScores, decide_winner
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.reporting import SweepReport
 
@@ -32,9 +32,10 @@ SCORES = {
 
 def winner(table):
     entrants = [
-        Entrant(str(n), "", *each) for n, each in enumerate(zip(table, iqm(table), strict=True))
+        ConfigScores(str(n), "", *each)
+        for n, each in enumerate(zip(table, iqm(table), strict=True))
     ]
-    return judge(entrants, len(table)).winner
+    return decide_winner(entrants, len(table)).winner
 
 
 def winners():

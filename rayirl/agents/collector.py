@@ -11,7 +11,7 @@ import numpy as np
 from rayirl.agents.network import QNetwork
 from rayirl.agents.params import QParams
 from rayirl.envs.actions import Actions
-from rayirl.envs.checks import checked_rows
+from rayirl.envs.checks import encode_checked
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.stepping import step_envs
 from rayirl.envs.transitions import Transitions
@@ -85,7 +85,7 @@ class Collector:
         episodes = self.episodes[: len(obs)]
         steps = step_envs(self.envs[: len(obs)], (action + self.actions.start).tolist())
         observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-        next_obs = self.obs[: len(obs)] = checked_rows(self.encoding, observations)
+        next_obs = self.obs[: len(obs)] = encode_checked(self.encoding, observations)
         ended = []
         for index, (episode, step, chosen) in enumerate(
             zip(episodes, steps, action.tolist(), strict=True)
@@ -110,7 +110,7 @@ class Collector:
 
     def _reset(self, index: int) -> OngoingEpisode:
         seed = int(self.rng.integers(2**31))
-        self.obs[index] = checked_rows(self.encoding, [self.envs[index].reset(seed=seed)[0]])
+        self.obs[index] = encode_checked(self.encoding, [self.envs[index].reset(seed=seed)[0]])
         return OngoingEpisode(seed)
 
     def abandon_episodes(self) -> None:
@@ -147,4 +147,4 @@ class Collector:
             obs, _, terminated, truncated, _ = self.envs[index].step(action + self.actions.start)
             if terminated or truncated:
                 return False
-        return np.array_equal(checked_rows(self.encoding, [obs])[0], self.obs[index])
+        return np.array_equal(encode_checked(self.encoding, [obs])[0], self.obs[index])

@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from rayirl.c2m.columns import LABELS, MISSING, exclusion_reason, find_header, plain_name
 from rayirl.c2m.params import MAX_MAGNITUDE, check_size
 from rayirl.data.sheets import files
-from rayirl.data.sheets.cells import as_text
+from rayirl.data.sheets.cells import escape_formula
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError, suggest
@@ -177,9 +177,11 @@ def _write_csv(table: pa.Table, path: Path, separator: str, encoding: str) -> No
     """Write a CSV with formulas escaped. Excel needs "utf-8-sig" to show accented letters."""
     with path.open("w", newline="", encoding=encoding) as file:
         writer = csv.writer(file, delimiter=separator)
-        writer.writerow(map(as_text, table.column_names))
+        writer.writerow(map(escape_formula, table.column_names))
         for batch in table.to_batches(10_000):
-            writer.writerows(zip(*(map(as_text, each.to_pylist()) for each in batch), strict=True))
+            writer.writerows(
+                zip(*(map(escape_formula, each.to_pylist()) for each in batch), strict=True)
+            )
 
 
 def _read_numpy(path: Path) -> Sheet:

@@ -13,7 +13,7 @@ from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
 from rayirl.c2m.params import C2MParams, check_size
 from rayirl.c2m.shapes import Labelled
 from rayirl.core.inputs import TrainingData
-from rayirl.data.sheets.files import matches, natural_order
+from rayirl.data.sheets.files import matches, natural_sort_key
 from rayirl.errors import InputError
 
 MAX_FILES = 10_000
@@ -84,7 +84,7 @@ def _tables_in(path: Path) -> list[Path]:
     """Return the tables in a folder in natural order, or a file itself."""
     if not path.is_dir():
         return [path]
-    inside = sorted(path.glob("[!._]*"), key=natural_order)
+    inside = sorted(path.glob("[!._]*"), key=natural_sort_key)
     tables = set(SUFFIXES) - {".txt"}  # In a folder, that is more likely a note.
     if not (files := [each for each in inside if each.suffix.lower() in tables]):
         raise InputError(f"{path} holds no .csv, .parquet or .npz files.")

@@ -12,7 +12,7 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.spec import EnvSpec
-from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
+from rayirl.envs.wrapping import DEFAULT_MAX_STEPS, time_limit
 from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Fraction, Positive, Real
 
@@ -78,7 +78,7 @@ class CameoParams(AlgorithmParams):
 
     def step_limit(self, env: Env[Any, Any]) -> int:
         """Return the lower of `max_steps` and the env's time limit, or a default without them."""
-        return min(filter(None, [self.max_steps, time_limit(env)]), default=STEPS_WITHOUT_LIMIT)
+        return min(filter(None, [self.max_steps, time_limit(env)]), default=DEFAULT_MAX_STEPS)
 
     def names_modules(self) -> bool:
         return any(":" in name for name in self.descriptors)

@@ -11,7 +11,7 @@ from gymnasium import Env
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
 from rayirl.envs.actions import Actions
-from rayirl.envs.checks import checked_reward, checked_rows
+from rayirl.envs.checks import checked_reward, encode_checked
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.solvable import find_mdp
@@ -101,7 +101,7 @@ def _random_episode(
         rewards.append(checked_reward(reward))
         if terminated or truncated:
             break
-    return checked_rows(encoding, observations), np.array(rewards)
+    return encode_checked(encoding, observations), np.array(rewards)
 
 
 def _replays_match(play: Callable[[int, int], Episode], episodes: list[Episode]) -> bool:

@@ -22,7 +22,7 @@ from rayirl.io.fs import StoragePath
 from rayirl.service.containment import contained
 from rayirl.service.records.record import SweepRecord, home, sweep_folder, sweep_folders
 from rayirl.service.records.results import SweepResult
-from rayirl.service.streams import sending
+from rayirl.service.streams import redirect_output
 from rayirl.utils.interrupts import INTERRUPTED
 
 TRIAL_FAILED, BAD_INPUT = 1, 2
@@ -59,7 +59,7 @@ MaxSteps = Annotated[int | None, Option(min=1, help="Truncate episodes at this l
 
 def working() -> AbstractContextManager[None]:
     """Send stdout to stderr for the block, so that nothing but results reaches stdout."""
-    return sending(stdout=sys.stderr)
+    return redirect_output(stdout=sys.stderr)
 
 
 def with_env(work: Callable[[], Result]) -> Result:

@@ -111,15 +111,15 @@ def convert(
     as_json: AsJson = False,
 ) -> None:
     """Write demonstrations of any format as the flat table."""
-    from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+    from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 
     check_target("--out", out, SUFFIXES, overwrite)
     if overrides and not env:
         raise InputError("--set changes an env, so name one with --env.")
 
-    def facts() -> EnvFacts:
+    def facts() -> EnvSpaces:
         with watching(), playing.env_for(None, env, overrides or ()).make() as made:
-            return EnvFacts.of(made)
+            return EnvSpaces.of(made)
 
     env_facts = with_env(facts) if env else None
     demos = _read(paths, columns, actions, decimal, time_limit)

@@ -15,7 +15,7 @@ from rayirl.core.params import AlgorithmParams
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
 from rayirl.envs.spec import EnvSpec, holds_module, modules_in
-from rayirl.io.fs import StoragePath, address_of
+from rayirl.io.fs import StoragePath, uri_of
 from rayirl.utils.settings import Count, Settings
 
 MAX_EPISODES = 100_000
@@ -74,11 +74,9 @@ class Trial(Settings):
             if any(holds_module(beside, name) for name in self.modules()):
                 env = env.model_copy(update={"folder": beside})
         if env and env.reward:
-            env = env.model_copy(
-                update={"reward": (address_of(sweep / env.reward[0]), env.reward[1])}
-            )
+            env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
         return self.model_copy(
-            update={"env": env, "demos": self.demos and address_of(sweep / self.demos)}
+            update={"env": env, "demos": self.demos and uri_of(sweep / self.demos)}
         )
 
     def configured(self, params: AlgorithmParams, given: Iterable[str]) -> Self:

@@ -21,7 +21,7 @@ from rayirl.envs.learnt_reward import ENV_REWARD, Relabelled
 from rayirl.envs.precision import notes_on_casting, notes_on_encoding
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.walks import TimeStep, preserving_global_rngs, random_walk
-from rayirl.envs.wrapping import altering_layers, layers
+from rayirl.envs.wrapping import altering_wrappers, layers
 from rayirl.errors import EnvError, InputError
 
 STEPS = 16
@@ -30,7 +30,7 @@ CONFIRMATIONS = 8
 """Repeats of the test for shared state. An unseeded env fails all with probability at most 4^-8."""
 
 
-def usable(env_spec: EnvSpec) -> tuple[EnvSpec, list[str]]:
+def checked_spec(env_spec: EnvSpec) -> tuple[EnvSpec, list[str]]:
     """Run `check_env`, and return the env spec to train with and the notes.
 
     If `step` raises on a NumPy action but works with a Python int, the spec gets `int_actions`.
@@ -64,7 +64,7 @@ def check_copies(make: Callable[[], Env]) -> list[str]:
     with closing(make()) as env:
         encoding = Encoding.of(env.observation_space)
         walk = list(random_walk(env, 0, STEPS))
-        checked_rows(encoding, observations := [each.obs for each in walk])
+        encode_checked(encoding, observations := [each.obs for each in walk])
         notes = list(notes_on_encoding(env.observation_space, observations))
         is_ours = any(isinstance(layer, Atari | Relabelled) for layer in layers(env))
         if not is_ours and not all(np.array_equal(each.env_reward, each.reward) for each in walk):
@@ -77,14 +77,14 @@ def check_copies(make: Callable[[], Env]) -> list[str]:
                 notes.append(note)
         except BadRow as error:
             raise EnvError(f"the env's {error}") from None
-    if altering_layers(env):
+    if altering_wrappers(env):
         with closing(make()) as env, suppress(Exception):  # The bare env may need its wrappers.
             observations = [each.obs for each in random_walk(env.unwrapped, 0, STEPS)]
             notes += notes_on_casting(env.unwrapped.observation_space, observations)
     return list(dict.fromkeys(notes))
 
 
-def checked_rows(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
+def encode_checked(encoding: Encoding, observations: Sequence[Any]) -> np.ndarray:
     """Encode observations that came from an env, and raise an EnvError for an invalid one."""
     try:
         return encoding.encode(observations)
@@ -152,7 +152,7 @@ def _note_on_episode_state(make: Callable[[], Env]) -> str:
     """Return a note that names the innermost layer whose episodes depend on earlier ones."""
     with closing(make()) as env:
         stateful = env.unwrapped
-        for layer in [env.unwrapped, *reversed(altering_layers(env))]:
+        for layer in [env.unwrapped, *reversed(altering_wrappers(env))]:
             with suppress(Exception):  # A layer may need the wrappers outside it.
                 if _trajectory(layer) != _trajectory(layer):
                     stateful = layer

@@ -27,7 +27,9 @@ def read_crash(dump: Path) -> str | None:
     stack = "\n".join(reversed(frames[: min(first_own or 1, MAX_FRAMES)]))
     if found[1]:
         return f"the process that ran the env crashed ({found[1]}). Its stack:\n{stack}"
-    return f"a call did not return, nor yield to an interrupt. Its stack:\n{stack}\n{STALL_ADVICE}"
+    return (
+        f"a call did not return, and could not be interrupted. Its stack:\n{stack}\n{STALL_ADVICE}"
+    )
 
 
 def is_stall(cause: str | None) -> bool:

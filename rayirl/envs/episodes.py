@@ -11,7 +11,7 @@ import numpy as np
 
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import Step, step_envs
-from rayirl.envs.wrapping import STEPS_WITHOUT_LIMIT, time_limit
+from rayirl.envs.wrapping import DEFAULT_MAX_STEPS, time_limit
 
 Policy = Callable[[Sequence[Any]], Sequence[Any]]
 """Maps a list of observations to as many actions."""
@@ -57,7 +57,7 @@ class Evaluator:
 
     def __init__(self, env_spec: EnvSpec, copies: int, max_steps: int | None = None) -> None:
         self.envs = [env_spec.make() for _ in range(copies)]
-        self.max_steps = max_steps or time_limit(self.envs[0]) or STEPS_WITHOUT_LIMIT
+        self.max_steps = max_steps or time_limit(self.envs[0]) or DEFAULT_MAX_STEPS
 
     def play(self, policy: Policy, seeds: Sequence[int], traced: bool = False) -> list[Episode]:
         """Play one episode for each seed, and return them in the order of the seeds."""

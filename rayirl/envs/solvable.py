@@ -11,7 +11,7 @@ from rayirl.envs.grids import RowCol
 from rayirl.envs.learnt_reward import Relabelled, Reward
 from rayirl.envs.tabular import TabularMDP
 from rayirl.envs.transitions import Transitions
-from rayirl.envs.wrapping import altering_layers
+from rayirl.envs.wrapping import altering_wrappers
 
 
 def find_mdp(env: Env) -> tuple[TabularMDP, np.ndarray] | None:
@@ -19,7 +19,7 @@ def find_mdp(env: Env) -> tuple[TabularMDP, np.ndarray] | None:
     if isinstance(env, Relabelled):
         found = find_mdp(env.env)
         return found and (relabel(*found, env.learnt, env.gamma), found[1])
-    altering = altering_layers(env)
+    altering = altering_wrappers(env)
     if [type(layer) for layer in altering] not in ([], [RowCol]):
         return None
     table = TabularMDP.of(altering[0].env if altering else env)

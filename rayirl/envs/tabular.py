@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.spaces import Discrete
 
-from rayirl.envs.wrapping import altering_layers
+from rayirl.envs.wrapping import altering_wrappers
 
 MAX_STATE_ACTIONS = 20_000
 BINS = 4_096
@@ -180,7 +180,7 @@ def _follows_its_table(env: Env, actions: range, pairs: int) -> bool:
     The walk takes each state's least tried action, so that it reaches rare states.
     """
     listed = getattr(env.unwrapped, "P", None)
-    if listed is None or altering_layers(env):
+    if listed is None or altering_wrappers(env):
         return False
     tried: Counter[tuple[int, int]] = Counter()
     state = int(env.reset(seed=0)[0])

@@ -8,7 +8,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeS
 
 from rayirl.envs.conforming import Conforming
 
-STEPS_WITHOUT_LIMIT = 1_000
+DEFAULT_MAX_STEPS = 1_000
 """The length at which evaluation truncates the episodes of an env that has no time limit."""
 _PASSIVE = (TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, Conforming)
 """The wrappers that leave observations, actions, rewards and terminations unchanged."""
@@ -21,7 +21,7 @@ def layers(env: Env) -> Iterator[Any]:
         env = env.env
 
 
-def altering_layers(env: Env) -> list[Any]:
+def altering_wrappers(env: Env) -> list[Any]:
     """Return the wrappers that may change an observation, action, reward or termination."""
     return [layer for layer in layers(env) if type(layer) not in _PASSIVE]
 

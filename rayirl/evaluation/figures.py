@@ -1,28 +1,32 @@
-"""Learnt return distributions drawn over true ones."""
+"""Figures of a model's predicted returns against true ones, and of the states that it visited."""
 
 import math
 
 import numpy as np
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
+from rayirl.agents.model import ReturnModel
+from rayirl.envs.episodes import Episode
 from rayirl.evaluation.calibration import Calibration, Statistic
 from rayirl.evaluation.exact import LEVELS, ExactComparison
 
-MAX_STATES, MAX_ACTIONS = 16, 8
+MAX_STATES, MAX_ACTIONS, MAX_STEPS = 16, 8, 300
+PLOTTED_LEVELS = [0.9, 0.7, 0.5, 0.3, 0.1]
 TRUE, LEARNT, GREEDY = "#c3c8cf", "#d9730d", "#1565c0"
 TICKS = [0.001, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95, 0.99, 0.999]
 
 
-def of_check(check: ExactComparison | Calibration, title: str) -> dict[str, Figure]:
+def of_predictions(check: ExactComparison | Calibration, title: str) -> dict[str, Figure]:
     if isinstance(check, ExactComparison):
         return {"return_distributions": densities(check, title)}
     return {"calibration": calibration(check, title)}
 
 
 def densities(comparison: ExactComparison, title: str) -> Figure:
-    """A panel per state and action, as in figures 4.14 to 4.16 of the thesis."""
+    """Plot a panel per state and action, as in figures 4.14 to 4.16 of the thesis."""
     shown = np.argsort(comparison.states[:MAX_STATES])
     actions = min(comparison.learnt.shape[1], MAX_ACTIONS)
     grid = _grid(comparison.exact[shown, :actions], comparison.learnt[shown, :actions])
@@ -92,6 +96,42 @@ def calibration(result: Calibration, title: str) -> Figure:
     return figure
 
 
+def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
+    """Plot five predicted quantiles at each step of a traced episode, and the realised return."""
+    observations = [obs for obs, _ in episode.trace or ()]
+    steps = np.arange(0, len(observations), math.ceil(len(observations) / MAX_STEPS))
+    predicted = model.greedy_returns([observations[step] for step in steps]).quantiles(
+        torch.tensor(PLOTTED_LEVELS)
+    )
+    realised = [0.0 if episode.terminated else model.greedy_returns([episode.last_obs]).mean.item()]
+    for reward in reversed(episode.rewards):
+        realised.append(reward + model.params.gamma * realised[-1])
+    figure = Figure(figsize=(8.5, 3.8))
+    axes = figure.add_axes((0.09, 0.14, 0.72, 0.76))
+    for level, line in zip(PLOTTED_LEVELS, predicted.numpy(), strict=True):
+        axes.plot(
+            steps, line, c=GREEDY, alpha=1 - 1.6 * abs(level - 0.5), label=f"quantile {level}"
+        )
+    axes.plot(realised[:0:-1], c=LEARNT, linestyle="--", label="realised")
+    axes.set(xlabel="step of one episode", ylabel="discounted return from here")
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def visited(obs: np.ndarray, title: str) -> Figure:
+    """Plot observations [N, 2], coloured by when they were collected."""
+    figure = Figure(figsize=(7, 4.6))
+    axes = figure.add_axes((0.12, 0.12, 0.86, 0.79))
+    progress = np.linspace(0, 1, len(obs))
+    dots = axes.scatter(obs[::-1, 0], obs[::-1, 1], c=progress[::-1], s=3, linewidths=0)
+    figure.colorbar(dots, label="from the oldest step in the buffer to the newest")
+    axes.set(xlabel="observation[0]", ylabel="observation[1]")
+    figure.suptitle(f"{title}: states visited", parse_math=False)
+    return figure
+
+
 def _grid(true: np.ndarray, learnt: np.ndarray) -> np.ndarray:
     low = min(true.min(), learnt[..., 10].min())
     high = max(true.max(), learnt[..., -10].max())
@@ -108,7 +148,7 @@ def _draw(axes: Axes, grid: np.ndarray, true: np.ndarray, learnt: np.ndarray, co
 
 
 def _smooth(quantiles: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Exact returns are atoms, which have no density until they are smoothed."""
+    """Return a kernel density estimate on `grid`, since exact returns are atoms with no density."""
     width = np.ptp(grid) / 80
-    bumps = np.exp(-0.5 * np.minimum(((grid[:, None] - quantiles) / width) ** 2, 100))
-    return bumps.mean(1) / (width * math.sqrt(2 * math.pi))
+    kernels = np.exp(-0.5 * np.minimum(((grid[:, None] - quantiles) / width) ** 2, 100))
+    return kernels.mean(1) / (width * math.sqrt(2 * math.pi))

@@ -22,7 +22,7 @@ def parse_path(given: str | StoragePath, start: Path = Path()) -> StoragePath:
     return given if isinstance(given, S3Path) else start / os.path.expanduser(given)
 
 
-def address_of(where: StoragePath) -> str:
+def uri_of(where: StoragePath) -> str:
     """Return the text that `parse_path` turns into `where`. Unlike `str`, it keeps credentials."""
     login = where.login if isinstance(where, S3Path) else ""
     return str(where).replace("://", f"://{login}", 1)

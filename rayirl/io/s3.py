@@ -23,7 +23,7 @@ _retry_seconds = ContextVar("retry_seconds", default=0)
 
 
 @contextmanager
-def outlasting_outages() -> Iterator[None]:
+def retrying_outages() -> Iterator[None]:
     """Within the block, this thread retries a failed S3 request for up to `OUTAGE_SECONDS`."""
     token = _retry_seconds.set(OUTAGE_SECONDS)
     try:
@@ -33,7 +33,7 @@ def outlasting_outages() -> Iterator[None]:
 
 
 def _retried(request: Request) -> Request:
-    """Decorate an S3 request so that it is retried within `outlasting_outages`."""
+    """Decorate an S3 request so that it is retried within `retrying_outages`."""
 
     @wraps(request)
     def retry(*arguments: Any) -> Any:

@@ -73,12 +73,12 @@ def from_json_line(line: bytes) -> Any:
     return None
 
 
-def stamp(kind: str) -> dict[str, Any]:
+def format_header(kind: str) -> dict[str, Any]:
     """Return the `format` and `version` entries for a file of this kind."""
     return {"format": f"rayirl-{kind}", "version": VERSIONS[kind]}
 
 
-def check_stamp(data: dict[str, Any], kind: str, path: StoragePath) -> dict[str, Any]:
+def check_format(data: dict[str, Any], kind: str, path: StoragePath) -> dict[str, Any]:
     """Return `data` without `format` and `version`, or raise if this release cannot read it."""
     if data.get("format") != f"rayirl-{kind}" or not isinstance(data.get("version"), int):
         raise Damaged(f"{path} is damaged, or is not a rayirl {kind}. {COPY_AGAIN}")
@@ -99,12 +99,12 @@ def write_model(
         with replacing(folder / name) as scratch:
             scratch.write_bytes(content)
     checksums = {FILE_CHECKSUMS: {name: _crc32(content) for name, content in files.items()}}
-    write_json(folder / MODEL_FILE, stamp("model") | description | checksums)
+    write_json(folder / MODEL_FILE, format_header("model") | description | checksums)
 
 
 def read_model(folder: StoragePath) -> tuple[dict[str, Any], Arrays]:
     """Return a model's description and weights, after verifying the checksums of its files."""
-    description = check_stamp(read_json(folder / MODEL_FILE), "model", folder / MODEL_FILE)
+    description = check_format(read_json(folder / MODEL_FILE), "model", folder / MODEL_FILE)
     with _reading(folder / MODEL_FILE):
         checksums = dict(description.pop(FILE_CHECKSUMS, {}))
         paths = {name: folder / Path(name).name for name in [*checksums, WEIGHTS_FILE]}
@@ -129,7 +129,7 @@ def write_checkpoint(path: StoragePath, state: State) -> None:
         arrays[name] = np.asarray(array, order="C")
         return {"$array": name}
 
-    header = json.dumps(stamp("checkpoint") | state, default=extract_array)
+    header = json.dumps(format_header("checkpoint") | state, default=extract_array)
     metadata = {"state": header, "crc32": _checkpoint_checksum(header, arrays)}
     with replacing(path) as scratch:
         scratch.touch()
@@ -151,7 +151,7 @@ def read_checkpoint(path: StoragePath) -> State:
         state = json.loads(
             header, object_hook=lambda item: arrays[item["$array"]] if "$array" in item else item
         )
-    return check_stamp(state, "checkpoint", path)
+    return check_format(state, "checkpoint", path)
 
 
 def _crc32(content: bytes) -> str:

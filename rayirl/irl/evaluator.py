@@ -13,11 +13,10 @@ from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import Calibration
 from rayirl.evaluation.exact import ExactSolution
 from rayirl.io.storage import State
-from rayirl.irl.lengths import length_notes
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.model import PolicyModel
 from rayirl.irl.params import DemoParams, IRLParams
-from rayirl.irl.summary import summarise
+from rayirl.irl.summary import length_notes, summarise
 
 ENV_COPIES = 16
 MOVING_REWARD = (
@@ -107,7 +106,9 @@ class InverseRLEvaluator:
         calibration = Calibration.of(model, relabelled)
         exact = ExactSolution.of(env_spec, model.gamma, model.reward)
         title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
-        outcome.figures |= figures.of_check(exact.compare(model) if exact else calibration, title)
+        outcome.figures |= figures.of_predictions(
+            exact.compare(model) if exact else calibration, title
+        )
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
         outcome.notes += self.loop.on_learner(training_notes)
         outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]

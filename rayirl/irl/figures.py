@@ -1,4 +1,4 @@
-"""A learnt reward, beside what the expert did."""
+"""Figures of a learnt reward, and of the returns of the expert, the agent and random play."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ MAX_FEATURES, MAX_POINTS, LABELLED_CELLS = 12, 1_500, 100
 
 
 def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title: str) -> Figure:
-    """Three arrays [rows, columns], as in figure 5.7 of the thesis. Terminal cells are framed."""
+    """Plot a grid's rewards beside the expert's visits, and frame its terminal cells, `ends`."""
     rows, columns = rewards.shape
     figure = Figure(figsize=(10, 1.2 + min(4 * rows / columns, 6)), layout="constrained")
     panels = figure.subplots(1, 2)
@@ -36,11 +36,12 @@ def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title:
                 ink = "white" if sum(image.to_rgba(value)[:3]) < 1.5 else "black"
                 size = min(11, 60 / columns)
                 axes.text(column, row, f"{value:.2f}", ha="center", va="center", c=ink, size=size)
-    figure.suptitle(f"{title}. Framed cells end the episode, and pay for ever.", parse_math=False)
+    figure.suptitle(f"{title}. Framed cells are terminal, and absorbing.", parse_math=False)
     return figure
 
 
 def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: str) -> Figure:
+    """Plot the reward of each policy's transitions against each entry of the observation."""
     names, starts = _features(reward.encoding)
     count = min(len(names), MAX_FEATURES)
     columns = count if count <= 4 else math.ceil(count / math.ceil(count / 4))
@@ -49,12 +50,10 @@ def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: 
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for who, steps in reversed(list(played.items())):
         steps = steps[np.random.default_rng(0).permutation(len(steps))[:MAX_POINTS]]
-        seen, r = (
-            steps.next_obs if reward.inputs == "next_obs" else steps.obs,
-            reward.step_rewards(steps),
-        )
+        obs = steps.next_obs if reward.inputs == "next_obs" else steps.obs
+        r = reward.step_rewards(steps)
         for column, axes in enumerate(panels[:count]):
-            x, ends = seen[:, column] + starts[column], steps.terminated
+            x, ends = obs[:, column] + starts[column], steps.terminated
             axes.scatter(x[~ends], r[~ends], s=5, c=COLOURS[who], alpha=0.4, lw=0, label=who)
             axes.scatter(x[ends], r[ends], s=25, c=COLOURS[who], marker="x", lw=1)
     for axes, name in zip(panels[:count], names, strict=False):
@@ -65,14 +64,16 @@ def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: 
     panels[0].set(ylabel="learnt reward", ylim=(-1.08, 1.08))
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=3, markerscale=4, frameon=False)
-    more = f" ({count} of {len(names):,} features)" if count < len(names) else ""
-    crosses = any(steps.terminated.any() for steps in played.values())
-    figure.suptitle(title + more + ". Crosses end the episode." * crosses, parse_math=False)
+    if count < len(names):
+        title += f" ({count} of {len(names):,} features)"
+    if any(steps.terminated.any() for steps in played.values()):
+        title += ". Crosses are terminal steps."
+    figure.suptitle(title, parse_math=False)
     return figure
 
 
 def returns(panels: Mapping[str, Mapping[str, Sequence[float] | np.ndarray]], title: str) -> Figure:
-    """A panel for each kind of return, with a row of episodes for each player."""
+    """Plot a panel for each kind of return, with a row of episodes for each policy."""
     figure = Figure(figsize=(max(5 * len(panels), 7), 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         _strips(axes, panels[name])
@@ -95,9 +96,9 @@ def _strips(axes: Axes, returns: Mapping[str, Sequence[float] | np.ndarray]) -> 
 
 
 def _features(encoding: Encoding) -> tuple[list[str], list[int]]:
-    """The name of each column of a row, and what was taken off a category to count from 0."""
+    """Return the name of each entry of an encoded observation, and the offset of its values."""
     names = [
-        f"{part.name}{f'[{entry}]' * bool(part.shape)}"
+        f"{part.name}[{entry}]" if part.shape else part.name
         for part in encoding.parts
         for entry in range(math.prod(part.shape))
     ]

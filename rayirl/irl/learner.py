@@ -17,7 +17,7 @@ from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import OnEnv, QParams
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.agents.rewards import RewardSource
-from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 from rayirl.data.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -39,7 +39,7 @@ from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 def learner_factory(params: IRLParams, demos: Any, on_env: OnEnv) -> LearnerFactory:
     """Read the demonstrations, fit them to the env, and return what builds a learner on them."""
-    env = on_env(EnvFacts.of)
+    env = on_env(EnvSpaces.of)
     encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     demos = fit_to_env(read_demos(demos), env)
     mdp = None if demos.has_next_obs.all() else on_env(find_mdp)

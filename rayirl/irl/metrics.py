@@ -11,7 +11,7 @@ import torch
 from rayirl.agents.network import QNetwork
 from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.data.demos.fitting import encode, spaces_of
-from rayirl.data.demos.whole_episodes import of_played
+from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Episode, Evaluator, episode_seeds
@@ -146,7 +146,9 @@ class IRLMetrics:
         return episodes
 
     def transitions_of(self, episodes: Sequence[Episode]) -> Transitions:
-        return encode(of_played("the env", episodes, self.encoding), self.encoding, self.actions)
+        return encode(
+            from_episodes("the env", episodes, self.encoding), self.encoding, self.actions
+        )
 
     def notes(self) -> list[str]:
         """Return the notes on the demonstrations, and on what could not be tested."""

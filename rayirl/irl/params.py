@@ -90,6 +90,7 @@ class IRLParams(DemoParams, C51Params, FlowParams):
     """Half of those transitions are sampled from so many of the latest, and half from all."""
 
     def reward_objective(self) -> "Objective":
+        """Return the loss that trains the reward, and what that reward depends on."""
         raise NotImplementedError
 
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:

@@ -1,4 +1,4 @@
-"""The metrics and the figures of the final evaluation of a policy and its learnt reward."""
+"""The metrics, figures and notes of the final evaluation of a policy and its learnt reward."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rayirl.agents.network import QNetwork
+from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.envs.episodes import Episode
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.learnt_reward import Reward
@@ -14,6 +15,8 @@ from rayirl.envs.solvable import states_of
 from rayirl.irl import figures
 from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.metrics import IRLMetrics, with_success_return
+
+MAX_LENGTH_RATIO, MIN_STANDARD_ERRORS = 1.5, 3
 
 
 class Summary(NamedTuple):
@@ -52,6 +55,35 @@ def summarise(
             title,
         )
     return Summary(metrics, plots | {"returns": figures.returns(panels, title)}, reward)
+
+
+def length_notes(demos: Demonstrations, episodes: Sequence[Episode]) -> list[str]:
+    """Return a note if the mean episode lengths differ by half, and beyond sampling noise.
+
+    Only a termination shows when an episode was meant to end, so the shorter side needs them.
+    """
+    if not episodes:
+        return []
+    demonstrated, played = demos.lengths, np.array([len(episode.rewards) for episode in episodes])
+    noise = np.sqrt(demonstrated.var() / len(demonstrated) + played.var() / len(played))
+    if abs(played.mean() - demonstrated.mean()) <= MIN_STANDARD_ERRORS * noise:
+        return []
+    if (
+        played.mean() > MAX_LENGTH_RATIO * demonstrated.mean()
+        and demos.terminated[demos.last_steps].mean() > 0.5
+    ):
+        fault = "survival"
+    elif demonstrated.mean() > MAX_LENGTH_RATIO * played.mean() and any(
+        each.terminated for each in episodes
+    ):
+        fault = "ending early"
+    else:
+        return []
+    return [
+        f"The agent's episodes last {played.mean():.1f} steps, and the demonstrations' "
+        f"{demonstrated.mean():.1f}: it is undertrained, or the learnt reward favours {fault}. "
+        "Raise the stop, and compare with dist_irl and bc."
+    ]
 
 
 def _grid_figure(irl_metrics: IRLMetrics, reward: Reward, title: str) -> Figure | None:

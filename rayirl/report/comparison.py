@@ -11,13 +11,13 @@ from rayirl.report.groups import Group
 from rayirl.report.ranking import Seeds, normalised
 from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate, Sample, improvement, iqm_estimate
-from rayirl.report.verdict import Entrant, Verdict, judge
+from rayirl.report.verdict import ConfigScores, Verdict, decide_winner
 
 
 class Summary(NamedTuple):
     """A configuration's scores with their bootstrap estimates: one row of a leaderboard."""
 
-    entrant: Entrant
+    entrant: ConfigScores
     iqm: Estimate
     """The IQM and its interval, with the sign that the user sees."""
     sample: Sample
@@ -86,7 +86,7 @@ class Comparison:
             sample = [np.array(list(by_env[env].values())) for env in self.envs]
             means = np.mean([[each[seed] for seed in seeds] for each in by_env.values()], 0)
             iqm, lost = iqm_estimate(sample), sum(each.lost for each in results[config].values())
-            entrant = Entrant(config, labels[config], means, iqm.value, lost)
+            entrant = ConfigScores(config, labels[config], means, iqm.value, lost)
             rows.append(Summary(entrant, iqm, sample))
         if not rows and any(group.iqm for group in self.groups):
             reason = "No winner: no configuration has the same seeds on every env."
@@ -148,7 +148,9 @@ class Comparison:
 
     def _row(self, group: Group, iqm: Estimate) -> Summary:
         scores = self.sign * group.scores
-        entrant = Entrant(group.config_id, group.label, scores, self.sign * iqm.value, group.lost)
+        entrant = ConfigScores(
+            group.config_id, group.label, scores, self.sign * iqm.value, group.lost
+        )
         return Summary(entrant, iqm, [scores])
 
 
@@ -159,7 +161,7 @@ def _leaderboard(summaries: list[Summary], groups: list[Group]) -> Leaderboard:
     if any(run.status in ("pending", "running", "interrupted") for g in groups for run in g.runs):
         return Leaderboard(rows, Verdict("No winner yet: some trials have not ended."))
     tried = len({group.config_id for group in groups})
-    return Leaderboard(rows, judge([row.entrant for row in rows], tried))
+    return Leaderboard(rows, decide_winner([row.entrant for row in rows], tried))
 
 
 def _estimates(row: Summary | None) -> dict[str, float | None]:

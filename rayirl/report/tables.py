@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from rayirl.data.sheets.cells import as_text
+from rayirl.data.sheets.cells import escape_formula
 from rayirl.report.comparison import Comparison, Summary
 from rayirl.report.groups import Group
 from rayirl.report.ranking import iqm
@@ -57,7 +57,7 @@ def _number(value: float) -> str:
 
 def _cell(value: object) -> object:
     """Encode lists and dicts as JSON, and escape text that a spreadsheet would run as a formula."""
-    return as_text(json.dumps(value) if isinstance(value, list | dict) else value)
+    return escape_formula(json.dumps(value) if isinstance(value, list | dict) else value)
 
 
 def _seeds(group: Group) -> str:

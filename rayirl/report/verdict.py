@@ -16,7 +16,7 @@ is too liberal on a few skewed or bimodal scores."""
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ConfigScores:
     """The scores of one configuration, signed so that larger is better."""
 
     config_id: str
@@ -40,7 +40,7 @@ class Verdict:
     wants_seeds: bool = False
 
 
-def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:
+def decide_winner(entrants: Sequence[ConfigScores], tried: int) -> Verdict:
     """Name the IQM leader the winner if it beats every rival in Welch's test.
 
     The level is `ALPHA / tried`: a Bonferroni correction for the number of configurations tried,
@@ -48,7 +48,7 @@ def judge(entrants: Sequence[Entrant], tried: int) -> Verdict:
     """
     if not entrants:
         return Verdict("No winner: no configuration has a score.")
-    leader, *others = sorted(entrants, key=Entrant.sort_key, reverse=True)
+    leader, *others = sorted(entrants, key=ConfigScores.sort_key, reverse=True)
     rivals = [each for each in others if not each.lost or len(each.scores) >= MIN_SEEDS]
     if leader.lost:
         return Verdict("No winner: every configuration has seeds that failed or gave no score.")

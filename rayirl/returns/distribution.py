@@ -11,7 +11,7 @@ from rayirl.errors import InputError
 
 
 def midpoints(count: int, like: Tensor) -> Tensor:
-    """The levels (i + 1/2) / count, as [count]."""
+    """Return the levels (i + 1/2) / count, as [count]."""
     return (torch.arange(count, dtype=like.dtype, device=like.device) + 0.5) / count
 
 
@@ -35,7 +35,7 @@ class ReturnDistribution(Distribution):
         self._like, self.device = like, like.device
 
     def quantiles(self, levels: Tensor) -> Tensor:
-        """Every member's quantiles at the same `levels` [N], as [N, *batch]."""
+        """Return every distribution's quantiles at the same `levels` [N], as [N, *batch]."""
         return self.icdf(levels.reshape(-1, *[1] * len(self.batch_shape)))
 
     @property
@@ -47,11 +47,11 @@ class ReturnDistribution(Distribution):
         return self.quantiles(midpoints(self.NODES, self._like)).var(0, correction=0)
 
     def cvar(self, level: float) -> Tensor:
-        """The mean of the worst `level` of returns, which is that of icdf over (0, level)."""
+        """Return the mean of the worst fraction `level` of returns, by quadrature of icdf."""
         return self.quantiles(checked_level(level) * midpoints(self.NODES, self._like)).mean(0)
 
     def wang(self, shift: float) -> Tensor:
-        """The mean of icdf(Phi(Phi^-1(u) + shift)), which for N(m, s^2) is m + shift * s."""
+        """Return the mean of icdf(Phi(Phi^-1(u) + shift)). For N(m, s^2) it is m + shift * s."""
         levels = ndtr(ndtri(midpoints(self.NODES, self._like)) + shift)
         return self.quantiles(levels.clamp(1e-7, 1 - 1e-7)).mean(0)
 

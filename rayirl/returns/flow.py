@@ -17,7 +17,7 @@ class MixtureLayer(NamedTuple):
     """f(z) = loc + scale * (sum_k w_k Phi((z - mu_k) / sigma_k) - 1/2) + leak * z.
 
     `w`, `mu` and `sigma` are [K, *batch], since torch is fastest with the long axis last; `loc` and
-    `scale` are [*batch]. The leak makes f onto, which keeps every density finite.
+    `scale` are [*batch]. The leak makes f surjective, which keeps every density finite.
     """
 
     w: Tensor
@@ -28,35 +28,35 @@ class MixtureLayer(NamedTuple):
     leak: Tensor | float
 
     def __call__(self, z: Tensor) -> Tensor:
-        """[..., *batch] to the same shape."""
-        steps = torch.erf((self._per_component(z) - self.mu) * (_SQRT_HALF / self.sigma))
-        return (steps * self.w).sum(-self.w.ndim) * (self.scale / 2) + self.loc + self.leak * z
+        """Return f(z), from [..., *batch] to the same shape."""
+        cdfs = torch.erf((self._per_component(z) - self.mu) * (_SQRT_HALF / self.sigma))
+        return (cdfs * self.w).sum(-self.w.ndim) * (self.scale / 2) + self.loc + self.leak * z
 
-    def slope(self, z: Tensor) -> Tensor:
+    def derivative(self, z: Tensor) -> Tensor:
         standard = (self._per_component(z) - self.mu) / self.sigma
         # Without the clamp most terms are denormal numbers, which CPUs handle very slowly.
-        bumps = torch.exp(-0.5 * standard.square().clamp_max(120) - _LOG_SQRT_2PI)
-        return (bumps * (self.w / self.sigma)).sum(-self.w.ndim) * self.scale + self.leak
+        densities = torch.exp(-0.5 * standard.square().clamp_max(120) - _LOG_SQRT_2PI)
+        return (densities * (self.w / self.sigma)).sum(-self.w.ndim) * self.scale + self.leak
 
     def inverse(self, x: Tensor) -> Tensor:
-        """Bisection, then a Newton step that carries the gradient and reaches the tails."""
+        """Invert f by bisection, then a Newton step that has a gradient and reaches the tails."""
         with torch.no_grad():
             z = torch.zeros_like(x + self.w[0])
             for halvings in range(round(-math.log2(torch.finfo(z.dtype).eps))):
                 z += torch.sign(x - self(z)) * (8 / 2**halvings)
-        return z - (self(z) - x) / self.slope(z).detach()
+        return z - (self(z) - x) / self.derivative(z).detach()
 
     def mean(self) -> Tensor:
-        """E f(z) for z ~ N(0, 1), from E Phi((z - mu) / sigma) = Phi(-mu / sqrt(1 + sigma^2))."""
-        steps = torch.erf(self.mu * torch.rsqrt(2 + 2 * self.sigma.square()))
-        return self.loc - (steps * self.w).sum(0) * (self.scale / 2)
+        """Return E f(z) for z ~ N(0, 1), by E Phi((z - mu) / s) = Phi(-mu / sqrt(1 + s^2))."""
+        cdfs = torch.erf(self.mu * torch.rsqrt(2 + 2 * self.sigma.square()))
+        return self.loc - (cdfs * self.w).sum(0) * (self.scale / 2)
 
     def _per_component(self, z: Tensor) -> Tensor:
         return z.unsqueeze(-self.w.ndim) if z.ndim >= self.w.ndim - 1 else z
 
 
 class Flow(ReturnDistribution):
-    """The law of f_L(... f_1(z)) for a standard normal z.
+    """The distribution of f_L(... f_1(z)) for a standard normal z.
 
     Every layer increases, so f(Phi^-1(p)) is the exact quantile function.
     """
@@ -66,6 +66,7 @@ class Flow(ReturnDistribution):
         self.layers = layers
 
     def push(self, z: Tensor) -> Tensor:
+        """Map base samples z through the layers, to samples of the return."""
         for layer in self.layers:
             z = layer(z)
         return z
@@ -74,23 +75,23 @@ class Flow(ReturnDistribution):
         return self.push(ndtri(self._levels(value)))
 
     def cdf(self, value: Any) -> Tensor:
-        return ndtr(self._pull(self._tensor(value)))
+        return ndtr(self._inverse(self._tensor(value)))
 
     def log_prob(self, value: Any) -> Tensor:
-        return self.log_prob_of_pushed(self._pull(self._tensor(value)))
+        return self.log_prob_of_pushed(self._inverse(self._tensor(value)))
 
     def log_prob_of_pushed(self, z: Tensor) -> Tensor:
         """log p(f(z)) = log phi(z) - log f'(z), which needs no inverse."""
         log_prob = -0.5 * z.square() - _LOG_SQRT_2PI
         for layer in self.layers:
-            log_prob, z = log_prob - layer.slope(z).log(), layer(z)
+            log_prob, z = log_prob - layer.derivative(z).log(), layer(z)
         return log_prob
 
     @property
     def mean(self) -> Tensor:
         return self.layers[0].mean() if len(self.layers) == 1 else super().mean
 
-    def _pull(self, x: Tensor) -> Tensor:
+    def _inverse(self, x: Tensor) -> Tensor:
         for layer in reversed(self.layers):
             x = layer.inverse(x)
         return x

@@ -86,11 +86,11 @@ def push(outputs: np.ndarray, centred: bool, z: np.ndarray) -> np.ndarray:
 
 @_compiled
 def _cramer(
-    x: np.ndarray, levels: np.ndarray, y: np.ndarray, edges: np.ndarray, pull: np.ndarray
+    x: np.ndarray, levels: np.ndarray, y: np.ndarray, edges: np.ndarray, x_grad: np.ndarray
 ) -> float:
     """The distance between sorted `x` and `y`.
 
-    Fills `pull` with the unweighted gradient in `x`.
+    Fills `x_grad` with the unweighted gradient in `x`.
     """
     n, j, total = len(x), 0, 0.0
     for i in range(n + 1):
@@ -99,7 +99,7 @@ def _cramer(
             j += 1
         if i < n:
             total += (edges[i + 1] - edges[i]) * (2 * edges[j] - edges[i] - edges[i + 1]) * x[i]
-            pull[i] = (edges[j] - levels[i]) * (2 / n)
+            x_grad[i] = (edges[j] - levels[i]) * (2 / n)
     return total
 
 
@@ -113,25 +113,25 @@ def cramer(
     """
     components = outputs.shape[1] // 3
     w, sigma = np.empty((2, components), np.float32)
-    x, pull = np.empty((2, targets.shape[2]), np.float32)
+    x, x_grad = np.empty((2, targets.shape[2]), np.float32)
     losses, gradients = np.empty(len(outputs), np.float32), np.empty_like(outputs)
     for b, row in enumerate(outputs):
         z, scale, gradient = targets[b, 2], abs(row[-1]), gradients[b]
         _mixture(row, w, sigma)
         _push(row, w, sigma, centred, z, x)
-        losses[b] = _cramer(x, targets[b, 1], targets[b, 0], edges, pull)
-        pull *= weights
+        losses[b] = _cramer(x, targets[b, 1], targets[b, 0], edges, x_grad)
+        x_grad *= weights
 
-        by_scale, by_loc = f32(0), pull.sum()
+        by_scale, by_loc = f32(0), x_grad.sum()
         for k in range(components):
             mu, sharpness = row[components + k], f32(1) / sigma[k]
             by_step, by_shift, by_stretch = f32(0), f32(0), f32(0)
             for i in range(len(z)):
                 u = (z[i] - mu) * sharpness
                 step, density = _normal(u)
-                by_step += pull[i] * step
-                by_shift += pull[i] * density
-                by_stretch += pull[i] * density * u
+                by_step += x_grad[i] * step
+                by_shift += x_grad[i] * density
+                by_stretch += x_grad[i] * density * u
             by_mu, by_sigma = -sharpness * by_shift, -sharpness * by_stretch
             if centred:
                 mean, mean_by_mu, mean_by_sigma = _component_mean(mu, sigma[k])
@@ -139,10 +139,10 @@ def cramer(
                 by_mu -= by_loc * mean_by_mu
                 by_sigma -= by_loc * mean_by_sigma
             by_scale += w[k] * by_step
-            softplus_slope = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
+            softplus_grad = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
             gradient[k] = by_step
             gradient[components + k] = scale * w[k] * by_mu
-            gradient[2 * components + k] = scale * w[k] * by_sigma * softplus_slope
+            gradient[2 * components + k] = scale * w[k] * by_sigma * softplus_grad
         for k in range(components):
             gradient[k] = scale * w[k] * (gradient[k] - by_scale)
         gradient[-2], gradient[-1] = by_loc, np.sign(row[-1]) * by_scale

@@ -26,7 +26,7 @@ def versions() -> dict[str, str]:
     return ours | {name: version(name) for name in PACKAGES}
 
 
-def differing(others: dict[str, str]) -> list[tuple[str, str, str]]:
+def version_mismatches(others: dict[str, str]) -> list[tuple[str, str, str]]:
     """Return (name, our version, the other version) for each package whose versions differ.
 
     Anything after a `+` is ignored, since only that tells torch's CPU and CUDA builds apart.

@@ -135,7 +135,9 @@ def _as_last_finished(record: SweepRecord) -> SweepResult:
     result = SweepResult.read(record)
     kept = {}
     for trial in result.trials:
-        if trial.status != "finished" and (earlier := record.trials[trial.id].kept_result()):
+        if trial.status != "finished" and (
+            earlier := record.trials[trial.id].result_before_resume()
+        ):
             kept[trial.id] = replace(trial, status="finished", metrics=earlier["metrics"])
     if kept:
         warn(
@@ -159,7 +161,7 @@ def _trial_model(sweep: SweepRecord, trial_id: str) -> StoragePath:
         raise InputError(f"'{sweep.name}' has no trial '{trial_id}'. {hint}")
     trial = sweep.trials[trial_id]
     if (status := trial.status()["status"]) != "finished":
-        if trial.kept_result():
+        if trial.result_before_resume():
             warn(f"trial '{trial_id}' has not reached its raised stop: this is its earlier model.")
             return trial.model
         cause = "was pruned" if status == "pruned" else "has not finished"
@@ -174,7 +176,7 @@ def _download(uri: str, folder: str) -> Path:
         try:
             return Path(tracking.download(uri, folder))
         except Exception as error:
-            raise InputError(f"no model for '{uri}': {tracking.outage(error)}.") from None
+            raise InputError(f"no model for '{uri}': {tracking.describe_error(error)}.") from None
 
 
 def read(where: StoragePath) -> Any:

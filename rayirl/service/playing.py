@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from rayirl.core.model import Player
 from rayirl.core.training import Metrics
-from rayirl.envs.checks import usable
+from rayirl.envs.checks import checked_spec
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
@@ -62,7 +62,7 @@ def record(
 
     The policies of a set take turns. If they outnumber the episodes, evenly spaced ones are used.
     """
-    from rayirl.data.demos.whole_episodes import of_played
+    from rayirl.data.demos.trajectories import from_episodes
 
     seeds = episode_seeds(seed, "record", episodes)
     players, played = [model], []
@@ -73,7 +73,7 @@ def record(
             players = [policies[turn * len(policies) // count] for turn in range(count)]
         for turn, player in enumerate(players):
             played += evaluator.play(player.act_batch, seeds[turn :: len(players)], traced=True)
-        demos = of_played(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
+        demos = from_episodes(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
 
@@ -83,7 +83,7 @@ def _evaluator(
 ) -> Iterator[tuple[Evaluator, list[str]]]:
     """Check the env, and yield an evaluator with copies of it and the notes of the check."""
     with watching(), ExitStack() as stack:
-        env_spec, notes = usable(env_spec)
+        env_spec, notes = checked_spec(env_spec)
         evaluator = Evaluator(env_spec, min(episodes, 16), max_steps or model.max_steps)
         for env in evaluator.envs:
             stack.enter_context(closing(env))

@@ -8,7 +8,7 @@ from typing import IO
 
 
 @contextmanager
-def sending(stdout: IO[str], stderr: IO[str] | None = None) -> Iterator[None]:
+def redirect_output(stdout: IO[str], stderr: IO[str] | None = None) -> Iterator[None]:
     """Send stdout, and optionally stderr, to these files for the block."""
     streams = [(1, stdout, redirect_stdout), (2, stderr, redirect_stderr)]
     with ExitStack() as stack:

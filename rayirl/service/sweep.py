@@ -12,7 +12,13 @@ from rayirl.service.experiments.source import Source
 from rayirl.service.mirroring import embedded_store, tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
 from rayirl.service.records import lease
-from rayirl.service.records.record import TAKEN_LIVE, SweepRecord, home, sweep_folder, sweep_folders
+from rayirl.service.records.record import (
+    FETCHED_WHILE_RUNNING,
+    SweepRecord,
+    home,
+    sweep_folder,
+    sweep_folders,
+)
 from rayirl.service.records.results import SweepResult
 from rayirl.service.running.driver import Driver, check_name
 from rayirl.service.running.plan import Plan, make_plan
@@ -72,7 +78,7 @@ def sync(record: SweepRecord) -> None:
     """Bring MLflow up to date with the record."""
     if record.is_live():
         raise InputError(f"'{record.name}' is running, and mirrors itself. Sync it afterwards.")
-    fetched = (fs.read(record.folder / TAKEN_LIVE) or b"").decode(errors="replace")
+    fetched = (fs.read(record.folder / FETCHED_WHILE_RUNNING) or b"").decode(errors="replace")
     if origin := fetched or lease.live_original(record.folder):
         raise InputError(
             f"this copy of '{record.name}' was taken while it ran, and would close its runs. Fetch "
@@ -110,7 +116,7 @@ def fetch(record: SweepRecord, overwrite: bool) -> SweepRecord:
     with fs.replacing(target) as scratch:
         scratch.mkdir()
         if record.is_live():
-            (scratch / TAKEN_LIVE).write_text(str(record.folder))
+            (scratch / FETCHED_WHILE_RUNNING).write_text(str(record.folder))
         for child in fs.children(record.folder):
             if child.name not in (lease.FOLDER, "trials"):
                 fs.copy(child, scratch / child.name)

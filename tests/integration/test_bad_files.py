@@ -161,7 +161,7 @@ def test_a_damaged_search_is_judged_again(home):
     with pytest.raises(rayirl.InputError, match="Remove it"):
         played(record, score)
     (record.folder / "search.json").unlink()
-    assert played(record, score).merits() == whole.merits()
+    assert played(record, score).rung_scores() == whole.rung_scores()
 
 
 def test_files_follow_the_umask(original):

@@ -18,7 +18,7 @@ from stack import MISSING, Stack, wait_for
 
 import rayirl
 from rayirl.io import fs, storage
-from rayirl.io.s3 import outlasting_outages
+from rayirl.io.s3 import retrying_outages
 from rayirl.service.clusters.jobs import Jobs
 from rayirl.service.privacy import environment
 from rayirl.service.records import lease
@@ -84,7 +84,7 @@ def test_a_job_survives_a_node_and_is_extended_fetched_and_evaluated(stack, lapt
     with pytest.raises(rayirl.InputError, match="is running"):
         rayirl.resume(uri)
     followed = laptop("jobs", "logs", "--follow", "walk (1)", *at)
-    assert (followed.returncode, "goes on from" in followed.stdout) == (0, True), followed.stdout
+    assert (followed.returncode, "continues from" in followed.stdout) == (0, True), followed.stdout
     assert moved.status()["node"] == stack.node_id("node1")
     assert Jobs(stack.jobs).find(job["job_id"])["status"] == "succeeded"
 
@@ -228,5 +228,5 @@ def test_the_driver_outlasts_a_short_outage(gateway):
     gateway.before = lambda *_: 503 * (time.monotonic() < until)
     with pytest.raises(rayirl.InputError, match="cannot read"):
         fs.read(where)
-    with outlasting_outages():
+    with retrying_outages():
         assert fs.read(where) is None

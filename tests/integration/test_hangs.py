@@ -127,7 +127,7 @@ class TestOnOneRay:
         keys = {"env_config": faults, "tune": {"stall_seconds": 3}}
         hung, held, crashed, sound = rayirl.run(UNSOUND | keys, quiet=True).trials
         assert "the env's step has not returned for 3 s" in hung.error
-        assert "nor yield to an interrupt" in held.error
+        assert "and could not be interrupted" in held.error
         assert "Segmentation fault" in crashed.error
         assert [STACK in trial.error for trial in (hung, held, crashed)] == [True] * 3
         assert sound.status == "finished"

@@ -14,7 +14,7 @@ from loops import LAKE, demonstrate
 import rayirl
 from rayirl.algorithms import DistIRL, DistIRLConfig
 from rayirl.data.demos.table_files import write_table
-from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.envs.spec import EnvSpec
 from rayirl.service.sweep import check
 

@@ -16,7 +16,7 @@ from rayirl.envs.tabular import TabularMDP
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.risk import Risk
 
-PLANT = "rayirl/Plant-v0"
+PLANT, START = "rayirl/Plant-v0", [0, 0.5, 0.5]
 
 
 @cache
@@ -73,16 +73,21 @@ def test_evaluate_gives_the_real_and_the_predicted_cvar(tmp_path):
     assert math.isclose(other["cvar"], -68.5, abs_tol=1) and "this is another" in other["notes"][0]
 
 
-def test_the_mean_takes_the_short_route_and_cvar_the_safe_one():
+@pytest.mark.parametrize(("risk", "action"), [("mean", 1), ("cvar", 0)])
+def test_the_mean_takes_a_gamble_and_cvar_does_not(risk, action):
+    """Action 0 earns 1. Action 1 earns 3, less 4 one time in four."""
+    config = {"outcome": -4, "chance": 0.25, "steps": 1}
+    model = train(q_loop(PLANT, config, "qr_dqn", risk=risk, epsilon_final=1, schedule_steps=4_000))
+    assert model.act(START) == action
+    assert [model.with_risk(each).act(START) for each in ("mean", "cvar")] == [1, 0]
+
+
+def test_the_exact_mean_prefers_the_short_route_and_cvar_the_safe_one():
     table = TabularMDP.of(gymnasium.make("rayirl/TwoRoutes-v0"))
     routes = [table.return_distributions(0.99, np.zeros(7, int))[0][action] for action in (0, 1)]
     exact = [Atoms(*map(torch.tensor, route)) for route in routes]
     for risk, route in {"mean": 0, "cvar": 1}.items():
         assert np.argmax([Risk.of(risk, None)(z) for z in exact]) == route
-        settings = {"risk": risk, "schedule_steps": 8_000, "target_every": 8, "epsilon_final": 1}
-        model = train(q_loop("rayirl/TwoRoutes-v0", algorithm="qr_dqn", **settings))
-        assert model.act(0) == route
-    assert (model.with_risk("mean").act(1), model.act(1)) == (0, 1)  # On the ledge: on, or back.
 
 
 def test_a_cautious_flow_learns_a_rare_disaster():

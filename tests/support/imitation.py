@@ -5,7 +5,7 @@ import numpy as np
 from gymnasium import spaces
 from loops import SEED, demonstrate, irl_loop
 
-from rayirl.data.demos.whole_episodes import of_played
+from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
@@ -41,7 +41,7 @@ class Lock(gymnasium.Env):
 def lock_loop(algorithm, endless=False, **params):
     env_spec = EnvSpec(id="imitation:Lock", config={"endless": endless, "max_episode_steps": 30})
     played = Evaluator(env_spec, 1).play(lambda states: states, range(5), traced=True)
-    demos = of_played("the expert", played, Encoding.of(Lock.observation_space))
+    demos = from_episodes("the expert", played, Encoding.of(Lock.observation_space))
     return irl_loop(env_spec, algorithm, demos=demos, **params)
 
 

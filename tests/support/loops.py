@@ -6,7 +6,7 @@ import torch
 
 from rayirl.agents.loop import OffPolicyLoop
 from rayirl.core.catalogue import ALGORITHMS
-from rayirl.data.demos.whole_episodes import of_played
+from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
@@ -46,4 +46,4 @@ def demonstrate(env_spec, count=5):
     table = TabularMDP.of(evaluator.envs[0])
     best = table and table.q_values(0.9).argmax(1).tolist()
     played = evaluator.play(lambda seen: [best[seen[0]] if table else 1], range(count), traced=True)
-    return of_played("the expert", played, Encoding.of(evaluator.envs[0].observation_space))
+    return from_episodes("the expert", played, Encoding.of(evaluator.envs[0].observation_space))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from rayirl.data.demos.whole_episodes import of_played
+from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
@@ -25,7 +25,9 @@ def played(env_spec=CARTPOLE, count=6):
     space = evaluator.envs[0].action_space
     space.seed(1)
     episodes = evaluator.play(lambda _: [space.sample()], range(count), traced=True)
-    return episodes, of_played("played", episodes, Encoding.of(evaluator.envs[0].observation_space))
+    return episodes, from_episodes(
+        "played", episodes, Encoding.of(evaluator.envs[0].observation_space)
+    )
 
 
 EPISODES, DEMOS = played(count=20)
@@ -36,7 +38,7 @@ ACTS = [np.array([action for _, action in each.trace]) for each in EPISODES]
 def as_imitation_npz(folder, short=0):
     """Write DEMOS in imitation's legacy format, without the last `short` observations."""
     arrays = {"obs": np.concatenate(OBS)[: -short or None], "acts": np.concatenate(ACTS)}
-    cuts, infos = DEMOS.lasts[:-1] + 1, np.array([{}], dtype=object)
+    cuts, infos = DEMOS.last_steps[:-1] + 1, np.array([{}], dtype=object)
     ends = {"terminal": np.ones(len(OBS), bool), "rews": DEMOS.reward}
     np.savez(folder / "final.npz", indices=cuts, infos=infos, **arrays, **ends)
     return folder / "final.npz"

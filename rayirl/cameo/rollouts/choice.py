@@ -11,7 +11,7 @@ from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.rollouts.table import TableRollouts
 from rayirl.cameo.task import Task
 from rayirl.envs.solvable import find_mdp
-from rayirl.envs.wrapping import altering_layers
+from rayirl.envs.wrapping import altering_wrappers
 from rayirl.errors import EnvError
 
 PROBE_STEPS = 1_000
@@ -25,7 +25,7 @@ def fastest_rollouts(task: Task) -> Rollouts:
         if (mdp := find_mdp(env)) and not _truncates_itself(env, max_steps):
             return TableRollouts(*mdp, architecture, max_steps, gamma)
         fits_simd = len(architecture.hidden) == 1 and not architecture.encoding.categories
-        step = fits_simd and gamma == 1 and not altering_layers(env) and _compiled_step(env)
+        step = fits_simd and gamma == 1 and not altering_wrappers(env) and _compiled_step(env)
         if step and not _truncates_itself(env, max_steps):
             from rayirl.cameo.rollouts.simd import SimdRollouts, mismatch
 

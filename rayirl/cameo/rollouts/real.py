@@ -6,7 +6,7 @@ import numpy as np
 
 from rayirl.cameo.policy import Architecture, ArrayTuple
 from rayirl.cameo.rollouts.outcomes import Outcomes
-from rayirl.envs.checks import checked_rows
+from rayirl.envs.checks import encode_checked
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import step_envs
 from rayirl.utils.compiling import njit
@@ -34,7 +34,7 @@ class RealRollouts:
         observations = [env.reset(seed=int(seeds[index]))[0] for index, env in enumerate(envs)]
         episodes, started = np.arange(len(envs)), len(envs)
         while envs:
-            rows = checked_rows(architecture.encoding, observations)
+            rows = encode_checked(architecture.encoding, observations)
             actions = architecture.act(thetas, episodes // into.returns.shape[1], rows)
             stepped = step_envs(envs, architecture.actions.for_env(actions))
             observed, rewards, terminated, truncated, _ = zip(*stepped, strict=True)
@@ -43,7 +43,7 @@ class RealRollouts:
             ended = _record((episodes, rows, actions, results), self.max_steps, self.gamma, flat)
             for index in ended[::-1].tolist():
                 if traces.size:
-                    last = checked_rows(architecture.encoding, [observations[index]])[0]
+                    last = encode_checked(architecture.encoding, [observations[index]])[0]
                     traces[episodes[index], lengths[episodes[index]], : len(last)] = last
                 if started < len(seeds):
                     observations[index] = envs[index].reset(seed=int(seeds[started]))[0]

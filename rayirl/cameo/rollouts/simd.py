@@ -17,7 +17,7 @@ from rayirl.cameo.compiled_step import CompiledStep
 from rayirl.cameo.policy import Architecture, ArrayTuple, squash
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.cameo.rollouts.vectors import LANES, add, if_above, load, splat, store, times
-from rayirl.envs.checks import checked_rows
+from rayirl.envs.checks import encode_checked
 from rayirl.errors import EnvError
 from rayirl.utils.compiling import njit
 
@@ -42,7 +42,7 @@ def mismatch(step: CompiledStep, env: Env[Any, Any], architecture: Architecture)
         ours = (outputs[:-2], outputs[-2], outputs[-1])
         _compile(step.step)(state, columns, *ours, 1)
         obs, reward, terminated, truncated, _ = env.step(action)
-        theirs: Any = checked_rows(architecture.encoding, [obs]), reward, terminated
+        theirs: Any = encode_checked(architecture.encoding, [obs]), reward, terminated
         for name, mine, true in zip(("obs", "reward", "terminated"), ours, theirs, strict=True):
             if not np.allclose(mine.ravel(), np.ravel(true), rtol=1e-3, atol=1e-3):
                 return f"{name} {mine.ravel()} where the env gave {np.ravel(true)}"
@@ -74,7 +74,7 @@ class SimdRollouts:
         for start in range(STARTS):
             obs, _ = env.reset(seed=None if start else 0)
             states.append(np.array(step.state_of(env.unwrapped), np.float32))
-            rows.append(checked_rows(architecture.encoding, [obs])[0])
+            rows.append(encode_checked(architecture.encoding, [obs])[0])
         self.starts = np.concatenate([rows, states], axis=1)
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:

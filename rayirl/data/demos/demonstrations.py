@@ -130,18 +130,18 @@ class Demonstrations:
         }
 
     @cached_property
-    def lasts(self) -> np.ndarray:
+    def last_steps(self) -> np.ndarray:
         """The index of each episode's last step, [E]."""
         return np.flatnonzero(self.terminated | self.truncated)
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.lasts, prepend=-1)
+        return np.diff(self.last_steps, prepend=-1)
 
     @property
     def episode(self) -> np.ndarray:
         """The episode of each step, [N], numbered from 0."""
-        return np.repeat(np.arange(len(self.lasts)), self.lengths)
+        return np.repeat(np.arange(len(self.last_steps)), self.lengths)
 
     @property
     def returns(self) -> np.ndarray | None:
@@ -153,7 +153,7 @@ class Demonstrations:
 
         `terminated` and `truncated` are None if the format does not distinguish them.
         """
-        episodes, ends = len(self.lasts), int(self.terminated.sum())
+        episodes, ends = len(self.last_steps), int(self.terminated.sum())
         shapes = {name: list(values.shape[1:]) for name, values in self._columns({}).items()}
         return {
             "episodes": episodes,
@@ -168,10 +168,10 @@ class Demonstrations:
 
     def first(self, episodes: int) -> Self:
         """Return the first `episodes` episodes, or raise if there are fewer."""
-        if episodes > len(self.lasts):
-            message = f"there are only {len(self.lasts):,} episodes in {self.origin}."
+        if episodes > len(self.last_steps):
+            message = f"there are only {len(self.last_steps):,} episodes in {self.origin}."
             raise InputError(f"{message} To take all, leave this key out.", ("episodes",))
-        return self._take(slice(self.lasts[episodes - 1] + 1))
+        return self._take(slice(self.last_steps[episodes - 1] + 1))
 
     def _take(self, kept: np.ndarray | slice) -> Self:
         arrays = ("action", "terminated", "truncated", "has_next_obs")
@@ -214,7 +214,7 @@ class Demonstrations:
                 "time-outs. If they are not, give the recording's time limit."
             )
         timed_out = np.zeros(len(self), bool)
-        timed_out[self.lasts] = self.lengths >= (limit or np.inf)
+        timed_out[self.last_steps] = self.lengths >= (limit or np.inf)
         terminated, truncated = self.terminated & ~timed_out, self.truncated | timed_out
         demos = replace(self, terminated=terminated, truncated=truncated, ends_known=True)
         if (dropped := timed_out & ~self.has_next_obs).any():

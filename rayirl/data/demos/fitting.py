@@ -21,7 +21,7 @@ BOUNDS_TOLERANCE = 0.1
 """How far values may lie outside a Box, as a fraction of its range. Many envs overshoot a bit."""
 
 
-class EnvFacts(NamedTuple):
+class EnvSpaces(NamedTuple):
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     time_limit: int | None
@@ -32,7 +32,7 @@ class EnvFacts(NamedTuple):
         return cls(env.observation_space, env.action_space, time_limit(env))
 
 
-def fit_to_env(demos: Demonstrations, env: EnvFacts) -> Demonstrations:
+def fit_to_env(demos: Demonstrations, env: EnvSpaces) -> Demonstrations:
     """Return `demos` in the layout of the env's spaces, with their time-outs marked.
 
     Raises an InputError, with the file and row, if a step does not fit the spaces.

@@ -9,7 +9,7 @@ import pandas as pd
 from rayirl.data.demos.clocks import Clock
 from rayirl.data.demos.columns import FLAGS
 from rayirl.data.demos.log_reader import Log
-from rayirl.data.sheets.files import natural_order
+from rayirl.data.sheets.files import natural_sort_key
 from rayirl.errors import InputError
 
 ROLES = {"step": "a step counter", "time": "a time"}
@@ -209,7 +209,7 @@ def _oldest_episode_first(order: Order, clocks: Sequence[Clock]) -> Order:
     firsts = np.flatnonzero(np.diff(order.episode, prepend=-1))
     dates = [each for each in clocks if each.is_date and each.source != "suspected"]
     labels = order.log.origin.episode[order.rows[firsts]]
-    keys = labels if labels.dtype.kind in "iu" else [tuple(natural_order(x)) for x in labels]
+    keys = labels if labels.dtype.kind in "iu" else [tuple(natural_sort_key(x)) for x in labels]
     ranks = pd.factorize(pd.Series(keys), sort=True)[0]
     starts = [order.values(each)[firsts] for each in dates[:1]]
     episode = np.argsort(np.lexsort((ranks, *starts)))[order.episode]

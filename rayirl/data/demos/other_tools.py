@@ -12,7 +12,7 @@ import pyarrow as pa
 from gymnasium import Space
 
 from rayirl.data.demos.demonstrations import Demonstrations, Leaves, check_size
-from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.data.sheets.sheet import to_numpy
 from rayirl.errors import InputError
 from rayirl.io.storage import read_json

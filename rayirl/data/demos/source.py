@@ -12,7 +12,7 @@ from rayirl.data.demos.columns import ActionsSetting, Columns, Names
 from rayirl.data.demos.demonstrations import Demonstrations, check_size
 from rayirl.data.demos.logs import read_logs
 from rayirl.data.demos.table_files import read_csv, read_parquet
-from rayirl.data.sheets.files import magic_bytes, matches, natural_order, reading
+from rayirl.data.sheets.files import magic_bytes, matches, natural_sort_key, reading
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 from rayirl.io.fs import local, parse_path
@@ -136,4 +136,4 @@ def _inside(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """
     found = (folder / name for name in glob.iglob("**/[!._]*", root_dir=folder, recursive=True))
     files = [each for each in found if each.suffix.lower() in suffixes and each.is_file()]
-    return sorted(files, key=natural_order)
+    return sorted(files, key=natural_sort_key)

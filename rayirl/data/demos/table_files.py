@@ -17,7 +17,7 @@ from rayirl.data.sheets.lines import Splits, uncommented
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 from rayirl.io.fs import replacing
-from rayirl.io.storage import check_stamp, stamp
+from rayirl.io.storage import check_format
 
 _STAMP, _NOTES = b"rayirl", b"rayirl.notes"
 _WORD = r"(?i)(?!(true|false|nan|inf)$|np\.|tensor\(|array\()[^\W\d]"
@@ -29,7 +29,7 @@ def read_parquet(path: Path) -> Sheet:
     def check(rows: int, values: int, metadata: dict[bytes, bytes]) -> None:
         check_size(path, rows, 4 * values)
         if _STAMP in metadata:
-            check_stamp(json.loads(metadata[_STAMP]), "demos", path)
+            check_format(json.loads(metadata[_STAMP]), "demos", path)
 
     return files.read_parquet(path, check)
 
@@ -104,7 +104,7 @@ def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> 
             pyarrow.csv.write_csv(pa.table(flat), scratch)
         else:
             nested = {name: _nested(values) for name, values in columns.items()}
-            metadata = {_STAMP: json.dumps(stamp("demos"))}
+            metadata = {_STAMP: json.dumps(format_header("demos"))}
             if with_notes:
                 metadata[_NOTES] = json.dumps(demos.reading_notes + demos.action_notes)
             pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)

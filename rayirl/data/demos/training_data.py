@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rayirl.core.inputs import TrainingData
 from rayirl.core.params import AlgorithmParams, Env
-from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 from rayirl.data.demos.source import DemoSource
 from rayirl.data.demos.table_files import write_table
 
@@ -18,7 +18,7 @@ def read(given: object, params: AlgorithmParams, env: Env | None, folder: Path) 
     """
     demos = DemoSource.of(given).read(folder)
     if env:
-        demos = fit_to_env(demos, EnvFacts.of(env))
+        demos = fit_to_env(demos, EnvSpaces.of(env))
     else:
         demos = demos.without_time_limit().with_time_limit(1)
     write = partial(write_table, demos, with_notes=True)

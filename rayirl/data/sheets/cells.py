@@ -6,7 +6,7 @@ from typing import Any
 _FORMULA = re.compile(r"\s*[=@]|[\t\r]|\s*[-+](?![\d.,\s']*([eE][-+]?\d+)?%?\s*$)")
 
 
-def as_text(cell: Any) -> Any:
+def escape_formula(cell: Any) -> Any:
     """Prefix an apostrophe to text that a spreadsheet would run as a formula.
 
     Any other cell, such as a signed number, is returned unchanged.

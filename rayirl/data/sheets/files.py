@@ -136,9 +136,9 @@ def matches(pattern: str, folder: Path) -> list[Path]:
     found = glob.glob(pattern, root_dir=folder, recursive=True)
     if not found:
         raise InputError(f"there is no {folder / pattern}.")
-    return [folder / name for name in sorted(found, key=natural_order)]
+    return [folder / name for name in sorted(found, key=natural_sort_key)]
 
 
-def natural_order(path: object) -> list[int | str]:
+def natural_sort_key(path: object) -> list[int | str]:
     """Return a sort key under which file2 comes before file10."""
     return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"([0-9]+)", str(path)))]

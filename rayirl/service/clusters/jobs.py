@@ -20,7 +20,7 @@ from ray.job_submission import JobDetails, JobSubmissionClient
 
 from rayirl.core.trial import Trial
 from rayirl.errors import InputError, describe, redact, suggest
-from rayirl.io.fs import StoragePath, address_of
+from rayirl.io.fs import StoragePath, uri_of
 from rayirl.service.clusters import shipping
 from rayirl.service.clusters.cluster import CONNECT_SECONDS, TOKEN_HELP, is_jobs_address
 from rayirl.service.experiments.experiment import Experiment
@@ -75,7 +75,7 @@ class Jobs:
         """
         home().mkdir(parents=True, exist_ok=True)  # A job that finds it can use it too.
         request = request | {
-            "folder": address_of(folder),
+            "folder": uri_of(folder),
             "home": str(home()),
             "tracking": tracking.for_another_machine(),
             "versions": versions(),

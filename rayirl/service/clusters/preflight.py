@@ -17,7 +17,7 @@ from rayirl.io.fs import StoragePath
 from rayirl.service.clusters.shipping import INSTALL_SECONDS
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
-from rayirl.service.machine import differing, versions
+from rayirl.service.machine import version_mismatches, versions
 
 WAIT = "RAYIRL_WAIT_SECONDS"
 MANAGED = "RAY_CLOUD_INSTANCE_ID"
@@ -86,7 +86,7 @@ def _probe(
     env_specs: list[EnvSpec], probes: StoragePath, node_id: str, wanted: dict[str, str]
 ) -> str | None:
     """Return what is wrong with this node's versions, storage or envs, or None."""
-    for name, own, other in differing(wanted):
+    for name, own, other in version_mismatches(wanted):
         if name in MUST_AGREE:
             return (
                 f"{name} is {own}, and the driver's is {other}. Use one image for all nodes, or "

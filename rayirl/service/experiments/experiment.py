@@ -131,11 +131,11 @@ class Experiment(Settings):
             )
         return given
 
-    def given(self, algorithm: str) -> dict[str, Any]:
+    def params_for(self, algorithm: str) -> dict[str, Any]:
         """Return the params that the file gives an algorithm, search spaces included."""
         return self.params | self.algorithm[algorithm]
 
-    def for_the_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, Any]:
         """Return the experiment as plain data for `sweep.json`, with no credentials in its URIs.
 
         The defaults of `evaluation` are left out, since they depend on the algorithm.

@@ -16,7 +16,7 @@ Amounts = Mapping[str, float]
 """Amounts of Ray's resources, such as {"CPU": 2, "GPU": 0.5}."""
 
 
-def check_uses(resources: Resources, specs: Sequence[AlgorithmSpec]) -> None:
+def check_resources_are_used(resources: Resources, specs: Sequence[AlgorithmSpec]) -> None:
     """Refuse resources that none of the algorithms can use, and learners that share a GPU."""
     for key in ("gpus", "env_runners", "learners", "actors"):
         is_requested = getattr(resources, key) != getattr(Resources(), key)

@@ -50,7 +50,7 @@ def parse_params(spec: AlgorithmSpec, given: dict[str, Any]) -> AlgorithmParams:
         raise InputError(error.message + hint, ("params", *error.key)) from None
 
 
-def check_needs(experiment: Experiment) -> None:
+def check_inputs_and_stop(experiment: Experiment) -> None:
     """Check that the experiment gives each algorithm its inputs, and a stop that it can reach."""
     specs = {name: algorithm_of(name) for name in experiment.algorithm}
     if experiment.env is None:
@@ -92,7 +92,7 @@ def check_searcher(tune: Tune) -> None:
         raise InputError(message, ("tune", "searcher"))
 
 
-def first_draws(axes: list[Axis], samples: int) -> int:
+def startup_samples(axes: list[Axis], samples: int) -> int:
     """Return how many random configurations run before Optuna proposes any."""
     if all(axis.kind == "grid" for axis in axes):
         message = "Optuna has nothing to search. Give a param a range or a choice."

@@ -18,7 +18,7 @@ class Runtime(Settings):
     excludes: list[str] = []
     """Patterns of files beside the experiment that need not be shipped."""
 
-    def rooted(self, folder: Path) -> Self:
+    def with_absolute_paths(self, folder: Path) -> Self:
         """Return a copy whose `py_modules` are absolute. Relative paths start at `folder`."""
         paths = [os.path.abspath(folder / os.path.expanduser(each)) for each in self.py_modules]
         for path in paths:

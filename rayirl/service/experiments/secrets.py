@@ -98,14 +98,14 @@ def secret_values(names: Iterable[str], variables: Mapping[str, str]) -> list[st
     return sorted((x for x in values if len(x) >= MIN_SECRET_LENGTH), key=len, reverse=True)
 
 
-def hide(text: str, secrets: Sequence[str]) -> str:
+def mask(text: str, secrets: Sequence[str]) -> str:
     """Return `text` with each secret replaced by asterisks."""
     for secret in secrets:
         text = text.replace(secret, "*" * len(secret))
     return text
 
 
-def hide_in_file(path: Path, secrets: Sequence[str]) -> None:
+def mask_in_file(path: Path, secrets: Sequence[str]) -> None:
     """Overwrite the secrets in a file in place, since the trial keeps appending to it."""
     with (
         suppress(FileNotFoundError, ValueError),  # An empty file cannot be mapped.

@@ -92,7 +92,7 @@ def _write_demos(sample_env: bool, to: Path) -> None:
     On FrozenLake the expert is optimal. On the sample env it orders ten items when stock is low.
     """
     from rayirl.data.demos.table_files import write_table
-    from rayirl.data.demos.whole_episodes import of_played
+    from rayirl.data.demos.trajectories import from_episodes
 
     evaluator = Evaluator(INVENTORY if sample_env else FROZEN_LAKE, 1)
     mdp = TabularMDP.of(evaluator.envs[0])
@@ -102,4 +102,4 @@ def _write_demos(sample_env: bool, to: Path) -> None:
         return [best[obs] if best else 2 * int(obs[0] < 4) for obs in observations]
 
     episodes = evaluator.play(act, range(10), traced=True)
-    write_table(of_played(to, episodes, Encoding.of(evaluator.envs[0].observation_space)), to)
+    write_table(from_episodes(to, episodes, Encoding.of(evaluator.envs[0].observation_space)), to)

@@ -78,4 +78,4 @@ class LiveMirror:
             self.problem = f"The mirror {error}".rstrip(".")
         except Exception as error:
             # A call may have taken effect though it failed, so query the store again next time.
-            self._mirror, self.problem = None, tracking.outage(error)
+            self._mirror, self.problem = None, tracking.describe_error(error)

@@ -72,7 +72,7 @@ def artifact_root(storage: StoragePath) -> str | None:
     return root.as_uri() if isinstance(root, Path) else f"s3://{root.key}"
 
 
-def outage(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """Describe an error from the store, and how to fix it."""
     if isinstance(error, InputError):
         return str(error).rstrip(".")

@@ -48,7 +48,7 @@ def serve(port: int, say: Callable[[str], None]) -> None:
         try:
             tracking.connect()
         except Exception as error:
-            raise InputError(f"{tracking.outage(error)}.") from None
+            raise InputError(f"{tracking.describe_error(error)}.") from None
         import uvicorn
         from starlette.responses import HTMLResponse
         from starlette.routing import Route

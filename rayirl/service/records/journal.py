@@ -15,7 +15,7 @@ from rayirl.errors import Damaged, StorageError
 from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath
 from rayirl.service import janitor
-from rayirl.service.experiments.secrets import hide_in_file
+from rayirl.service.experiments.secrets import mask_in_file
 from rayirl.service.records.rows import Row, new_row
 from rayirl.service.records.trial_record import LOST_ROWS, TrialRecord
 
@@ -138,7 +138,7 @@ class Journal:
     def _flush(self) -> None:
         """Hide secrets in the log, and for S3, upload the log and the metrics."""
         if self.secrets:
-            hide_in_file(self.log, self.secrets)
+            mask_in_file(self.log, self.secrets)
         if self._scratch:
             fs.copy(Path(self._scratch.name), self.record.folder)
 

@@ -22,7 +22,7 @@ from rayirl.service.records import lease
 from rayirl.service.records.trial_record import DESCRIPTION, TrialRecord
 
 MANIFEST, EXPERIMENT_FILE = "sweep.json", "experiment.yaml"
-TAKEN_LIVE = ".taken-live"
+FETCHED_WHILE_RUNNING = ".taken-live"
 """The file that marks a copy which was fetched while the sweep was running."""
 
 Writers = dict[str, Callable[[Path], None]]
@@ -41,7 +41,7 @@ class SweepRecord:
     def __init__(self, folder: StoragePath) -> None:
         self.folder = folder.absolute() if isinstance(folder, Path) else folder
         path = self.folder / MANIFEST
-        self.manifest = manifest = storage.check_stamp(storage.read_json(path), "sweep", path)
+        self.manifest = manifest = storage.check_format(storage.read_json(path), "sweep", path)
         try:
             self.uid: str = manifest["uid"]
             self.created: float = manifest["created"]
@@ -89,7 +89,7 @@ class SweepRecord:
             each.describe(trial)
         self.trials = self.trials | {each.id: each for each in added}
         self.manifest["trials"] = list(self.trials)
-        storage.write_json(self.folder / MANIFEST, storage.stamp("sweep") | self.manifest)
+        storage.write_json(self.folder / MANIFEST, storage.format_header("sweep") | self.manifest)
         return added
 
     @classmethod
@@ -116,7 +116,7 @@ class SweepRecord:
         """Return whether a driver is running the sweep."""
         return lease.is_held(self.folder)
 
-    def merits(self) -> RungScores:
+    def rung_scores(self) -> RungScores:
         """Return the scheduler's score of each configuration at each rung."""
         path = self.folder / "search.json"
         if (scores := _mapping_in(path, "merits")) is None:
@@ -140,8 +140,10 @@ class SweepRecord:
 
 def _write_manifest(folder: StoragePath, manifest: dict[str, Any], experiment: Experiment) -> None:
     """Write experiment.yaml, and then the manifest with the same experiment in it."""
-    write_yaml(folder / EXPERIMENT_FILE, keys := experiment.for_the_record())
-    storage.write_json(folder / MANIFEST, storage.stamp("sweep") | manifest | {"experiment": keys})
+    write_yaml(folder / EXPERIMENT_FILE, keys := experiment.to_record())
+    storage.write_json(
+        folder / MANIFEST, storage.format_header("sweep") | manifest | {"experiment": keys}
+    )
 
 
 def _mapping_in(path: StoragePath, key: str) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ MIN_SEEDS, SEED_GAP = 5, 1000
 def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str, to: Path) -> None:
     """Write the experiment file `to`, and copy the training data and the reward beside it."""
     record = next(each for each in records if _trials_of(each, config_id))
-    trial, old = _trials_of(record, config_id)[0], record.experiment.for_the_record()
+    trial, old = _trials_of(record, config_id)[0], record.experiment.to_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
     is_score = metric in find_algorithm(trial.algorithm).scores
@@ -27,7 +27,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
         **_env_keys(_trials_of(record, config_id)),
         "algorithm": trial.algorithm,
-        "params": {key: trial.params[key] for key in record.experiment.given(trial.algorithm)},
+        "params": {key: trial.params[key] for key in record.experiment.params_for(trial.algorithm)},
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],

@@ -46,7 +46,7 @@ class TrialResult:
         metrics, notes = record.checked_metrics(status == "finished")
         if status == "running" and (stall := record.reported_stall()):
             notes.append(stall)
-        if kept := status != "finished" and record.kept_result():
+        if kept := status != "finished" and record.result_before_resume():
             steps = kept["metrics"].get("env_steps", 0)
             notes.append(f"Its model is the one with which it finished at {steps:,} env steps.")
         return cls(

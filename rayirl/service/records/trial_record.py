@@ -109,7 +109,7 @@ class TrialRecord:
         kept = {"metrics": self.latest_metrics(), "notes": self.status().get("notes", [])}
         storage.write_json(self.previous_result, kept)
 
-    def kept_result(self) -> dict[str, Any] | None:
+    def result_before_resume(self) -> dict[str, Any] | None:
         """Return the `metrics` and `notes` that `keep_result` saved, if any."""
         kept = storage.read_json(self.previous_result, missing={})
         return kept if {"metrics", "notes"} <= kept.keys() else None

@@ -18,7 +18,7 @@ from rayirl.core.catalogue import find_algorithm
 from rayirl.core.resources import Reservation
 from rayirl.core.training import Budget, Metrics, Training
 from rayirl.core.trial import Trial
-from rayirl.envs.checks import usable
+from rayirl.envs.checks import checked_spec
 from rayirl.envs.conforming import is_sigterm
 from rayirl.envs.crashes import is_stall
 from rayirl.envs.watchdog import Limits, Watchdog, deadline_in, unwatched
@@ -26,13 +26,13 @@ from rayirl.errors import EnvError, InputError, StorageError, describe, redact
 from rayirl.io.fs import StoragePath
 from rayirl.io.storage import State
 from rayirl.service.experiments.experiment import Tune
-from rayirl.service.experiments.secrets import hide, secret_values
+from rayirl.service.experiments.secrets import mask, secret_values
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running import env_checks
 from rayirl.service.running.scheduler import TrialUpdate
-from rayirl.service.streams import sending
+from rayirl.service.streams import redirect_output
 
 MIN_CHECKPOINT_SECONDS, MAX_CHECKPOINT_SECONDS = 2, 60
 WORK_AT_RISK, MAX_SAVE_OVERHEAD = 0.05, 0.03
@@ -88,7 +88,7 @@ class Attempt:
         Whatever the env or the algorithm prints goes to the trial's log.
         """
         update = TrialUpdate()
-        with self.journal.log.open("a", 1, "utf-8", "replace") as log, sending(log, log):
+        with self.journal.log.open("a", 1, "utf-8", "replace") as log, redirect_output(log, log):
             try:
                 if not (self.training or self._start(update)):
                     update.ended = True
@@ -114,9 +114,9 @@ class Attempt:
 
         A lost process is always retried, and any other error only under `tune.max_failures`.
         """
-        print(hide(redact(traceback.format_exc()), self.journal.secrets))
+        print(mask(redact(traceback.format_exc()), self.journal.secrets))
         is_lost = isinstance(error, RayActorError | ObjectLostError)
-        cause = hide(DIED if is_lost else cause_of(error), self.journal.secrets)
+        cause = mask(DIED if is_lost else cause_of(error), self.journal.secrets)
         if self.job.tune.max_failures or is_lost:
             self.journal.set_status("running", **self.status_details, cause=cause)
             raise RuntimeError(cause) from None
@@ -139,7 +139,7 @@ class Attempt:
         self._mark_running(update.began_at)
         self._start_watchdog(state.get("slowest_call", 0.0))
         if trial.env:
-            env_spec, notes = usable(trial.env)
+            env_spec, notes = checked_spec(trial.env)
             trial = trial.model_copy(update={"env": env_spec})
             journal.notes += notes
             spaces = env_checks.spaces_of(env_spec)
@@ -228,7 +228,7 @@ class Attempt:
             if training:
                 training.close()
         except Exception as error:
-            return [hide(f"After the trial had finished, {cause_of(error)}", self.journal.secrets)]
+            return [mask(f"After the trial had finished, {cause_of(error)}", self.journal.secrets)]
         return []
 
     def _save(self, notes: list[str]) -> None:

@@ -11,18 +11,18 @@ from rayirl.core.trial import Trial
 from rayirl.errors import Damaged, Halted, InputError, StorageError
 from rayirl.io import fs
 from rayirl.io.fs import StoragePath
-from rayirl.io.s3 import outlasting_outages
+from rayirl.io.s3 import retrying_outages
 from rayirl.service.clusters import cluster, shipping
 from rayirl.service.embedded_ray import embedded_ray, ray_is_running
 from rayirl.service.experiments import placement
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.runtime import Runtime
-from rayirl.service.experiments.secrets import hide_in_file, secret_values
-from rayirl.service.machine import differing
+from rayirl.service.experiments.secrets import mask_in_file, secret_values
+from rayirl.service.machine import version_mismatches
 from rayirl.service.mirroring import tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
 from rayirl.service.records import lease
-from rayirl.service.records.record import MANIFEST, TAKEN_LIVE, SweepRecord, reference
+from rayirl.service.records.record import FETCHED_WHILE_RUNNING, MANIFEST, SweepRecord, reference
 from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running import executors, extension
@@ -71,7 +71,7 @@ class Driver:
             checked = self._cluster(experiment, plan.runtime, trials, record.folder)
             with checked if extension.has_work(record, experiment) else nullcontext():
                 record = extension.extend(record, experiment)
-                fs.remove(record.folder / TAKEN_LIVE)
+                fs.remove(record.folder / FETCHED_WHILE_RUNNING)
                 notes = plan.notes + version_notes(record.versions, "it began with")
                 variables = plan.runtime.variables()
                 starts = self._drive(record, extension.reopen(record), held, notes, variables)
@@ -136,7 +136,7 @@ class Driver:
                         progress.say(OWN_RAY_VARIABLES)
                     with embedded_ray(variables):
                         run_trials = executors.current()  # Import before the mirror's thread does.
-                        with outlasting_outages():
+                        with retrying_outages():
                             scheduler = Scheduler(record, trials, on_update)
                         with mirror.following():
                             run_trials(scheduler, held)
@@ -168,12 +168,14 @@ def _hide_secrets_in_logs(trials: Sequence[TrialRecord], variables: dict[str, st
     secrets = secret_values(variables, variables)
     for trial in trials:
         if secrets and isinstance(trial.log, Path):
-            hide_in_file(trial.log, secrets)
+            mask_in_file(trial.log, secrets)
 
 
 def version_notes(others: dict[str, str], whose: str) -> list[str]:
     """Return a warning if the versions of this machine's packages differ from `others`."""
-    listed = [f"{name} {own}, where {whose} {other}" for name, own, other in differing(others)]
+    listed = [
+        f"{name} {own}, where {whose} {other}" for name, own, other in version_mismatches(others)
+    ]
     return [f"Results may differ: this runs on {'; '.join(listed)}."] if listed else []
 
 

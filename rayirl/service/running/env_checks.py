@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from rayirl.core.params import Env
 from rayirl.envs.actions import Actions
-from rayirl.envs.checks import check_env, usable
+from rayirl.envs.checks import check_env, checked_spec
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.origins import located
@@ -20,7 +20,7 @@ from rayirl.service import models
 from rayirl.service.containment import watching
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.runtime import Runtime
-from rayirl.service.experiments.secrets import hide, secret_values
+from rayirl.service.experiments.secrets import mask, secret_values
 from rayirl.service.privacy import environment
 from rayirl.service.records.trial_record import TrialRecord
 
@@ -39,7 +39,7 @@ def like_a_trial(experiment: Experiment, runtime: Runtime) -> Iterator[None]:
                 yield
         except InputError as error:
             secrets = secret_values(runtime.env_vars, os.environ)
-            if (hidden := hide(error.message, secrets)) != error.message:
+            if (hidden := mask(error.message, secrets)) != error.message:
                 raise InputError(hidden, error.key) from None
             raise
 
@@ -53,7 +53,7 @@ def probe(spec: EnvSpec, overrides: dict[str, Any], step: bool) -> tuple[EnvSpec
     spec.check_portable()
     try:
         spec = spec.with_statistics()
-        spec, notes = usable(spec) if step else (spec, [])
+        spec, notes = checked_spec(spec) if step else (spec, [])
         env = spec.make()
         env.close()
     except (InputError, EnvError) as error:

@@ -118,7 +118,7 @@ def _with_stop(trial: Trial, experiment: Experiment) -> Trial:
 
     For example, the length of a schedule grows with the stop, unless the user has set it.
     """
-    stop, given = experiment.stop, experiment.given(trial.algorithm)
+    stop, given = experiment.stop, experiment.params_for(trial.algorithm)
     defaults = find_algorithm(trial.algorithm).params.parse(trial.params).defaults_for_stop(stop)
     params = trial.params | {key: value for key, value in defaults.items() if key not in given}
     return trial.model_copy(update={"stop": stop, "params": params})

@@ -18,7 +18,7 @@ from rayirl.errors import InputError, under
 from rayirl.io.fs import StoragePath, parse_path
 from rayirl.service.experiments import rules, search_space
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment, redacted
-from rayirl.service.experiments.placement import check_uses
+from rayirl.service.experiments.placement import check_resources_are_used
 from rayirl.service.experiments.rules import algorithm_of
 from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld
@@ -50,9 +50,9 @@ def make_plan(source: Source) -> Plan:
     with source.locating():
         rules.check_no_stray_param(source.data)
         experiment = Experiment.parse({"name": source.default_name} | source.data)
-        rules.check_needs(experiment)
+        rules.check_inputs_and_stop(experiment)
         rules.check_searcher(experiment.tune)
-        runtime = experiment.runtime.rooted(source.folder)
+        runtime = experiment.runtime.with_absolute_paths(source.folder)
         tune = rules.with_ranking(experiment)
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         with under("storage"):
@@ -60,7 +60,9 @@ def make_plan(source: Source) -> Plan:
         planner = _Planner(experiment, source.folder, storage / experiment.name)
         with env_checks.like_a_trial(experiment, runtime):
             trials = planner.trials()
-        check_uses(experiment.resources, [algorithm_of(name) for name in experiment.algorithm])
+        check_resources_are_used(
+            experiment.resources, [algorithm_of(name) for name in experiment.algorithm]
+        )
     notes = list(dict.fromkeys(planner.inputs.notes + planner.notes + runtime.notes()))
     inputs, withheld = planner.inputs.writers, Withheld.of(runtime, source.file)
     return Plan(experiment, trials, planner.sweep, notes, inputs, planner.memory, withheld)
@@ -93,7 +95,7 @@ class _Planner:
             )
         samples = tune.num_samples
         if tune.searcher:
-            samples = rules.first_draws(all_axes, samples)
+            samples = rules.startup_samples(all_axes, samples)
             more = tune.num_samples - samples
             self.notes.append(f"After {samples} random draws, Optuna proposes {more} more.")
         found: dict[str, Trial] = {}
@@ -118,7 +120,7 @@ class _Planner:
         experiment = self.experiment
         shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
         shared["demos"] = experiment.demos if algorithm_of(name).data == DEMOS else None
-        return shared | {"params": experiment.given(name)}
+        return shared | {"params": experiment.params_for(name)}
 
     def _axes(self, name: str) -> list[Axis]:
         with self._locating_errors(name):

@@ -70,7 +70,7 @@ class ProgressDisplay:
         for note in update.notes:
             self.say(f"{name}: {note}")
         if update.began_at and trial_id not in self.paused:
-            self.say(f"{name} goes on from {update.began_at:,} env steps")
+            self.say(f"{name} continues from {update.began_at:,} env steps")
         detail = self._detail(trial, latest)
         if update.ended or update.paused:
             self.bars.remove_task(self.running.pop(trial_id)[0])

@@ -58,7 +58,7 @@ class Proposer:
         return []
 
     def _axes(self, name: str) -> list[Axis]:
-        return list(search_space.find_axes(self.record.experiment.given(name), ("params",)))
+        return list(search_space.find_axes(self.record.experiment.params_for(name), ("params",)))
 
     def _tried(self, name: str) -> dict[str, Trial]:
         """Return one trial of each of the algorithm's configurations, by configuration id."""
@@ -67,7 +67,7 @@ class Proposer:
 
     def _with_point(self, template: Trial, point: Point) -> Trial:
         """Return a copy of `template` with the params of `point`."""
-        space = self.record.experiment.given(template.algorithm)
+        space = self.record.experiment.params_for(template.algorithm)
         given = search_space.fill(space, point, ("params",))
         params: Any = find_algorithm(template.algorithm).params.parse(template.params | given)
         changes: dict[str, Any] = {"swept": template.swept | search_space.named(point)}

@@ -62,7 +62,7 @@ class Scheduler:
         """The trials of each configuration."""
         for trial in record.trials.values():
             self.configs[trial.stored.config_id].append(trial)
-        self.scores: RungScores = {config: [] for config in self.configs} | record.merits()
+        self.scores: RungScores = {config: [] for config in self.configs} | record.rung_scores()
         grace = self.tune.grace if self.tune.scheduler else 1
         self.halving = Halving(grace, self.tune.reduction, len(self.configs) + self.proposer.left)
         for trial in trials:

@@ -14,7 +14,7 @@ from ray.tune.search import Searcher
 
 from rayirl.errors import StorageError
 from rayirl.io.fs import StoragePath
-from rayirl.io.s3 import outlasting_outages
+from rayirl.io.s3 import retrying_outages
 from rayirl.service.embedded_ray import scratch_folder, without_ray_notices
 from rayirl.service.privacy import environment
 from rayirl.service.running.attempt import DIED, Job, cause_of
@@ -136,7 +136,7 @@ class _Callback(_Unsaved, tune.Callback, tune.Stopper):
     def halting_on_storage_errors(self) -> Iterator[None]:
         """Wait out a short outage of the storage, and halt the sweep on any other StorageError."""
         try:
-            with outlasting_outages():
+            with retrying_outages():
                 yield
         except StorageError as error:
             self.halt = self.halt or str(error)

@@ -16,15 +16,15 @@ from sample_demos import ACTS, CARTPOLE, DEMOS, EPISODES, LIMIT, OBS, as_imitati
 from sample_envs import Riddle
 
 from rayirl import InputError, read_demos
-from rayirl.data.demos.fitting import EnvFacts, encode, fit_to_env
+from rayirl.data.demos.fitting import EnvSpaces, encode, fit_to_env
 from rayirl.data.demos.table_files import write_table
-from rayirl.data.demos.whole_episodes import Trajectory, join
+from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
 
 DATA = ROOT.parent / "shared" / "data"
-FACTS = EnvFacts.of(CARTPOLE.make())
+FACTS = EnvSpaces.of(CARTPOLE.make())
 LOG = "run,temp,flow,valve\na,20.5,1,0\na,21.5,2,1\na,22.5,3,1\nb,30.5,4,0\nb,31.5,5,1\n"
 COLUMNS = {"obs": ["temp", "flow"], "action": "valve", "episode": "run"}
 
@@ -102,7 +102,7 @@ def test_every_format_gives_the_same_transitions(name, tmp_path):
     assert 0 < DEMOS.terminated.sum() < len(EPISODES)
     found, wanted = demos.columns(), DEMOS.columns()
     if name.startswith("imitation"):  # With one flag, an end at the limit counts as a time-out.
-        wanted["truncated"] = np.isin(range(len(DEMOS)), DEMOS.lasts[DEMOS.lengths == LIMIT])
+        wanted["truncated"] = np.isin(range(len(DEMOS)), DEMOS.last_steps[DEMOS.lengths == LIMIT])
         wanted["terminated"] = DEMOS.terminated & ~wanted["truncated"]
     assert found.keys() == wanted.keys()
     for key, values in wanted.items():
@@ -127,7 +127,7 @@ def test_a_table_keeps_any_episodes(tmp_path_factory, ends, as_csv):
     episodes = [Trajectory({"": np.zeros(n + 1)}, np.ones(n, int), None, end) for n, end in ends]
     write_table(join("made", episodes, ends_known=True), path)
     demos = read_demos(path)
-    assert list(zip(demos.lengths, demos.terminated[demos.lasts], strict=True)) == ends
+    assert list(zip(demos.lengths, demos.terminated[demos.last_steps], strict=True)) == ends
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_files_that_other_tools_wrote(path, episodes, steps, mean):
     assert (demos.summary()["episodes"], len(demos)) == (episodes, steps)
     assert demos.summary()["return_mean"] == pytest.approx(mean, abs=0.01)
     if "cartpole_0" in path:
-        assert fit_to_env(demos, EnvFacts.of(gymnasium.make("CartPole-v1"))).truncated.sum() == 15
+        assert fit_to_env(demos, EnvSpaces.of(gymnasium.make("CartPole-v1"))).truncated.sum() == 15
 
 
 def test_own_logs_in_several_files(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from rayirl import InputError, read_demos
 from rayirl.c2m.data import Data
-from rayirl.data.demos.fitting import EnvFacts, fit_to_env, spaces_of
+from rayirl.data.demos.fitting import EnvSpaces, fit_to_env, spaces_of
 from rayirl.data.demos.table_files import write_table
 
 NAMES = ["obs_0", "obs_1", "action", "terminated"]
@@ -246,7 +246,7 @@ def test_whole_actions_with_no_env(path, suffix, actions, kind, count, note):
 @pytest.mark.parametrize(("space", "kind"), [(Discrete(900), "i"), (Box(0, 900, (1,)), "f")])
 def test_an_env_decides_the_kind_of_whole_actions(path, actions, space, kind):
     bandit(actions, next_obs=1.5).to_csv(path, index=False)
-    demos = fit_to_env(read(path), EnvFacts(Box(0, 2, ()), space, None))
+    demos = fit_to_env(read(path), EnvSpaces(Box(0, 2, ()), space, None))
     assert (demos.action.dtype.kind, demos.action.tolist(), demos.notes) == (kind, [*actions], ())
 
 
@@ -260,7 +260,7 @@ def test_actions_as_words(path, suffix):
     frame.to_csv(path, index=False) if suffix == ".csv" else frame.to_parquet(path)
     demos = read(path, actions=WORDS)
     assert (demos.action.tolist(), demos.action.dtype.kind, demos.notes) == ([1, 2, 0], "i", ())
-    env = EnvFacts(Box(0, 2, ()), Discrete(3, start=-1), None)
+    env = EnvSpaces(Box(0, 2, ()), Discrete(3, start=-1), None)
     assert fit_to_env(demos, env).action.tolist() == [0, 1, -1]
     assert "its first 3" in fit_to_env(demos, env._replace(action_space=Discrete(7))).notes[0]
     with pytest.raises(InputError, match="3 words are listed, and the env has 2"):

@@ -34,7 +34,7 @@ def test_one_flag_at_the_time_limit_is_a_time_out(tmp_path):
     frame = pd.concat([TO_THE_GOAL, TO_THE_GOAL[2:]]).rename(columns={"terminated": "done"})
     demos = read_demos({"path": save_log(frame, tmp_path), "time_limit": 6})
     assert (demos.lengths.tolist(), demos.returns.tolist()) == ([5, 4], [1, 1])
-    assert demos.terminated[demos.lasts].tolist() == [False, True]
+    assert demos.terminated[demos.last_steps].tolist() == [False, True]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])

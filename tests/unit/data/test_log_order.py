@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayirl import InputError, read_demos
-from rayirl.data.demos.fitting import EnvFacts, fit_to_env
+from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 
 LENGTHS = [5, 7, 4]
 START = pd.Timestamp("2026-01-30 23:59:50")
@@ -70,7 +70,7 @@ def test_any_order_of_rows_is_restored(tmp_path_factory, lengths, start, stride,
     frame.iloc[random.sample(range(len(frame)), len(frame))].to_parquet(path, index=False)
     columns = {"step": "k"} if role == "step" else {"time": "when"}
     demos = read_demos({"path": path, "columns": columns})
-    episodes = sorted(each.tolist() for each in np.split(demos.obs[""], demos.lasts[:-1] + 1))
+    episodes = sorted(each.tolist() for each in np.split(demos.obs[""], demos.last_steps[:-1] + 1))
     assert episodes == [list(each) for _, each in frame.groupby("episode")["obs"]]
 
 
@@ -112,7 +112,10 @@ def test_a_counter_restarts_under_one_id_and_may_repeat_on_a_last_observation(re
     ends = LOG[LOG.terminated].assign(action=np.nan, obs=-1)
     frame = pd.concat([LOG, ends]).sort_index(kind="stable").assign(terminated=False)
     demos = read(frame.drop(columns="episode"), step="k")
-    assert (is_in_order(demos), demos.next_obs[""][demos.lasts].tolist()) == (True, [-1, -1, -1])
+    assert (is_in_order(demos), demos.next_obs[""][demos.last_steps].tolist()) == (
+        True,
+        [-1, -1, -1],
+    )
 
 
 @pytest.mark.parametrize(
@@ -180,7 +183,7 @@ def test_a_lost_first_row_or_a_stray_cell_does_not_hide_a_counter(read):
 def test_a_counter_that_is_also_observed_gets_a_note(read):
     frame = LOG[["obs", "action"]].assign(t=LOG.k)
     assert has_note(read(frame, obs=["obs", "t"]), "'t' looks like a step counter")
-    assert len(read(frame, obs=["obs", "t"], step="t").lasts) == 3
+    assert len(read(frame, obs=["obs", "t"], step="t").last_steps) == 3
 
 
 def test_interleaved_episodes_need_their_ids(read):
@@ -226,6 +229,6 @@ def test_what_no_column_can_fix_is_noted(read):
     assert has_note(read(BARE[::-1]), "end flags are on the first rows")
     joined = read(LOG[["obs", "action"]], obs="obs")
     assert has_note(joined, "read as one episode")
-    env = EnvFacts(Box(0, 99, ()), Discrete(2), 7)
+    env = EnvSpaces(Box(0, 99, ()), Discrete(2), 7)
     assert has_note(fit_to_env(joined, env), "longer than the time limit of 7 steps")
     assert not has_note(fit_to_env(read(BARE), env), "longer")

@@ -13,7 +13,7 @@ from rayirl.envs.episodes import Episode
 from rayirl.envs.tabular import TabularMDP
 from rayirl.irl import holdout
 from rayirl.irl.distances import Coverage, state_distance
-from rayirl.irl.lengths import length_notes
+from rayirl.irl.summary import length_notes
 
 SLIPPERY = TabularMDP.of(gymnasium.make("FrozenLake-v1"))
 

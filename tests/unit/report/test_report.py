@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 from simulated_sweeps import planned, played
 
-from rayirl.data.sheets.cells import as_text
+from rayirl.data.sheets.cells import escape_formula
 from rayirl.report import charts
 from rayirl.report.groups import Group, Run
 from rayirl.service.records.journal import Journal
@@ -135,4 +135,9 @@ def test_users_text_stays_text(report):
     with open("a-report/report.csv") as file:
         first = next(csv.DictReader(file))
     assert (list(first.values())[-1], first["iqm"]) == (f"'{texts[0]}", "-1.5")
-    assert list(map(as_text, ["-1e-3", "-A1", " @x", "+1+1"])) == ["-1e-3", "'-A1", "' @x", "'+1+1"]
+    assert list(map(escape_formula, ["-1e-3", "-A1", " @x", "+1+1"])) == [
+        "-1e-3",
+        "'-A1",
+        "' @x",
+        "'+1+1",
+    ]

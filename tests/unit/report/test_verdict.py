@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from rayirl.report import statistics
-from rayirl.report.verdict import Entrant, judge
+from rayirl.report.verdict import ConfigScores, decide_winner
 
 
 def winner(table):
-    entrants = [Entrant(str(n), "", row, statistics.iqm(row)) for n, row in enumerate(table)]
-    return judge(entrants, len(entrants)).winner
+    entrants = [ConfigScores(str(n), "", row, statistics.iqm(row)) for n, row in enumerate(table)]
+    return decide_winner(entrants, len(entrants)).winner
 
 
 @pytest.mark.parametrize("shape", [(2, 3), (2, 5), (3, 10), (12, 3)])
@@ -19,8 +19,10 @@ def test_equal_configurations_seldom_have_a_winner(shape):
 
 def test_a_failed_seed_does_not_hand_the_win_to_a_worse_configuration():
     scores = {"best": [300, 301], "middle": [200, 201, 202], "worst": [100, 101, 102]}
-    entrants = [Entrant(name, name, np.array(x), x[1], 3 - len(x)) for name, x in scores.items()]
-    assert judge(entrants, 3).winner is None
+    entrants = [
+        ConfigScores(name, name, np.array(x), x[1], 3 - len(x)) for name, x in scores.items()
+    ]
+    assert decide_winner(entrants, 3).winner is None
 
 
 def test_a_real_gap_is_found():

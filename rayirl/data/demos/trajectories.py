@@ -62,7 +62,9 @@ def join(source: object, episodes: Iterable[Trajectory], ends_known: bool) -> De
     )
 
 
-def of_played(source: object, episodes: Iterable[Episode], encoding: Encoding) -> Demonstrations:
+def from_episodes(
+    source: object, episodes: Iterable[Episode], encoding: Encoding
+) -> Demonstrations:
     """Return demonstrations from episodes that an `Evaluator` played with `traced=True`."""
 
     def trajectory(episode: Episode) -> Trajectory:
