@@ -17,7 +17,7 @@ from rayirl.data.sheets.lines import Splits, uncommented
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 from rayirl.io.fs import replacing
-from rayirl.io.storage import check_format
+from rayirl.io.storage import check_format, format_header
 
 _STAMP, _NOTES = b"rayirl", b"rayirl.notes"
 _WORD = r"(?i)(?!(true|false|nan|inf)$|np\.|tensor\(|array\()[^\W\d]"
