@@ -89,7 +89,7 @@ def train(head, config, seed):
         EnvSpec(id=PLANT, config=config),
     )
     loop = OffPolicyLoop.local(env_spec, params, seed).run(FAMILY_STEPS)
-    return loop.model(env=env_spec), loop.on_learner(training_notes)
+    return loop.model(env=env_spec), loop.call_learner(training_notes)
 
 
 def predicted_tails(head, config, seed):

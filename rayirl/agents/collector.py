@@ -40,9 +40,9 @@ class OngoingEpisode:
     seed: int
     actions: list[int] = field(default_factory=list)
     total: float = 0.0
-    """The sum of the env's own rewards, even where learnt ones replace them."""
+    """The return so far under the env's own rewards, even where learnt ones replace them."""
     running_return: float = 0.0
-    """G <- gamma * G + r: the size of a discounted return, known before the episode ends."""
+    """G <- gamma * G + r, as in VecNormalize: a running estimate of the scale of returns."""
 
 
 class Collector:
@@ -71,8 +71,8 @@ class Collector:
         if not self.episodes:
             self.episodes = [self._reset(index) for index in range(len(self.envs))]
         parts = []
-        for done in range(0, steps, len(self.envs)):
-            obs = self.obs[: steps - done].copy()
+        for collected in range(0, steps, len(self.envs)):
+            obs = self.obs[: steps - collected].copy()
             action = self.rng.integers(len(self.actions.values), size=len(obs))
             exploit = self.rng.random(len(obs)) >= epsilon
             if exploit.any():

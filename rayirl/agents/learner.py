@@ -98,7 +98,7 @@ class Learner:
         return self.status(loss)
 
     def _update_on_batch(self, count: int) -> Tensor:
-        """Sample the transitions of `count` updates at once, make those, and return their losses.
+        """Sample `count` minibatches at once, take a gradient step on each, and return the losses.
 
         All learners of a group sample the same indices and take a shard, so their states agree.
         """

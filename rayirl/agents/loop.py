@@ -39,7 +39,7 @@ class TransitionSource(Protocol):
     def restore(self, state: State) -> None: ...
 
 
-class OnLearner(Protocol):
+class CallLearner(Protocol):
     def __call__(self, function: Callable[[Learner], Result], /) -> Result:
         """Call `function` on each learner, wherever it is, and return the first one's result."""
 
@@ -54,14 +54,14 @@ class OffPolicyLoop:
     def __init__(
         self,
         source: TransitionSource,
-        on_learner: OnLearner,
+        call_learner: CallLearner,
         params: QParams,
         encoding: Encoding,
         actions: Actions,
     ) -> None:
-        self.source, self.on_learner, self.params = source, on_learner, params
+        self.source, self.call_learner, self.params = source, call_learner, params
         self.encoding, self.actions = encoding, actions
-        self.status: LearnerStatus = on_learner(Learner.status)
+        self.status: LearnerStatus = call_learner(Learner.status)
         self.evaluation: PeriodicEvaluation | None = None
         self.recent_episodes: deque[tuple[float, int]] = deque(maxlen=100)
         self.episodes_in_iteration = 0
@@ -80,10 +80,10 @@ class OffPolicyLoop:
             self.episodes_in_iteration += len(rollout.episodes)
 
             # Store.
-            self.on_learner(partial(Learner.store, rollout=rollout))
+            self.call_learner(partial(Learner.store, rollout=rollout))
 
             # Update.
-            self.status = self.on_learner(partial(Learner.update, max_updates=budget.updates))
+            self.status = self.call_learner(partial(Learner.update, max_updates=budget.updates))
             if self.status.loss is not None:
                 losses.append(self.status.loss)
             if time.monotonic() > budget.deadline:
@@ -105,7 +105,7 @@ class OffPolicyLoop:
 
     def model(self, weights: Arrays | None = None, env: EnvSpec | None = None) -> ReturnModel:
         """Return a model that stands alone, with the current weights or with those given."""
-        reward = self.on_learner(lambda learner: learner.rewards.export())
+        reward = self.call_learner(lambda learner: learner.rewards.export())
         weights = weights or self.status.weights
         return ReturnModel(self.params, self.encoding, self.actions, weights, env, reward)
 
@@ -129,12 +129,12 @@ class OffPolicyLoop:
 
     def state(self) -> State:
         """Return all that training depends on, as arrays and JSON values."""
-        return {"agent": self.on_learner(Learner.state), "sampling": self.sampling_state()}
+        return {"agent": self.call_learner(Learner.state), "sampling": self.sampling_state()}
 
     def restore(self, state: State) -> None:
-        self.on_learner(partial(Learner.restore, state=state["agent"]))
+        self.call_learner(partial(Learner.restore, state=state["agent"]))
         self.restore_sampling(state["sampling"])
-        self.status = self.on_learner(Learner.status)
+        self.status = self.call_learner(Learner.status)
 
     @classmethod
     def local(

@@ -103,8 +103,8 @@ class QNetwork(nn.Module):
         """Map encoded observations [B, width] to the inputs of `forward`."""
         return self.normalizer(torch.as_tensor(obs, device=self.device))
 
-    def scores(self, outputs: Tensor) -> Tensor:
-        """Apply the risk measure to outputs [*batch, P]: the scaled values that rank actions."""
+    def scaled_values(self, outputs: Tensor) -> Tensor:
+        """Apply the risk measure to outputs [*batch, P], to get Q-values over the return scale."""
         if self.risk.measure == "mean":
             return self.family.means(outputs)
         scale = float(self.return_scale)
@@ -113,12 +113,14 @@ class QNetwork(nn.Module):
     @torch.inference_mode()
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         """Return the index [B] of the best action for each encoded observation."""
-        return self.scores(self(self.normalize(obs))).argmax(-1).cpu().numpy()
+        return self.scaled_values(self(self.normalize(obs))).argmax(-1).cpu().numpy()
 
     @torch.inference_mode()
     def values(self, obs: np.ndarray) -> np.ndarray:
-        """Return the `scores` [B, A] of encoded observations, in the reward's units."""
-        return self.scores(self(self.normalize(obs))).cpu().numpy() * float(self.return_scale)
+        """Return the Q-values [B, A] of encoded observations, in the reward's units."""
+        return self.scaled_values(self(self.normalize(obs))).cpu().numpy() * float(
+            self.return_scale
+        )
 
     @torch.no_grad()
     def returns(self, obs: np.ndarray, index: Any = ...) -> ReturnDistribution:

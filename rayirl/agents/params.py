@@ -33,7 +33,7 @@ Rate = Annotated[Real, Field(gt=0, le=1)]
 BatchSize = Annotated[Count, Field(le=65_536)]
 Quantiles = Annotated[Count, Field(le=1024)]
 StepsPerUpdate = Annotated[Real, Field(ge=0.01)]
-OnEnv = Callable[[Callable[[Env], Any]], Any]
+CallEnv = Callable[[Callable[[Env], Any]], Any]
 """Calls a function on one of the training envs, wherever that is, and returns its result."""
 
 
@@ -49,7 +49,7 @@ class ScheduledParams(AlgorithmParams):
         return stop.schedule(STEPS_PER_ITERATION, self.env_steps_for)
 
     def env_steps_for(self, updates: int) -> int:
-        """Return the env steps by which so many updates have been made."""
+        """Return the number of env steps that it takes to make this many updates."""
         raise NotImplementedError
 
     def learning_rate(self, env_steps: float) -> float:
@@ -68,7 +68,7 @@ class QParams(ScheduledParams):
     steps_per_round: Annotated[Count, Field(le=STEPS_PER_ITERATION)] = 128
     """Env steps collected with the same weights, before their updates are made together."""
     target_every: Count = 32
-    """Gradient updates between copies to the target network."""
+    """The target update interval: gradient updates between copies to the target network."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 1_000
     """Env steps taken at random before the first update."""
     buffer_size: Count = 1_000_000
@@ -80,11 +80,11 @@ class QParams(ScheduledParams):
     grad_clip: Annotated[Real, Field(gt=0)] | None = None
     """The largest norm of a gradient."""
     num_envs_per_env_runner: Annotated[Count, Field(le=1024)] = 8
-    """Copies of the env that are stepped side by side. Evaluation makes four times as many."""
+    """Copies of the env that are stepped side by side in training."""
     double_q: bool = False
-    """The trained network picks the next action, and the target network values it."""
+    """Double Q-learning: the online network picks the next action, and the target values it."""
     dueling: bool = False
-    """The head adds centred advantages to outputs that all actions share."""
+    """Use a dueling head (Wang et al., 2016)."""
     n_step: Annotated[Count, Field(le=100)] = 1
     """Steps of real rewards before the bootstrap. Exploration within them biases the returns."""
     prioritised_replay: bool | None = False
@@ -96,7 +96,7 @@ class QParams(ScheduledParams):
     risk_level: Real | None = None
     """By default 0.1 for `cvar`, -0.75 for `wang` and 0.1 for `mean_variance`."""
     exploration: Literal["epsilon", "optimism", "thompson", "curiosity"] = "epsilon"
-    """All but `epsilon` take 2% of their actions at random, in place of its schedule."""
+    """The exploration strategy. All but `epsilon` use a fixed epsilon of 0.02, with no schedule."""
     exploration_weight: Annotated[Real, Field(ge=0, le=1000)] = 1
     """Scales the optimism, the noise of Thompson sampling, or the curiosity bonus."""
     exploration_share: Annotated[Real, Field(gt=0, le=1)] = 0.3
@@ -116,7 +116,7 @@ class QParams(ScheduledParams):
         }
         return directed.get(self.exploration, policies.greedy)
 
-    def learner_factory(self, demos: Any, on_env: OnEnv) -> "LearnerFactory":
+    def learner_factory(self, demos: Any, call_env: CallEnv) -> "LearnerFactory":
         """Return what builds the learner, with its reward source and any auxiliary loss."""
         from rayirl.agents.learner import Learner
 
@@ -198,7 +198,7 @@ class FlowParams(QParams):
     quantiles: Quantiles = 32
     """Random quantile levels at which each transition's loss is taken."""
     loss: Literal["cramer", "surrogate"] = "cramer"
-    """The exact Cramér distance, or the thesis's surrogate for it (eq. 4.10)."""
+    """`cramer`: a tail-weighted quantile loss. `surrogate`: the thesis's loss (eq. 4.10)."""
 
     def return_family(self) -> "ReturnFamily":
         from rayirl.returns.families import flow

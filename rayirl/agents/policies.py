@@ -24,16 +24,21 @@ def optimistic(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> 
     """Add a multiple of the upper tail's standard deviation to each value (Mavrin et al., 2019)."""
     outputs = network(network.normalize(obs))
     bonus = upper_std(network.family.distribution(outputs))
-    return (network.scores(outputs) + network.exploration_coef * bonus).argmax(-1).cpu().numpy()
+    return (
+        (network.scaled_values(outputs) + network.exploration_coef * bonus).argmax(-1).cpu().numpy()
+    )
 
 
 @torch.inference_mode()
 def thompson(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Add a sample of the epistemic error to each value. `exploration_coef` is the normal draw."""
+    """Add a sample of the epistemic error to each value.
+
+    Here `exploration_coef` is a sample of N(0, 1), times `exploration_weight`.
+    """
     assert network.ensemble
     inputs = network.normalize(obs)
     error = network.exploration_coef * network.ensemble.disagreement(inputs)
-    return (network.scores(network(inputs)) + error).argmax(-1).cpu().numpy()
+    return (network.scaled_values(network(inputs)) + error).argmax(-1).cpu().numpy()
 
 
 def softmax(

@@ -16,7 +16,7 @@ from rayirl.nn.adam import Adam
 
 
 class AuxiliaryLoss(Protocol):
-    """A loss on observations of its own, which pass through the network with the replayed ones."""
+    """An extra loss on separately sampled observations, which share the batch's forward pass."""
 
     def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
         """Return normalised observations [size, features] and any labels, or () to skip it."""
@@ -44,7 +44,7 @@ class QUpdate:
     def __call__(
         self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
     ) -> Tensor:
-        """Take a gradient step on each of `count` minibatches, and return the per-sample losses.
+        """Take a gradient step on each of `count` minibatches, and return the per-sample TD losses.
 
         The target network does not change between them, so it runs once, on the whole batch.
         """
@@ -70,10 +70,10 @@ class QUpdate:
         inputs = self.network.normalize(next_obs)
         outputs = self.target(inputs)
         if self.params.double_q:
-            scores = self.network.scores(self.network(inputs))
+            values = self.network.scaled_values(self.network(inputs))
         else:
-            scores = self.target.scores(outputs)
-        return outputs[torch.arange(len(outputs)), scores.argmax(-1)]
+            values = self.target.scaled_values(outputs)
+        return outputs[torch.arange(len(outputs)), values.argmax(-1)]
 
     @torch.no_grad()
     def sync_target(self) -> None:
@@ -83,20 +83,20 @@ class QUpdate:
     def _gradients(
         self, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor, *auxiliary: Tensor
     ) -> tuple[Tensor, Sequence[Tensor]]:
-        """Return the losses [B] of one minibatch, and the gradients of their weighted sum."""
+        """Return one minibatch's TD losses [B], and the gradients, any auxiliary loss included."""
         if self.manual_backprop and not auxiliary:
             return backprop.gradients(self.network, inputs, action, targets, weight)
         auxiliary_loss: Tensor | float = 0.0
         if self.auxiliary_loss and auxiliary:
-            extra, *labels = auxiliary
-            both = self.network(torch.cat([inputs, extra]))
-            outputs, extra_outputs = both.split([len(inputs), len(extra)])
-            auxiliary_loss = self.auxiliary_loss(extra_outputs, *labels)
+            auxiliary_inputs, *labels = auxiliary
+            all_outputs = self.network(torch.cat([inputs, auxiliary_inputs]))
+            outputs, auxiliary_outputs = all_outputs.split([len(inputs), len(auxiliary_inputs)])
+            auxiliary_loss = self.auxiliary_loss(auxiliary_outputs, *labels)
         else:
             outputs = self.network(inputs)
-        chosen = outputs.gather(1, action).squeeze(1)
-        losses = self.network.family.loss(chosen, targets) + auxiliary_loss
-        return losses.detach(), torch.autograd.grad(losses, self.optimizer.parameters, weight)
+        losses = self.network.family.loss(outputs.gather(1, action).squeeze(1), targets)
+        gradients = torch.autograd.grad(losses + auxiliary_loss, self.optimizer.parameters, weight)
+        return losses.detach(), gradients
 
     def _apply(self, gradients: Sequence[Tensor], lr: float) -> None:
         self.group.average(gradients)

@@ -32,7 +32,8 @@ class ReplayBuffer:
     def __init__(self, params: QParams, device: torch.device, frames: int = 0) -> None:
         self.params, self.device = params, device
         self.ring = RingBuffer(params.buffer_size, device, frames)
-        self.max_priority = 1.0
+        self.new_priority = 1.0
+        """The priority of a new transition: the largest in the latest batch."""
         self.last_of_episode: dict[int, int] = {}
         """For each unfinished episode, the serial number of its latest transition."""
 
@@ -44,7 +45,7 @@ class ReplayBuffer:
         columns, first = transitions.columns(), self.ring.added
         episodes, done = columns.pop("episode"), columns.pop("truncated") | transitions.terminated
         if self.params.prioritised_replay:
-            columns["priority"] = torch.full(done.shape, self.max_priority, device=self.device)
+            columns["priority"] = torch.full(done.shape, self.new_priority, device=self.device)
         if self.params.n_step > 1:
             columns["successor"] = torch.full(done.shape, -1, device=self.device)
         self.ring.add(columns)
@@ -81,7 +82,7 @@ class ReplayBuffer:
         self.ring.columns["priority"].scatter_reduce_(
             0, index, priority, "amax", include_self=False
         )
-        self.max_priority = float(priority.max())
+        self.new_priority = float(priority.max())
 
     def n_step_batch(
         self, index: Tensor, reward_of: Callable[[Transitions[Tensor]], Tensor]
@@ -117,11 +118,11 @@ class ReplayBuffer:
     def state(self) -> State:
         return self.ring.state() | {
             "tails": list(self.last_of_episode.items()),
-            "top": self.max_priority,
+            "top": self.new_priority,
         }
 
     def restore(self, state: State) -> None:
         self.ring.restore(state)
-        self.last_of_episode, self.max_priority = dict(state["tails"]), state["top"]
+        self.last_of_episode, self.new_priority = dict(state["tails"]), state["top"]
         if "discount" in self.ring.columns:  # Older checkpoints mark a terminal step by discount 0.
             self.ring.columns["terminated"] = self.ring.columns.pop("discount") == 0

@@ -12,7 +12,7 @@ from rayirl.io.storage import State
 
 
 class RewardSource(ABC):
-    """`EnvReward`, or `irl.learner.LearntReward`."""
+    """`EnvReward`, or `irl.learner.RewardLearner`."""
 
     @abstractmethod
     def __call__(self, transitions: Transitions[Tensor]) -> Tensor:
@@ -33,7 +33,7 @@ class RewardSource(ABC):
     def update(
         self, replay: ReplayBuffer, updates: range, env_steps: int, generator: Generator
     ) -> None:
-        """Train the reward, before the Q-learning updates that have these numbers."""
+        """Train the reward. `updates` holds the indices of the next Q-learning updates."""
 
     def export(self) -> Reward | None:
         """Return a learnt reward in the form that a model stores."""

@@ -1,4 +1,4 @@
-"""The hosts that run algorithms on Ray.
+"""The adapters that run each algorithm on Ray.
 
 Each algorithm on the off-policy loop is here as an RLlib `Algorithm` and its config, such
 as `FlowDQN` and `FlowDQNConfig`. Ray is imported when one of them is first named.

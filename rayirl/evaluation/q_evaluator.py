@@ -66,7 +66,9 @@ class QEvaluator:
             (traced,) = self.evaluator.play(model.act_batch, seeds[:1], traced=True)
             plots["quantiles"] = figures.quantiles_along(model, traced, title)
         if model.encoding.numbers == 2:
-            visited = self.loop.on_learner(partial(Learner.observations, max_count=PLOTTED_STATES))
+            visited = self.loop.call_learner(
+                partial(Learner.observations, max_count=PLOTTED_STATES)
+            )
             plots["visited"] = figures.visited(visited, title)
         outcome = Outcome(model, metrics, plots, self._notes(episodes, calibration))
         if chosen is not final:
@@ -118,7 +120,7 @@ class QEvaluator:
     def _notes(self, episodes: list[Episode], calibration: Calibration) -> list[str]:
         cause = "" if self.env_spec == self.trial.env_spec else OTHER_ENV
         notes = calibration.notes(cause=cause) if self.loop.status.updates else [UNTRAINED]
-        return self.loop.on_learner(training_notes) + notes + self.evaluator.notes(episodes)
+        return self.loop.call_learner(training_notes) + notes + self.evaluator.notes(episodes)
 
     def state(self) -> State:
         return {"snapshots": self.snapshots}

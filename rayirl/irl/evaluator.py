@@ -110,7 +110,7 @@ class InverseRLEvaluator:
             exact.compare(model) if exact else calibration, title
         )
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
-        outcome.notes += self.loop.on_learner(training_notes)
+        outcome.notes += self.loop.call_learner(training_notes)
         outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]
         return outcome
 

@@ -1,4 +1,4 @@
-"""Demonstrations as encoded steps, and which of them a reward can be given."""
+"""Encoded expert transitions, and which of them have the inputs that a reward network needs."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -33,15 +33,15 @@ class ExpertTransitions:
         """Encode `demos`. A transition table gives a missing terminal state, if only one fits."""
         steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
         if mdp and not known.all():
-            (table, rows), missing = mdp, np.flatnonzero(~known)
-            state = states_of(rows, steps.obs[missing])
+            (table, state_obs), missing = mdp, np.flatnonzero(~known)
+            state = states_of(state_obs, steps.obs[missing])
             pairs = state, steps.action[missing]
             possible = table.terminated[pairs] & (table.probability[pairs] > 0)
-            lowest = np.where(possible, table.next_state[pairs], len(rows)).min(1)
+            lowest = np.where(possible, table.next_state[pairs], len(state_obs)).min(1)
             highest = np.where(possible, table.next_state[pairs], -1).max(1)
             found = (lowest == highest) & (state >= 0)
             next_obs = steps.next_obs.copy()
-            next_obs[missing[found]], known[missing[found]] = rows[lowest[found]], True
+            next_obs[missing[found]], known[missing[found]] = state_obs[lowest[found]], True
             steps = replace(steps, next_obs=next_obs)
         return cls(steps, known)
 

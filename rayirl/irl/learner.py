@@ -14,7 +14,7 @@ from rayirl.agents.collector import Rollout
 from rayirl.agents.learner import Learner, LearnerFactory
 from rayirl.agents.network import QNetwork
 from rayirl.agents.parallel import DataParallelGroup
-from rayirl.agents.params import OnEnv, QParams
+from rayirl.agents.params import CallEnv, QParams
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.agents.rewards import RewardSource
 from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
@@ -37,12 +37,12 @@ from rayirl.nn.weights import load_weights, seeded, weights_of
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 
-def learner_factory(params: IRLParams, demos: Any, on_env: OnEnv) -> LearnerFactory:
+def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> LearnerFactory:
     """Read the demonstrations, fit them to the env, and return what builds a learner on them."""
-    env = on_env(EnvSpaces.of)
+    env = call_env(EnvSpaces.of)
     encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     demos = fit_to_env(read_demos(demos), env)
-    mdp = None if demos.has_next_obs.all() else on_env(find_mdp)
+    mdp = None if demos.has_next_obs.all() else call_env(find_mdp)
     expert = ExpertTransitions.of(demos, encoding, actions, mdp).for_reward(
         params.reward_objective().inputs, held_out(demos.episode, params.holdout)
     )
@@ -59,7 +59,7 @@ def _inverse_learner(
 ) -> Learner:
     assert isinstance(params, IRLParams)
     expert = demos.map(partial(torch.tensor, device=network.device))
-    rewards = LearntReward(expert, actions, network, params, seed)
+    rewards = RewardLearner(expert, actions, network, params, seed)
     demonstrated = torch.tensor(demonstrated_actions(demos, actions), device=network.device)
     learner = Learner(
         network, params, seed, group, rewards, MarginLoss(expert, demonstrated, network, params)
@@ -68,7 +68,7 @@ def _inverse_learner(
     return learner
 
 
-class LearntReward(RewardSource):
+class RewardLearner(RewardSource):
     """Trains a reward network to tell the expert's transitions from those in the replay buffer.
 
     Rewards are computed when transitions are sampled, so old ones get the newest reward. All

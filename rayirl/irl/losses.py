@@ -28,7 +28,7 @@ class Pair(NamedTuple):
 def occupancy_loss(r: Pair, c: Pair) -> Tensor:
     """E_A[c r + r^2 / 2] - E_E[c r - r^2 / 2]: occupancy matching, with an L2 penalty on r.
 
-    It is the shift between return distributions of the thesis's figure 5.3, with its sign kept.
+    This is the signed form of the distance in the thesis's figure 5.3.
     """
     return _mean_gap(r, c) + r.both.square().mean()
 
@@ -37,7 +37,8 @@ def bellman_gap_loss(z: Pair, target: Pair) -> Tensor:
     """E_A d(Z, Y) - E_E d(Z, Y), with d the Cramér distance: the thesis's loss as published.
 
     `z` and the Bellman `target` Y = c r + gamma Z' are quantiles [B, N]. Of the three terms of
-    d = E|Z - Y| - E|Z - Z'| / 2 - E|Y - Y'| / 2, only the first depends on r.
+    d = E|Z - Y| - E|Z - Z2| / 2 - E|Y - Y2| / 2, where Z2 and Y2 are independent copies, only the
+    first depends on r.
     """
     distance = Pair.split((z.both.T[:, None] - target.both.T).abs().mean((0, 1)))
     return distance.agent.mean() - distance.expert.mean()

@@ -29,10 +29,12 @@ class RewardBatch:
     q_network: QNetwork
     potential: nn.Module | None
 
-    def r(self) -> Pair:
+    def reward(self) -> Pair:
+        """Return r, within [-1, 1]."""
         return Pair.split(self.reward_network(self.steps))
 
-    def c(self) -> Pair:
+    def absorbing_factor(self) -> Pair:
+        """Return c: 1, or up to 1 / (1 - gamma) at a terminal step."""
         return Pair.split(self.reward_network.absorbing_factor(self.steps))
 
     def features(self) -> Pair:
@@ -55,7 +57,9 @@ class RewardBatch:
     def log_pi(self, temperature: float) -> Pair:
         """Return the log-probability of each action under softmax(Q / temperature)."""
         network = self.q_network
-        q = network.scores(network(network.normalize(self.steps.obs))) * float(network.return_scale)
+        q = network.scaled_values(network(network.normalize(self.steps.obs))) * float(
+            network.return_scale
+        )
         log_pi = (q / temperature).log_softmax(1).gather(1, self.steps.action[:, None])[:, 0]
         return Pair.split(log_pi.clamp_min(MIN_LOG_PI))
 
@@ -68,7 +72,7 @@ class RewardBatch:
             )
             chosen = (
                 outputs[index, steps.action],
-                next_outputs[index, network.scores(next_outputs).argmax(1)],
+                next_outputs[index, network.scaled_values(next_outputs).argmax(1)],
             )
             scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
@@ -90,16 +94,16 @@ class Objective:
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
 
 
-OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.r(), batch.c()))
+OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.reward(), batch.absorbing_factor()))
 BELLMAN_GAP = Objective(lambda batch: losses.bellman_gap_loss(*batch.return_quantiles()))
 GAIL = Objective(
-    lambda batch: losses.gail_loss(batch.logit(), batch.c().both),
+    lambda batch: losses.gail_loss(batch.logit(), batch.absorbing_factor().both),
     "obs_action",
     centred_within=math.inf,
 )
 # On longer episodes WAIL has little survival bias, and centring harms it.
 WAIL = Objective(
-    lambda batch: losses.wail_loss(batch.r(), batch.c(), batch.features()),
+    lambda batch: losses.wail_loss(batch.reward(), batch.absorbing_factor(), batch.features()),
     "obs_action",
     centred_within=0.25,
 )
@@ -114,6 +118,8 @@ def airl(temperature: float) -> Objective:
 
 def gcl(temperature: float) -> Objective:
     return Objective(
-        lambda batch: losses.gcl_loss(batch.r(), batch.c(), batch.log_pi(temperature), temperature),
+        lambda batch: losses.gcl_loss(
+            batch.reward(), batch.absorbing_factor(), batch.log_pi(temperature), temperature
+        ),
         centred_within=math.inf,
     )

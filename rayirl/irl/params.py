@@ -8,9 +8,7 @@ from pydantic import Field, model_validator
 
 from rayirl.agents.params import (
     BatchSize,
-    C51Params,
-    FlowParams,
-    OnEnv,
+    CallEnv,
     QParams,
     Rate,
     ScheduledParams,
@@ -36,6 +34,12 @@ if TYPE_CHECKING:
     from rayirl.returns.families.base import ReturnFamily
 
 TABULAR_METRICS = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
+if TYPE_CHECKING:
+    _EveryHeadParams = QParams
+else:
+    _EveryHeadParams = type(
+        "EveryHeadParams", tuple(spec.params for spec in HEADS.values()), {"__module__": __name__}
+    )
 
 
 class DemoParams(AlgorithmParams):
@@ -64,10 +68,10 @@ class DemoParams(AlgorithmParams):
             )
 
 
-class IRLParams(DemoParams, C51Params, FlowParams):
+class IRLParams(DemoParams, _EveryHeadParams):
     """Q-learning on a reward that is learnt alongside it.
 
-    Experiment files give the head's params at the same level as these, so it has their fields too.
+    Experiment files give a head's params at the same level as these, so it has every head's fields.
     """
 
     head: Literal[*HEADS] = "flow_dqn"  # type: ignore[valid-type]
@@ -83,11 +87,11 @@ class IRLParams(DemoParams, C51Params, FlowParams):
     reward_hidden: Widths = (64,)
     """The widths of the reward's hidden layers."""
     updates_per_reward: Count = 4
-    """Updates of the agent for each update of the reward."""
+    """Q-learning updates for each update of the reward network."""
     reward_batch_size: BatchSize = 256
     """The agent's transitions in an update of the reward, beside as many demonstrated ones."""
     recent_steps: Count = 2_000
-    """Half of those transitions are sampled from so many of the latest, and half from all."""
+    """Half of the agent's reward batch comes from this many latest steps, and half from all."""
 
     def reward_objective(self) -> "Objective":
         """Return the loss that trains the reward, and what that reward depends on."""
@@ -107,15 +111,15 @@ class IRLParams(DemoParams, C51Params, FlowParams):
     def return_family(self) -> "ReturnFamily":
         return self.head_params.return_family()
 
-    def learner_factory(self, demos: Any, on_env: OnEnv) -> "LearnerFactory":
+    def learner_factory(self, demos: Any, call_env: CallEnv) -> "LearnerFactory":
         from rayirl.irl.learner import learner_factory
 
-        return learner_factory(self, demos, on_env)
+        return learner_factory(self, demos, call_env)
 
     @model_validator(mode="after")
     def _check_head_params(self) -> Self:
         fields = type(self).model_fields
-        for other in (FlowParams, C51Params):
+        for other in (spec.params for spec in HEADS.values()):
             for name in other.model_fields.keys() - HEADS[self.head].params.model_fields.keys():
                 if dict(self)[name] != fields[name].default:
                     raise InputError(
@@ -128,9 +132,9 @@ class DistIRLParams(IRLParams):
     algorithm = "dist_irl"
 
     objective: Literal["signed", "printed"] = "signed"
-    """`signed`: occupancy matching plus the margin loss. `printed`: the loss as published."""
+    """`signed`: occupancy matching plus the margin loss. `printed`: the thesis's own loss."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
-    """The lead in Q that demonstrated actions should have, as a fraction of 1 / (1 - gamma)."""
+    """The margin of DQfD's large-margin loss, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
     """The weight of the margin loss, relative to the Q-learning loss."""
     margin_pause: tuple[Fraction, Fraction] = (0.2, 0.8)

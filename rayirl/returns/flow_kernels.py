@@ -122,28 +122,28 @@ def cramer(
         losses[b] = _cramer(x, targets[b, 1], targets[b, 0], edges, x_grad)
         x_grad *= weights
 
-        by_scale, by_loc = f32(0), x_grad.sum()
+        grad_scale, grad_loc = f32(0), x_grad.sum()
         for k in range(components):
             mu, sharpness = row[components + k], f32(1) / sigma[k]
-            by_step, by_shift, by_stretch = f32(0), f32(0), f32(0)
+            grad_step, grad_shift, grad_stretch = f32(0), f32(0), f32(0)
             for i in range(len(z)):
                 u = (z[i] - mu) * sharpness
                 step, density = _normal(u)
-                by_step += x_grad[i] * step
-                by_shift += x_grad[i] * density
-                by_stretch += x_grad[i] * density * u
-            by_mu, by_sigma = -sharpness * by_shift, -sharpness * by_stretch
+                grad_step += x_grad[i] * step
+                grad_shift += x_grad[i] * density
+                grad_stretch += x_grad[i] * density * u
+            grad_mu, grad_sigma = -sharpness * grad_shift, -sharpness * grad_stretch
             if centred:
                 mean, mean_by_mu, mean_by_sigma = _component_mean(mu, sigma[k])
-                by_step -= by_loc * mean
-                by_mu -= by_loc * mean_by_mu
-                by_sigma -= by_loc * mean_by_sigma
-            by_scale += w[k] * by_step
+                grad_step -= grad_loc * mean
+                grad_mu -= grad_loc * mean_by_mu
+                grad_sigma -= grad_loc * mean_by_sigma
+            grad_scale += w[k] * grad_step
             softplus_grad = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
-            gradient[k] = by_step
-            gradient[components + k] = scale * w[k] * by_mu
-            gradient[2 * components + k] = scale * w[k] * by_sigma * softplus_grad
+            gradient[k] = grad_step
+            gradient[components + k] = scale * w[k] * grad_mu
+            gradient[2 * components + k] = scale * w[k] * grad_sigma * softplus_grad
         for k in range(components):
-            gradient[k] = scale * w[k] * (gradient[k] - by_scale)
-        gradient[-2], gradient[-1] = by_loc, np.sign(row[-1]) * by_scale
+            gradient[k] = scale * w[k] * (gradient[k] - grad_scale)
+        gradient[-2], gradient[-1] = grad_loc, np.sign(row[-1]) * grad_scale
     return losses, gradients

@@ -21,8 +21,8 @@ def cramer_loss(x: Tensor, levels: Tensor, y: Tensor, strata: Strata, weights: T
     g_at_x = strata.edges[torch.searchsorted(y, fixed)]
     f_at_y = strata.edges[torch.searchsorted(fixed, y, right=True)]
     value = (strata.masses * ((g_at_x - middle) * fixed + (f_at_y - middle) * y)).sum(-1)
-    surrogate = (weights * (g_at_x - levels) * x).mean(-1)
-    return 2 * (surrogate + (value - surrogate.detach()))
+    gradient_term = (weights * (g_at_x - levels) * x).mean(-1)
+    return 2 * (gradient_term + (value - gradient_term.detach()))
 
 
 def surrogate_loss(x: Tensor, y: Tensor, p_at_x: Tensor, q_at_x: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 
 _RLLIB = "rayirl.algorithms.rllib"
 _CLASSES = {
-    "QLearner": f"{_RLLIB}.learner:LearnerHost",
-    "ImitatorLearner": f"{_RLLIB}.learner:LearnerHost",
+    "QLearner": f"{_RLLIB}.learner:RLlibLearner",
+    "ImitatorLearner": f"{_RLLIB}.learner:RLlibLearner",
     "QModule": f"{_RLLIB}.module:QModule",
     "ColumnRunner": f"{_RLLIB}.runner:CollectingEnvRunner",
 }
@@ -21,6 +21,8 @@ _MODULES = {
     "rayirl.algorithms.inverse": None,
     "rayirl.algorithms.inverse.algorithm": None,
     "rayirl.algorithms.inverse.methods": "rayirl.algorithms",
+    "rayirl.demos": None,
+    "rayirl.demos.demonstrations": "rayirl.data.demos.demonstrations",
     "rayirl.returns.params": "rayirl.agents.params",
     "rayirl.rewards": None,
     "rayirl.rewards.params": "rayirl.irl.params",

@@ -6,12 +6,14 @@ what is public, run this file as a script to record it.
 
 import inspect
 import json
+import pickle
 import shutil
 import subprocess
 import sys
 import warnings
 from importlib import import_module
 
+import numpy as np
 import pytest
 import typer.main
 from commands import in_process
@@ -187,6 +189,13 @@ def test_such_a_checkpoint_unpickles_before_rayirl_is_imported():
     file = STORED / "rllib-1/dist_irl/class_and_ctor_args.pkl"
     script = f"import pickle; print(pickle.load(open('{file}', 'rb'))['class'].__name__)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "DistIRL\n"
+
+
+def test_demonstrations_in_such_a_checkpoint_unpickle():
+    """A config holds them if it was given the result of `read_demos` in place of a path."""
+    old = pickle.loads((STORED / "rllib-1/demonstrations.pkl").read_bytes())
+    new = rayirl.read_demos(STORED / "demos-1.parquet")
+    np.testing.assert_equal(rayirl.read_demos(old).columns(), new.columns())
 
 
 def test_a_sweep_of_format_2(without_tune, home):

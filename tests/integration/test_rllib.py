@@ -51,6 +51,20 @@ def test_the_loop_gives_the_same_weights_without_ray():
     np.testing.assert_equal(weights_after(config.build_algo(), 2), loop.status.weights)
 
 
+def test_a_callback_can_restore_weights_while_the_algorithm_is_built(tmp_path):
+    trained = weights_after(algo := cartpole().build_algo(), 1)
+    algo.save_to_path(tmp_path)
+
+    def restore(algorithm, **_):
+        module = "learner_group/learner/rl_module"
+        algorithm.restore_from_path(tmp_path / module, component=module)
+
+    started = cartpole(seed=1).callbacks(on_algorithm_init=restore).build_algo()
+    np.testing.assert_equal(
+        started.loop.status.weights["head.linear.bias"], trained["head.linear.bias"]
+    )
+
+
 def test_one_seed_gives_one_result():
     first, again, other = (weights_after(cartpole(seed).build_algo(), 1) for seed in (0, 0, 1))
     np.testing.assert_equal(first, again)
@@ -74,9 +88,13 @@ def test_remote_runners_and_two_learners(tmp_path):
     algo = config.learners(num_learners=2, num_cpus_per_learner=0.25).build_algo()
     try:
         assert algo.train()["num_env_steps_sampled_lifetime"] == 1000
+        scales = algo.env_runner_group.foreach_env_runner(
+            lambda runner: runner.module.network.max_abs_return
+        )
+        assert min(scales) > 1
         first, second = algo.loop.state()["sampling"]["collectors"]
         assert not np.array_equal(first["rows"], second["rows"])
-        statuses = algo.learner_group.foreach_learner(lambda host: host.learner.status())
+        statuses = algo.learner_group.foreach_learner(lambda each: each.learner.status())
         np.testing.assert_equal(*(each.get() for each in statuses))
         algo.save_to_path(tmp_path)
         unbroken = weights_after(algo, 1)

@@ -32,6 +32,14 @@ def test_a_trial_makes_exactly_so_many_updates_and_can_be_resumed_to_more(keys, 
     assert second.resumed_from == first.metrics["env_steps"]
 
 
+def test_a_long_warm_up_is_waited_for():
+    params = Q | {"warmup_steps": 1_500, "schedule_steps": 50}
+    result = rayirl.run(
+        SMALL | {"algorithm": "dqn", "env": "CartPole-v1", "params": params}, quiet=True
+    )
+    assert result.best.metrics["updates"] == 25
+
+
 def test_a_trial_that_can_make_no_update_fails_and_names_the_way_out():
     keys = SMALL | {"algorithm": "dqn", "env": "rayirl/Modes-v0", "env_config": {"reward_scale": 0}}
     (trial,) = rayirl.run(keys | {"params": Q}, quiet=True).trials

@@ -23,7 +23,7 @@ PLANT, START = "rayirl/Plant-v0", [0, 0.5, 0.5]
 def trained(algorithm, outcome=-100, chance=0.01, steps=1, **params):
     config = {"outcome": outcome, "chance": chance, "steps": steps}
     loop = q_loop(PLANT, config, algorithm=algorithm, schedule_steps=12_000, **params)
-    return train(loop), loop.on_learner(training_notes), learner_of(loop).replay.ring
+    return train(loop), loop.call_learner(training_notes), learner_of(loop).replay.ring
 
 
 @pytest.mark.parametrize(("outcome", "layers"), [(-100, 1), (100, 1), (-100, 2)])

@@ -37,7 +37,7 @@ def train(loop, steps=None):
 
 
 def learner_of(loop):
-    return loop.on_learner(lambda learner: learner)
+    return loop.call_learner(lambda learner: learner)
 
 
 def demonstrate(env_spec, count=5):

@@ -1,1 +1,1 @@
-"""The RLlib Algorithm, Learner, RLModule and EnvRunner that host the off-policy loop."""
+"""The RLlib Algorithm, Learner, RLModule and EnvRunner around the off-policy loop."""

@@ -1,9 +1,9 @@
-"""The RLlib Algorithm that hosts the off-policy loop on its env runners and learners."""
+"""The RLlib Algorithm that runs the off-policy loop on its env runners and learners."""
 
 import traceback
 import warnings
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -49,12 +49,17 @@ class OffPolicyAlgorithm(Algorithm):
         for note in notes_on_ignored(self.config):
             warnings.warn(note, stacklevel=1)
         super().setup(config)
+        _ = self.loop
+
+    @cached_property
+    def loop(self) -> OffPolicyLoop:
+        """It is built on first use, since a callback may restore a checkpoint during `setup`."""
         params, module = self.config.params, self.get_module()
         self.runners = RunnerGroup(self)
-        factory = params.learner_factory(self.config.demos, self.runners.on_env)
-        self._on_hosts(lambda host: host.start(factory))
-        self.loop = OffPolicyLoop(
-            self.runners, self._on_learner, params, module.encoding, module.actions
+        factory = params.learner_factory(self.config.demos, self.runners.call_env)
+        self._call_rllib_learners(lambda each: each.start(factory))
+        return OffPolicyLoop(
+            self.runners, self._call_learner, params, module.encoding, module.actions
         )
 
     def training_step(self) -> None:
@@ -68,7 +73,7 @@ class OffPolicyAlgorithm(Algorithm):
         has_id = isinstance(self.config.env, str) and not self.config.env_config
         return self.loop.model(env=EnvSpec(id=self.config.env) if has_id else None)
 
-    def _on_hosts(self, function: Callable[[Any], Result]) -> Result:
+    def _call_rllib_learners(self, function: Callable[[Any], Result]) -> Result:
         """Call `function` on every RLlib Learner, and return the first one's result."""
         results = list(self.learner_group.foreach_learner(function))
         for result in results:
@@ -76,8 +81,8 @@ class OffPolicyAlgorithm(Algorithm):
                 raise result.get()
         return results[0].get()
 
-    def _on_learner(self, function: Callable[[Learner], Result]) -> Result:
-        return self._on_hosts(lambda host: function(host.learner))
+    def _call_learner(self, function: Callable[[Learner], Result]) -> Result:
+        return self._call_rllib_learners(lambda each: function(each.learner))
 
     def _sync_local_module(self) -> None:
         """Update the copy of the network that RLlib evaluates, and that `get_module` returns."""
@@ -116,14 +121,16 @@ class OffPolicyAlgorithm(Algorithm):
         return state
 
     def set_state(self, state: Any) -> None:
+        loop = self.loop
         super().set_state(state)
         if SAMPLING in state:
-            self.loop.restore_sampling(state[SAMPLING])
-        self.loop.status = self._on_learner(Learner.status)
+            loop.restore_sampling(state[SAMPLING])
+        loop.status = self._call_learner(Learner.status)
 
     def restore_from_path(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        loop = self.loop
         super().restore_from_path(path, *args, **kwargs)
-        self.loop.status = self._on_learner(Learner.status)
+        loop.status = self._call_learner(Learner.status)
 
 
 class RunnerGroup:
@@ -140,12 +147,12 @@ class RunnerGroup:
             share = shares[runner.position]
             return runner.collect(share, weights, epsilon) if share else None
 
-        return Rollout.join([each for each in self.on_each(collect) if each])
+        return Rollout.join([each for each in self.call_each(collect) if each])
 
-    def on_env(self, function: Callable[[Any], Result]) -> Result:
-        return self.on_each(lambda runner: function(runner.collector.envs[0]))[0]
+    def call_env(self, function: Callable[[Any], Result]) -> Result:
+        return self.call_each(lambda runner: function(runner.collector.envs[0]))[0]
 
-    def on_each(self, function: Callable[[CollectingEnvRunner], Any]) -> list[Any]:
+    def call_each(self, function: Callable[[CollectingEnvRunner], Any]) -> list[Any]:
         if not self.remote_count:
             return [function(self.local)]
         results = self.group.foreach_env_runner(
@@ -159,14 +166,14 @@ class RunnerGroup:
         return results
 
     def state(self) -> State:
-        return {"collectors": self.on_each(lambda runner: runner.collector.state())}
+        return {"collectors": self.call_each(lambda runner: runner.collector.state())}
 
     def restore(self, state: State) -> None:
         def restore(runner: CollectingEnvRunner) -> None:
             if runner.position < len(state["collectors"]):
                 runner.collector.restore(state["collectors"][runner.position])
 
-        self.on_each(restore)
+        self.call_each(restore)
 
 
 def _result_or_error(

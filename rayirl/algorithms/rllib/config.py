@@ -9,7 +9,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rayirl.agents.params import QParams
-from rayirl.algorithms.rllib.learner import LearnerHost
+from rayirl.algorithms.rllib.learner import RLlibLearner
 from rayirl.algorithms.rllib.module import QModule
 from rayirl.algorithms.rllib.runner import CollectingEnvRunner
 from rayirl.core.catalogue import find_algorithm
@@ -98,8 +98,8 @@ class OffPolicyConfig(AlgorithmConfig):
     def get_default_rl_module_spec(self) -> RLModuleSpec:
         return RLModuleSpec(module_class=QModule)
 
-    def get_default_learner_class(self) -> type[LearnerHost]:
-        return LearnerHost
+    def get_default_learner_class(self) -> type[RLlibLearner]:
+        return RLlibLearner
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The RLlib Learner that hosts ours, in the process and on the device that RLlib gives it."""
+"""An RLlib Learner around ours, which gives it a process and a device."""
 
 import secrets
 from typing import Any
@@ -8,15 +8,17 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import distributed
 
-from rayirl.agents.learner import LearnerFactory
+from rayirl.agents.learner import Learner, LearnerFactory
 from rayirl.agents.parallel import DataParallelGroup
 
 STATE_KEY = "agent"
 
 
-class LearnerHost(TorchLearner):
+class RLlibLearner(TorchLearner):
+    learner: Learner | None = None
+
     def start(self, make_learner: LearnerFactory) -> None:
-        """Build `learner` on the RLModule's network. All hosts get the same weights and seed."""
+        """Build `learner` on the RLModule's network. All learners get the same weights and seed."""
         network = self.module[DEFAULT_MODULE_ID].network.to(self._device)
         seed = secrets.randbits(31) if self.config.seed is None else self.config.seed
         seed = torch.tensor(seed, device=self._device)
@@ -30,13 +32,13 @@ class LearnerHost(TorchLearner):
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any
     ) -> Any:
         state = super().get_state(components, not_components=not_components, **kwargs)
-        if self._check_component(STATE_KEY, components, not_components):
+        if self.learner and self._check_component(STATE_KEY, components, not_components):
             state[STATE_KEY] = self.learner.state()
         return state
 
     def set_state(self, state: Any) -> None:
         super().set_state(state)
-        if STATE_KEY in state:
+        if self.learner and STATE_KEY in state:
             self.learner.restore(state[STATE_KEY])
 
     def compute_loss_for_module(self, *, batch: Any, **kwargs: Any) -> None:

@@ -1,4 +1,4 @@
-"""The RLlib EnvRunner that hosts a `Collector`, whose columns cost less than episode objects."""
+"""An RLlib EnvRunner around a `Collector`. It returns arrays, which cost less than episodes."""
 
 from copy import copy
 from typing import Any
@@ -42,6 +42,7 @@ class CollectingEnvRunner(SingleAgentEnvRunner):
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
         self._needs_initial_reset = True
+        self.collector.network = self.module.network  # So that RLlib sees the weights too.
         return self.collector.collect(steps, weights, epsilon)
 
     def sample(self, **options: Any) -> Any:

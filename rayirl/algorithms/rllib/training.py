@@ -20,7 +20,8 @@ from rayirl.envs.watchdog import active_limits
 from rayirl.errors import EnvError
 from rayirl.io.storage import State
 
-MAX_SCHEDULES_WITHOUT_UPDATE = 10
+MAX_DELAY = 10
+"""A trial waits for its first update this many times as long as all of them should take."""
 
 
 class LoopEvaluator(Protocol):
@@ -62,8 +63,9 @@ class RLlibTraining:
     def _check_stop_is_reachable(self) -> None:
         """Raise if only `stop.updates` is set, and updates cannot begin for lack of a reward."""
         stop, status = self.trial.stop, self.loop.status
-        is_late = status.env_steps > MAX_SCHEDULES_WITHOUT_UPDATE * self.loop.params.schedule_steps
-        if is_late and not status.updates and stop.updates and stop == Stop(updates=stop.updates):
+        if status.updates or not stop.updates or stop != Stop(updates=stop.updates):
+            return
+        if status.env_steps > MAX_DELAY * self.loop.params.env_steps_for(stop.updates):
             raise EnvError(
                 f"no update was made in {status.env_steps:,} env steps, since no reward but 0 was "
                 "seen. Set params.exploration to curiosity, or add stop.env_steps."
@@ -86,7 +88,7 @@ class RLlibTraining:
 
     def close(self) -> None:
         try:  # `stop` closes the envs too, but would only log their errors.
-            self.algo.runners.on_each(lambda runner: runner.env.close())
+            self.algo.runners.call_each(lambda runner: runner.env.close())
         finally:
             self.algo.stop()
         self.evaluator.close()

@@ -81,6 +81,12 @@ class Demonstrations:
                     "Correct the value, or remove the episode."
                 )
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Fill in what is missing from those in a pickled RLlib checkpoint of the first release."""
+        state.setdefault("has_next_obs", np.ones(len(state["action"]), bool))
+        state.setdefault("reading_notes", state.pop("notes", ()))
+        vars(self).update(state)
+
     def __len__(self) -> int:
         return len(self.action)
 

@@ -69,7 +69,9 @@ class Proposer:
         """Return a copy of `template` with the params of `point`."""
         space = self.record.experiment.params_for(template.algorithm)
         given = search_space.fill(space, point, ("params",))
-        params: Any = find_algorithm(template.algorithm).params.parse(template.params | given)
+        parse = find_algorithm(template.algorithm).params.parse
+        schedule = parse(template.params | given).defaults_for_stop(template.stop)
+        params: Any = parse(template.params | schedule | given)
         changes: dict[str, Any] = {"swept": template.swept | search_space.named(point)}
         if (env := template.env) and env.reward:
             changes["env"] = env.model_copy(update={"reward": (env.reward[0], params.gamma)})

@@ -74,21 +74,21 @@ def test_c51_reports_the_mass_that_it_clips(bounds, clipped):
     assert loop.status.diagnostics["clipped_mass"] == pytest.approx(clipped, abs=0.05)
     again = q_loop("rayirl/Bimodal-v0", algorithm="c51", **bounds)
     again.restore(loop.state())
-    assert ("too narrow" in str(again.on_learner(training_notes))) == bool(clipped)
+    assert ("too narrow" in str(again.call_learner(training_notes))) == bool(clipped)
 
 
 def test_c51_says_when_its_atoms_are_far_apart():
     loop = q_loop("CliffWalking-v1", algorithm="c51")
     train(loop, 512)
-    assert "typical rewards apart" in loop.on_learner(training_notes)[0]
+    assert "typical rewards apart" in loop.call_learner(training_notes)[0]
 
 
 def test_a_bonus_that_has_not_decayed_is_noted():
     loop = q_loop("rayirl/Modes-v0", exploration="curiosity", schedule_steps=1_024)
     train(loop, 256)
-    assert "curiosity's bonus" in loop.on_learner(training_notes)[-1]
+    assert "curiosity's bonus" in loop.call_learner(training_notes)[-1]
     train(loop, 1_024)
-    assert "curiosity's bonus" not in " ".join(loop.on_learner(training_notes))
+    assert "curiosity's bonus" not in " ".join(loop.call_learner(training_notes))
 
 
 def test_optimism_counts_the_upper_tail_alone():

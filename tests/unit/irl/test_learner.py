@@ -1,5 +1,7 @@
 """The loop under a learnt reward."""
 
+from unittest.mock import Mock
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,9 +10,11 @@ from imitation import metrics_of
 from loops import DEVICES, POLE, demonstrate, irl_loop, learner_of, train
 
 import rayirl
+from rayirl.core.catalogue import HEADS
 from rayirl.data.demos.table_files import write_table
 from rayirl.envs.spec import EnvSpec
 from rayirl.io import storage
+from rayirl.irl.params import DistIRLParams
 
 LEARNERS = [("dist_irl", {}), ("dist_irl", {"objective": "printed"})]
 LEARNERS += [("dist_irl", {"head": head, "n_step": 2}) for head in ("dqn", "c51", "qr_dqn", "iqn")]
@@ -61,3 +65,18 @@ def test_one_transition_gets_one_reward(algorithm, env, tmp_path):
     assert model.reward(before, 1, obs, True, gamma=0.5) == pytest.approx(paid / 5)
     with pytest.raises(rayirl.InputError, match="below 1"):
         model.reward(before, 1, obs, True, gamma=1)
+
+
+def test_the_margin_loss_stays_out_of_the_td_losses():
+    """They become the priorities of replay, which a constant would flatten."""
+    plain, shifted = (irl_loop(POLE, prioritised_replay=True) for _ in range(2))
+    margin = (update := learner_of(shifted).q_update).auxiliary_loss
+    update.auxiliary_loss = Mock(sample=margin.sample, side_effect=lambda *x: margin(*x) + 100)
+    np.testing.assert_equal(*(loop.run(512).state() for loop in (plain, shifted)))
+    assert update.auxiliary_loss.called
+
+
+def test_every_head_takes_its_own_params():
+    params = DistIRLParams(head="c51", atoms=7)
+    assert len(params.return_family().initial_outputs()) == 7
+    assert all(spec.params.model_fields.keys() <= dict(params).keys() for spec in HEADS.values())

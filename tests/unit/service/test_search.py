@@ -13,6 +13,7 @@ from rayirl.service.records.results import SweepResult
 from rayirl.service.running import extension
 from rayirl.service.running.halving import Halving
 from rayirl.service.running.progress import ProgressDisplay
+from rayirl.service.running.proposals import Proposer
 from rayirl.service.running.scheduler import TrialUpdate
 from rayirl.service.sweep import check
 
@@ -222,3 +223,10 @@ def test_optuna_tries_each_of_few_values_once_for_each_algorithm():
 def test_a_search_that_cannot_work_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         check(BASE | {"tune": {"searcher": "optuna", "num_samples": 9}} | changes)
+
+
+def test_each_proposal_gets_the_schedule_of_its_own_params():
+    keys = {"stop": {"updates": 100}, "tune": {"searcher": "optuna", "num_samples": 12}}
+    record = planned("a", params={"steps_per_update": {"randint": [1, 1000]}}, **keys)
+    (trial,) = Proposer(record).propose({})
+    assert trial.params["schedule_steps"] == 1_000 + 100 * trial.params["steps_per_update"]
