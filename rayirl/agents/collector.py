@@ -55,10 +55,8 @@ class Collector:
         self, envs: Sequence[gymnasium.Env[Any, Any]], params: QParams, seed: np.random.SeedSequence
     ) -> None:
         self.envs, self.gamma, self.policy = envs, params.gamma, params.behaviour_policy()
-        self.encoding, self.actions = (
-            Encoding.of(envs[0].observation_space),
-            Actions.of(envs[0].action_space),
-        )
+        self.encoding = Encoding.of(envs[0].observation_space)
+        self.actions = Actions.of(envs[0].action_space)
         with seeded(0):  # A copy of the learner's network, whose weights come with each request.
             self.network = QNetwork(self.encoding, len(self.actions.values), params)
         self.rng = np.random.default_rng(seed)

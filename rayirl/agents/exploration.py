@@ -90,9 +90,8 @@ class Thompson(Exploration):
         with torch.no_grad():
             next_outputs = self.q_update.next_outputs(batch.next_obs)
             z = network.family.distribution(next_outputs)
-            targets = batch.reward + batch.discount * z.quantiles(
-                midpoints(QUANTILES, next_outputs)
-            )
+            next_quantiles = z.quantiles(midpoints(QUANTILES, next_outputs))
+            targets = batch.reward + batch.discount * next_quantiles
         columns = network.normalize(transitions.obs), transitions.action, targets.T
         inputs, action, _ = self._fit(self.ensemble.loss, count, *columns)
         with torch.no_grad():

@@ -61,9 +61,8 @@ class Learner:
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps = self.updates = 0
         self.updates_due = self.max_abs_return = 0.0
-        self.max_batch_size = MAX_VALUES_PER_BATCH // (
-            network.encoding.features + math.prod(network.head.shape)
-        )
+        values_per_transition = network.encoding.features + math.prod(network.head.shape)
+        self.max_batch_size = MAX_VALUES_PER_BATCH // values_per_transition
 
     def store(self, rollout: Rollout) -> None:
         """Add new transitions to the replay buffer, and count the updates that they make due."""
@@ -105,9 +104,8 @@ class Learner:
         params, group, generator = self.params, self.group, self.generator
         size = count * math.ceil(params.batch_size / group.size) * group.size
         index, weight = self.replay.sample(size, generator, params.priority_beta(self.env_steps))
-        self.rewards.update(
-            self.replay, range(self.updates, self.updates + count), self.env_steps, generator
-        )
+        next_updates = range(self.updates, self.updates + count)
+        self.rewards.update(self.replay, next_updates, self.env_steps, generator)
         batch = self.replay.n_step_batch(group.shard(index), self.scaled_rewards)
         losses = self.q_update(batch, group.shard(weight), count, self.env_steps, generator)
         self.exploration.update(batch, count)
@@ -196,5 +194,5 @@ class Learner:
         self.generator.set_state(torch.tensor(state["generator"]))
 
 
-LearnerFactory = Callable[[QNetwork, QParams, int, DataParallelGroup], Learner]
-"""Builds a learner from its network, params, seed and group, in that learner's process."""
+LearnerFactory = Callable[[QNetwork, int, DataParallelGroup], Learner]
+"""Builds a learner from its network, seed and group, in that learner's process."""

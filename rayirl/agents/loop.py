@@ -147,5 +147,5 @@ class OffPolicyLoop:
         with seeded(seed):
             network = QNetwork(encoding, len(actions.values), params).to(device)
         make_learner = params.learner_factory(demos, lambda function: function(envs[0]))
-        learner = make_learner(network, params, seed, DataParallelGroup())
+        learner = make_learner(network, seed, DataParallelGroup())
         return cls(collector, lambda function: function(learner), params, encoding, actions)

@@ -53,9 +53,8 @@ class ReturnModel(Player):
     def act_batch(self, observations: Sequence[Any]) -> list[int]:
         if not len(observations):
             return []
-        return (
-            self.network.greedy(self.encoding.encode(observations)) + self.actions.start
-        ).tolist()
+        indices = self.network.greedy(self.encoding.encode(observations))
+        return (indices + self.actions.start).tolist()
 
     def with_risk(self, risk: str, risk_level: float | None = None) -> Self:
         """Return a copy that acts by another measure. Its returns stay the trained policy's."""
@@ -93,9 +92,8 @@ class ReturnModel(Player):
     def greedy_returns(self, observations: Sequence[Any]) -> ReturnDistribution:
         """Predict the return [B] of acting greedily from each observation."""
         encoded = self.encoding.encode(observations)
-        return self.network.returns(
-            encoded, (np.arange(len(encoded)), self.network.greedy(encoded))
-        )
+        greedy = self.network.greedy(encoded)
+        return self.network.returns(encoded, (np.arange(len(encoded)), greedy))
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
@@ -109,10 +107,8 @@ class ReturnModel(Player):
     def from_stored(
         cls, params: QParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        encoding, actions = (
-            Encoding.parse(description["observations"]),
-            Actions.parse(description["actions"]),
-        )
+        encoding = Encoding.parse(description["observations"])
+        actions = Actions.parse(description["actions"])
         env = description["env"] and EnvSpec.parse(description["env"])
         reward = Reward.from_stored(description, weights)
         model = cls(params, encoding, actions, without_reward(weights), env, reward)

@@ -56,17 +56,13 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoding, self.risk = encoding, Risk.of(params.risk, params.risk_level)
         image = encoding.image
-        self.normalizer = (
-            PixelScaler(image.brightest)
-            if image and image.brightest
-            else ObservationNormalizer(encoding)
-        )
+        max_pixel = image and image.brightest
+        self.normalizer = PixelScaler(max_pixel) if max_pixel else ObservationNormalizer(encoding)
         self.convolutions = image and Convolutions(image)
         self.trunk = MLP((self.convolutions or encoding).features, params.hidden)
         family = params.return_family()
-        self.head = QHead(
-            self.trunk.out_features, actions, family.initial_outputs(), params.dueling
-        )
+        features = self.trunk.out_features
+        self.head = QHead(features, actions, family.initial_outputs(), params.dueling)
         self.family = family
         family.build()
         uses_ensemble = params.exploration == "thompson"
@@ -118,9 +114,8 @@ class QNetwork(nn.Module):
     @torch.inference_mode()
     def values(self, obs: np.ndarray) -> np.ndarray:
         """Return the Q-values [B, A] of encoded observations, in the reward's units."""
-        return self.scaled_values(self(self.normalize(obs))).cpu().numpy() * float(
-            self.return_scale
-        )
+        scaled = self.scaled_values(self(self.normalize(obs)))
+        return scaled.cpu().numpy() * float(self.return_scale)
 
     @torch.no_grad()
     def returns(self, obs: np.ndarray, index: Any = ...) -> ReturnDistribution:

@@ -44,11 +44,9 @@ def outlier_sides(
 
 def _outlier_notes(learner: Learner) -> list[str]:
     """Warn if the newest transitions hold far more outliers than the predictions allow."""
-    network, family, batch_size = (
-        learner.network,
-        learner.network.family,
-        max(1, learner.max_batch_size),
-    )
+    network = learner.network
+    family = learner.network.family
+    batch_size = max(1, learner.max_batch_size)
     count = min(len(learner.replay), MAX_TRANSITIONS, MAX_BATCHES * batch_size)
     sides = []
     for index in learner.replay.ring.newest_index(count).split(batch_size):

@@ -120,7 +120,7 @@ class QParams(ScheduledParams):
         """Return what builds the learner, with its reward source and any auxiliary loss."""
         from rayirl.agents.learner import Learner
 
-        return Learner
+        return lambda network, seed, group: Learner(network, self, seed, group)
 
     @property
     def head_params(self) -> "QParams":
@@ -183,9 +183,8 @@ class QParams(ScheduledParams):
     def epsilon(self, env_steps: int) -> float:
         if self.exploration != "epsilon":
             return RESIDUAL_EPSILON
-        return _linear_decay(
-            self.epsilon_final, env_steps, self.epsilon_share * self.schedule_steps
-        )
+        decay_steps = self.epsilon_share * self.schedule_steps
+        return _linear_decay(self.epsilon_final, env_steps, decay_steps)
 
 
 class FlowParams(QParams):
@@ -203,9 +202,7 @@ class FlowParams(QParams):
     def return_family(self) -> "ReturnFamily":
         from rayirl.returns.families import flow
 
-        family: type[flow.FlowFamily] = (
-            flow.CompiledFlowFamily if self.layers == 1 else flow.FlowFamily
-        )
+        family = flow.CompiledFlowFamily if self.layers == 1 else flow.FlowFamily
         if self.loss == "surrogate":
             family = flow.SurrogateFlowFamily
         return family(self.components, self.layers, self.quantiles)

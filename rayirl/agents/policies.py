@@ -24,9 +24,8 @@ def optimistic(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> 
     """Add a multiple of the upper tail's standard deviation to each value (Mavrin et al., 2019)."""
     outputs = network(network.normalize(obs))
     bonus = upper_std(network.family.distribution(outputs))
-    return (
-        (network.scaled_values(outputs) + network.exploration_coef * bonus).argmax(-1).cpu().numpy()
-    )
+    values = network.scaled_values(outputs) + network.exploration_coef * bonus
+    return values.argmax(-1).cpu().numpy()
 
 
 @torch.inference_mode()

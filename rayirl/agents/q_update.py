@@ -50,9 +50,8 @@ class QUpdate:
         """
         with torch.no_grad():
             next_outputs = self.next_outputs(batch.next_obs)
-            targets = self.target.family.targets(
-                next_outputs, batch.reward, batch.discount, generator
-            )
+            family = self.target.family
+            targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         inputs = self.network.normalize(batch.transitions.obs)
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
         columns = [inputs, action, targets, weight * (count / len(weight))]

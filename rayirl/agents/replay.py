@@ -79,9 +79,8 @@ class ReplayBuffer:
 
     def set_priorities(self, index: Tensor, losses: Tensor) -> None:
         priority = losses.clamp_min(MIN_PRIORITY_LOSS) ** self.params.priority_exponent
-        self.ring.columns["priority"].scatter_reduce_(
-            0, index, priority, "amax", include_self=False
-        )
+        column = self.ring.columns["priority"]
+        column.scatter_reduce_(0, index, priority, "amax", include_self=False)
         self.new_priority = float(priority.max())
 
     def n_step_batch(
@@ -116,10 +115,8 @@ class ReplayBuffer:
             ring.columns["successor"][index] = successor
 
     def state(self) -> State:
-        return self.ring.state() | {
-            "tails": list(self.last_of_episode.items()),
-            "top": self.new_priority,
-        }
+        unfinished = list(self.last_of_episode.items())
+        return self.ring.state() | {"tails": unfinished, "top": self.new_priority}
 
     def restore(self, state: State) -> None:
         self.ring.restore(state)

@@ -56,9 +56,8 @@ class EnvReward(RewardSource):
 
     def return_range(self, replay: ReplayBuffer) -> tuple[float, float]:
         """Bound a return by one non-terminal reward repeated for ever, plus one terminal reward."""
-        reward, terminated = (
-            replay.ring.columns[x][: len(replay)] for x in ("reward", "terminated")
-        )
+        reward = replay.ring.columns["reward"][: len(replay)]
+        terminated = replay.ring.columns["terminated"][: len(replay)]
         repeated = reward * ~terminated / max(1 - replay.params.gamma, 1e-3)
         terminal = reward * terminated
         low = min(float(repeated.min()), 0) + min(float(terminal.min()), 0)

@@ -36,9 +36,8 @@ class GradientTraining(ABC):
             losses.append(self.update())
             self.updates += 1
             if self.updates >= budget.updates:
-                self.env_steps = min(
-                    self.env_steps, math.ceil(self.updates * self.steps_per_update)
-                )
+                counted = math.ceil(self.updates * self.steps_per_update)
+                self.env_steps = min(self.env_steps, counted)
                 break
             if time.monotonic() > budget.deadline:
                 self.env_steps = min(self.env_steps, int(reached) + 1)
@@ -46,10 +45,7 @@ class GradientTraining(ABC):
             raise FloatingPointError(
                 f"the loss is not finite after {self.updates:,} updates. Lower lr."
             )
-        metrics = {
-            "env_steps": self.env_steps,
-            "updates": self.updates,
-            "train/loss": fmean(losses or [math.nan]),
-        }
+        metrics: Metrics = {"env_steps": self.env_steps, "updates": self.updates}
+        metrics["train/loss"] = fmean(losses or [math.nan])
         every = self.trial.evaluation.interval(self.schedule_steps)
         return metrics | self.evaluate() if self.env_steps // every > start // every else metrics

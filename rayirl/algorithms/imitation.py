@@ -18,9 +18,8 @@ class ImitationTraining(GradientTraining):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        self.params = params = cast(
-            OfflineParams, find_algorithm(trial.algorithm).params.parse(trial.params)
-        )
+        params_class = cast(type[OfflineParams], find_algorithm(trial.algorithm).params)
+        self.params = params = params_class.parse(trial.params)
         self.steps_per_update, self.schedule_steps = params.steps_per_update, params.schedule_steps
         self.evaluator = ImitationEvaluator(trial, params)
         self.learner = params.learner(self.evaluator.metrics, trial.seed)
@@ -36,9 +35,8 @@ class ImitationTraining(GradientTraining):
 
     def _model(self) -> PolicyModel:
         network, reward = self.learner.export()
-        return PolicyModel(
-            self.params, network, self.trial.env and self.trial.env.with_own_reward(), reward
-        )
+        env = self.trial.env and self.trial.env.with_own_reward()
+        return PolicyModel(self.params, network, env, reward)
 
     def state(self) -> State:
         return {

@@ -110,15 +110,7 @@ class Player(Model):
     def save(self, folder: str | Path) -> None:
         description, weights = self.stored()
         env = self.env and self.env.model_dump()
-        common = {
-            "algorithm": self.params.algorithm,
-            "params": self.params.model_dump(),
-            "env": env,
-        }
+        common = {"algorithm": self.params.algorithm, "params": self.params.model_dump()}
         reward, reward_weights = self.learnt_reward.stored() if self.learnt_reward else ({}, {})
-        write_model(
-            Path(folder),
-            common | description | reward,
-            weights | reward_weights,
-            self.other_files(),
-        )
+        description = common | {"env": env} | description | reward
+        write_model(Path(folder), description, weights | reward_weights, self.other_files())

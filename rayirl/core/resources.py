@@ -55,9 +55,8 @@ class Reservation:
         own = {"CPU": resources.cpus, "GPU": 0 if resources.learners else resources.gpus}
         runner = {"CPU": resources.cpus_per_actor}
         learner = runner | {"GPU": resources.gpus_per_learner}
-        return cls(
-            [own, *[runner] * resources.env_runners, *[learner] * resources.learners], "PACK"
-        )
+        actors = [runner] * resources.env_runners + [learner] * resources.learners
+        return cls([own, *actors], "PACK")
 
     @classmethod
     def for_one_process(cls, resources: Resources) -> Self:

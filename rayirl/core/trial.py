@@ -75,9 +75,8 @@ class Trial(Settings):
                 env = env.model_copy(update={"folder": beside})
         if env and env.reward:
             env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
-        return self.model_copy(
-            update={"env": env, "demos": self.demos and uri_of(sweep / self.demos)}
-        )
+        demos = self.demos and uri_of(sweep / self.demos)
+        return self.model_copy(update={"env": env, "demos": demos})
 
     def configured(self, params: AlgorithmParams, given: Iterable[str]) -> Self:
         """Return a copy with these params, and with the ids that follow from its configuration.
@@ -85,10 +84,8 @@ class Trial(Settings):
         Only the params that were `given` count, so an id stays the same when the stop is raised.
         """
         env = self.env
-        identity: list[Any] = [
-            self.algorithm,
-            params.model_dump(include=set(given) - params.file_params),
-        ]
+        given_params = params.model_dump(include=set(given) - params.file_params)
+        identity: list[Any] = [self.algorithm, given_params]
         identity += [env.config, env.wrappers] if env else []
         # These paths hold digests of the files' contents.
         identity += filter(None, [self.demos, env and env.reward and env.reward[0]])

@@ -95,10 +95,8 @@ class Calibration:
         found = {}
         for name, statistic in statistics.items():
             observed, (low, high) = statistic(self.observed), self._null_interval(statistic)
-            size, least = (
-                self._size(observed),
-                MAX_RETURN_TOLERANCE * self.model.network.max_abs_return,
-            )
+            size = self._size(observed)
+            least = MAX_RETURN_TOLERANCE * self.model.network.max_abs_return
             if observed < low - max(OPTIMISM_TOLERANCE * size, least):
                 found[name] = "too high"
             elif observed > high + max(PESSIMISM_TOLERANCE * size, least):

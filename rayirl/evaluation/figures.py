@@ -100,18 +100,16 @@ def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     """Plot five predicted quantiles at each step of a traced episode, and the realised return."""
     observations = [obs for obs, _ in episode.trace or ()]
     steps = np.arange(0, len(observations), math.ceil(len(observations) / MAX_STEPS))
-    predicted = model.greedy_returns([observations[step] for step in steps]).quantiles(
-        torch.tensor(PLOTTED_LEVELS)
-    )
+    z = model.greedy_returns([observations[step] for step in steps])
+    predicted = z.quantiles(torch.tensor(PLOTTED_LEVELS))
     realised = [0.0 if episode.terminated else model.greedy_returns([episode.last_obs]).mean.item()]
     for reward in reversed(episode.rewards):
         realised.append(reward + model.params.gamma * realised[-1])
     figure = Figure(figsize=(8.5, 3.8))
     axes = figure.add_axes((0.09, 0.14, 0.72, 0.76))
     for level, line in zip(PLOTTED_LEVELS, predicted.numpy(), strict=True):
-        axes.plot(
-            steps, line, c=GREEDY, alpha=1 - 1.6 * abs(level - 0.5), label=f"quantile {level}"
-        )
+        alpha = 1 - 1.6 * abs(level - 0.5)
+        axes.plot(steps, line, c=GREEDY, alpha=alpha, label=f"quantile {level}")
     axes.plot(realised[:0:-1], c=LEARNT, linestyle="--", label="realised")
     axes.set(xlabel="step of one episode", ylabel="discounted return from here")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,11 +1,9 @@
 """The evaluation of a Q-learning trial, and the choice of the weights that it exports."""
 
 import math
-from functools import partial
 
 import numpy as np
 
-from rayirl.agents.learner import Learner
 from rayirl.agents.loop import OffPolicyLoop
 from rayirl.agents.model import ReturnModel
 from rayirl.agents.notes import training_notes
@@ -45,9 +43,8 @@ class QEvaluator:
         has_bonus = params.exploration == "curiosity" and status.weights["exploration_coef"] > 0
         # Snapshots are compared by their mean return, which a risk-averse agent does not maximise.
         if status.updates and params.risk == "mean" and not has_bonus:
-            self.snapshots = keep_best(
-                [*self.snapshots, self._snapshot(self._returns(episodes).mean())]
-            )
+            snapshot = self._snapshot(score=self._returns(episodes).mean())
+            self.snapshots = keep_best([*self.snapshots, snapshot])
         return metrics
 
     def finish(self) -> Outcome:
@@ -66,9 +63,7 @@ class QEvaluator:
             (traced,) = self.evaluator.play(model.act_batch, seeds[:1], traced=True)
             plots["quantiles"] = figures.quantiles_along(model, traced, title)
         if model.encoding.numbers == 2:
-            visited = self.loop.call_learner(
-                partial(Learner.observations, max_count=PLOTTED_STATES)
-            )
+            visited = self.loop.call_learner(lambda learner: learner.observations(PLOTTED_STATES))
             plots["visited"] = figures.visited(visited, title)
         outcome = Outcome(model, metrics, plots, self._notes(episodes, calibration))
         if chosen is not final:
@@ -87,16 +82,14 @@ class QEvaluator:
 
     def _evaluate_current_weights(self) -> tuple[Metrics, list[Episode]]:
         model = self._model()
-        seeds = periodic_seeds(
-            self.trial.seed, self.loop.status.env_steps, self.settings.periodic_episodes
-        )
+        env_steps = self.loop.status.env_steps
+        seeds = periodic_seeds(self.trial.seed, env_steps, self.settings.periodic_episodes)
         episodes = self.evaluator.play(model.act_batch, seeds)
         return self._assess(model, episodes)[0], episodes
 
     def _selection_returns(self, weights: Arrays, stage: slice) -> np.ndarray:
-        seeds = episode_seeds(
-            self.trial.seed, "play-off", max(self.settings.episodes, FIRST_STAGE.stop)
-        )
+        count = max(self.settings.episodes, FIRST_STAGE.stop)
+        seeds = episode_seeds(self.trial.seed, "play-off", count)
         return self._returns(self.evaluator.play(self._model(weights).act_batch, seeds[stage]))
 
     def _returns(self, episodes: list[Episode]) -> np.ndarray:

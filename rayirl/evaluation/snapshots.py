@@ -21,9 +21,8 @@ class Snapshot(TypedDict):
 
 def keep_best(snapshots: list[Snapshot]) -> list[Snapshot]:
     """Return the best few by score; among equals, the later ones."""
-    return sorted(snapshots, key=lambda each: (each["score"], each["env_steps"]))[::-1][
-        :MAX_SNAPSHOTS
-    ]
+    best_last = sorted(snapshots, key=lambda each: (each["score"], each["env_steps"]))
+    return best_last[::-1][:MAX_SNAPSHOTS]
 
 
 def clearly_better(returns: np.ndarray, baseline: np.ndarray, max_abs_return: float) -> bool:

@@ -17,8 +17,8 @@ ACTION_NOISE, MAX_NOISY_ENTRIES = 0.2, 2_000_000
 class TabularBenchmark:
     """Discounted returns under a table's own reward, where 0 is random play and 1 optimal."""
 
-    def __init__(self, table: TabularMDP, rows: np.ndarray, gamma: float) -> None:
-        self.table, self.rows, self.gamma = table, rows, gamma
+    def __init__(self, table: TabularMDP, state_obs: np.ndarray, gamma: float) -> None:
+        self.table, self.state_obs, self.gamma = table, state_obs, gamma
         pairs = table.probability.shape[:2]
         self.random = table.start_value(gamma, np.full(pairs, 1 / pairs[1]))
         self.span = table.start_value(gamma) - self.random
@@ -35,7 +35,7 @@ class TabularBenchmark:
         return self.score(best / best.sum(1, keepdims=True))
 
     def relabelled(self, reward: Reward) -> TabularMDP:
-        return relabel(self.table, self.rows, reward, self.gamma)
+        return relabel(self.table, self.state_obs, reward, self.gamma)
 
     def with_noisy_actions(self) -> "TabularBenchmark | None":
         """Return other dynamics, in which a random action at times replaces the chosen one."""
@@ -49,13 +49,12 @@ class TabularBenchmark:
         taken = (1 - ACTION_NOISE) * np.eye(actions) + ACTION_NOISE / actions
         probability = (taken[:, :, None] * table.probability[:, None]).reshape(states, actions, -1)
         rest = {name: for_all(vars(table)[name]) for name in ("next_state", "reward", "terminated")}
-        return TabularBenchmark(
-            replace(table, probability=probability, **rest), self.rows, self.gamma
-        )
+        noisy = replace(table, probability=probability, **rest)
+        return TabularBenchmark(noisy, self.state_obs, self.gamma)
 
     def agreement(self, policy: np.ndarray, expert: Transitions) -> float:
         """Return the fraction of demonstrated states where `policy` [S] acts as demonstrated."""
-        states = states_of(self.rows, expert.obs)
+        states = states_of(self.state_obs, expert.obs)
         return len(np.unique(states[policy[states] == expert.action])) / len(np.unique(states))
 
     def state_rewards(self, reward: Reward) -> np.ndarray:
@@ -80,8 +79,6 @@ class TabularBenchmark:
 
     def _mean_by_next_state(self, values: np.ndarray, used: np.ndarray) -> np.ndarray:
         arrivals, probability = self.table.next_state[used], self.table.probability[used]
-        total, mass = (
-            np.bincount(arrivals, w, len(self.rows))
-            for w in (probability * values[used], probability)
-        )
+        total = np.bincount(arrivals, probability * values[used], len(self.state_obs))
+        mass = np.bincount(arrivals, probability, len(self.state_obs))
         return total / np.where(mass > 0, mass, np.nan)

@@ -30,10 +30,8 @@ class PolicyNetwork(nn.Module):
     def __init__(self, encoding: Encoding, actions: Actions, hidden: tuple[int, ...]) -> None:
         super().__init__()
         self.encoding, self.actions, self.hidden = encoding, actions, hidden
-        self.normalizer, self.trunk = (
-            ObservationNormalizer(encoding),
-            MLP(encoding.features, hidden),
-        )
+        self.normalizer = ObservationNormalizer(encoding)
+        self.trunk = MLP(encoding.features, hidden)
         self.last = nn.Linear(self.trunk.out_features, actions.count or actions.columns)
         if not actions.count:
             self.log_width = nn.Parameter(torch.zeros(actions.columns))

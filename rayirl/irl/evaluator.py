@@ -46,9 +46,8 @@ class ImitationEvaluator:
         seeds = periodic_seeds(self.trial.seed, env_steps, self.trial.evaluation.periodic_episodes)
         episodes, metrics = self._play(model, seeds)
         metrics |= self.metrics.of_policy(model.network, episodes)
-        return metrics | (
-            self.metrics.of_reward(model.learnt_reward) if model.learnt_reward else {}
-        )
+        reward = model.learnt_reward
+        return metrics | self.metrics.of_reward(reward) if reward else metrics
 
     def finish(
         self, model: ReturnModel | PolicyModel, env_steps: int
@@ -58,9 +57,8 @@ class ImitationEvaluator:
         This sets the `success_return` of the model's reward.
         """
         trial = self.trial
-        episodes, metrics = self._play(
-            model, episode_seeds(trial.seed, "final", trial.evaluation.episodes)
-        )
+        seeds = episode_seeds(trial.seed, "final", trial.evaluation.episodes)
+        episodes, metrics = self._play(model, seeds)
         title = f"{trial.algorithm} on {trial.title(model.gamma, env_steps)}" if episodes else ""
         summary = summarise(self.metrics, model.network, model.learnt_reward, episodes, title)
         model.learnt_reward = summary.reward
@@ -106,9 +104,8 @@ class InverseRLEvaluator:
         calibration = Calibration.of(model, relabelled)
         exact = ExactSolution.of(env_spec, model.gamma, model.reward)
         title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
-        outcome.figures |= figures.of_predictions(
-            exact.compare(model) if exact else calibration, title
-        )
+        comparison = exact.compare(model) if exact else calibration
+        outcome.figures |= figures.of_predictions(comparison, title)
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
         outcome.notes += self.loop.call_learner(training_notes)
         outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]

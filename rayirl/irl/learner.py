@@ -14,7 +14,7 @@ from rayirl.agents.collector import Rollout
 from rayirl.agents.learner import Learner, LearnerFactory
 from rayirl.agents.network import QNetwork
 from rayirl.agents.parallel import DataParallelGroup
-from rayirl.agents.params import CallEnv, QParams
+from rayirl.agents.params import CallEnv
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.agents.rewards import RewardSource
 from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
@@ -46,26 +46,14 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     expert = ExpertTransitions.of(demos, encoding, actions, mdp).for_reward(
         params.reward_objective().inputs, held_out(demos.episode, params.holdout)
     )
-    return partial(_inverse_learner, expert, actions)
 
+    def build(network: QNetwork, seed: int, group: DataParallelGroup) -> Learner:
+        steps = expert.map(partial(torch.tensor, device=network.device))
+        network.normalizer.update(steps.obs)
+        rewards = RewardLearner(steps, actions, network, params, seed)
+        return Learner(network, params, seed, group, rewards, MarginLoss(steps, network, params))
 
-def _inverse_learner(
-    demos: Transitions[np.ndarray],
-    actions: Actions,
-    network: QNetwork,
-    params: QParams,
-    seed: int,
-    group: DataParallelGroup,
-) -> Learner:
-    assert isinstance(params, IRLParams)
-    expert = demos.map(partial(torch.tensor, device=network.device))
-    rewards = RewardLearner(expert, actions, network, params, seed)
-    demonstrated = torch.tensor(demonstrated_actions(demos, actions), device=network.device)
-    learner = Learner(
-        network, params, seed, group, rewards, MarginLoss(expert, demonstrated, network, params)
-    )
-    network.normalizer.update(expert.obs)
-    return learner
+    return build
 
 
 class RewardLearner(RewardSource):
@@ -85,14 +73,10 @@ class RewardLearner(RewardSource):
     ) -> None:
         self.expert, self.q_network, self.params = expert, q_network, params
         self.objective, encoding = params.reward_objective(), q_network.encoding
+        objective, hidden = self.objective, params.reward_hidden
         with seeded(seed):
-            self.network = RewardNetwork(
-                encoding, actions, self.objective.inputs, params.reward_hidden, params.gamma
-            )
-            has_potential = self.objective.has_potential
-            self.potential = (
-                scalar_mlp(encoding.features, params.reward_hidden) if has_potential else None
-            )
+            self.network = RewardNetwork(encoding, actions, objective.inputs, hidden, params.gamma)
+            self.potential = scalar_mlp(encoding.features, hidden) if objective.shaped else None
         self.networks = nn.ModuleDict({"reward": self.network, "potential": self.potential})  # type: ignore[dict-item]
         self.optimizer = Adam(self.networks.to(q_network.device).parameters())
         self.network.normalizer.update(expert.obs)
@@ -151,19 +135,10 @@ class RewardLearner(RewardSource):
 class MarginLoss:
     """The large-margin loss on demonstrations, which keeps demonstrated actions ahead of others."""
 
-    def __init__(
-        self,
-        expert: Transitions[Tensor],
-        demonstrated: Tensor,
-        network: QNetwork,
-        params: IRLParams,
-    ) -> None:
-        self.expert, self.demonstrated, self.network, self.params = (
-            expert,
-            demonstrated,
-            network,
-            params,
-        )
+    def __init__(self, expert: Transitions[Tensor], network: QNetwork, params: IRLParams) -> None:
+        self.expert, self.network, self.params = expert, network, params
+        mask = demonstrated_actions(expert.map(lambda x: x.cpu().numpy()), network.head.shape[0])
+        self.demonstrated = torch.tensor(mask, device=network.device)
 
     def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
         if not (settings := self.params.margin_at(env_steps)):
@@ -175,17 +150,15 @@ class MarginLoss:
 
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
         (action, demonstrated), q = labels, self.network.family.means(outputs)
-        return (
-            self.weight
-            * margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN).mean()
-        )
+        losses = margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN)
+        return self.weight * losses.mean()
 
 
-def demonstrated_actions(expert: Transitions[np.ndarray], actions: Actions) -> np.ndarray:
+def demonstrated_actions(expert: Transitions[np.ndarray], actions: int) -> np.ndarray:
     """Return a mask [N, A] of the actions that the expert ever took on each observation."""
     as_bytes = np.ascontiguousarray(expert.obs).view(f"V{expert.obs[0].nbytes}")[:, 0]
     distinct, state = np.unique(as_bytes, return_inverse=True)
-    taken = np.zeros((len(distinct), len(actions.values)), bool)
+    taken = np.zeros((len(distinct), actions), bool)
     taken[state, expert.action] = True
     return taken[state]
 

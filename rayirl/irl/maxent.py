@@ -6,14 +6,12 @@ from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 from scipy.special import log_softmax
 
-from rayirl.envs.actions import Actions
-from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
-from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.cloning import PolicyNetwork
+from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.network import RewardNetwork
 from rayirl.irl.params import MaxEntParams
 from rayirl.nn.adam import Adam
@@ -41,9 +39,8 @@ class SoftPlanner:
         for _ in range(100):
             before, pi = self.log_pi, np.exp(self.log_pi)
             value = self._factorized(pi).solve((pi * (reward - before)).sum(1))
-            self.log_pi = log_softmax(
-                reward + (self.continuation @ value).reshape(pi.shape), axis=1
-            )
+            q = reward + (self.continuation @ value).reshape(pi.shape)
+            self.log_pi = log_softmax(q, axis=1)
             if np.abs(np.exp(self.log_pi) - pi).max() < 1e-4:
                 return
 
@@ -61,26 +58,20 @@ class SoftPlanner:
 
 
 class MaxEnt:
-    def __init__(
-        self,
-        expert: Transitions[np.ndarray],
-        encoding: Encoding,
-        actions: Actions,
-        params: MaxEntParams,
-        seed: int,
-        table: TabularMDP,
-        rows: np.ndarray,
-    ) -> None:
+    def __init__(self, data: IRLMetrics, params: MaxEntParams, seed: int) -> None:
+        assert data.benchmark
+        expert, table, state_obs = data.trained_on, data.benchmark.table, data.benchmark.state_obs
+        encoding, actions = data.encoding, data.actions
         self.params, self.planner = params, SoftPlanner(table, params.gamma)
         with seeded(seed):
             self.reward = RewardNetwork(encoding, actions, "next_obs", params.hidden, params.gamma)
         self.optimizer = Adam(self.reward.parameters())
         self.counts = np.zeros(table.probability.shape[:2])
-        np.add.at(self.counts, (states_of(rows, expert.obs), expert.action), 1 / len(expert))
+        np.add.at(self.counts, (states_of(state_obs, expert.obs), expert.action), 1 / len(expert))
         # A reward is of a state and the terminated flag, so few of the table's entries differ.
         arrivals = 2 * table.next_state.ravel() + table.terminated.ravel()
         _, firsts, arrival = np.unique(arrivals, return_index=True, return_inverse=True)
-        self.batch = mdp_transitions(table, rows)[firsts].map(torch.tensor)
+        self.batch = mdp_transitions(table, state_obs)[firsts].map(torch.tensor)
         self.arrival = torch.tensor(arrival).view(table.probability.shape)
         self.probability = torch.tensor(table.probability)
 

@@ -56,7 +56,7 @@ class IRLMetrics:
                 self.transfer_benchmark = _benchmark(env.with_config(overrides), self.gamma)
             elif self.benchmark:
                 self.transfer_benchmark = self.benchmark.with_noisy_actions()
-        solved = (self.benchmark.table, self.benchmark.rows) if self.benchmark else None
+        solved = (self.benchmark.table, self.benchmark.state_obs) if self.benchmark else None
         self.demonstrated = ExpertTransitions.of(demos, self.encoding, self.actions, solved)
         self.expert = self.demonstrated.steps
         held = holdout.held_out(demos.episode, params.holdout)
@@ -71,23 +71,20 @@ class IRLMetrics:
             return metrics
         metrics["irl/state_distance"] = self._state_distance(self.transitions_of(episodes))
         if self.benchmark:
-            policy = network.greedy(self.benchmark.rows)
+            policy = network.greedy(self.benchmark.state_obs)
             metrics["irl/normalised_return"] = self.benchmark.score(policy)
             metrics["irl/agreement"] = self.benchmark.agreement(policy, self.expert)
         elif self.demos.returns is not None:
-            agent, random = (
-                np.mean([e.env_return for e in each]) for each in (episodes, self.random_episodes)
-            )
+            agent = np.mean([each.env_return for each in episodes])
+            random = np.mean([each.env_return for each in self.random_episodes])
             if span := self.demos.returns.mean() - random:
                 metrics["irl/normalised_return"] = float((agent - random) / span)
         return metrics
 
     def of_reward(self, reward: Reward) -> dict[str, float]:
         metrics = {}
-        for name, benchmark in {
-            "replanned": self.benchmark,
-            "transferred": self.transfer_benchmark,
-        }.items():
+        benchmarks = {"replanned": self.benchmark, "transferred": self.transfer_benchmark}
+        for name, benchmark in benchmarks.items():
             if benchmark:
                 metrics[f"irl/{name}_return"] = benchmark.replanned(benchmark.relabelled(reward))
         return metrics | ({"irl/rank": self.benchmark.rank(reward)} if self.benchmark else {})
@@ -95,26 +92,14 @@ class IRLMetrics:
     def distances(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, float]:
         """Return the EPIC and STARC distances to the env's reward, unless that is always 0."""
         if benchmark := self.benchmark:
-            return (
-                benchmark.distances(benchmark.relabelled(reward))
-                if benchmark.table.reward.any()
-                else {}
-            )
-        halves = []
-        for played in (self.random_episodes, episodes):
-            steps, true = self.transitions_of(played), np.concatenate([e.rewards for e in played])
-            rows = _subsample(len(steps), MAX_STEPS // 2)
-            halves.append((steps[rows], true[rows]))
-        steps, true = (
-            Transitions.join([halves[0][0], halves[1][0]]),
-            np.r_[halves[0][1], halves[1][1]],
-        )
-        if not true.any():
+            has_reward = benchmark.table.reward.any()
+            return benchmark.distances(benchmark.relabelled(reward)) if has_reward else {}
+        halves = [self.transitions_of(each) for each in (self.random_episodes, episodes)]
+        steps = Transitions.join([each[_subsample(len(each), MAX_STEPS // 2)] for each in halves])
+        if (true := steps.reward) is None or not true.any():
             return {}
-        coverage, learnt = (
-            Coverage.of_steps(steps, self.encoding, self.gamma),
-            reward.rewards(steps),
-        )
+        coverage = Coverage.of_steps(steps, self.encoding, self.gamma)
+        learnt = reward.rewards(steps)
         return {"irl/epic": coverage.epic(true, learnt), "irl/starc": coverage.starc(true, learnt)}
 
     def learnt_returns(self, reward: Reward, episodes: Sequence[Episode]) -> dict[str, np.ndarray]:
@@ -146,9 +131,10 @@ class IRLMetrics:
         return episodes
 
     def transitions_of(self, episodes: Sequence[Episode]) -> Transitions:
-        return encode(
-            from_episodes("the env", episodes, self.encoding), self.encoding, self.actions
-        )
+        """Return the transitions of traced episodes, with their rewards."""
+        demos = from_episodes("the env", episodes, self.encoding)
+        rewards = np.concatenate([episode.rewards for episode in episodes])
+        return replace(encode(demos, self.encoding, self.actions), reward=rewards)
 
     def notes(self) -> list[str]:
         """Return the notes on the demonstrations, and on what could not be tested."""
@@ -159,8 +145,8 @@ class IRLMetrics:
 
     def _state_distance(self, played: Transitions) -> float:
         """Compare where steps led, or where they began if some next observations are missing."""
-        seen = "next_obs" if self.demonstrated.has_next_obs.all() else "obs"
-        expert, agent = getattr(self.expert, seen), getattr(played, seen)
+        has_next_obs = self.demonstrated.has_next_obs.all()
+        expert, agent = (x.next_obs if has_next_obs else x.obs for x in (self.expert, played))
         return state_distance(expert, agent, self.encoding, np.random.default_rng(0))
 
     def _log_likelihood(self, network: QNetwork | PolicyNetwork) -> float:
@@ -181,14 +167,12 @@ def with_success_return(reward: Reward, returns: dict[str, np.ndarray]) -> Rewar
     The agent's counts too, since a reward overrates the episodes that it was trained on.
     """
     reached = min(returns["expert"].mean(), returns["agent"].mean())
-    return replace(
-        reward,
-        success_return=float(reached - SUCCESS_TOLERANCE * abs(reached - returns["random"].mean())),
-    )
+    tolerance = SUCCESS_TOLERANCE * abs(reached - returns["random"].mean())
+    return replace(reward, success_return=float(reached - tolerance))
 
 
-def _subsample(count: int, most: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(count)[:most]
+def _subsample(count: int, max_count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)[:max_count]
 
 
 def _benchmark(env_spec: EnvSpec, gamma: float) -> TabularBenchmark | None:

@@ -27,12 +27,10 @@ class PolicyModel(Player):
         env: EnvSpec | None,
         learnt_reward: Reward | None,
     ) -> None:
-        self.params, self.network, self.env, self.learnt_reward = (
-            params,
-            network,
-            env,
-            learnt_reward,
-        )
+        self.params = params
+        self.network = network
+        self.env = env
+        self.learnt_reward = learnt_reward
         self.encoding, self.actions = network.encoding, network.actions
 
     @property
@@ -65,14 +63,11 @@ class PolicyModel(Player):
     def from_stored(
         cls, params: OfflineParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
-        encoding, actions = (
-            Encoding.parse(description["observations"]),
-            Actions.parse(description["actions"]),
-        )
+        encoding = Encoding.parse(description["observations"])
+        actions = Actions.parse(description["actions"])
         hidden = tuple(description["hidden"])
-        network = restored(
-            lambda: PolicyNetwork(encoding, actions, hidden), without_reward(weights)
-        )
+        policy_weights = without_reward(weights)
+        network = restored(lambda: PolicyNetwork(encoding, actions, hidden), policy_weights)
         env = description["env"] and EnvSpec.parse(description["env"])
         return cls(params, network, env, Reward.from_stored(description, weights))
 

@@ -48,18 +48,16 @@ class RewardBatch:
         """Return c r + gamma h(s') - h(s), with h the shaping potential."""
         assert self.potential
         normalize, steps = self.reward_network.normalizer, self.steps
-        h, next_h = (
-            self.potential(normalize(obs)).squeeze(-1) for obs in (steps.obs, steps.next_obs)
-        )
+        h = self.potential(normalize(steps.obs)).squeeze(-1)
+        next_h = self.potential(normalize(steps.next_obs)).squeeze(-1)
         return Pair.split(self._bellman_target(next_h) - h)
 
     @torch.no_grad()
     def log_pi(self, temperature: float) -> Pair:
         """Return the log-probability of each action under softmax(Q / temperature)."""
         network = self.q_network
-        q = network.scaled_values(network(network.normalize(self.steps.obs))) * float(
-            network.return_scale
-        )
+        outputs = network(network.normalize(self.steps.obs))
+        q = network.scaled_values(outputs) * float(network.return_scale)
         log_pi = (q / temperature).log_softmax(1).gather(1, self.steps.action[:, None])[:, 0]
         return Pair.split(log_pi.clamp_min(MIN_LOG_PI))
 
@@ -67,13 +65,10 @@ class RewardBatch:
         """Return the quantiles [B, N] of Z(s, a), and those of its greedy Bellman target."""
         network, steps, index = self.q_network, self.steps, torch.arange(len(self.steps))
         with torch.no_grad():
-            outputs, next_outputs = (
-                network(network.normalize(x)) for x in (steps.obs, steps.next_obs)
-            )
-            chosen = (
-                outputs[index, steps.action],
-                next_outputs[index, network.scaled_values(next_outputs).argmax(1)],
-            )
+            outputs = network(network.normalize(steps.obs))
+            next_outputs = network(network.normalize(steps.next_obs))
+            next_action = network.scaled_values(next_outputs).argmax(1)
+            chosen = outputs[index, steps.action], next_outputs[index, next_action]
             scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
         return Pair.split(z.T), Pair.split(self._bellman_target(next_z).T)
@@ -88,7 +83,7 @@ class Objective:
     loss: Callable[[RewardBatch], Tensor]
     inputs: RewardInputs = "next_obs"
     """What the reward depends on."""
-    has_potential: bool = False
+    shaped: bool = False
     """Whether a shaping potential is trained beside the reward."""
     centred_within: float = 0
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
@@ -112,7 +107,7 @@ WAIL = Objective(
 def airl(temperature: float) -> Objective:
     return Objective(
         lambda batch: losses.airl_loss(batch.advantage(), batch.log_pi(temperature), temperature),
-        has_potential=True,
+        shaped=True,
     )
 
 

@@ -37,9 +37,8 @@ TABULAR_METRICS = ("irl/replanned_return", "irl/transferred_return", "irl/rank",
 if TYPE_CHECKING:
     _EveryHeadParams = QParams
 else:
-    _EveryHeadParams = type(
-        "EveryHeadParams", tuple(spec.params for spec in HEADS.values()), {"__module__": __name__}
-    )
+    _bases = tuple(spec.params for spec in HEADS.values())
+    _EveryHeadParams = type("EveryHeadParams", _bases, {"__module__": __name__})
 
 
 class DemoParams(AlgorithmParams):
@@ -104,9 +103,8 @@ class IRLParams(DemoParams, _EveryHeadParams):
     @property
     def head_params(self) -> QParams:
         kind = cast(type[QParams], HEADS[self.head].params)
-        return kind.model_construct(
-            **{name: value for name, value in self if name in kind.model_fields}
-        )
+        values = {name: value for name, value in self if name in kind.model_fields}
+        return kind.model_construct(**values)
 
     def return_family(self) -> "ReturnFamily":
         return self.head_params.return_family()
@@ -247,16 +245,7 @@ class MaxEntParams(OfflineParams):
     def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
         from rayirl.irl.maxent import MaxEnt
 
-        assert data.benchmark
-        return MaxEnt(
-            data.trained_on,
-            data.encoding,
-            data.actions,
-            self,
-            seed,
-            data.benchmark.table,
-            data.benchmark.rows,
-        )
+        return MaxEnt(data, self, seed)
 
     def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
         with env_spec.make() as new_env:

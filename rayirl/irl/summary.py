@@ -36,10 +36,8 @@ def summarise(
     metrics, plots = irl_metrics.of_policy(network, episodes), dict[str, Figure]()
     if not episodes:
         return Summary(metrics, plots, reward)
-    played, expert_returns = (
-        {"agent": episodes, "random": irl_metrics.random_episodes},
-        irl_metrics.demos.returns,
-    )
+    played = {"agent": episodes, "random": irl_metrics.random_episodes}
+    expert_returns = irl_metrics.demos.returns
     env_returns = {} if expert_returns is None else {"expert": expert_returns}
     env_returns |= {who: np.array([e.env_return for e in each]) for who, each in played.items()}
     panels = {"return under the env's reward": env_returns}
@@ -93,10 +91,9 @@ def _grid_figure(irl_metrics: IRLMetrics, reward: Reward, title: str) -> Figure 
         shape = grid_shape(env)
     if shape is None:
         return None
-    table, states = benchmark.table, len(benchmark.rows)
-    arrivals = states_of(
-        benchmark.rows, irl_metrics.expert.next_obs[irl_metrics.demonstrated.has_next_obs]
-    )
+    table, states = benchmark.table, len(benchmark.state_obs)
+    next_obs = irl_metrics.expert.next_obs[irl_metrics.demonstrated.has_next_obs]
+    arrivals = states_of(benchmark.state_obs, next_obs)
     visits = np.bincount(arrivals[arrivals >= 0], minlength=states)
     ends = np.isin(np.arange(states), table.next_state[table.terminated & (table.probability > 0)])
     rewards = benchmark.state_rewards(reward).reshape(shape)

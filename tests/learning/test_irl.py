@@ -22,7 +22,7 @@ def test_frozen_lakes_reward_is_recovered(device):
     assert found["irl/replanned_return"] == pytest.approx(1)
     assert found["irl/rank"] > 0.5
     assert model.reward(14, 2, 15, True) > 0 > model.reward(4, 2, 5, True)
-    policy = model.network.greedy(metrics.benchmark.rows)
+    policy = model.network.greedy(metrics.benchmark.state_obs)
     assert metrics.benchmark.score(policy) == pytest.approx(1)
 
 
@@ -68,7 +68,7 @@ def test_maxent_recovers_frozen_lakes_reward():
         learner.update(lr=0.03)
     policy, reward = learner.export()
     assert known.of_reward(reward)["irl/replanned_return"] == pytest.approx(1)
-    assert known.benchmark.score(policy.greedy(known.benchmark.rows)) == pytest.approx(1)
+    assert known.benchmark.score(policy.greedy(known.benchmark.state_obs)) == pytest.approx(1)
 
 
 def test_cloning_learns_discrete_and_continuous_actions():

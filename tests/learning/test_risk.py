@@ -68,7 +68,7 @@ def test_evaluate_gives_the_real_and_the_predicted_cvar(tmp_path):
     assert found["cvar"] == pytest.approx(-7.8, abs=3)
     assert found["predicted_cvar"] == pytest.approx(-7.8, abs=6)
     safe = in_process("evaluate", tmp_path, "--risk=cvar", "--risk-level=0.05", "--episodes=300")
-    assert "predicted cvar" in safe.stdout and "Raise --episodes to 400" in safe.stderr
+    assert "predicted cvar" in safe.stdout and "Raise --episodes to" in safe.stderr
     other = in_process("evaluate", tmp_path, "--set=env_config.chance=0.3", "--json").json
     assert math.isclose(other["cvar"], -68.5, abs_tol=1) and "this is another" in other["notes"][0]
 

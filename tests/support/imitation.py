@@ -9,7 +9,6 @@ from rayirl.data.demos.trajectories import from_episodes
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
-from rayirl.envs.solvable import find_mdp
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
 from rayirl.irl.cloning import Cloning
@@ -52,8 +51,7 @@ def metrics_of(env_spec, params, demos=None):
 def maxent(env_spec, **params):
     params = MaxEntParams(**params)
     known = metrics_of(env_spec, params)
-    table = find_mdp(env_spec.make())
-    return MaxEnt(known.expert, known.encoding, known.actions, params, SEED, *table), known
+    return MaxEnt(known, params, SEED), known
 
 
 def cloning(obs, action, action_space, **params):

@@ -58,9 +58,8 @@ class OffPolicyAlgorithm(Algorithm):
         self.runners = RunnerGroup(self)
         factory = params.learner_factory(self.config.demos, self.runners.call_env)
         self._call_rllib_learners(lambda each: each.start(factory))
-        return OffPolicyLoop(
-            self.runners, self._call_learner, params, module.encoding, module.actions
-        )
+        spaces = module.encoding, module.actions
+        return OffPolicyLoop(self.runners, self._call_learner, params, *spaces)
 
     def training_step(self) -> None:
         start = self.loop.status.env_steps
@@ -91,12 +90,9 @@ class OffPolicyAlgorithm(Algorithm):
 
     def _log_as_rllib_does(self, env_steps: int) -> None:
         loop, status, sampling = self.loop, self.loop.status, keys.ENV_RUNNER_RESULTS
-        self.metrics.log_value(
-            (sampling, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME), env_steps, reduce="lifetime_sum"
-        )
-        self.metrics.log_value(
-            (sampling, keys.NUM_EPISODES), loop.episodes_in_iteration, reduce="sum"
-        )
+        log = self.metrics.log_value
+        log((sampling, keys.NUM_ENV_STEPS_SAMPLED_LIFETIME), env_steps, reduce="lifetime_sum")
+        log((sampling, keys.NUM_EPISODES), loop.episodes_in_iteration, reduce="sum")
         returns, lengths = np.array(loop.recent_episodes or [(np.nan, np.nan)]).T
         episodes = {
             f"episode_{name}_{statistic.__name__}": float(statistic(values))
@@ -155,9 +151,8 @@ class RunnerGroup:
     def call_each(self, function: Callable[[CollectingEnvRunner], Any]) -> list[Any]:
         if not self.remote_count:
             return [function(self.local)]
-        results = self.group.foreach_env_runner(
-            partial(_result_or_error, function), local_env_runner=False
-        )
+        guarded = partial(_result_or_error, function)
+        results = self.group.foreach_env_runner(guarded, local_env_runner=False)
         if len(results) < self.remote_count:
             raise RayActorError(error_msg="An env runner's process died.")
         for result in results:
@@ -191,9 +186,6 @@ def _result_or_error(
 def rllib_classes(algorithm: str) -> tuple[type[OffPolicyAlgorithm], type[OffPolicyConfig]]:
     """Return an algorithm's RLlib classes, which pickle finds by name in `rayirl.algorithms`."""
     spec, module = find_algorithm(algorithm), {"__module__": "rayirl.algorithms"}
-    config_class = type(
-        f"{spec.rllib_name}Config", (OffPolicyConfig,), module | {"algorithm": algorithm}
-    )
-    return type(
-        spec.rllib_name, (OffPolicyAlgorithm,), module | {"config_class": config_class}
-    ), config_class
+    name = spec.rllib_name
+    config = type(f"{name}Config", (OffPolicyConfig,), module | {"algorithm": algorithm})
+    return type(name, (OffPolicyAlgorithm,), module | {"config_class": config}), config

@@ -79,14 +79,12 @@ class OffPolicyConfig(AlgorithmConfig):
         super().validate()
 
     def build_env_to_module_connector(self, *arguments: Any, **options: Any) -> Any:
-        return AlgorithmConfig.build_env_to_module_connector(
-            self._without_connectors(), *arguments, **options
-        )
+        config = self._without_connectors()
+        return AlgorithmConfig.build_env_to_module_connector(config, *arguments, **options)
 
     def build_module_to_env_connector(self, *arguments: Any, **options: Any) -> Any:
-        return AlgorithmConfig.build_module_to_env_connector(
-            self._without_connectors(), *arguments, **options
-        )
+        config = self._without_connectors()
+        return AlgorithmConfig.build_module_to_env_connector(config, *arguments, **options)
 
     def _without_connectors(self) -> Self:
         """Return a copy without the user's connectors, which training does not use either."""

@@ -26,7 +26,7 @@ class RLlibLearner(TorchLearner):
         if group.size > 1:
             for tensor in (seed, *network.parameters()):
                 distributed.broadcast(tensor.data, src=0)
-        self.learner = make_learner(network, self.config.params, int(seed), group)
+        self.learner = make_learner(network, int(seed), group)
 
     def get_state(
         self, components: Any = None, *, not_components: Any = None, **kwargs: Any

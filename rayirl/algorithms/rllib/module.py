@@ -18,13 +18,10 @@ class QModule(TorchRLModule):
     """Its forward passes take observations in the env's own space and give greedy actions."""
 
     def setup(self) -> None:
-        self.encoding, self.actions = (
-            Encoding.of(self.observation_space),
-            Actions.of(self.action_space),
-        )
-        self.network = QNetwork(
-            self.encoding, len(self.actions.values), self.model_config["params"]
-        )
+        self.encoding = Encoding.of(self.observation_space)
+        self.actions = Actions.of(self.action_space)
+        params = self.model_config["params"]
+        self.network = QNetwork(self.encoding, len(self.actions.values), params)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(with_current_names(state))

@@ -48,9 +48,8 @@ class RLlibTraining:
         with patch("torch.use_deterministic_algorithms"):
             self.algo: OffPolicyAlgorithm = _configure(trial).build_algo()
         self.loop = loop = self.algo.loop
-        self.evaluator: LoopEvaluator = resolve_name(find_algorithm(trial.algorithm).evaluator)(
-            trial, loop
-        )
+        evaluator_class = resolve_name(find_algorithm(trial.algorithm).evaluator)
+        self.evaluator: LoopEvaluator = evaluator_class(trial, loop)
         every = trial.evaluation.interval(loop.params.schedule_steps)
         loop.evaluation = PeriodicEvaluation(every, self.evaluator.evaluate)
 
