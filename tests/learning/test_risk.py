@@ -21,8 +21,9 @@ PLANT, START = "rayirl/Plant-v0", [0, 0.5, 0.5]
 
 @cache
 def trained(algorithm, outcome=-100, chance=0.01, steps=1, **params):
+    """The warm-up is long enough to hold a rare outcome, which sets the return scale."""
     config = {"outcome": outcome, "chance": chance, "steps": steps}
-    loop = q_loop(PLANT, config, algorithm=algorithm, schedule_steps=12_000, **params)
+    loop = q_loop(PLANT, config, algorithm, warmup_steps=1_500, schedule_steps=12_000, **params)
     return train(loop), loop.call_learner(training_notes), learner_of(loop).replay.ring
 
 
