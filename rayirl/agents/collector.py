@@ -64,13 +64,13 @@ class Collector:
         self.episodes: list[OngoingEpisode] = []
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
-        """Load the learner's weights, and take `steps` env steps over all envs."""
+        """Load the learner's weights, and take `steps` env steps in total, not per env."""
         load_weights(self.network, weights)
         if not self.episodes:
             self.episodes = [self._reset(index) for index in range(len(self.envs))]
         parts = []
         for collected in range(0, steps, len(self.envs)):
-            obs = self.obs[: steps - collected].copy()
+            obs = self.obs[: steps - collected].copy()  # The last pass may step only some envs.
             action = self.rng.integers(len(self.actions.values), size=len(obs))
             exploit = self.rng.random(len(obs)) >= epsilon
             if exploit.any():

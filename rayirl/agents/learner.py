@@ -23,7 +23,7 @@ from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 MAX_VALUES_PER_BATCH = 2**22
-"""The most network inputs and outputs in one batch, which bounds the memory of an update."""
+"""Bounds memory: the most network inputs and outputs of the minibatches sampled together."""
 
 
 class LearnerStatus(NamedTuple):
@@ -73,13 +73,13 @@ class Learner:
         self.env_steps += len(transitions)
         coef = self.params.exploration_weight * self.exploration.schedule(self.env_steps)
         self.network.exploration_coef.fill_(coef)
-        # Before the first reward there is nothing to learn, except for an exploration model.
+        # Under `exploration: epsilon`, no update is due until a non-zero reward has been seen.
         if self.max_abs_return or self.params.exploration != "epsilon":
             past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
             self.updates_due += min(len(transitions), past_warmup) / self.params.steps_per_update
 
     def update(self, max_updates: float = math.inf) -> LearnerStatus:
-        """Make the gradient updates that are due, up to `max_updates` since the start."""
+        """Make the gradient updates that are due, until the lifetime count is `max_updates`."""
         losses = []
         while (count := self._updates_in_next_batch(max_updates)) > 0:
             if not self.updates:
@@ -114,7 +114,7 @@ class Learner:
         return losses
 
     def _updates_in_next_batch(self, max_updates: float) -> int:
-        """Return how many of the due updates share a target network, and fit in memory together."""
+        """Return how many due updates to sample at once: up to the next sync, within memory."""
         until_sync = self.params.target_every - self.updates % self.params.target_every
         fitting = max(1, self.max_batch_size // self.params.batch_size)
         return int(min(self.updates_due, until_sync, fitting, max_updates - self.updates))
@@ -138,7 +138,7 @@ class Learner:
             self._set_return_range()
 
     def _set_return_range(self) -> None:
-        """Tell the return family which range of scaled returns to expect."""
+        """Tell the return family which range of scaled returns to expect. Only C51 uses it."""
         scale = float(self.network.return_scale)
         low, high = (end / scale for end in self.rewards.return_range(self.replay))
         if low >= high:

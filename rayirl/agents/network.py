@@ -81,7 +81,7 @@ class QNetwork(nn.Module):
 
     @property
     def max_abs_return(self) -> float:
-        """The largest absolute return seen in training."""
+        """The largest absolute `running_return` seen, or in inverse RL 1 / (1 - gamma)."""
         return MAX_SCALED_RETURN * float(self.return_scale)
 
     def q_parameters(self) -> list[Tensor]:
@@ -100,7 +100,7 @@ class QNetwork(nn.Module):
         return self.normalizer(torch.as_tensor(obs, device=self.device))
 
     def scaled_values(self, outputs: Tensor) -> Tensor:
-        """Apply the risk measure to outputs [*batch, P], to get Q-values over the return scale."""
+        """Return Q-values divided by the return scale: the risk measure of outputs [*batch, P]."""
         if self.risk.measure == "mean":
             return self.family.means(outputs)
         scale = float(self.return_scale)

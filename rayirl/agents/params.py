@@ -43,7 +43,7 @@ class ScheduledParams(AlgorithmParams):
     lr_final_share: Fraction = 0.02
     """The learning rate falls linearly to this fraction of `lr` over `schedule_steps`."""
     schedule_steps: Count = 100_000
-    """The length of the schedules in env steps. In a sweep it defaults to the `stop`."""
+    """Env steps that the lr and exploration schedules span. In a sweep, by default the `stop`."""
 
     def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:
         return stop.schedule(STEPS_PER_ITERATION, self.env_steps_for)
@@ -66,7 +66,7 @@ class QParams(ScheduledParams):
     steps_per_update: StepsPerUpdate = 4
     """Env steps per gradient update."""
     steps_per_round: Annotated[Count, Field(le=STEPS_PER_ITERATION)] = 128
-    """Env steps collected with the same weights, before their updates are made together."""
+    """Env steps, over all envs, that are collected before the updates for them are made."""
     target_every: Count = 32
     """The target update interval: gradient updates between copies to the target network."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 1_000
@@ -88,13 +88,13 @@ class QParams(ScheduledParams):
     n_step: Annotated[Count, Field(le=100)] = 1
     """Steps of real rewards before the bootstrap. Exploration within them biases the returns."""
     prioritised_replay: bool | None = False
-    """Sample transitions by their last loss. Its bias is fully corrected by the schedule's end."""
+    """Sample by each transition's last loss. Beta rises from 0.4 to 1 over `schedule_steps`."""
     priority_exponent: Fraction = 0.5
     """A transition's sampling probability is in proportion to this power of its loss."""
     risk: Measure = "mean"
     """The risk measure that ranks actions, in acting and in the Bellman target."""
     risk_level: Real | None = None
-    """By default 0.1 for `cvar`, -0.75 for `wang` and 0.1 for `mean_variance`."""
+    """The parameter of `risk`. Defaults: `cvar` 0.1, `wang` -0.75, `mean_variance` 0.1."""
     exploration: Literal["epsilon", "optimism", "thompson", "curiosity"] = "epsilon"
     """The exploration strategy. All but `epsilon` use a fixed epsilon of 0.02, with no schedule."""
     exploration_weight: Annotated[Real, Field(ge=0, le=1000)] = 1
@@ -195,7 +195,7 @@ class FlowParams(QParams):
     layers: Annotated[Count, Field(le=8)] = 1
     """Flow layers."""
     quantiles: Quantiles = 32
-    """Random quantile levels at which each transition's loss is taken."""
+    """The number of quantile levels sampled for each transition's loss."""
     loss: Literal["cramer", "surrogate"] = "cramer"
     """`cramer`: a tail-weighted quantile loss. `surrogate`: the thesis's loss (eq. 4.10)."""
 

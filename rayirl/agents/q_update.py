@@ -54,6 +54,7 @@ class QUpdate:
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         inputs = self.network.normalize(batch.transitions.obs)
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
+        # The weights are divided by the minibatch size, so that a weighted sum is a mean.
         columns = [inputs, action, targets, weight * (count / len(weight))]
         if self.auxiliary_loss:
             columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
@@ -94,6 +95,7 @@ class QUpdate:
         else:
             outputs = self.network(inputs)
         losses = self.network.family.loss(outputs.gather(1, action).squeeze(1), targets)
+        # The scalar auxiliary loss is added to every sample, and the weights sum to about 1.
         gradients = torch.autograd.grad(losses + auxiliary_loss, self.optimizer.parameters, weight)
         return losses.detach(), gradients
 

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """Keeps transitions in a ring, with any `priority` and the index of any `successor`."""
+    """A ring of transitions. Prioritised replay adds a `priority` column; n-step, `successor`."""
 
     def __init__(self, params: QParams, device: torch.device, frames: int = 0) -> None:
         self.params, self.device = params, device

@@ -55,7 +55,7 @@ class EnvReward(RewardSource):
         return rollout.max_abs_return
 
     def return_range(self, replay: ReplayBuffer) -> tuple[float, float]:
-        """Bound a return by one non-terminal reward repeated for ever, plus one terminal reward."""
+        """Bound returns by the extreme step reward for ever, plus the extreme terminal reward."""
         reward = replay.ring.columns["reward"][: len(replay)]
         terminated = replay.ring.columns["terminated"][: len(replay)]
         repeated = reward * ~terminated / max(1 - replay.params.gamma, 1e-3)

@@ -16,7 +16,7 @@ Metrics = dict[str, float]
 
 
 class Budget(NamedTuple):
-    """The limits at which an iteration ends early."""
+    """Limits that end an iteration early. The counts are totals since the trial began."""
 
     env_steps: float = math.inf
     updates: float = math.inf

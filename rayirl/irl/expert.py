@@ -30,7 +30,7 @@ class ExpertTransitions:
         actions: Actions,
         mdp: tuple[TabularMDP, np.ndarray] | None,
     ) -> Self:
-        """Encode `demos`. A transition table gives a missing terminal state, if only one fits."""
+        """Encode `demos`. Fill in a missing last observation if `mdp` allows only one."""
         steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
         if mdp and not known.all():
             (table, state_obs), missing = mdp, np.flatnonzero(~known)
@@ -50,7 +50,7 @@ class ExpertTransitions:
         return self.has_next_obs | (inputs != "next_obs")
 
     def for_reward(self, inputs: RewardInputs, held_out: np.ndarray) -> Transitions[np.ndarray]:
-        """Return the steps that such a reward trains on."""
+        """Return the training steps: those that have the reward's `inputs`, less `held_out`."""
         if not (kept := self.usable(inputs) & ~held_out).any():
             raise InputError(
                 "this algorithm's reward needs next observations, and no step has one. Use gail or "

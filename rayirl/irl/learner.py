@@ -57,7 +57,7 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
 
 
 class RewardLearner(RewardSource):
-    """Trains a reward network to tell the expert's transitions from those in the replay buffer.
+    """Trains a reward network on expert and replayed transitions, by the params' `Objective`.
 
     Rewards are computed when transitions are sampled, so old ones get the newest reward. All
     learners of a group sample alike, so their reward networks agree.
@@ -103,6 +103,7 @@ class RewardLearner(RewardSource):
     ) -> None:
         params, half = self.params, math.ceil(self.params.reward_batch_size / 2)
         every = params.updates_per_reward
+        # These reward steps all run first. The Q-learning updates then share one fixed reward.
         for _ in range(updates.stop // every - updates.start // every):
             parts = [
                 replay.uniform(half, generator, newest=params.recent_steps),
@@ -150,6 +151,7 @@ class MarginLoss:
 
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
         (action, demonstrated), q = labels, self.network.family.means(outputs)
+        # `q` is scaled so that a return of 1 / (1 - gamma) is MAX_SCALED_RETURN.
         losses = margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN)
         return self.weight * losses.mean()
 

@@ -59,7 +59,7 @@ class RewardNetwork(nn.Module):
         return torch.where(steps.terminated, terminal, 1.0)
 
     def rewards(self, steps: Transitions[Tensor]) -> Tensor:
-        """Return the rewards [B] that the agent maximises: c * (r - baseline)."""
+        """Return the rewards [B] that the agent maximises: c * clip(r - baseline, -1, 1)."""
         return self.absorbing_factor(steps) * (self(steps) - self.baseline).clamp(-1, 1)
 
     def export(self) -> Reward:

@@ -17,7 +17,7 @@ from rayirl.returns.distribution import midpoints
 
 QUANTILES = 16
 MIN_LOG_PI = -5
-"""Random exploration takes actions that the softmax policy almost rules out."""
+"""A floor on log pi, since random exploration takes actions that softmax almost rules out."""
 
 
 @dataclass(frozen=True)

@@ -88,9 +88,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
     updates_per_reward: Count = 4
     """Q-learning updates for each update of the reward network."""
     reward_batch_size: BatchSize = 256
-    """The agent's transitions in an update of the reward, beside as many demonstrated ones."""
+    """Agent transitions per reward update. Each update also takes this many expert ones."""
     recent_steps: Count = 2_000
-    """Half of the agent's reward batch comes from this many latest steps, and half from all."""
+    """A reward update samples half of its agent transitions from this many newest ones."""
 
     def reward_objective(self) -> "Objective":
         """Return the loss that trains the reward, and what that reward depends on."""
@@ -130,7 +130,7 @@ class DistIRLParams(IRLParams):
     algorithm = "dist_irl"
 
     objective: Literal["signed", "printed"] = "signed"
-    """`signed`: occupancy matching plus the margin loss. `printed`: the thesis's own loss."""
+    """`signed`: occupancy matching, with margin. `printed`: the thesis's loss, with no margin."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
     """The margin of DQfD's large-margin loss, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1

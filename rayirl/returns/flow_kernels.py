@@ -14,7 +14,7 @@ from numba import float32 as f32
 from rayirl.utils.compiling import njit
 
 LEAK = 1e-3
-MIN_SIGMA = 0.01  # At 0.1, a tenth of the mass stays between the modes.
+MIN_SIGMA = 0.01  # A floor of 0.1 would leave a tenth of the mass between separate modes.
 
 # Every fast-math flag but those that assume away NaN, which must reach the loss to be reported.
 _compiled = njit(error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})

@@ -22,6 +22,7 @@ def cramer_loss(x: Tensor, levels: Tensor, y: Tensor, strata: Strata, weights: T
     f_at_y = strata.edges[torch.searchsorted(fixed, y, right=True)]
     value = (strata.masses * ((g_at_x - middle) * fixed + (f_at_y - middle) * y)).sum(-1)
     gradient_term = (weights * (g_at_x - levels) * x).mean(-1)
+    # The result has the value of `value`, and the gradient of `gradient_term`.
     return 2 * (gradient_term + (value - gradient_term.detach()))
 
 

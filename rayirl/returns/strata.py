@@ -34,7 +34,7 @@ class Strata(NamedTuple):
     def loss_weights(self) -> Tensor:
         """[N] weights of mean 1, in proportion to 1 / sqrt(tau (1 - tau)).
 
-        The quantile loss's gradient at level tau has that standard deviation, so without them the
+        The gradient at level tau has standard deviation sqrt(tau (1 - tau)), so without them the
         noise of the middle levels would swamp the tails' gradients.
         """
         weights = (self.midpoints * (1 - self.midpoints)).rsqrt()

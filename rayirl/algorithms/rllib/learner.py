@@ -1,4 +1,4 @@
-"""An RLlib Learner around ours, which gives it a process and a device."""
+"""Wraps `agents.learner.Learner` in an RLlib Learner, which only provides a process and device."""
 
 import secrets
 from typing import Any

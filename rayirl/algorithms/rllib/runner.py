@@ -35,11 +35,11 @@ class CollectingEnvRunner(SingleAgentEnvRunner):
 
     @property
     def position(self) -> int:
-        """Its index among the runners that collect. The local one collects only if it is alone."""
+        """Its index among the collecting runners: the remote ones, or else the local one."""
         return max(self.worker_index - 1, 0)
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
-        self._needs_initial_reset = True
+        self._needs_initial_reset = True  # We step RLlib's envs, so `sample` must reset them.
         self.collector.network = self.module.network  # So that RLlib sees the weights too.
         return self.collector.collect(steps, weights, epsilon)
 

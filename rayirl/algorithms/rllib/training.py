@@ -21,7 +21,7 @@ from rayirl.errors import EnvError
 from rayirl.io.storage import State
 
 MAX_DELAY = 10
-"""A trial waits for its first update this many times as long as all of them should take."""
+"""Fail if no update is made in this many times the env steps that `stop.updates` should need."""
 
 
 class LoopEvaluator(Protocol):

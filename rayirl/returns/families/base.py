@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from rayirl.returns.distribution import ReturnDistribution
 
 MAX_SCALED_RETURN = 5
-"""Networks predict returns divided by a return scale, which maps the largest seen to this."""
+"""Networks predict return / return_scale, where return_scale = largest absolute return / this."""
 
 
 class ReturnFamily(nn.Module, ABC):

@@ -20,12 +20,12 @@ from rayirl.returns.flow_kernels import LEAK, MIN_SIGMA
 from rayirl.returns.losses import cramer_loss, surrogate_loss
 from rayirl.returns.strata import Strata, equal_strata, normal_grid, tail_strata
 
-INNER_SCALE = math.sqrt(12)  # Gives a layer's output unit variance where it is uniform.
-OUTERMOST_COMPONENT = 2.8  # In z, where 0.3% of the mass lies beyond.
+INNER_SCALE = math.sqrt(12)  # A uniform distribution of this width has variance 1.
+OUTERMOST_COMPONENT = 2.8  # The largest initial component mean: P(z > 2.8) = 0.3%.
 
 
 class FlowFamily(ReturnFamily):
-    """A normalizing flow. Its outputs: K logits, means and raw widths per layer; then loc, scale.
+    """A normalizing flow. Outputs: K logits, K means, K raw widths per layer; then loc, scale.
 
     The last layer is `centred`, so that with one layer loc is the mean. A tail can then grow and
     hardly move the common outcomes, whose noisy gradients would otherwise swamp that of a rare one.
@@ -78,7 +78,10 @@ class FlowFamily(ReturnFamily):
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """Return [B, 3, N]: the target's quantiles, the levels of the loss, and their z."""
+        """Return [B, 3, N]: target quantiles, the levels tau to predict at, and Phi^-1(tau).
+
+        Two independent sets of levels are sampled: one for the target, one for the prediction.
+        """
         levels = self._levels(2 * len(reward), generator, reward.device)
         (_, levels), (next_z, z) = levels.chunk(2), ndtri(levels).chunk(2)
         y = reward[:, None] + discount[:, None] * self._push(next_outputs, next_z)

@@ -179,9 +179,9 @@ class Attempt:
         self.watchdog = self._watchdog_stack.enter_context(Watchdog(limits))
 
     def _train(self, update: TrialUpdate) -> None:
-        """Run iterations until an update is due, or the trial reaches its rung or its stop.
+        """Run iterations for `REPORT_SECONDS`, or until the trial reaches its rung or its stop.
 
-        Quick iterations share one update, since the trial waits for the driver to receive each.
+        Quick iterations share one `TrialUpdate`, since the trial waits for the driver to get each.
         """
         due = time.monotonic() + REPORT_SECONDS
         while True:
