@@ -62,7 +62,7 @@ class Learner:
         self.env_steps = self.updates = 0
         self.updates_due = self.max_abs_return = 0.0
         values_per_transition = network.encoding.features + math.prod(network.head.shape)
-        self.max_batch_size = MAX_VALUES_PER_BATCH // values_per_transition
+        self.max_sampled_at_once = MAX_VALUES_PER_BATCH // values_per_transition
 
     def store(self, rollout: Rollout) -> None:
         """Add new transitions to the replay buffer, and count the updates that they make due."""
@@ -116,8 +116,8 @@ class Learner:
     def _updates_in_next_batch(self, max_updates: float) -> int:
         """Return how many due updates to sample at once: up to the next sync, within memory."""
         until_sync = self.params.target_every - self.updates % self.params.target_every
-        fitting = max(1, self.max_batch_size // self.params.batch_size)
-        return int(min(self.updates_due, until_sync, fitting, max_updates - self.updates))
+        in_memory = max(1, self.max_sampled_at_once // self.params.batch_size)
+        return int(min(self.updates_due, until_sync, in_memory, max_updates - self.updates))
 
     @torch.no_grad()
     def scaled_rewards(self, transitions: Transitions[Tensor]) -> Tensor:

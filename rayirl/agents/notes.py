@@ -46,7 +46,7 @@ def _outlier_notes(learner: Learner) -> list[str]:
     """Warn if the newest transitions hold far more outliers than the predictions allow."""
     network = learner.network
     family = learner.network.family
-    batch_size = max(1, learner.max_batch_size)
+    batch_size = max(1, learner.max_sampled_at_once)
     count = min(len(learner.replay), MAX_TRANSITIONS, MAX_BATCHES * batch_size)
     sides = []
     for index in learner.replay.ring.newest_index(count).split(batch_size):

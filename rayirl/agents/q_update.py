@@ -54,7 +54,8 @@ class QUpdate:
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         inputs = self.network.normalize(batch.transitions.obs)
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
-        # The weights are divided by the minibatch size, so that a weighted sum is a mean.
+        # `weight` holds the importance weights, which are all 1 without prioritised replay.
+        # They are divided by the minibatch size, so that a weighted sum is a mean.
         columns = [inputs, action, targets, weight * (count / len(weight))]
         if self.auxiliary_loss:
             columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)

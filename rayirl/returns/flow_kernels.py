@@ -90,7 +90,7 @@ def _cramer(
 ) -> float:
     """The distance between sorted `x` and `y`.
 
-    Fills `x_grad` with the unweighted gradient in `x`.
+    Fills `x_grad` with the quantile loss's gradient with respect to `x`, before tail weighting.
     """
     n, j, total = len(x), 0, 0.0
     for i in range(n + 1):
@@ -107,7 +107,9 @@ def _cramer(
 def cramer(
     outputs: np.ndarray, centred: bool, targets: np.ndarray, edges: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Losses [B] and their gradients [B, P], from `targets` [B, 3, N]: y, levels and their z.
+    """Return Cramér distances [B], and the gradients [B, P] of the weighted quantile loss.
+
+    `targets` [B, 3, N] holds target quantiles y, the prediction's levels tau, and Phi^-1(tau).
 
     `edges` [N + 1] and `weights` [N] are those of the strata, as in `losses.cramer_loss`.
     """
@@ -125,22 +127,22 @@ def cramer(
         grad_scale, grad_loc = f32(0), x_grad.sum()
         for k in range(components):
             mu, sharpness = row[components + k], f32(1) / sigma[k]
-            grad_step, grad_shift, grad_stretch = f32(0), f32(0), f32(0)
+            grad_cdf, grad_shift, grad_stretch = f32(0), f32(0), f32(0)
             for i in range(len(z)):
                 u = (z[i] - mu) * sharpness
-                step, density = _normal(u)
-                grad_step += x_grad[i] * step
+                cdf, density = _normal(u)
+                grad_cdf += x_grad[i] * cdf
                 grad_shift += x_grad[i] * density
                 grad_stretch += x_grad[i] * density * u
             grad_mu, grad_sigma = -sharpness * grad_shift, -sharpness * grad_stretch
             if centred:
                 mean, mean_by_mu, mean_by_sigma = _component_mean(mu, sigma[k])
-                grad_step -= grad_loc * mean
+                grad_cdf -= grad_loc * mean
                 grad_mu -= grad_loc * mean_by_mu
                 grad_sigma -= grad_loc * mean_by_sigma
-            grad_scale += w[k] * grad_step
+            grad_scale += w[k] * grad_cdf
             softplus_grad = f32(1) - math.exp(f32(MIN_SIGMA) - sigma[k])
-            gradient[k] = grad_step
+            gradient[k] = grad_cdf
             gradient[components + k] = scale * w[k] * grad_mu
             gradient[2 * components + k] = scale * w[k] * grad_sigma * softplus_grad
         for k in range(components):

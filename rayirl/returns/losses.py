@@ -9,12 +9,13 @@ from rayirl.returns.strata import Strata
 def cramer_loss(x: Tensor, levels: Tensor, y: Tensor, strata: Strata, weights: Tensor) -> Tensor:
     """The Cramér distance, the integral of (F - G)^2, per sample: [B].
 
+    F is the predicted CDF, and G is the CDF of the Bellman target.
     `x` [B, N] holds F's quantiles at `levels`, one in each stratum, and `y` [B, N] those of G at
     other such levels. Each stands for its stratum's mass, and the value is the distance between
     these two discrete distributions.
 
     The gradient is mean_i 2 w_i (G(x_i) - level_i) dx_i, with `weights` w [N]. It is unbiased for
-    that of the quantile loss, which is least at F = G under any positive weighting of the levels.
+    the gradient of the weighted quantile loss. Any positive weights keep its minimum at F = G.
     With w = N * masses it is the gradient of the true Cramér distance.
     """
     fixed, y, middle = x.detach().contiguous(), y.contiguous(), strata.midpoints

@@ -181,7 +181,8 @@ class Attempt:
     def _train(self, update: TrialUpdate) -> None:
         """Run iterations for `REPORT_SECONDS`, or until the trial reaches its rung or its stop.
 
-        Quick iterations share one `TrialUpdate`, since the trial waits for the driver to get each.
+        `update` is the progress message for the driver. Sending one blocks the trial, so several
+        quick iterations share a message.
         """
         due = time.monotonic() + REPORT_SECONDS
         while True:
