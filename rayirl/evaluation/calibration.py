@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 
 from rayirl.agents.model import ReturnModel
+from rayirl.core.model import Player
 from rayirl.envs.episodes import Episode
 from rayirl.evaluation.observed import empirical_cvar, observed_risk
 from rayirl.returns.strata import equal_strata
@@ -173,6 +174,17 @@ class Calibration:
         else:
             remedies.append("lower gamma or target_every, so that long horizons fill in sooner")
         return f"To try: {'; '.join(remedies)}."
+
+
+def check_predictions(
+    model: Player, episodes: Sequence[Episode], cause: str
+) -> tuple[dict[str, float], list[str]]:
+    """Return the metrics and notes of `rayirl evaluate` for a model that predicts returns."""
+    calibration = Calibration.of(cast(ReturnModel, model), episodes)
+    metrics = calibration.metrics()
+    if not calibration.is_distributional:
+        del metrics["eval/predicted_cvar"]
+    return metrics, calibration.notes("--episodes", cause)
 
 
 def _sample_returns(model: ReturnModel, observations: Sequence[Any], count: int) -> np.ndarray:

@@ -18,7 +18,6 @@ from rayirl.service.containment import watching
 from rayirl.service.experiments.source import Source
 
 if TYPE_CHECKING:
-    from rayirl.agents.model import ReturnModel
     from rayirl.data.demos.demonstrations import Demonstrations
 
 
@@ -45,14 +44,11 @@ def evaluate(
     metrics = episode_metrics(played)
     if not model.predicts_env_reward:
         return metrics | observed_risk(played, model.gamma, model.cvar_level), notes
-    from rayirl.evaluation.calibration import OTHER_ENV, Calibration  # It imports torch.
+    from rayirl.evaluation.calibration import OTHER_ENV, check_predictions  # It imports torch.
 
-    calibration = Calibration.of(cast("ReturnModel", model), played)
-    metrics |= calibration.metrics()
-    if not calibration.is_distributional:
-        del metrics["eval/predicted_cvar"]
     is_other_env = model.env and spec != model.env
-    return metrics, notes + calibration.notes("--episodes", OTHER_ENV if is_other_env else cause)
+    checked, warnings = check_predictions(model, played, OTHER_ENV if is_other_env else cause)
+    return metrics | checked, notes + warnings
 
 
 def record(

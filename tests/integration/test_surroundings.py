@@ -14,7 +14,7 @@ import psutil
 import pytest
 import ray
 from commands import alive, command, started
-from paths import ROOT, STORED, SUPPORT
+from paths import ROOT, STORED
 from stack import wait_for
 
 import rayirl
@@ -147,8 +147,6 @@ def test_under_uv_run_from_a_subfolder(toy, home):
 def test_a_flow_loads_where_numba_can_cache_nothing(tmp_path):
     copy = shutil.copytree(ROOT / "rayirl", tmp_path / "rayirl", ignore=lambda *_: ["__pycache__"])
     (copy / "returns/__pycache__").touch()  # Even root cannot write into a file.
-    script = (
-        f"import rayirl; print(rayirl.load('{SUPPORT}/stored/model-2').act(14), rayirl.__file__)"
-    )
+    script = f"import rayirl; print(rayirl.load('{STORED}/model-2').act(14), rayirl.__file__)"
     variables = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME"], "/dev/null")
     assert str(copy) in python(script, cwd=tmp_path, env=variables).stdout
