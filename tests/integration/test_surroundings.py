@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -74,7 +75,8 @@ def test_ctrl_c_during_the_start(toy, home, seconds):
 def test_a_closed_terminal(toy, home):
     terminal, own = pty.openpty()
     words = ["setsid", "--ctty", *command("run", toy, "--set", "stop.env_steps=1e9")]
-    process = subprocess.Popen(words, stdin=own, stdout=own, stderr=own)
+    hang_up = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # Tests may run under nohup.
+    process = subprocess.Popen(words, stdin=own, stdout=own, stderr=own, preexec_fn=hang_up)
     os.close(own)
     try:
         wait_for(

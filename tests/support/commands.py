@@ -41,13 +41,18 @@ def rayirl_cli(*arguments, home, cwd=None, **variables):
 
 
 def in_process(*arguments, home=None):
-    """As `rayirl_cli`, less the seconds that a new process takes to import."""
+    """As `rayirl_cli`, less the seconds that a new process takes to import.
+
+    Envs run in this process too. The real command forks for them before it starts Ray, but here an
+    earlier test may have run Ray, whose native threads make a forked child crash.
+    """
     variables = {"RAYIRL_HOME": str(home)} if home else {}
     with TemporaryFile("w+") as out, TemporaryFile("w+") as err, environment(variables):
         with (
             redirect_stdout(out),
             redirect_stderr(err),
             patch("signal.signal"),
+            patch("rayirl.cli.common.contained", lambda work: work()),
             pytest.raises(SystemExit) as ended,
         ):
             main(list(map(str, arguments)))
