@@ -27,13 +27,15 @@ def trained(algorithm, outcome=-100, chance=0.01, steps=1, **params):
     return train(loop), loop.call_learner(training_notes), learner_of(loop).replay.ring
 
 
-@pytest.mark.parametrize(("outcome", "layers"), [(-100, 1), (100, 1), (-100, 2)])
-def test_the_flow_learns_a_rare_outcome_in_either_tail(outcome, layers):
+@pytest.mark.parametrize(
+    ("outcome", "layers", "tolerance"), [(-100, 1, 0.4), (100, 1, 0.4), (-100, 2, 0.75)]
+)
+def test_the_flow_learns_a_rare_outcome_in_either_tail(outcome, layers, tolerance):
     """Two layers take the torch code, and one the compiled kernels.
 
-    The truth is what training saw: about 60 rare outcomes, give or take 8. A run this short
-    gives their probability with a standard deviation of a quarter of it, in either direction. A
-    head that misses them predicts a probability of 0, and a mean that is off by 1.
+    The truth is what training saw: about 60 rare outcomes, give or take 8. A head that misses them
+    has a relative error of 1 in their probability, and an error of 1 in the mean. Two layers vary
+    more between seeds in a run this short.
     """
     model, notes, ring = trained("flow_dqn", outcome, layers=layers, epsilon_final=1)
     rewards = ring.get(ring.newest_index(len(ring)))
@@ -42,9 +44,10 @@ def test_the_flow_learns_a_rare_outcome_in_either_tail(outcome, layers):
     starts = np.random.default_rng(0).random((200, 3)) * [0, 1, 1]
     z = model.returns_batch(starts, [1] * 200)
     below = z.cdf(outcome / 2).mean().item()
-    assert frequency / 2 < (below if outcome < 0 else 1 - below) < 2 * frequency
+    probability = below if outcome < 0 else 1 - below
+    assert probability == pytest.approx(frequency, rel=tolerance) and probability > frequency / 2
     assert z.icdf(0.002 if outcome < 0 else 0.998).mean().item() == pytest.approx(outcome, rel=0.25)
-    assert z.mean.mean().item() == pytest.approx(rewards.mean().item(), abs=0.75)
+    assert z.mean.mean().item() == pytest.approx(rewards.mean().item(), abs=tolerance)
     assert notes == []
 
 
