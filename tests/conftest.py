@@ -12,7 +12,8 @@ from rayirl.service.running import executors
 pytest.register_assert_rewrite("commands")
 os.environ.update(MLFLOW_PRIVATE)
 os.environ.pop("MLFLOW_TRACKING_URI", None)
-os.environ["PYTHONPATH"] = str(SUPPORT)  # Ray's workers import the tests' envs.
+# Ray's workers import the tests' envs, and the package from this checkout.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(SUPPORT), str(SUPPORT.parents[1])])
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -13,7 +13,7 @@ _aten = torch.ops.aten
 
 def supports(network: QNetwork) -> bool:
     """Return whether the network has exactly the layers that `gradients` differentiates."""
-    is_mlp = type(network.trunk) is MLP and network.trunk.layer_norm and not network.convolutions
+    is_mlp = type(network.trunk) is MLP and network.trunk.layer_norm and not network.encoder
     return is_mlp and network.family.parameter_free
 
 

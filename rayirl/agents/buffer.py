@@ -1,9 +1,12 @@
 """A ring buffer that keeps each column in one tensor."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-from rayirl.agents.frames import FrameStore
+from rayirl.agents.frames import ImageStore
+from rayirl.envs.encoding import Image
 from rayirl.io.storage import State
 
 Columns = dict[str, Tensor]
@@ -12,9 +15,9 @@ Columns = dict[str, Tensor]
 class RingBuffer:
     """Holds the newest `capacity` rows. It grows as it fills, so unused capacity costs nothing."""
 
-    def __init__(self, capacity: int, device: torch.device, frames: int = 0) -> None:
-        """`frames` is the number of frames in an observation, if that is an image of bytes."""
-        self.frames = FrameStore(frames) if frames else None
+    def __init__(self, capacity: int, device: torch.device, images: Sequence[Image] = ()) -> None:
+        """`images` are the images of bytes in an observation, which are stored apart."""
+        self.frames = ImageStore(images) if images else None
         self.capacity, self.device = capacity, device
         self.columns: Columns = {}
         self.added = 0
@@ -27,8 +30,7 @@ class RingBuffer:
         slots = torch.arange(self.added, self.added + count, device=self.device) % self.capacity
         self.added += count
         if self.frames:
-            rows = dict(rows)
-            self.frames.put(slots.tolist(), *map(rows.pop, FrameStore.NAMES))
+            rows = self.frames.put(slots.tolist(), rows)
         for name, values in rows.items():
             column = self.columns.get(name, values[:0])
             if len(column) < len(self):
@@ -39,7 +41,7 @@ class RingBuffer:
 
     def get(self, index: Tensor) -> Columns:
         rows = {name: column.index_select(0, index) for name, column in self.columns.items()}
-        return rows | self.frames.get(index) if self.frames else rows
+        return self.frames.get(index, rows) if self.frames else rows
 
     def uniform_index(self, count: int, generator: torch.Generator, newest: int = 0) -> Tensor:
         """Sample `count` indices uniformly: of all rows, or of the `newest` ones."""

@@ -13,8 +13,10 @@ from rayirl.agents.params import QParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.checks import encode_checked
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.masks import MASK, best_legal, random_legal, stacked
 from rayirl.envs.stepping import step_envs
 from rayirl.envs.transitions import Transitions
+from rayirl.envs.wrapping import is_masked
 from rayirl.io.storage import Arrays, State
 from rayirl.nn.weights import load_weights, seeded
 
@@ -58,9 +60,11 @@ class Collector:
         self.encoding = Encoding.of(envs[0].observation_space)
         self.actions = Actions.of(envs[0].action_space)
         with seeded(0):  # A copy of the learner's network, whose weights come with each request.
-            self.network = QNetwork(self.encoding, len(self.actions.values), params)
+            self.network = QNetwork(self.encoding, self.actions.count or 0, params)
         self.rng = np.random.default_rng(seed)
         self.obs = np.zeros((len(envs), self.encoding.width), np.float32)
+        self.is_masked = is_masked(envs[0])
+        self.masks = np.ones((len(envs), self.actions.count or 0), bool)
         self.episodes: list[OngoingEpisode] = []
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
@@ -71,19 +75,28 @@ class Collector:
         parts = []
         for collected in range(0, steps, len(self.envs)):
             obs = self.obs[: steps - collected].copy()  # The last pass may step only some envs.
-            action = self.rng.integers(len(self.actions.values), size=len(obs))
-            exploit = self.rng.random(len(obs)) >= epsilon
-            if exploit.any():
-                action = np.where(exploit, self.policy(self.network, obs, self.rng), action)
-            parts.append(self._step(obs, action))
+            mask = self.masks[: len(obs)].copy() if self.is_masked else None
+            parts.append(self._step(obs, mask, self._act(obs, mask, epsilon)))
         return Rollout.join(parts)
 
-    def _step(self, obs: np.ndarray, action: np.ndarray) -> Rollout:
+    def _act(self, obs: np.ndarray, mask: np.ndarray | None, epsilon: float) -> np.ndarray:
+        if mask is None:
+            action = self.rng.integers(self.masks.shape[1], size=len(obs))
+        else:
+            action = random_legal(mask, self.rng)
+        if (exploit := self.rng.random(len(obs)) >= epsilon).any():
+            best = best_legal(self.policy(self.network, obs, self.rng), mask)
+            action = np.where(exploit, best, action)
+        return action
+
+    def _step(self, obs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> Rollout:
         """Step the first len(obs) envs once, and reset those whose episode ended."""
         episodes = self.episodes[: len(obs)]
-        steps = step_envs(self.envs[: len(obs)], (action + self.actions.start).tolist())
+        steps = step_envs(self.envs[: len(obs)], self.actions.at(action))
         observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
         next_obs = self.obs[: len(obs)] = encode_checked(self.encoding, observations)
+        if (next_mask := stacked([step.mask for step in steps])) is not None:
+            self.masks[: len(obs)] = next_mask
         ended = []
         for index, (episode, step, chosen) in enumerate(
             zip(episodes, steps, action.tolist(), strict=True)
@@ -102,14 +115,21 @@ class Collector:
             reward=np.array(rewards, np.float32),
             truncated=np.array(truncated, bool),
             episode=np.array([episode.seed for episode in episodes]),
+            mask=mask,
+            next_mask=next_mask,
         )
         max_abs_return = np.float32(max(abs(episode.running_return) for episode in episodes))
         return Rollout(transitions, ended, float(max_abs_return))
 
     def _reset(self, index: int) -> OngoingEpisode:
         seed = int(self.rng.integers(2**31))
-        self.obs[index] = encode_checked(self.encoding, [self.envs[index].reset(seed=seed)[0]])
+        self._observe(index, *self.envs[index].reset(seed=seed))
         return OngoingEpisode(seed)
+
+    def _observe(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+        self.obs[index] = encode_checked(self.encoding, [obs])
+        if self.is_masked:
+            self.masks[index] = info[MASK].ravel()
 
     def abandon_episodes(self) -> None:
         """Reset all envs at the next `collect`, since something else has stepped them."""
@@ -140,9 +160,14 @@ class Collector:
 
     def _replay_episode(self, index: int, episode: OngoingEpisode) -> bool:
         """Repeat an episode's actions, and return whether they led to the stored observation."""
-        obs, _ = self.envs[index].reset(seed=episode.seed)
-        for action in episode.actions:
-            obs, _, terminated, truncated, _ = self.envs[index].step(action + self.actions.start)
+        env, stored = self.envs[index], self.obs[index].copy()
+        obs, info = env.reset(seed=episode.seed)
+        indices = np.array(episode.actions, int)
+        for chosen, action in zip(indices, self.actions.at(indices), strict=True):
+            if self.is_masked and not info[MASK].flat[chosen]:
+                return False
+            obs, _, terminated, truncated, info = env.step(action)
             if terminated or truncated:
                 return False
-        return np.array_equal(encode_checked(self.encoding, [obs])[0], self.obs[index])
+        self._observe(index, obs, info)
+        return np.array_equal(self.obs[index], stored)

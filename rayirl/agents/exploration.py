@@ -88,7 +88,7 @@ class Thompson(Exploration):
     def update(self, batch: Batch, count: int) -> None:
         network, transitions = self.network, batch.transitions
         with torch.no_grad():
-            next_outputs = self.q_update.next_outputs(batch.next_obs)
+            next_outputs = self.q_update.next_outputs(batch)
             z = network.family.distribution(next_outputs)
             next_quantiles = z.quantiles(midpoints(QUANTILES, next_outputs))
             targets = batch.reward + batch.discount * next_quantiles

@@ -1,13 +1,52 @@
 """Image storage for the replay buffer, which keeps each frame once, as bytes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from rayirl.envs.encoding import Image
 from rayirl.io.storage import State
 
 RECENT = 8_192
 """The number of recent frames among which a duplicate is found."""
+
+
+class ImageStore:
+    """Takes the images of bytes out of transitions' observations, and puts them back."""
+
+    def __init__(self, images: Sequence[Image]) -> None:
+        self.images, self.stores = images, [FrameStore(image.frames) for image in images]
+
+    def put(self, slots: list[int], rows: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Store the images of `rows`, and return the rest, with no observation if none is left."""
+        rest = dict(rows)
+        pair = list(map(rest.pop, FrameStore.NAMES))
+        for image, store in zip(self.images, self.stores, strict=True):
+            store.put(slots, *(obs[:, image.columns] for obs in pair))
+        others = np.delete(np.arange(pair[0].shape[1]), np.r_[*(x.columns for x in self.images)])
+        if len(others) or len(self.images) > 1:
+            rest |= {name: rows[name][:, others] for name in FrameStore.NAMES}
+        return rest
+
+    def get(self, index: Tensor, rest: dict[str, Tensor]) -> dict[str, Tensor]:
+        rows = dict(rest)
+        for image, store in zip(self.images, self.stores, strict=True):
+            for name, pixels in store.get(index).items():
+                if name in rows:
+                    before, after = rows[name].tensor_split([image.start], 1)
+                    pixels = torch.cat([before, pixels, after], 1)
+                rows[name] = pixels
+        return rows
+
+    def state(self) -> State:
+        first, *others = (store.state() for store in self.stores)
+        return first | {"others": others}
+
+    def restore(self, state: State) -> None:
+        for store, saved in zip(self.stores, [state, *state.get("others", ())], strict=True):
+            store.restore(saved)
 
 
 class FrameStore:

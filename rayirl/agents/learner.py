@@ -17,9 +17,10 @@ from rayirl.agents.params import QParams
 from rayirl.agents.q_update import AuxiliaryLoss, QUpdate
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.agents.rewards import EnvReward, RewardSource
+from rayirl.envs.learnt_reward import without_reward
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
-from rayirl.nn.weights import load_weights, weights_of
+from rayirl.nn.weights import load_weights, weights_of, with_current_names
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 MAX_VALUES_PER_BATCH = 2**22
@@ -52,8 +53,7 @@ class Learner:
         auxiliary_loss: AuxiliaryLoss | None = None,
     ) -> None:
         self.network, self.params, self.group = network, params, group
-        image = network.encoding.image
-        self.replay = ReplayBuffer(params, network.device, image.frames if image else 0)
+        self.replay = ReplayBuffer(params, network.device, params.byte_images(network.encoding))
         self.rewards = rewards or EnvReward()
         self.q_update = QUpdate(network, params, group, auxiliary_loss)
         self.exploration = EXPLORATIONS[params.exploration](self.q_update, seed)
@@ -61,8 +61,27 @@ class Learner:
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps = self.updates = 0
         self.updates_due = self.max_abs_return = 0.0
+        self.is_warm = False
         values_per_transition = network.encoding.features + math.prod(network.head.shape)
         self.max_sampled_at_once = MAX_VALUES_PER_BATCH // values_per_transition
+
+    def warm_start(self, weights: Arrays) -> None:
+        """Start from a stored model's weights, return scale and any learnt reward.
+
+        Its policy then acts from the first step, with the final epsilon.
+        """
+        self.is_warm = True
+        given = with_current_names(without_reward(weights))
+        given = {name: value for name, value in given.items() if not name.startswith("ensemble.")}
+        fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith("ensemble.")}
+        for network in (self.network, self.q_update.target):
+            load_weights(network, given | fresh)
+        self.max_abs_return = self.network.max_abs_return
+        self.rewards.warm_start(weights)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.is_warm or self.updates > 0
 
     def store(self, rollout: Rollout) -> None:
         """Add new transitions to the replay buffer, and count the updates that they make due."""
@@ -82,7 +101,7 @@ class Learner:
         """Make the gradient updates that are due, until the lifetime count is `max_updates`."""
         losses = []
         while (count := self._updates_in_next_batch(max_updates)) > 0:
-            if not self.updates:
+            if not self.is_trained:
                 self._set_return_range()
             losses.append(self._update_on_batch(count))
             self.updates_due -= count
@@ -131,7 +150,7 @@ class Learner:
             return
         self.max_abs_return = max_abs_return
         for network in (self.network, self.q_update.target):
-            if self.updates and previous:
+            if self.is_trained and previous:
                 network.rescale(previous / max_abs_return)
             network.return_scale.fill_(max_abs_return / MAX_SCALED_RETURN)
         if self.updates and not previous:
@@ -149,9 +168,10 @@ class Learner:
 
     def status(self, loss: float | None = None) -> LearnerStatus:
         diagnostics = self.q_update.target.family.diagnostics() | self.exploration.diagnostics
+        epsilon = self.params.epsilon(math.inf if self.is_warm else self.env_steps)
         return LearnerStatus(
             weights=weights_of(self.network),
-            epsilon=self.params.epsilon(self.env_steps) if self.updates else 1.0,
+            epsilon=epsilon if self.is_trained else 1.0,
             env_steps=self.env_steps,
             updates=self.updates,
             loss=loss,

@@ -66,6 +66,12 @@ class OffPolicyLoop:
         self.recent_episodes: deque[tuple[float, int]] = deque(maxlen=100)
         self.episodes_in_iteration = 0
 
+    def warm_start(self, weights: Arrays) -> Self:
+        """Start from a stored model's weights. Call this first, also before `restore`."""
+        self.call_learner(partial(Learner.warm_start, weights=weights))
+        self.status = self.call_learner(Learner.status)
+        return self
+
     def run_iteration(self, budget: Budget) -> Metrics:
         """Train for 1,000 env steps, or until the budget is used, and return the metrics."""
         start, losses = self.status.env_steps, []
@@ -145,7 +151,7 @@ class OffPolicyLoop:
         collector = Collector(envs, params, np.random.SeedSequence(seed, spawn_key=(0,)))
         encoding, actions = collector.encoding, collector.actions
         with seeded(seed):
-            network = QNetwork(encoding, len(actions.values), params).to(device)
+            network = QNetwork(encoding, actions.count or 0, params).to(device)
         make_learner = params.learner_factory(demos, lambda function: function(envs[0]))
         learner = make_learner(network, seed, DataParallelGroup())
         return cls(collector, lambda function: function(learner), params, encoding, actions)

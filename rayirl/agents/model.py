@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,7 +41,8 @@ class ReturnModel(Player):
     ) -> None:
         self.params, self.encoding, self.actions, self.env = params, encoding, actions, env
         self.learnt_reward, self.predicts_env_reward = learnt_reward, learnt_reward is None
-        self.network = restored(lambda: QNetwork(encoding, len(actions.values), params), weights)
+        build = partial(QNetwork, encoding, actions.count or 0, params)
+        self.network = restored(build, weights, runs_user_code=bool(params.encoder))
 
     @property
     def gamma(self) -> float:
@@ -50,11 +52,8 @@ class ReturnModel(Player):
     def cvar_level(self) -> float:
         return self.network.risk.cvar_level
 
-    def act_batch(self, observations: Sequence[Any]) -> list[int]:
-        if not len(observations):
-            return []
-        indices = self.network.greedy(self.encoding.encode(observations))
-        return (indices + self.actions.start).tolist()
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        return self.network.greedy(obs, mask)
 
     def with_risk(self, risk: str, risk_level: float | None = None) -> Self:
         """Return a copy that acts by another measure. Its returns stay the trained policy's."""
@@ -64,20 +63,21 @@ class ReturnModel(Player):
         model.network.risk = Risk.of(risk, risk_level)
         return model
 
-    def returns(self, obs: Any, action: int | None = None) -> ReturnDistribution:
+    def returns(self, obs: Any, action: Any = None) -> ReturnDistribution:
         """Predict the return of taking `action` and then acting greedily, in the reward's units.
 
-        Without an action, the result is a batch with one distribution for each action.
+        Without an action, the result is a batch with one distribution for each of `actions.values`.
+        It needs no mask, but what it predicts for an illegal action was never trained.
         """
-        encoded, valid = self.encoding.encode([obs]), self.actions.values
+        encoded = self.encoding.encode([obs])
         if action is None:
             return self.network.returns(encoded, 0)
-        if np.ndim(action) or action not in valid:
+        if (given := np.asarray(action).tolist()) not in (valid := self.actions.values):
             raise InputError(f"action {action!r} is not one of {valid[0]} to {valid[-1]}.")
-        return self.network.returns(encoded, (0, int(action) - valid.start))
+        return self.network.returns(encoded, (0, valid.index(given)))
 
     def returns_batch(
-        self, observations: Sequence[Any], actions: Sequence[int] | None = None
+        self, observations: Sequence[Any], actions: Sequence[Any] | None = None
     ) -> ReturnDistribution:
         """As `returns`, for B observations: one batch [B], or [B, A] without `actions`."""
         if not len(observations):
@@ -89,16 +89,16 @@ class ReturnModel(Player):
             raise InputError(f"give one action for each of the {len(encoded):,} observations.")
         return self.network.returns(encoded, (np.arange(len(encoded)), self.actions.read(actions)))
 
-    def greedy_returns(self, observations: Sequence[Any]) -> ReturnDistribution:
-        """Predict the return [B] of acting greedily from each observation."""
+    def greedy_returns(self, observations: Sequence[Any], masks: Any = None) -> ReturnDistribution:
+        """Predict the return [B] of acting greedily from each observation, as `act_batch` does."""
         encoded = self.encoding.encode(observations)
-        greedy = self.network.greedy(encoded)
+        greedy = self.network.greedy(encoded, self.legal(observations, masks))
         return self.network.returns(encoded, (np.arange(len(encoded)), greedy))
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
             "observations": self.encoding.model_dump(),
-            "actions": {"start": self.actions.start, "count": self.actions.count},
+            "actions": self.actions.model_dump(),
             "predicts_env_reward": self.predicts_env_reward,
         }
         return description, weights_of(self.network)

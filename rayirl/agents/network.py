@@ -9,11 +9,18 @@ from torch import Tensor, nn
 from rayirl.agents.exploration_models import PriorEnsemble
 from rayirl.agents.params import QParams
 from rayirl.envs.encoding import Encoding
-from rayirl.nn.layers import MLP, Convolutions, ObservationNormalizer, PixelScaler
+from rayirl.envs.masks import best_legal
+from rayirl.nn.encoders import Convolutions, ImagesAndVectors, UserEncoder
+from rayirl.nn.layers import MLP, MixedNormalizer, ObservationNormalizer, PixelScaler
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 from rayirl.returns.risk import Risk
+
+
+def masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Return `values` [B, A] with -inf for the illegal actions."""
+    return values if mask is None else values.masked_fill(~mask, -torch.inf)
 
 
 class QHead(nn.Module):
@@ -55,16 +62,14 @@ class QNetwork(nn.Module):
     def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
         super().__init__()
         self.encoding, self.risk = encoding, Risk.of(params.risk, params.risk_level)
-        image = encoding.image
-        max_pixel = image and image.brightest
-        self.normalizer = PixelScaler(max_pixel) if max_pixel else ObservationNormalizer(encoding)
-        self.convolutions = image and Convolutions(image)
-        self.trunk = MLP((self.convolutions or encoding).features, params.hidden)
+        self.normalizer, self.encoder = _normalizer(encoding, params), _encoder(encoding, params)
+        self.trunk = MLP((self.encoder or encoding).features, params.hidden)
         family = params.return_family()
         features = self.trunk.out_features
         self.head = QHead(features, actions, family.initial_outputs(), params.dueling)
         self.family = family
         family.build()
+        self.trained = {name for name, each in self.named_parameters() if each.requires_grad}
         uses_ensemble = params.exploration == "thompson"
         self.ensemble = PriorEnsemble(encoding.features, actions) if uses_ensemble else None
         # Until a reward is seen, every predicted return is almost exactly 0.
@@ -73,7 +78,7 @@ class QNetwork(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
-        return self.head(self.trunk(self.convolutions(inputs) if self.convolutions else inputs))
+        return self.head(self.trunk(self.encoder(inputs) if self.encoder else inputs))
 
     @property
     def device(self) -> torch.device:
@@ -85,8 +90,8 @@ class QNetwork(nn.Module):
         return MAX_SCALED_RETURN * float(self.return_scale)
 
     def q_parameters(self) -> list[Tensor]:
-        """Return the parameters that Q-learning trains: all but the ensemble's."""
-        return [each for name, each in self.named_parameters() if not name.startswith("ensemble.")]
+        """Return the parameters that Q-learning trains: all but frozen ones and the ensemble's."""
+        return [each for name, each in self.named_parameters() if name in self.trained]
 
     def rescale(self, factor: float) -> None:
         """Multiply every scaled return that the network predicts by `factor`."""
@@ -107,9 +112,9 @@ class QNetwork(nn.Module):
         return self.risk(Atoms.approximate(self.family.distribution(outputs, scale))) / scale
 
     @torch.inference_mode()
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        """Return the index [B] of the best action for each encoded observation."""
-        return self.scaled_values(self(self.normalize(obs))).argmax(-1).cpu().numpy()
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """Return the index [B] of the best legal action for each encoded observation."""
+        return best_legal(self.scaled_values(self(self.normalize(obs))).cpu().numpy(), mask)
 
     @torch.inference_mode()
     def values(self, obs: np.ndarray) -> np.ndarray:
@@ -121,3 +126,22 @@ class QNetwork(nn.Module):
     def returns(self, obs: np.ndarray, index: Any = ...) -> ReturnDistribution:
         """Return the distributions [B, A] in the reward's units, or those at `index`."""
         return self.family.distribution(self(self.normalize(obs))[index], float(self.return_scale))
+
+
+def _normalizer(encoding: Encoding, params: QParams) -> ObservationNormalizer | PixelScaler:
+    of_bytes = params.byte_images(encoding)
+    if of_bytes and encoding.image:
+        return PixelScaler(encoding.image.brightest)
+    if of_bytes or params.encoder:
+        return MixedNormalizer(encoding, of_bytes, standardises=not params.encoder)
+    return ObservationNormalizer(encoding)
+
+
+def _encoder(
+    encoding: Encoding, params: QParams
+) -> UserEncoder | Convolutions | ImagesAndVectors | None:
+    if params.encoder:
+        return UserEncoder(params.encoder, params.encoder_config, encoding)
+    if not (images := params.images(encoding)):
+        return None
+    return Convolutions(encoding.image) if encoding.image else ImagesAndVectors(encoding, images)

@@ -53,7 +53,7 @@ def _outlier_notes(learner: Learner) -> list[str]:
         batch = learner.replay.n_step_batch(index, learner.scaled_rewards)
         outputs = network(network.normalize(batch.transitions.obs))
         z = family.distribution(outputs[torch.arange(len(index)), batch.transitions.action])
-        next_z = family.distribution(learner.q_update.next_outputs(batch.next_obs))
+        next_z = family.distribution(learner.q_update.next_outputs(batch))
         sides += outlier_sides(z, next_z, batch.reward, batch.discount).tolist()
     threshold = max(MIN_OUTLIERS, MIN_OUTLIER_FRACTION * count)
     missed = [

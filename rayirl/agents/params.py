@@ -7,16 +7,17 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from gymnasium.spaces import Discrete
 from gymnasium.wrappers import FrameStackObservation
 from pydantic import Field, model_validator
 
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.core.stop import Stop
-from rayirl.envs.encoding import Encoding
+from rayirl.envs.actions import MAX_ACTIONS, Actions
+from rayirl.envs.encoding import Encoding, Image
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.solvable import find_solvable
-from rayirl.envs.wrapping import layers
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.wrapping import is_masked, layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
 from rayirl.utils.settings import Count, Fraction, Integer, Real
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from rayirl.returns.families.base import ReturnFamily
 
 STEPS_PER_ITERATION = 1_000
-MAX_ACTIONS, RESIDUAL_EPSILON = 10_000, 0.02
+RESIDUAL_EPSILON = 0.02
 Widths = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_length=16)]
 Rate = Annotated[Real, Field(gt=0, le=1)]
 BatchSize = Annotated[Count, Field(le=65_536)]
@@ -61,6 +62,12 @@ class QParams(ScheduledParams):
     """The discount factor."""
     hidden: Widths = (128, 128)
     """The widths of the hidden layers."""
+    encoder: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """Your own torch module, as `module:Class`, from observations to features for `hidden`."""
+    encoder_config: dict[str, Any] = {}
+    """The keyword arguments of `encoder`."""
+    convolutions: bool | None = None
+    """Whether images get convolutions. In a sweep all do by default; else only a lone 3-D one."""
     batch_size: BatchSize = 64
     """Transitions per gradient update, over all learners."""
     steps_per_update: StepsPerUpdate = 4
@@ -103,6 +110,27 @@ class QParams(ScheduledParams):
     """The fraction of `schedule_steps` over which the bonus of `curiosity` falls to 0."""
 
     is_distributional: ClassVar[bool] = True
+    network_params = frozenset({"hidden", "dueling", "encoder", "encoder_config", "convolutions"})
+
+    @classmethod
+    def defaults_for_env(cls, env: Env) -> dict[str, Any]:
+        # A stored model or trial with no `convolutions` has them only for a lone 3-D image.
+        return {"convolutions": True} if Encoding.of(env.observation_space).images else {}
+
+    def images(self, encoding: Encoding) -> list[Image]:
+        """Return the parts of an observation that the network treats as images."""
+        is_lone = bool(encoding.image and len(encoding.image.shape) == 3)
+        convolves = is_lone if self.convolutions is None else self.convolutions
+        return list(encoding.images.values()) if convolves or self.encoder else []
+
+    def byte_images(self, encoding: Encoding) -> list[Image]:
+        return [image for image in self.images(encoding) if image.brightest]
+
+    def user_class(self) -> str | None:
+        return self.encoder
+
+    def can_start_from(self, source: AlgorithmParams) -> bool:
+        return isinstance(source, QParams) and source.head_params.algorithm == self.algorithm
 
     def return_family(self) -> "ReturnFamily":
         raise NotImplementedError
@@ -139,6 +167,8 @@ class QParams(ScheduledParams):
                 way_out = f"For {dict(self)[key]}, use flow_dqn or qr_dqn."
                 raise InputError(f"{head.algorithm} learns only a mean. {way_out}", (key,))
         Risk.of(self.risk, self.risk_level)
+        if self.encoder_config and not self.encoder:
+            raise InputError("this has no effect without `encoder`.", ("encoder_config",))
         return self
 
     def env_steps_for(self, updates: int) -> int:
@@ -146,27 +176,34 @@ class QParams(ScheduledParams):
 
     def replay_bytes(self, env: Env) -> int:
         encoding = Encoding.of(env.observation_space)
-        frames = encoding.image.frames if encoding.image else 0
         stacked = any(isinstance(layer, FrameStackObservation) for layer in layers(env))
-        new_pixels = encoding.width // (frames if stacked and frames else 1)
-        # A row holds two observations, as 8-byte references to frames or as floats.
-        row = new_pixels + 16 * frames + 130 if frames else 8 * encoding.width + 16
+        # A row holds two observations: floats, and 8-byte references to the frames of images.
+        row = 8 * encoding.width + 16
+        for image in self.byte_images(encoding):
+            pixels = math.prod(image.shape)
+            row += pixels // (image.frames if stacked else 1) + 16 * image.frames + 114 - 8 * pixels
+        row += 2 * (Actions.of(env.action_space).count or 0) if is_masked(env) else 0
         given = "buffer_size" in self.model_fields_set
         return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
-        if not isinstance(actions, Discrete):
-            kind = "continuous" if actions.dtype and actions.dtype.kind == "f" else "not Discrete"
+        if not (count := Actions.of(actions).count):
             raise InputError(
-                f"the env's actions are {kind} ({actions}), and Q-learning needs discrete ones. "
-                "Add a wrapper such as {gymnasium.wrappers:DiscretizeAction: {bins: 5}}."
+                f"the env's actions are continuous ({actions}), and Q-learning needs discrete "
+                "ones. Add a wrapper such as {gymnasium.wrappers:DiscretizeAction: {bins: 5}}."
             )
-        if int(actions.n) > MAX_ACTIONS:
-            raise InputError(
-                f"the env has {actions.n:,} actions, and the limit is {MAX_ACTIONS:,}."
-            )
-        if Encoding.of(observations).image and self.exploration in ("thompson", "curiosity"):
+        if count > MAX_ACTIONS:
+            raise InputError(f"the env has {count:,} actions, and the limit is {MAX_ACTIONS:,}.")
+        if self.images(Encoding.of(observations)) and self.exploration in ("thompson", "curiosity"):
             raise InputError("for images, use epsilon or optimism.", ("params", "exploration"))
+
+    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
+        super().check_trial(env_spec, env, actors)
+        if self.encoder:
+            from rayirl.nn.encoders import KEY, UserEncoder
+
+            env_spec.find(self.encoder, KEY)
+            UserEncoder(self.encoder, self.encoder_config, Encoding.of(env.observation_space))
 
     def why_not_logged(self, metric: str, env: Env | None) -> str | None:
         assert env
@@ -180,7 +217,7 @@ class QParams(ScheduledParams):
         """Return the exponent of prioritised replay's importance weights, which rises to 1."""
         return min(0.4 + 0.6 * env_steps / self.schedule_steps, 1)
 
-    def epsilon(self, env_steps: int) -> float:
+    def epsilon(self, env_steps: float) -> float:
         if self.exploration != "epsilon":
             return RESIDUAL_EPSILON
         decay_steps = self.epsilon_share * self.schedule_steps
@@ -189,6 +226,7 @@ class QParams(ScheduledParams):
 
 class FlowParams(QParams):
     algorithm = "flow_dqn"
+    network_params = QParams.network_params | {"components", "layers", "loss"}
 
     components: Annotated[Count, Field(le=256)] = 8
     """Gaussians in each flow layer."""
@@ -220,6 +258,7 @@ class DQNParams(QParams):
 
 class C51Params(QParams):
     algorithm = "c51"
+    network_params = QParams.network_params | {"atoms", "v_min", "v_max"}
 
     atoms: Annotated[Count, Field(ge=2, le=4096)] = 101
     """The number of evenly spaced returns, from `v_min` to `v_max`."""
@@ -242,6 +281,7 @@ class C51Params(QParams):
 
 class QRParams(QParams):
     algorithm = "qr_dqn"
+    network_params = QParams.network_params | {"quantiles"}
 
     quantiles: Quantiles = 64
     """The levels, evenly spaced, whose returns are learnt."""

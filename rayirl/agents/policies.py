@@ -1,6 +1,7 @@
-"""Behaviour policies: how actions are chosen in training. The collector adds epsilon-greedy noise.
+"""Behaviour policies: how actions are chosen in training.
 
-Each maps encoded observations [B, width] to action indices [B].
+Each maps encoded observations [B, width] to a score [B, A] for every action. The collector takes
+the legal action with the highest score, or with probability epsilon a random legal one.
 """
 
 from collections.abc import Callable
@@ -15,8 +16,9 @@ from rayirl.returns.distribution import ReturnDistribution
 BehaviourPolicy = Callable[[QNetwork, np.ndarray, np.random.Generator], np.ndarray]
 
 
+@torch.inference_mode()
 def greedy(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return network.greedy(obs)
+    return network.scaled_values(network(network.normalize(obs))).cpu().numpy()
 
 
 @torch.inference_mode()
@@ -24,8 +26,7 @@ def optimistic(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> 
     """Add a multiple of the upper tail's standard deviation to each value (Mavrin et al., 2019)."""
     outputs = network(network.normalize(obs))
     bonus = upper_std(network.family.distribution(outputs))
-    values = network.scaled_values(outputs) + network.exploration_coef * bonus
-    return values.argmax(-1).cpu().numpy()
+    return (network.scaled_values(outputs) + network.exploration_coef * bonus).cpu().numpy()
 
 
 @torch.inference_mode()
@@ -37,15 +38,15 @@ def thompson(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np
     assert network.ensemble
     inputs = network.normalize(obs)
     error = network.exploration_coef * network.ensemble.disagreement(inputs)
-    return (network.scaled_values(network(inputs)) + error).argmax(-1).cpu().numpy()
+    return (network.scaled_values(network(inputs)) + error).cpu().numpy()
 
 
 def softmax(
     network: QNetwork, obs: np.ndarray, rng: np.random.Generator, temperature: float
 ) -> np.ndarray:
-    """Sample from softmax(Q / temperature), by the Gumbel-max trick."""
+    """Add Gumbel noise, so that the highest score is a sample from softmax(Q / temperature)."""
     values = network.values(obs)
-    return (values + temperature * rng.gumbel(size=values.shape)).argmax(-1)
+    return values + temperature * rng.gumbel(size=values.shape)
 
 
 def upper_std(z: ReturnDistribution) -> Tensor:

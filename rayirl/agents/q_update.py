@@ -8,11 +8,12 @@ import torch
 from torch import Generator, Tensor
 
 from rayirl.agents import backprop
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import QNetwork, masked
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import QParams
 from rayirl.agents.replay import Batch
 from rayirl.nn.adam import Adam
+from rayirl.nn.weights import seeded
 
 
 class AuxiliaryLoss(Protocol):
@@ -49,7 +50,7 @@ class QUpdate:
         The target network does not change between them, so it runs once, on the whole batch.
         """
         with torch.no_grad():
-            next_outputs = self.next_outputs(batch.next_obs)
+            next_outputs = self.next_outputs(batch)
             family = self.target.family
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         inputs = self.network.normalize(batch.transitions.obs)
@@ -60,26 +61,29 @@ class QUpdate:
         if self.auxiliary_loss:
             columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
         losses = []
-        for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
-            loss, gradients = self._gradients(*minibatch)
-            self._apply(gradients, self.params.learning_rate(env_steps))
-            losses.append(loss)
+        with seeded(env_steps):  # Dropout in a user's encoder samples from torch's generator.
+            for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
+                loss, gradients = self._gradients(*minibatch)
+                self._apply(gradients, self.params.learning_rate(env_steps))
+                losses.append(loss)
         return torch.cat(losses)
 
-    def next_outputs(self, next_obs: Tensor) -> Tensor:
-        """Return the target network's outputs [B, P] for the greedy action in each next state."""
-        inputs = self.network.normalize(next_obs)
+    def next_outputs(self, batch: Batch) -> Tensor:
+        """Return the target network's outputs [B, P] for each next state's best legal action."""
+        inputs = self.network.normalize(batch.next_obs)
         outputs = self.target(inputs)
         if self.params.double_q:
             values = self.network.scaled_values(self.network(inputs))
         else:
             values = self.target.scaled_values(outputs)
-        return outputs[torch.arange(len(outputs)), values.argmax(-1)]
+        return outputs[torch.arange(len(outputs)), masked(values, batch.next_mask).argmax(-1)]
 
     @torch.no_grad()
     def sync_target(self) -> None:
         for copy, source in zip(self.target.q_parameters(), self.optimizer.parameters, strict=True):
             copy.copy_(source)
+        if self.target.encoder and self.network.encoder:  # It may have batch statistics.
+            self.target.encoder.load_state_dict(self.network.encoder.state_dict())
 
     def _gradients(
         self, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor, *auxiliary: Tensor
@@ -97,7 +101,9 @@ class QUpdate:
             outputs = self.network(inputs)
         losses = self.network.family.loss(outputs.gather(1, action).squeeze(1), targets)
         # The scalar auxiliary loss is added to every sample, and the weights sum to about 1.
-        gradients = torch.autograd.grad(losses + auxiliary_loss, self.optimizer.parameters, weight)
+        gradients = torch.autograd.grad(
+            losses + auxiliary_loss, self.optimizer.parameters, weight, materialize_grads=True
+        )
         return losses.detach(), gradients
 
     def _apply(self, gradients: Sequence[Tensor], lr: float) -> None:

@@ -1,6 +1,6 @@
 """The replay buffer, with n-step returns and prioritised sampling."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rayirl.agents.buffer import RingBuffer
 from rayirl.agents.params import QParams
+from rayirl.envs.encoding import Image
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 
@@ -24,14 +25,15 @@ class Batch(NamedTuple):
     """[B], gamma^n, or 0 if the episode terminated."""
     next_obs: Tensor
     """The observation after those n steps."""
+    next_mask: Tensor | None
 
 
 class ReplayBuffer:
     """A ring of transitions. Prioritised replay adds a `priority` column; n-step, `successor`."""
 
-    def __init__(self, params: QParams, device: torch.device, frames: int = 0) -> None:
+    def __init__(self, params: QParams, device: torch.device, images: Sequence[Image] = ()) -> None:
         self.params, self.device = params, device
-        self.ring = RingBuffer(params.buffer_size, device, frames)
+        self.ring = RingBuffer(params.buffer_size, device, images)
         self.new_priority = 1.0
         """The priority of a new transition: the largest in the latest batch."""
         self.last_of_episode: dict[int, int] = {}
@@ -97,7 +99,7 @@ class ReplayBuffer:
             last = self.get(index)
             reward = reward + continues * discount * reward_of(last)
             discount = torch.where(continues, discount * (gamma * ~last.terminated), discount)
-        return Batch(first, reward, discount, last.next_obs)
+        return Batch(first, reward, discount, last.next_obs, last.next_mask)
 
     def _link_successors(self, first: int, episodes: list[int], done: list[bool]) -> None:
         """Point each transition at the next one of its episode.

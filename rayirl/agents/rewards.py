@@ -8,7 +8,7 @@ from rayirl.agents.collector import Rollout
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.transitions import Transitions
-from rayirl.io.storage import State
+from rayirl.io.storage import Arrays, State
 
 
 class RewardSource(ABC):
@@ -34,6 +34,9 @@ class RewardSource(ABC):
         self, replay: ReplayBuffer, updates: range, env_steps: int, generator: Generator
     ) -> None:
         """Train the reward. `updates` holds the indices of the next Q-learning updates."""
+
+    def warm_start(self, weights: Arrays) -> None:
+        """Start from the reward among a stored model's weights."""
 
     def export(self) -> Reward | None:
         """Return a learnt reward in the form that a model stores."""

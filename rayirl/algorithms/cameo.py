@@ -48,6 +48,8 @@ class CameoTraining:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         self.task = Task.from_env(trial.env_spec, CameoParams.parse(trial.params))
+        if initial := trial.initial_model():
+            self.task = self.task.starting_from(*initial)
         group, resources = ray.util.get_current_placement_group(), trial.resources
         self.actors = [
             ChainActor.options(  # type: ignore[attr-defined]
@@ -85,17 +87,18 @@ class CameoTraining:
         env = task.env.with_config(evaluation.env_config)
         with env.make() as made:
             max_steps = evaluation.max_steps or task.params.step_limit(made)
-        selection = select(self.search, env, evaluation.episodes, max_steps)
+        selection = select(self.search, env, evaluation.episodes, max_steps, evaluation.info)
         policies = selection.policies
         theta = policies.thetas[0] if policies else self.search.best[1]
         best = Policy(task.params, task.architecture, env, theta)
-        evaluator = Evaluator(env, min(evaluation.episodes, 16), max_steps)
+        evaluator = Evaluator(env, min(evaluation.episodes, 16), max_steps, evaluation.info)
         seeds = episode_seeds(self.trial.seed, "final", evaluation.episodes)
         episodes = evaluator.play(best.act_batch, seeds)
         evaluator.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
         limit_was_given = task.params.max_steps or evaluation.max_steps
-        notes = self._notes(selection, env == task.env)
+        evaluator.unseen_info.difference_update(*(each.info for each in selection.rescored))
+        notes = self._notes(selection, env == task.env) + evaluator.check_info(episodes)
         if not limit_was_given and any(episode.cut for episode in episodes):
             notes.append(
                 f"The env has no time limit, so episodes end at {max_steps:,} steps "

@@ -7,10 +7,12 @@ from rayirl.algorithms.gradient import GradientTraining
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics, Outcome
 from rayirl.core.trial import Trial
+from rayirl.errors import InputError
 from rayirl.io.storage import State
 from rayirl.irl.evaluator import ImitationEvaluator
 from rayirl.irl.model import PolicyModel
 from rayirl.irl.params import OfflineParams
+from rayirl.nn.weights import load_weights
 
 
 class ImitationTraining(GradientTraining):
@@ -23,6 +25,12 @@ class ImitationTraining(GradientTraining):
         self.steps_per_update, self.schedule_steps = params.steps_per_update, params.schedule_steps
         self.evaluator = ImitationEvaluator(trial, params)
         self.learner = params.learner(self.evaluator.metrics, trial.seed)
+        if initial := trial.initial_model():
+            try:
+                load_weights(self.learner.export()[0], initial[1])
+            except RuntimeError:  # With no env, the spaces come from the demonstrations.
+                message = "the model was trained on other observations or actions than these."
+                raise InputError(message, ("init_from",)) from None
 
     def update(self) -> float:
         return self.learner.update(self.params.learning_rate(self.updates * self.steps_per_update))

@@ -57,7 +57,7 @@ class ArchiveChains(Sampler):
         """Return new weights [C, D], each made by its arm's move from a parent in the archive."""
         noise = normal((self.count, self.task.architecture.size), rng)
         if not len(archive):
-            return noise
+            return self.first_proposals(noise, rng)
         from_failing, moves = np.divmod(arms, len(MOVES))
         succeeding, failing, partners = (
             rng.choice(len(archive), self.count, p=_parent_probabilities(archive, succeeds))

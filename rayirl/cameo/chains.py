@@ -31,6 +31,12 @@ class Sampler:
         """Make one proposal for each chain, and update `state` and `archive` in place."""
         raise NotImplementedError
 
+    def first_proposals(self, from_prior: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return `from_prior` [C, D], or in a warm start as many of the initial policies."""
+        if not (initial := self.task.initial_thetas):
+            return from_prior
+        return np.resize(rng.permutation(np.array(initial, np.float32)), from_prior.shape)
+
 
 class MetropolisChains(Sampler):
     """Algorithm 1 of the thesis: a Gaussian random walk under `box_log_prior`.
@@ -42,7 +48,8 @@ class MetropolisChains(Sampler):
     def step(self, state: State, archive: Archive, rng: np.random.Generator) -> Step:
         first = "thetas" not in state
         if first:
-            thetas, log_ratio = self.initial_thetas(rng), np.full(self.count, np.inf)
+            thetas = self.first_proposals(self.initial_thetas(rng), rng)
+            log_ratio = np.full(self.count, np.inf)
         else:
             thetas, log_ratio = self.propose(state, rng)
         proposed = self.evaluate(thetas, rng)

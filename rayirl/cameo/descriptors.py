@@ -23,9 +23,9 @@ def summary_column(name: str, width: int, action_columns: int) -> int:
         (first, count), entry = blocks[found[1]], int(found[2] or 0)
         if entry < count:
             return first + entry
+    of_actions = f"mean_action_I with I below {action_columns}, " if action_columns else ""
     raise InputError(
-        f"use mean_obs_I or mean_abs_obs_I with I below {width}, mean_action_I with I below "
-        f"{action_columns}, or module:function."
+        f"use mean_obs_I or mean_abs_obs_I with I below {width}, {of_actions}or module:function."
     )
 
 

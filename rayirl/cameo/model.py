@@ -1,7 +1,7 @@
 """The policies that a search exports. Using them needs neither Ray nor torch."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -47,10 +47,8 @@ class Policy(_CameoPlayer):
     def can(self, capability: Capability) -> bool:
         return capability == "act"
 
-    def act_batch(self, observations: Sequence[Any]) -> list[Any]:
-        obs = self.encoding.encode(observations)
-        actions = self.architecture.act(self.theta[None], np.zeros(len(obs), int), obs)
-        return list(self.actions.for_env(actions))
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        return self.architecture.act(self.theta[None], np.zeros(len(obs), int), obs, mask)
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         raise InputError("a policy is stored only with its set. Save the set, and load MODEL#ID.")
@@ -84,16 +82,17 @@ class PolicySet(_CameoPlayer):
     def __iter__(self) -> Iterator[Policy]:
         return (self[index] for index in range(len(self)))
 
-    def act_batch(self, observations: Sequence[Any]) -> list[Any]:
-        return self[0].act_batch(observations)
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        return self[0].choose(obs, mask)
 
     @property
-    def set_policy(self) -> dict[Any, list[int]]:
+    def set_policy(self) -> dict[Any, list[Any]]:
         """For each visited state of a tabular env, the actions that the policies take there."""
         states = self.architecture.states(self.state_actions[:, : self.encoding.width])
-        actions: dict[Any, list[int]] = {}
+        actions: dict[Any, list[Any]] = {}
+        values = self.actions.values
         for state, action in zip(states, self.state_actions[:, -1].tolist(), strict=True):
-            actions.setdefault(state, []).append(int(action) + self.actions.start)
+            actions.setdefault(state, []).append(values[int(action)])
         return actions
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:

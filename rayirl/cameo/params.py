@@ -21,6 +21,7 @@ MAX_WEIGHTS, MAX_BYTES = 100_000, 2**30
 
 class CameoParams(AlgorithmParams):
     algorithm = "cameo"
+    network_params = frozenset({"hidden"})
 
     method: Literal["archive", "posterior", "metropolis", "flow", "flow_curiosity"] = "archive"
     """The sampler: how the chains propose and accept new weights."""
@@ -96,7 +97,8 @@ class CameoParams(AlgorithmParams):
             raise InputError(f"{actors} actors need at least one chain each.", ("params", "chains"))
         if self.method == "posterior" and self.step_size > 1:
             raise InputError("a pCN step is at most 1.", ("params", "step_size"))
-        check_descriptors(self.descriptors, env_spec, encoding.width, actions.columns)
+        averaged = 0 if actions.sizes else actions.columns  # A joint action's index has no mean.
+        check_descriptors(self.descriptors, env_spec, encoding.width, averaged)
         self._check_size([encoding.features, *self.hidden, actions.count or actions.columns])
 
     def _check_size(self, widths: list[int]) -> None:

@@ -20,7 +20,7 @@ class Architecture(Settings):
     """ReLU layers, each stored in theta as its weights [inputs, outputs] and then its bias.
 
     Continuous observation entries are normalised as (x - shift) * gain, and discrete ones are
-    one-hot. A Discrete action is the argmax of the outputs. A bounded continuous action is the
+    one-hot. A discrete action is the legal outputs' argmax. A bounded continuous action is the
     softsign out / (1 + |out|), rescaled to its bounds.
     """
 
@@ -67,10 +67,17 @@ class Architecture(Settings):
         cells = (rows + ([0] * self.encoding.numbers + starts)).astype(int).tolist()
         return [cell[0] if len(cell) == 1 else tuple(cell) for cell in cells]
 
-    def act(self, thetas: np.ndarray, policies: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def act(
+        self,
+        thetas: np.ndarray,
+        policies: np.ndarray,
+        rows: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Return the actions [B, columns] of policy `thetas[policies[b]]` on each `rows[b]`."""
         layout = (self.widths, self.scaling, self.one_hot_offsets, self.actions.limits)
-        return _act(thetas, policies, rows, layout, self.biased)
+        legal = np.empty((len(rows), 0), bool) if mask is None else mask
+        return _act(thetas, policies, rows, legal, layout, self.biased)
 
 
 @njit(error_model="numpy", inline="always")
@@ -83,7 +90,12 @@ def squash(out: float, low: float, high: float) -> float:
 
 @njit(error_model="numpy")
 def _act(
-    thetas: np.ndarray, policies: np.ndarray, rows: np.ndarray, layout: ArrayTuple, biased: bool
+    thetas: np.ndarray,
+    policies: np.ndarray,
+    rows: np.ndarray,
+    mask: np.ndarray,
+    layout: ArrayTuple,
+    biased: bool,
 ) -> np.ndarray:
     """Run the forward pass of `Architecture.act`. One-hot inputs are read as rows of weights."""
     widths, scaling, offsets, limits = layout
@@ -106,6 +118,8 @@ def _act(
             for j in range(outputs):
                 x[j] = max(y[j], f32(0))
             at += (inputs + biased) * outputs
+        for j in range(mask.shape[1]):
+            y[j] = y[j] if mask[b, j] else -np.inf
         actions[b, 0] = y[: widths[-1]].argmax()
         for j in range(limits.shape[1]):
             actions[b, j] = squash(y[j], limits[0, j], limits[1, j])

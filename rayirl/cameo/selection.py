@@ -14,6 +14,7 @@ from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.search import Search, T
 from rayirl.cameo.task import Task
 from rayirl.cameo.worker import Rescored, Worker
+from rayirl.envs.info import SUCCESS, InfoKeys
 from rayirl.envs.spec import EnvSpec
 
 CVAR_LEVEL = 0.1
@@ -35,7 +36,9 @@ class Selection(NamedTuple):
     """Cells left out, since their policies differed from a better one by no more than noise."""
 
 
-def select(search: Search, env: EnvSpec, episodes: int, max_steps: int) -> Selection:
+def select(
+    search: Search, env: EnvSpec, episodes: int, max_steps: int, info: InfoKeys | None = None
+) -> Selection:
     """Choose the policies to export from the search's archive, and evaluate them in `env`.
 
     Screening removes lucky policies and a paired test removes duplicates. Other episodes, of the
@@ -53,7 +56,7 @@ def select(search: Search, env: EnvSpec, episodes: int, max_steps: int) -> Selec
         episodes = 1
 
     def rescore(rows: np.ndarray, count: int, env: EnvSpec, gamma: float) -> dict[int, Rescored]:
-        job = partial(Worker.rescore, real=(env, max_steps, gamma))
+        job = partial(Worker.rescore, real=(env, max_steps, gamma, info or {}))
         return _map_rows(search, job, b"rescore", rows, count)
 
     def succeeds(row: int) -> bool:
@@ -70,6 +73,9 @@ def select(search: Search, env: EnvSpec, episodes: int, max_steps: int) -> Selec
     records = [_record(task, i, rescored[i], archive.visits[row]) for i, row in enumerate(ranked)]
     empty = pd.DataFrame(columns=[*COLUMNS, *task.params.descriptors], dtype=float)
     table = pd.DataFrame(records) if records else empty
+    measured = pd.DataFrame([each.info for each in rescored] or dict.fromkeys(info or (), ()))
+    for key, column in measured.fillna({SUCCESS: 0}).astype(float).items():
+        table[f"info/{key}" if key in [*table, "path", "env_return"] else key] = column
     if env.reward:  # The env's own return shows where a policy exploits a learnt reward.
         own = rescore(np.array(ranked, int), episodes, env.with_own_reward(), gamma=1)
         table.insert(2, "env_return", [each.returns.mean() for each in own.values()])

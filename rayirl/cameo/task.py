@@ -1,5 +1,6 @@
 """The description of a search, whose scales come from probing the env with random actions."""
 
+import math
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
@@ -14,11 +15,14 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.checks import checked_reward, encode_checked
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.grids import grid_shape
+from rayirl.envs.masks import MASK, sample_action
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.spec import EnvSpec
+from rayirl.io.storage import Arrays
 from rayirl.utils.settings import Settings
 
 PROBE_STEPS, REPLAYS, MAX_ACTION_REPEAT = 1_000, 3, 8
+MAX_INITIAL_POLICIES = 64
 Episode = tuple[np.ndarray, np.ndarray]
 """The encoded observations [T + 1, width] and the rewards [T] of a random episode."""
 
@@ -41,6 +45,8 @@ class Task(Settings):
     """Whether both states and actions are discrete."""
     grid: tuple[int, int] | None
     """The rows and columns of a gridworld, whose observation is a cell's index or coordinates."""
+    initial_thetas: list[list[float]] = []
+    """In a warm start, the policies from which the chains start."""
 
     @classmethod
     def from_env(cls, env_spec: EnvSpec, params: CameoParams) -> Self:
@@ -80,6 +86,13 @@ class Task(Settings):
             probe_steps=sum(len(rewards) for _, rewards in episodes),
         )
 
+    def starting_from(self, description: dict[str, Any], weights: Arrays) -> Self:
+        """Return a warm start from a stored policy set, whose observation scaling it keeps."""
+        thetas = weights["thetas"]
+        spaced = thetas[:: math.ceil(len(thetas) / MAX_INITIAL_POLICIES) or 1].tolist()
+        architecture = Architecture.parse(description["architecture"])
+        return self.model_copy(update={"architecture": architecture, "initial_thetas": spaced})
+
     @property
     def episodes(self) -> int:
         """The number of episodes that score a proposal."""
@@ -92,11 +105,13 @@ def _random_episode(
     """Play random actions, each repeated for some steps, which explores further than noise does."""
     env.action_space.seed(actions_seed)
     repeat = 1 + actions_seed % MAX_ACTION_REPEAT
-    observations, rewards = [deepcopy(env.reset(seed=seed)[0])], []
+    obs, info = env.reset(seed=seed)
+    observations, rewards, sampled_under = [deepcopy(obs)], [], None
     for step in range(steps):
-        if step % repeat == 0:
-            action = env.action_space.sample()
-        obs, reward, terminated, truncated, _ = env.step(action)
+        mask = info.get(MASK)
+        if step % repeat == 0 or (mask is not None and (sampled_under & ~mask).any()):
+            action, sampled_under = sample_action(env.action_space, mask), mask
+        obs, reward, terminated, truncated, info = env.step(action)
         observations.append(deepcopy(obs))
         rewards.append(checked_reward(reward))
         if terminated or truncated:

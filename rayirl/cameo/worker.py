@@ -14,6 +14,7 @@ from rayirl.cameo.chains import MetropolisChains, PosteriorChains, Sampler
 from rayirl.cameo.evaluator import PolicyEvaluator
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.task import Task
+from rayirl.envs.info import InfoKeys, info_means
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import Arrays, State
 
@@ -64,6 +65,8 @@ class Rescored(NamedTuple):
     """The first two columns of up to TRAJECTORY_POINTS observations of its first episode."""
     state_actions: np.ndarray
     """In a tabular env, a row for each distinct (observation, action) in its episodes."""
+    info: dict[str, float]
+    """The means over its episodes of the env's own metrics."""
 
 
 class Worker:
@@ -141,11 +144,15 @@ class Worker:
         return list(zip(descriptor.cells(values.mean(1)), values, strict=True))
 
     def rescore(
-        self, thetas: np.ndarray, episodes: int, seed: list[int], real: tuple[EnvSpec, int, float]
+        self,
+        thetas: np.ndarray,
+        episodes: int,
+        seed: list[int],
+        real: tuple[EnvSpec, int, float, InfoKeys],
     ) -> list[Rescored]:
         """Return each policy's results on episodes with common seeds, which Gymnasium plays.
 
-        `real` holds the env, its step limit and the discount factor.
+        `real` holds the env, its step limit, the discount factor and the `info` keys to record.
         """
         descriptor, architecture = self.evaluator.descriptor, self.task.architecture
         columns = min(architecture.encoding.width, 2)
@@ -164,6 +171,7 @@ class Worker:
                         descriptors=dict(zip(descriptor.names, values, strict=True)),
                         trajectory=traces[0, np.unique(points), :columns],
                         state_actions=np.unique(steps if self.task.tabular else steps[:0], axis=0),
+                        info=info_means(rollouts.info_logs[index * episodes :][:episodes]),
                     )
                     rescored.append(result)
         return rescored

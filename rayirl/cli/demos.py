@@ -73,7 +73,7 @@ def record(
     check_target("--out", out, SUFFIXES, overwrite)
 
     def play() -> "Demonstrations":
-        model = models.load_player(reference)
+        model = models.load_player(reference, trust=True)
         env_spec = playing.env_for(model.env, env, overrides or ())
         for note in env_spec.notes_on_folder(models.project_of(reference)):
             tables.say(f"Note: {note}")

@@ -10,6 +10,8 @@ from typer import Option
 from rayirl.cli import common, tables
 from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed
 from rayirl.core.training import Metrics
+from rayirl.core.trial import Evaluation
+from rayirl.envs.info import PREFIX, default_reduction
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError, suggest
 from rayirl.service import models, playing
@@ -47,19 +49,25 @@ def evaluate(
     max_steps: MaxSteps = None,
     risk: Annotated[str | None, Option(help="Act by mean, cvar, wang or mean_variance.")] = None,
     risk_level: float | None = None,
+    info: Annotated[
+        list[str] | None, Option(metavar="KEY[=HOW]", help="Report this key of the env's info.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a model on fresh episodes, and check its predictions against them.
 
-    This imports the env that the model names.
+    This imports the env that the model names, and any class that it is built on.
 
     \b
     rayirl evaluate pole --episodes 20
     rayirl evaluate lake --set env_config.is_slippery=false
     """
 
+    pairs = (each.partition("=") for each in info or ())
+    keys = Evaluation.parse({"info": {k: how or default_reduction(k) for k, _, how in pairs}}).info
+
     def play() -> tuple[EnvSpec, Metrics, list[str]]:
-        model = models.load_player(reference)
+        model = models.load_player(reference, trust=True)
         if changes_risk := bool(risk) or risk_level is not None:
             if not model.can("predict_returns"):
                 raise InputError(f"'{reference}' predicts no returns, so it takes no risk measure.")
@@ -67,12 +75,13 @@ def evaluate(
             model = predictor.with_risk(risk or predictor.params.risk, risk_level)
         env_spec = playing.env_for(model.env, env, overrides or ())
         cause = OTHER_RISK if changes_risk else ""
-        metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause)
+        metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause, keys)
         return env_spec, metrics, env_spec.notes_on_folder(models.project_of(reference)) + notes
 
     env_spec, metrics, notes = common.with_env(play)
     report: dict[str, Any] = {"model": reference, "env": env_spec.id, "env_config": env_spec.config}
     report |= {"episodes": episodes} | {name: metrics.get(f"eval/{name}") for name in SHOWN}
+    report |= {name[len("eval/") :]: x for name, x in metrics.items() if name.startswith(PREFIX)}
     common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:
         tables.say(f"Note: {note}")
@@ -127,6 +136,6 @@ def _select(table: "DataFrame", tests: Sequence[str], sort: str, ascending: bool
 
 def _numeric_column(table: "DataFrame", name: str) -> str:
     numeric = list(table.select_dtypes("number").columns)
-    if name not in numeric:
+    if name not in numeric and (name := re.sub("^(eval/)?info/", "", name)) not in numeric:
         raise InputError(f"no numeric column '{name}'. {suggest(name, numeric)}")
     return name

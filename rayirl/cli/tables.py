@@ -13,6 +13,7 @@ from rich import box
 from rich.table import Table
 
 from rayirl.core.catalogue import find_algorithm
+from rayirl.envs.info import PREFIX
 from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, reference
@@ -42,7 +43,8 @@ def summary(result: SweepResult) -> Table:
     if risk_matters(result.trials, result.metric):
         risks = [CVAR, PREDICTED_CVAR, CVAR_LEVEL] if len(levels) > 1 else [CVAR, PREDICTED_CVAR]
     others = [name for t in result.trials for name in find_algorithm(t.algorithm).summary_metrics]
-    wanted = dict.fromkeys([result.metric, *risks, *others])
+    own = [name for t in result.trials for name in t.metrics if name.startswith(PREFIX)]
+    wanted = dict.fromkeys([result.metric, *risks, *others, *own])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
         [

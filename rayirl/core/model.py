@@ -12,6 +12,7 @@ from rayirl.core.params import AlgorithmParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.masks import in_mapping, read_mask
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 from rayirl.io.storage import Arrays, write_model
@@ -71,12 +72,48 @@ class Player(Model):
             raise NoReward(f"{name} learns no reward. Train dist_irl on demonstrations.")
         return self.learnt_reward
 
-    def act(self, obs: Any) -> Any:
-        """Return the action for one observation, given as the wrapped env gives it."""
-        return self.act_batch([obs])[0]
+    @property
+    def needs_mask(self) -> bool:
+        """Whether it was trained with masks, and so has learnt nothing about illegal actions."""
+        return bool(self.env and self.env.action_mask)
 
-    @abstractmethod
-    def act_batch(self, observations: Sequence[Any]) -> list[Any]: ...
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """Return the action for one observation, given as the wrapped env gives it.
+
+        `mask` has 1 for each legal action. A model that was trained with masks needs one, here or
+        as the observation's `action_mask`.
+        """
+        return self.act_batch([obs], None if mask is None else [mask])[0]
+
+    def act_batch(self, observations: Sequence[Any], masks: Any = None) -> list[Any]:
+        """As `act`, for B observations and B masks."""
+        if not len(observations):
+            return []
+        obs, mask = self.encoding.encode(observations), self.legal(observations, masks)
+        return list(self.actions.for_env(self.choose(obs, mask).reshape(len(obs), -1)))
+
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """Map encoded observations and any mask [B, A] to action indices [B], or [B, columns]."""
+        raise NotImplementedError
+
+    def legal(self, observations: Sequence[Any], masks: Any) -> np.ndarray | None:
+        """Return the checked masks [B, A] for B observations, or None if none apply."""
+        if masks is None and not self.needs_mask:
+            return None
+        masks = list(map(in_mapping, observations)) if masks is None else masks
+        if any(mask is None for mask in masks):
+            raise InputError(
+                "this model was trained with action masks, and cannot tell illegal actions without "
+                "one. Call act(obs, mask=mask), with 1 for each legal action."
+            )
+        if not self.actions.count:
+            raise InputError("a mask needs discrete actions, and this model's are continuous.")
+        if len(masks) != len(observations):
+            raise InputError(f"give one mask for each of the {len(observations):,} observations.")
+        legal = np.array([read_mask(mask, self.actions).ravel() for mask in masks])
+        if not legal.any(1).all():
+            raise InputError("the mask allows no action. Give 1 for each legal action.")
+        return legal
 
     def predict(self, inputs: Any) -> np.ndarray:
         """Act on a list of observations, or on a table with a column for each key or entry."""

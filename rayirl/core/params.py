@@ -18,6 +18,8 @@ class AlgorithmParams(Settings):
     algorithm: ClassVar[str]
     file_params: ClassVar[frozenset[str]] = frozenset()
     """The params that name files. A configuration's id depends on the files' contents instead."""
+    network_params: ClassVar[frozenset[str]] = frozenset()
+    """The params that a warm start must share with its model. Without any, it has no warm start."""
 
     @classmethod
     def defaults_for_env(cls, env: Env) -> dict[str, Any]:
@@ -48,4 +50,12 @@ class AlgorithmParams(Settings):
 
     def names_modules(self) -> bool:
         """Return whether a param names the user's own code."""
-        return False
+        return bool(self.user_class())
+
+    def user_class(self) -> str | None:
+        """Return the `module:Class` of the user's that a model with these params must import."""
+        return None
+
+    def can_start_from(self, source: "AlgorithmParams") -> bool:
+        """Return whether a model of `source` has the kind of network that this algorithm trains."""
+        return source.algorithm == self.algorithm

@@ -9,17 +9,31 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, field_validator
 
 from rayirl.core.params import AlgorithmParams
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
+from rayirl.envs.info import Reduction, default_reduction
 from rayirl.envs.spec import EnvSpec, holds_module, modules_in
-from rayirl.io.fs import StoragePath, uri_of
+from rayirl.errors import InputError
+from rayirl.io.fs import StoragePath, parse_path, uri_of
+from rayirl.io.storage import Arrays, read_model
 from rayirl.utils.settings import Count, Settings
 
 MAX_EPISODES = 100_000
 PERIODIC_EVALUATIONS, PERIODIC_EPISODES = 10, 10
+MAX_INFO_KEYS = 100
+
+
+def _check_info_key(key: str) -> str:
+    if not re.fullmatch(r"\w[\w -]*([./]\w[\w -]*)*", key) or len(key) > 200:
+        raise InputError("MLflow takes only letters, digits, spaces and _-./ in a metric's name.")
+    return key
+
+
+InfoKey = Annotated[str, AfterValidator(_check_info_key)]
+InfoSetting = str | list[str] | dict[str, Reduction]
 
 
 class Evaluation(Settings):
@@ -30,6 +44,19 @@ class Evaluation(Settings):
     """Overrides the trial's own `env_config` in evaluation."""
     max_steps: Count | None = None
     """The longest episode. By default the env's time limit, or 1,000 if it has none."""
+    info: Annotated[dict[InfoKey, Reduction], Field(max_length=MAX_INFO_KEYS)] = {}
+    """Keys of the env's `info` to log as `eval/info/KEY`. A list of keys sums each over an
+    episode; a mapping gives each `sum`, `mean`, `last`, `max` or `min`."""
+    video: bool = False
+    """Record one episode of the exported model as a GIF, for MLflow and the report."""
+
+    @field_validator("info", mode="before", json_schema_input_type=InfoSetting)
+    @classmethod
+    def _accept_keys_without_reductions(cls, given: Any) -> Any:
+        keys = [given] if isinstance(given, str) else given
+        if isinstance(keys, list) and all(isinstance(key, str) for key in keys):
+            return {key: default_reduction(key) for key in keys}
+        return given
 
     def interval(self, schedule_steps: int) -> int:
         return self.every or math.ceil(schedule_steps / PERIODIC_EVALUATIONS)
@@ -50,8 +77,10 @@ class Trial(Settings):
     """`env.folder`, relative to the sweep's folder, to find it in a project that was copied."""
     demos: str | None = None
     """The path of the sweep's copy of its training data, of whatever kind the algorithm takes."""
+    init_from: str | None = None
+    """The path of the sweep's copy of the model that it starts from."""
     inputs: dict[str, Any] = {}
-    """`demos` and `reward_from`, as the experiment gave them."""
+    """`demos`, `reward_from` and `init_from`, as the experiment gave them."""
     params: dict[str, Any]
     seed: int
     swept: dict[str, Any]
@@ -75,8 +104,13 @@ class Trial(Settings):
                 env = env.model_copy(update={"folder": beside})
         if env and env.reward:
             env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
-        demos = self.demos and uri_of(sweep / self.demos)
-        return self.model_copy(update={"env": env, "demos": demos})
+        paths = self.model_dump(include={"demos", "init_from"}, exclude_none=True)
+        uris = {name: uri_of(sweep / path) for name, path in paths.items()}
+        return self.model_copy(update={"env": env} | uris)
+
+    def initial_model(self) -> tuple[dict[str, Any], Arrays] | None:
+        """Return the description and the weights of the model that it starts from, if any."""
+        return read_model(parse_path(self.init_from)) if self.init_from else None
 
     def configured(self, params: AlgorithmParams, given: Iterable[str]) -> Self:
         """Return a copy with these params, and with the ids that follow from its configuration.
@@ -88,7 +122,8 @@ class Trial(Settings):
         identity: list[Any] = [self.algorithm, given_params]
         identity += [env.config, env.wrappers] if env else []
         # These paths hold digests of the files' contents.
-        identity += filter(None, [self.demos, env and env.reward and env.reward[0]])
+        identity += filter(None, [self.demos, env and env.reward and env.reward[0], self.init_from])
+        identity += ["action_mask"] if env and env.action_mask else []
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         where = re.sub(r"[^A-Za-z0-9_.-]", ".", env.id if env else self.algorithm)[-100:]
         ids = {"config_id": config_id, "id": f"{config_id}-{where}-s{self.seed}"}

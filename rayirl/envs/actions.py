@@ -1,58 +1,100 @@
-"""A serialisable description of a Discrete or Box action space."""
+"""A serialisable description of an action space."""
 
 import math
 from functools import cached_property
+from operator import not_
 from typing import Any, Self
 
 import numpy as np
 from gymnasium import spaces
+from pydantic import Field
 
 from rayirl.envs.encoding import Part
 from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Settings
 
+MAX_ACTIONS = 10_000
+
 
 class Actions(Settings):
-    """A Discrete space of `count` actions from `start`, or, without `count`, a Box of `shape`."""
+    """`count` discrete actions, or without `count` a Box of `shape`.
+
+    Algorithms number discrete actions from 0. A MultiDiscrete or MultiBinary space has one joint
+    action for each combination of its entries, with the last entry changing fastest.
+    """
 
     count: Count | None = None
     start: int = 0
+    """The first action of a Discrete space."""
     shape: tuple[Count, ...] = ()
     bounds: tuple[tuple[float | None, float | None], ...] = ()
     """The (low, high) of each entry of a Box, with None where it is unbounded."""
     dtype: str = "int64"
+    sizes: tuple[Count, ...] = Field(default=(), exclude_if=not_)
+    """The number of values of each entry of a joint action."""
+    starts: tuple[int, ...] = Field(default=(), exclude_if=not_)
+    """The first value of each entry of a joint action."""
 
     @classmethod
     def of(cls, space: spaces.Space) -> Self:
-        """Describe a Gymnasium space. Raises an InputError unless it is Discrete or Box."""
-        if isinstance(space, spaces.Discrete):
-            return cls(count=int(space.n), start=int(space.start))
-        if not isinstance(space, spaces.Box):
-            raise InputError(f"the env's actions are {space}. Wrap them into Discrete or Box.")
-        pairs = np.stack([space.low.ravel(), space.high.ravel()], 1).tolist()
-        bounds = [[bound if abs(bound) < 1e30 else None for bound in pair] for pair in pairs]
-        return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": space.low.dtype.name})
+        """Describe a Gymnasium space. Raises an InputError if it is unsupported or too large."""
+        match space:
+            case spaces.Discrete():
+                return cls(count=int(space.n), start=int(space.start))
+            case spaces.MultiDiscrete():
+                return cls._joint(space, space.nvec, space.start)
+            case spaces.MultiBinary():
+                return cls._joint(space, np.full(space.shape, 2), np.zeros(space.shape, int))
+            case spaces.Box():
+                pairs = np.stack([space.low.ravel(), space.high.ravel()], 1).tolist()
+                bounds = [[end if abs(end) < 1e30 else None for end in pair] for pair in pairs]
+                dtype = space.low.dtype.name
+                return cls.parse({"shape": space.shape, "bounds": bounds, "dtype": dtype})
+        raise InputError(
+            f"the env's actions are {space}. Write a gymnasium.ActionWrapper that makes them "
+            "Discrete, MultiDiscrete, MultiBinary or Box."
+        )
+
+    @classmethod
+    def _joint(cls, space: spaces.Space, sizes: np.ndarray, starts: np.ndarray) -> Self:
+        if (count := math.prod(sizes.ravel().tolist())) > MAX_ACTIONS:
+            shown = f"{count:,}" if count < 10**12 else "over a trillion"
+            raise InputError(
+                f"the env's actions combine into {shown} joint actions, and the limit is "
+                f"{MAX_ACTIONS:,}. Write a gymnasium.ActionWrapper that offers fewer combinations, "
+                "or one entry at each step."
+            )
+        entries = {"sizes": sizes.ravel().tolist(), "starts": starts.ravel().tolist()}
+        dtype = np.dtype(space.dtype).name
+        return cls.parse({"count": count, "shape": space.shape, "dtype": dtype} | entries)
 
     @property
-    def values(self) -> range:
-        """The actions of a Discrete space. It is empty for a Box."""
-        return range(self.start, self.start + (self.count or 0))
+    def values(self) -> list[Any]:
+        """Every discrete action, as plain values in the order of their indices."""
+        return np.asarray(self.at(np.arange(self.count))).tolist() if self.count else []
 
     @property
     def columns(self) -> int:
-        """The number of entries in one action, which is 1 for a Discrete space."""
-        return math.prod(self.shape)
+        """The numbers that a policy gives for one action: an index, or the entries of a Box."""
+        return 1 if self.count else math.prod(self.shape)
 
     @cached_property
     def limits(self) -> np.ndarray:
-        """A Box's lows and highs as [2, columns], infinite where unbounded; [2, 0] if Discrete."""
+        """A Box's lows and highs as [2, columns], infinite where unbounded; [2, 0] if discrete."""
         pair = np.array(self.bounds, dtype=np.float32).reshape(-1, 2).T
         return np.where(np.isnan(pair), [[-np.inf], [np.inf]], pair).astype(np.float32, order="C")
+
+    def at(self, indices: np.ndarray) -> Any:
+        """Return the discrete actions with these indices [B], of the type that the env takes."""
+        if not self.sizes:
+            return (indices + self.start).tolist()
+        entries = np.stack(np.unravel_index(indices, self.sizes), 1) + self.starts
+        return entries.astype(self.dtype).reshape(len(indices), *self.shape)
 
     def for_env(self, columns: np.ndarray) -> Any:
         """Convert a policy's output [B, columns] to B actions of the type that the env takes."""
         if self.count:
-            return (columns[:, 0].astype(int) + self.start).tolist()
+            return self.at(columns[:, 0].astype(int))
         values = columns if np.dtype(self.dtype).kind == "f" else columns.round()
         if self.dtype == "float64":  # Rounding to float32 can exceed a bound such as 0.1.
             low, high = np.array(self.bounds, dtype=float).T
@@ -68,7 +110,13 @@ class Actions(Settings):
             values = np.asarray(given, dtype=np.float64)
         except (TypeError, ValueError):
             raise InputError("an action is not a number or an array of numbers.") from None
-        if self.count:
-            part = Part(path=(), shape=(), sizes=(self.count,), starts=(self.start,))
-            return part.checked(values, "action")[:, 0].astype(np.int64)
-        return Part(path=(), shape=self.shape).checked(values, "action").astype(np.float32)
+        entries = self._part.checked(values, "action")
+        if not self.count:
+            return entries.astype(np.float32)
+        return np.ravel_multi_index(tuple(entries.astype(np.int64).T), self._part.sizes)
+
+    @cached_property
+    def _part(self) -> Part:
+        if self.count and not self.sizes:
+            return Part(path=(), shape=(), sizes=(self.count,), starts=(self.start,))
+        return Part(path=(), shape=self.shape, sizes=self.sizes, starts=self.starts)

@@ -17,15 +17,18 @@ from rayirl.envs.conforming import checked_reward as checked_reward
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import BadRow, Encoding
 from rayirl.envs.extras import Atari
+from rayirl.envs.info import InfoLog
 from rayirl.envs.learnt_reward import ENV_REWARD, Relabelled
+from rayirl.envs.masks import MASK, ActionMask, offered_by
 from rayirl.envs.precision import notes_on_casting, notes_on_encoding
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.walks import TimeStep, preserving_global_rngs, random_walk
-from rayirl.envs.wrapping import altering_wrappers, layers
-from rayirl.errors import EnvError, InputError
+from rayirl.envs.wrapping import altering_wrappers, is_masked, layers
+from rayirl.errors import EnvError, InputError, suggest
 
 STEPS = 16
 """The length of a random walk. No copy of a correct env takes more than three walks."""
+INFO_STEPS = 1_000
 CONFIRMATIONS = 8
 """Repeats of the test for shared state. An unseeded env fails all with probability at most 4^-8."""
 
@@ -48,14 +51,48 @@ def checked_spec(env_spec: EnvSpec) -> tuple[EnvSpec, list[str]]:
 def check_env(env_spec: EnvSpec) -> list[str]:
     """Play the env briefly and return notes for its user. Raises an EnvError if it is unusable."""
     env_spec = env_spec.with_own_reward()
+    unused_mask = []
     try:
+        unused_mask = _notes_on_unused_mask(env_spec)
         notes = check_copies(env_spec.make)
     except EnvError as error:
+        if unused_mask and str(error).startswith("the env's step("):
+            raise EnvError(f"{error} {unused_mask[0]}") from error
         if "list" in str(error) and any(map(holds_lists, [env_spec.config, *env_spec.wrappers])):
             raise EnvError(f"{error} To pass a tuple, write {{tuple: [a, b]}}.") from error
         raise
     with closing(env_spec.make_as_given()) as env:
-        return normalizers.notes_on(env) + notes
+        return normalizers.notes_on(env) + notes + unused_mask
+
+
+@preserving_global_rngs()
+def _notes_on_unused_mask(env_spec: EnvSpec) -> list[str]:
+    if env_spec.action_mask:
+        return []
+    with closing(env_spec.make()) as env:
+        first = next(random_walk(env, 0, 1))
+        with suppress(Exception):  # Nothing else calls the env's action_masks().
+            if source := offered_by(env, first.obs, first.info):
+                return [
+                    f"The env offers an action mask in {source}, which is not used, so illegal "
+                    "actions are taken too. To obey it, add `action_mask: true`."
+                ]
+    return []
+
+
+@preserving_global_rngs()
+def unseen_info(env_spec: EnvSpec, keys: Iterable[str]) -> dict[str, str]:
+    """Return the `keys` that random play never finds in a step's `info`, each with a hint."""
+    log, offered = InfoLog(dict.fromkeys(keys, "sum")), set[str]()
+    unseen = set(keys)
+    with closing(env_spec.with_own_reward().make()) as env:
+        for each in random_walk(env, 0, INFO_STEPS):
+            if each.reward is not None:
+                log.add(each.info)
+                offered |= set(map(str, each.info)) - {MASK}
+            if not (unseen := unseen - log.values.keys()):
+                break
+    return {key: suggest(key, sorted(offered)) for key in sorted(unseen)}
 
 
 @preserving_global_rngs()
@@ -79,7 +116,7 @@ def check_copies(make: Callable[[], Env]) -> list[str]:
             raise EnvError(f"the env's {error}") from None
     if altering_wrappers(env):
         with closing(make()) as env, suppress(Exception):  # The bare env may need its wrappers.
-            observations = [each.obs for each in random_walk(env.unwrapped, 0, STEPS)]
+            observations = [each.obs for each in random_walk(_like(env, env.unwrapped), 0, STEPS)]
             notes += notes_on_casting(env.unwrapped.observation_space, observations)
     return list(dict.fromkeys(notes))
 
@@ -123,6 +160,11 @@ def _note_on_reproducibility(make: Callable[[], Env], env: Env, first: list[Any]
     )
 
 
+def _like(env: Env, layer: Env) -> Env:
+    """Return an inner layer of `env`, masked if `env` is."""
+    return ActionMask(layer) if is_masked(env) else layer
+
+
 def _comparable(env: Env, walk: Iterable[TimeStep]) -> list[Any]:
     """Return a walk as plain values, which compare with `==`."""
     encoding = Encoding.of(env.observation_space)
@@ -154,7 +196,7 @@ def _note_on_episode_state(make: Callable[[], Env]) -> str:
         stateful = env.unwrapped
         for layer in [env.unwrapped, *reversed(altering_wrappers(env))]:
             with suppress(Exception):  # A layer may need the wrappers outside it.
-                if _trajectory(layer) != _trajectory(layer):
+                if _trajectory(_like(env, layer)) != _trajectory(_like(env, layer)):
                     stateful = layer
                     break
     return (

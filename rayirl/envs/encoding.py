@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
+from itertools import accumulate
 from operator import getitem
 from typing import Any, NamedTuple, Self
 
@@ -81,26 +82,42 @@ class Part(Settings):
 
 
 class Image(NamedTuple):
-    """The layout of an image observation."""
+    """The layout of an image within an observation."""
 
     shape: tuple[int, ...]
-    """Three axes, with the channels first or last."""
+    """Three axes, with the channels first or last. A stack of such frames has one more, first."""
     brightest: int
     """The space's `high` for a uint8 or bool image, and 0 for any other dtype."""
+    start: int = 0
+    """Its first column in a row."""
+
+    @classmethod
+    def of(cls, part: Part, start: int) -> Self | None:
+        """Return the layout of a 3-D or 4-D Box, or of a 2-D Box of bytes, unless it is tiny."""
+        shape = (1, *part.shape) if len(part.shape) == 2 and part.brightest else part.shape
+        if part.sizes or len(shape) not in (3, 4):
+            return None
+        image = cls(shape, part.brightest, start)
+        return image if min(image.channels_first[1:]) >= MIN_IMAGE_SIZE else None
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.start, self.start + math.prod(self.shape))
 
     @property
     def channels_last(self) -> bool:
-        return self.shape[2] <= self.shape[0]
+        return self.shape[-1] <= self.shape[-3]
 
     @property
     def channels_first(self) -> tuple[int, ...]:
-        """The shape as (channels, height, width)."""
-        return (self.shape[2], *self.shape[:2]) if self.channels_last else self.shape
+        """The shape as (channels, height, width), where the channels are those of all frames."""
+        sides = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return math.prod(self.shape) // math.prod(sides), *sides
 
     @property
     def frames(self) -> int:
         """The number of frames that a replay buffer splits it into; 0 unless it holds bytes."""
-        depth = 1 if self.channels_last else self.shape[0]
+        depth = 1 if self.channels_last and len(self.shape) == 3 else self.shape[0]
         return depth if self.brightest else 0
 
 
@@ -134,14 +151,16 @@ class Encoding(Settings):
         return tuple(size for part in self.parts for size in part.sizes)
 
     @cached_property
+    def images(self) -> dict[tuple[int | str, ...], Image]:
+        """The layout of each part that is an image, by its path."""
+        starts = accumulate((math.prod(part.shape) for part in self.parts), initial=0)
+        found = zip(self.parts, map(Image.of, self.parts, starts), strict=True)
+        return {part.path: image for part, image in found if image}
+
+    @cached_property
     def image(self) -> Image | None:
-        """The image layout if the observation is one 3-D Box or a 2-D Box of bytes, else None."""
-        part, *others = self.parts
-        shape = (1, *part.shape) if len(part.shape) == 2 and part.brightest else part.shape
-        if others or part.sizes or len(shape) != 3:
-            return None
-        image = Image(shape, part.brightest)
-        return image if min(image.channels_first[1:]) >= MIN_IMAGE_SIZE else None
+        """The layout of the image, if the observation is nothing but one."""
+        return self.images.get(self.parts[0].path) if len(self.parts) == 1 else None
 
     @property
     def width(self) -> int:

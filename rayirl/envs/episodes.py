@@ -9,12 +9,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rayirl.envs.checks import unseen_info
+from rayirl.envs.info import PREFIX, InfoKeys, InfoLog, info_means, notes_on_totals
+from rayirl.envs.masks import MASK
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import Step, step_envs
 from rayirl.envs.wrapping import DEFAULT_MAX_STEPS, time_limit
+from rayirl.errors import EnvError
 
-Policy = Callable[[Sequence[Any]], Sequence[Any]]
-"""Maps a list of observations to as many actions."""
+Policy = Callable[..., Sequence[Any]]
+"""Maps a list of observations, and in a masked env a list of their masks, to as many actions."""
 
 
 @dataclass
@@ -29,6 +33,11 @@ class Episode:
     """The env's own rewards, even where learnt ones replace them in `rewards`."""
     trace: list[tuple[Any, Any]] | None = None
     """Each step's (observation, action), if they were asked for."""
+    first_mask: Any = None
+    last_mask: Any = None
+    masks: list[Any] = field(default_factory=list)
+    """The mask of each step of the `trace`."""
+    info: InfoLog = field(default_factory=lambda: InfoLog({}))
 
     @property
     def env_return(self) -> float:
@@ -55,7 +64,15 @@ def periodic_seeds(seed: int, env_steps: int, count: int) -> list[int]:
 class Evaluator:
     """Copies of one env, stepped side by side so that a policy sees a batch."""
 
-    def __init__(self, env_spec: EnvSpec, copies: int, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        copies: int,
+        max_steps: int | None = None,
+        info: InfoKeys | None = None,
+    ) -> None:
+        self.env_spec, self.info = env_spec, info or {}
+        self.unseen_info = set(self.info)
         self.envs = [env_spec.make() for _ in range(copies)]
         self.max_steps = max_steps or time_limit(self.envs[0]) or DEFAULT_MAX_STEPS
 
@@ -67,26 +84,36 @@ class Evaluator:
         while playing or len(episodes) < len(seeds):
             while idle and len(episodes) < len(seeds):
                 env = idle.pop()
-                obs, _ = env.reset(seed=seeds[len(episodes)])
-                episodes.append(Episode(deepcopy(obs), obs, trace=[] if traced else None))
+                episodes.append(self._begin(env, seeds[len(episodes)], traced))
                 playing.append((env, episodes[-1]))
             envs, active = zip(*playing, strict=True)
-            actions = policy([episode.last_obs for episode in active])
+            observations, masks = [e.last_obs for e in active], [e.last_mask for e in active]
+            actions = policy(observations) if masks[0] is None else policy(observations, masks)
             for episode, action in zip(active, actions, strict=True):
                 if episode.trace is not None:
                     episode.trace.append((deepcopy(episode.last_obs), copy(action)))
+                    episode.masks.append(episode.last_mask)
             playing = []
             for env, episode, step in zip(envs, active, step_envs(envs, actions), strict=True):
                 if self._record(episode, step):
                     idle.append(env)
                 else:
                     playing.append((env, episode))
+        self.unseen_info.difference_update(*(episode.info.values for episode in episodes))
         return episodes
+
+    def _begin(self, env: gymnasium.Env[Any, Any], seed: int, traced: bool) -> Episode:
+        obs, info = env.reset(seed=seed)
+        episode = Episode(deepcopy(obs), obs, trace=[] if traced else None, info=InfoLog(self.info))
+        episode.first_mask = episode.last_mask = info.get(MASK)
+        return episode
 
     def _record(self, episode: Episode, step: Step) -> bool:
         """Add a step to its episode, and return whether that has ended."""
         episode.rewards.append(step.reward)
         episode.env_rewards.append(step.env_reward)
+        episode.info.add(step.info)
+        episode.last_mask = step.mask
         is_done = step.terminated or step.truncated
         episode.terminated = step.terminated
         episode.cut = not is_done and len(episode.rewards) >= self.max_steps
@@ -95,12 +122,24 @@ class Evaluator:
         return is_done or episode.cut
 
     def notes(self, episodes: Sequence[Episode]) -> list[str]:
-        if not any(episode.cut for episode in episodes):
-            return []
-        return [
-            f"Evaluation cut episodes at {self.max_steps:,} steps. "
-            "Set evaluation.max_steps to play longer ones."
-        ]
+        """Return the notes on a final evaluation, after `check_info`."""
+        notes = self.check_info(episodes)
+        if any(episode.cut for episode in episodes):
+            notes.append(
+                f"Evaluation cut episodes at {self.max_steps:,} steps. "
+                "Set evaluation.max_steps to play longer ones."
+            )
+        return notes
+
+    def check_info(self, episodes: Sequence[Episode]) -> list[str]:
+        """Return notes on the `info` keys. Raises if one was in no episode, nor in random play."""
+        if self.unseen_info and (unseen := unseen_info(self.env_spec, self.unseen_info)):
+            key, hint = next(iter(unseen.items()))
+            raise EnvError(
+                f"the env's info never had the key '{key}', in evaluation or in random play. "
+                + (hint or "Give it on every step, or do not ask for it.")
+            )
+        return list(notes_on_totals([episode.info for episode in episodes]))
 
     def close(self) -> None:
         with ExitStack() as stack:  # Every env is closed, even if one of them raises.
@@ -110,9 +149,11 @@ class Evaluator:
 
 def episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     returns = np.array([episode.env_return for episode in episodes])
+    info = info_means([episode.info for episode in episodes])
     return {
         "eval/return_mean": float(returns.mean()),
         "eval/return_std": float(returns.std()),
         "eval/length_mean": float(np.mean([len(episode.rewards) for episode in episodes])),
         "eval/cut_share": float(np.mean([not episode.terminated for episode in episodes])),
+        **{PREFIX + key: value for key, value in info.items()},
     }

@@ -117,7 +117,7 @@ class Reward:
         """Return a stored model's reward, if it has one."""
         if "reward" not in description:
             return None
-        own = {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
+        own = reward_weights(weights)
         encoding = Encoding.parse(description["observations"])
         actions, described = Actions.parse(description["actions"]), dict(description["reward"])
         reward = cls(encoding, actions, described.pop("sees"), weights=own, **described)
@@ -125,6 +125,10 @@ class Reward:
         obs = np.zeros((1, encoding.width), np.float32)
         reward.rewards(Transitions(obs, np.zeros(1, int), obs, np.ones(1, bool)))
         return reward
+
+
+def reward_weights(weights: Arrays) -> Arrays:
+    return {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
 
 
 def without_reward(weights: Arrays) -> Arrays:
@@ -148,7 +152,7 @@ class Relabelled(gymnasium.Wrapper[Any, Any, Any, Any]):
         obs, own, terminated, truncated, info = self.env.step(action)
         learnt, before = self.learnt, self._encoded_obs
         self._encoded_obs = learnt.encoding.encode([obs])
-        index = np.ravel(action) - learnt.actions.start
+        index = learnt.actions.read([action]) if learnt.inputs == "obs_action" else np.zeros(1, int)
         step = Transitions(before, index, self._encoded_obs, np.array([bool(terminated)]))
         reward = float(learnt.rewards(step, self.gamma)[0])
         return obs, reward, terminated, truncated, {ENV_REWARD: own} | info

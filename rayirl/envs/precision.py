@@ -29,8 +29,8 @@ def notes_on_encoding(space: spaces.Space, observations: Sequence[Any]) -> Itera
                 "difference matters, subtract an offset in the env or, for a Box, add the wrapper "
                 "gymnasium.wrappers:NormalizeObservation."
             )
-    if encoding.image and (high := encoding.image.brightest):
-        values = encoding.parts[0].read(observations)
+    for part in (part for part in encoding.parts if part.path in encoding.images):
+        values, high = part.read(observations), part.brightest
         peak = np.abs(values).max()
         if 0 < peak < MIN_BRIGHTNESS * high and not (peak <= 1 and (values % 1).any()):
             yield (

@@ -7,17 +7,20 @@ import os
 import re
 import sys
 from functools import lru_cache, reduce
+from operator import not_
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.envs import registration, registry
+from pydantic import Field
 
 from rayirl.envs import extras, normalizers
 from rayirl.envs.building import build_env, build_wrapper, check_spaces, is_env_class
 from rayirl.envs.conforming import Conforming, closing
 from rayirl.envs.learnt_reward import Relabelled, Reward
+from rayirl.envs.masks import ActionMask
 from rayirl.envs.normalizers import Moments
 from rayirl.envs.watchdog import watched
 from rayirl.errors import InputError, Key, describe, suggest, under
@@ -49,6 +52,8 @@ class EnvSpec(Settings):
     """The statistics of its Normalize wrappers, outermost first. `make` measures missing ones."""
     int_actions: bool = False
     """Whether the env needs discrete actions as Python ints instead of NumPy integers."""
+    action_mask: bool = Field(default=False, exclude_if=not_)
+    """Whether only the actions that the env's mask allows are taken."""
 
     def with_own_reward(self) -> "EnvSpec":
         """Return this spec without its learnt reward."""
@@ -89,14 +94,16 @@ class EnvSpec(Settings):
         return env
 
     def make_as_given(self) -> gymnasium.Env:
-        """Make the env with the user's wrappers and none of rayirl's."""
+        """Make the env with the user's wrappers and any mask, and nothing else of rayirl's."""
+        if self.folder:  # Params may name modules there too.
+            self.extend_import_path()
         env = build_env(self.id, self._find_env(), self.config)
         for position, wrapper in enumerate(self.wrappers):
             for name, options in wrapper.items():
                 with under("wrappers", position):
                     env = build_wrapper(name, self.find(name, ()), env, options)
         check_spaces(env)
-        return env
+        return ActionMask(env) if self.action_mask else env
 
     def check_portable(self) -> None:
         """Raise an InputError if the env is defined or registered only in this process.
@@ -146,15 +153,19 @@ class EnvSpec(Settings):
             )
         raise InputError(f"unknown env '{self.id}'. {_hint(name, module)}", ("env",))
 
-    @watched("an import")
-    def _import(self, module_name: str, key: Key) -> ModuleType:
-        """Import a module, after adding the user's folders to `sys.path`.
+    def extend_import_path(self) -> Path:
+        """Add the user's folders to `sys.path`, and return the first of them.
 
         They go last, so that a file such as queue.py cannot break other packages.
         """
         folder = Path(self.folder) if self.folder and SHIPPED not in os.environ else Path.cwd()
         wanted = dict.fromkeys([str(folder), str(Path.cwd()), *self.search_path])
         sys.path += [each for each in wanted if each not in sys.path]
+        return folder
+
+    @watched("an import")
+    def _import(self, module_name: str, key: Key) -> ModuleType:
+        folder = self.extend_import_path()
         importlib.invalidate_caches()
         if module_name.endswith(".py"):
             raise InputError(f"name the module without .py: {module_name[:-3]}.", key)

@@ -11,6 +11,7 @@ import gymnasium
 
 from rayirl.envs.conforming import checked_reward
 from rayirl.envs.learnt_reward import ENV_REWARD
+from rayirl.envs.masks import MASK
 
 
 class Step(NamedTuple):
@@ -24,6 +25,11 @@ class Step(NamedTuple):
     def env_reward(self) -> float:
         """The env's own reward, even where a learnt or a clipped one replaces it in `reward`."""
         return checked_reward(self.info[ENV_REWARD]) if ENV_REWARD in self.info else self.reward
+
+    @property
+    def mask(self) -> Any:
+        """The mask of the actions that are legal next, or None if the env is not masked."""
+        return self.info.get(MASK)
 
 
 def step_envs(envs: Sequence[gymnasium.Env[Any, Any]], actions: Sequence[Any]) -> list[Step]:

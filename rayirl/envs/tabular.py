@@ -2,17 +2,20 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Env
 from gymnasium.spaces import Discrete
 
-from rayirl.envs.wrapping import altering_wrappers
+from rayirl.envs.masks import MASK
+from rayirl.envs.wrapping import altering_wrappers, is_masked
 
-MAX_STATE_ACTIONS = 20_000
+MAX_STATE_ACTIONS, MAX_MASK_STEPS = 20_000, 200_000
 BINS = 4_096
 Atoms = tuple[np.ndarray, np.ndarray, np.ndarray]
 """The owner, value and mass of each atom, sorted by owner, which is a state or a state-action."""
@@ -40,6 +43,8 @@ class TabularMDP:
     terminated: np.ndarray
     start: np.ndarray
     """[S], the probability of starting in each state."""
+    mask: np.ndarray | None = None
+    """[S, A], the legal actions of a masked env. The outcomes of the others have probability 0."""
 
     @classmethod
     def of(cls, env: Env) -> Self | None:
@@ -53,7 +58,9 @@ class TabularMDP:
         shape = int(states.n), int(actions.n)
         choices = range(int(actions.start), int(actions.start) + int(actions.n))
         pairs = math.prod(shape)
-        if pairs > MAX_STATE_ACTIONS or not _follows_its_table(env, choices, pairs):
+        walk = None if pairs > MAX_STATE_ACTIONS else _checked_walk(env, choices)
+        masks: dict[int, Any] = {}
+        if walk is None or not _follow(walk, min(max(4 * pairs, 500), 20_000), masks):
             return None
         listed, first = env.get_wrapper_attr("P"), int(states.start)
         outcomes = {(s, a): _outcomes(listed, first + s, choices[a]) for s, a in np.ndindex(shape)}
@@ -67,7 +74,39 @@ class TabularMDP:
             resets = [env.reset(seed=seed)[0] - states.start for seed in range(1_000)]
             start = np.bincount(resets, minlength=int(states.n)) / len(resets)
         next_state = (next_state - first).astype(int)
-        return cls(probability, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
+        mdp = cls(probability, next_state, reward, terminated > 0, np.asarray(start, dtype=float))
+        if not is_masked(env):
+            return mdp
+        everything = np.ones(shape[1], bool)
+        # The table holds no masks, so the walk goes on until it has seen every reachable state's.
+        for _ in range(MAX_MASK_STEPS // pairs):
+            masked = mdp.with_mask(
+                np.array([masks.get(first + s, everything) for s in range(shape[0])])
+            )
+            if masks.keys() >= set(masked.reachable() + first):
+                return masked
+            if not _follow(walk, pairs, masks):
+                break
+        return None
+
+    def with_mask(self, mask: np.ndarray) -> Self:
+        return replace(self, probability=self.probability * mask[..., None], mask=mask)
+
+    @property
+    def legal(self) -> np.ndarray:
+        """[S, A], the mask, or all true if there is none."""
+        return np.ones(self.probability.shape[:2], bool) if self.mask is None else self.mask
+
+    def values(self, q: np.ndarray, policy: np.ndarray | None = None) -> np.ndarray:
+        """Return V [S] from Q [S, A], under `policy` or else the best legal action."""
+        if policy is None:
+            return (q if self.mask is None else np.where(self.mask, q, -np.inf)).max(1)
+        return q[np.arange(len(q)), policy] if policy.ndim == 1 else (q * policy).sum(1)
+
+    def optimal_actions(self, gamma: float) -> np.ndarray:
+        """Return a mask [S, A] of the legal actions that are optimal, up to rounding."""
+        q = self.q_values(gamma)
+        return self.legal & (q >= self.values(q)[:, None] - 1e-9 * np.abs(q).max())
 
     def is_deterministic(self) -> bool:
         """Return whether there is one start state, and every action has one outcome."""
@@ -103,14 +142,14 @@ class TabularMDP:
         discounts = gamma * self.probability * ~self.terminated
         q = expected_reward
         while True:
-            next_values = _values(q, policy)[self.next_state]
+            next_values = self.values(q, policy)[self.next_state]
             previous, q = q, expected_reward + (discounts * next_values).sum(-1)
             if np.abs(q - previous).max() <= 1e-12 * np.abs(q).max() or not np.isfinite(q).all():
                 return q
 
     def start_value(self, gamma: float, policy: np.ndarray | None = None) -> float:
         """Return the expected discounted return of `policy`, by default the optimal one."""
-        return float(self.start @ _values(self.q_values(gamma, policy), policy))
+        return float(self.start @ self.values(self.q_values(gamma, policy), policy))
 
     def return_distributions(self, gamma: float, policy: np.ndarray) -> list[list[ExactReturn]]:
         """Return Z[s][a], the distribution of the return for a in s, and then `policy` [S].
@@ -160,13 +199,6 @@ class TabularMDP:
         return keys[kept] // BINS, moment[kept] / total[kept], total[kept]
 
 
-def _values(q: np.ndarray, policy: np.ndarray | None) -> np.ndarray:
-    """Return V [S] from Q [S, A], under `policy` or else the greedy policy."""
-    if policy is None:
-        return q.max(1)
-    return q[np.arange(len(q)), policy] if policy.ndim == 1 else (q * policy).sum(1)
-
-
 def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, float, bool]]:
     """Return the outcomes that the table lists for a state-action; none if they are malformed."""
     with suppress(LookupError, TypeError, ValueError):
@@ -174,24 +206,40 @@ def _outcomes(listed: Any, state: int, action: int) -> list[tuple[float, int, fl
     return []
 
 
-def _follows_its_table(env: Env, actions: range, pairs: int) -> bool:
-    """Return whether no wrapper can alter a step, and a long walk takes only listed steps.
+def _checked_walk(env: Env, actions: range) -> Iterator[tuple[int, Any]]:
+    """Yield each state of a walk with its mask, for as long as the env takes only listed steps.
 
-    The walk takes each state's least tried action, so that it reaches rare states.
+    The walk takes each state's least tried legal action, so that it reaches rare states. It is
+    empty if there is no table, or if a wrapper can alter a step.
     """
     listed = getattr(env.unwrapped, "P", None)
     if listed is None or altering_wrappers(env):
-        return False
+        return
     tried: Counter[tuple[int, int]] = Counter()
-    state = int(env.reset(seed=0)[0])
-    for _ in range(min(max(4 * pairs, 500), 20_000)):
-        action = min((tried[state, action], action) for action in actions)[1]
+    obs, info = env.reset(seed=0)
+    while True:
+        state, mask = int(obs), info.get(MASK)
+        yield state, mask
+        legal = actions if mask is None else compress(actions, mask)
+        action = min((tried[state, action], action) for action in legal)[1]
         tried[state, action] += 1
-        obs, reward, terminated, truncated, _ = env.step(action)
+        obs, reward, terminated, truncated, info = env.step(action)
         if not any(
             (to, done) == (obs, terminated) and math.isclose(r, reward, rel_tol=1e-6)
             for _, to, r, done in _outcomes(listed, state, action)
         ):
-            return False
-        state = int(env.reset()[0] if terminated or truncated else obs)
-    return True
+            return
+        if terminated or truncated:
+            obs, info = env.reset()
+
+
+def _follow(walk: Iterator[tuple[int, Any]], steps: int, masks: dict[int, Any]) -> bool:
+    """Add the masks of `steps` more states to `masks`.
+
+    Returns whether the walk lasted that long, and gave each state the same mask every time.
+    """
+    visits = list(islice(walk, steps))
+    return len(visits) == steps and all(
+        mask is None or np.array_equal(masks.setdefault(state, mask), mask)
+        for state, mask in visits
+    )

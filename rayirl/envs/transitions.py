@@ -24,6 +24,9 @@ class Transitions(Generic[Array]):
     truncated: Array | None = None
     episode: Array | None = None
     """A number that is the same for all transitions of one episode."""
+    mask: Array | None = None
+    """[N, A], the actions that were legal on `obs`."""
+    next_mask: Array | None = None
 
     def columns(self) -> dict[str, Array]:
         """Return the known columns by name."""
@@ -35,8 +38,8 @@ class Transitions(Generic[Array]):
 
     @classmethod
     def join(cls, parts: Sequence[Self], concatenate: Callable[..., Any] = np.concatenate) -> Self:
-        """Concatenate `parts`, which all have the columns of the first."""
-        names = parts[0].columns()
+        """Concatenate the columns that all `parts` have."""
+        names = [n for n in parts[0].columns() if all(vars(part)[n] is not None for part in parts)]
         return cls(**{name: concatenate([vars(part)[name] for part in parts]) for name in names})
 
     def __len__(self) -> int:

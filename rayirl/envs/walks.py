@@ -13,6 +13,7 @@ from gymnasium import Env
 
 from rayirl.envs.conforming import RESET_SIGNATURE, checked_reset, checked_step, copied
 from rayirl.envs.learnt_reward import ENV_REWARD
+from rayirl.envs.masks import MASK, sample_action
 from rayirl.envs.origins import located
 from rayirl.envs.watchdog import watched
 from rayirl.envs.wrapping import layers
@@ -27,10 +28,11 @@ class TimeStep(NamedTuple):
     done: bool = False
     env_reward: Any = None
     """The reward that evaluation counts: `info[ENV_REWARD]` if present, or else `reward`."""
+    info: dict[str, Any] = {}
 
 
 def random_walk(env: Env, seed: int, steps: int) -> Iterator[TimeStep]:
-    """Take `steps` random actions, and yield the result of each step and each reset.
+    """Take `steps` random legal actions, and yield the result of each step and each reset.
 
     Many envs sample from a global generator instead of `np_random`, so those are seeded before
     every call. Use this within `preserving_global_rngs`.
@@ -40,13 +42,14 @@ def random_walk(env: Env, seed: int, steps: int) -> Iterator[TimeStep]:
     for number in range(seed * steps, (seed + 1) * steps):
         if done:
             reset = partial(env.reset, seed=number)
-            yield TimeStep(copied(checked_reset(_call(env, "reset", reset, 2 * number))[0]))
-        step = partial(env.step, action := actions.sample())
+            obs, info = checked_reset(_call(env, "reset", reset, 2 * number))
+            yield TimeStep(copied(obs), info=info)
+        step = partial(env.step, action := sample_action(actions, info.get(MASK)))
         result = _call(env, f"step({action!r})", step, 2 * number + 1)
         obs, reward, terminated, truncated, info = checked_step(result)
         done = bool(np.any(terminated) or np.any(truncated))
-        env_reward = info.get(ENV_REWARD, reward) if isinstance(info, dict) else reward
-        yield TimeStep(copied(obs), reward, done, env_reward)
+        info = info if isinstance(info, dict) else {}
+        yield TimeStep(copied(obs), reward, done, info.get(ENV_REWARD, reward), info)
 
 
 @watched("the env")

@@ -7,10 +7,18 @@ from gymnasium import Env, Wrapper
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, TimeLimit
 
 from rayirl.envs.conforming import Conforming
+from rayirl.envs.masks import ActionMask
 
 DEFAULT_MAX_STEPS = 1_000
 """The length at which evaluation truncates the episodes of an env that has no time limit."""
-_PASSIVE = (TimeLimit, OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, Conforming)
+_PASSIVE = (
+    TimeLimit,
+    OrderEnforcing,
+    PassiveEnvChecker,
+    RecordEpisodeStatistics,
+    Conforming,
+    ActionMask,
+)
 """The wrappers that leave observations, actions, rewards and terminations unchanged."""
 
 
@@ -24,6 +32,10 @@ def layers(env: Env) -> Iterator[Any]:
 def altering_wrappers(env: Env) -> list[Any]:
     """Return the wrappers that may change an observation, action, reward or termination."""
     return [layer for layer in layers(env) if type(layer) not in _PASSIVE]
+
+
+def is_masked(env: Env) -> bool:
+    return any(isinstance(layer, ActionMask) for layer in layers(env))
 
 
 def time_limit(env: Env) -> int | None:

@@ -51,10 +51,11 @@ class Calibration:
         count = min(max(SAMPLES // len(episodes), MIN_EACH), MAX_EACH)
         weights = np.array([0 if e.terminated else gamma ** len(e.rewards) for e in episodes])
         observed = np.repeat([[episode.discounted_return(gamma)] for episode in episodes], count, 1)
+        ends = [(episode.last_obs, episode.last_mask) for episode in episodes]
         if unfinished := weights.nonzero()[0].tolist():
-            rest = _sample_returns(model, [episodes[i].last_obs for i in unfinished], count)
+            rest = _sample_returns(model, [ends[i] for i in unfinished], count)
             observed[unfinished] += weights[unfinished, None] * rest
-        predicted = _sample_returns(model, [episode.first_obs for episode in episodes], count)
+        predicted = _sample_returns(model, [(e.first_obs, e.first_mask) for e in episodes], count)
         return cls(model, predicted, observed, episodes, float(weights.mean()))
 
     @property
@@ -187,10 +188,13 @@ def check_predictions(
     return metrics, calibration.notes("--episodes", cause)
 
 
-def _sample_returns(model: ReturnModel, observations: Sequence[Any], count: int) -> np.ndarray:
-    """Draw `count` stratified samples of the greedy return from each observation: [B, count]."""
+def _sample_returns(
+    model: ReturnModel, states: Sequence[tuple[Any, Any]], count: int
+) -> np.ndarray:
+    """Draw stratified samples [B, count] of the greedy return from each (observation, mask)."""
     strata, generator, parts = equal_strata(count), torch.Generator().manual_seed(0), []
-    for start in range(0, len(observations), BATCH):
-        batch = observations[start : start + BATCH]
-        parts.append(model.greedy_returns(batch).icdf(strata.sample(len(batch), generator).T).T)
+    for start in range(0, len(states), BATCH):
+        observations, masks = zip(*states[start : start + BATCH], strict=True)
+        z = model.greedy_returns(observations, None if masks[0] is None else masks)
+        parts.append(z.icdf(strata.sample(len(observations), generator).T).T)
     return torch.cat(parts).double().numpy()

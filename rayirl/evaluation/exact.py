@@ -8,6 +8,7 @@ import torch
 
 from rayirl.agents.model import ReturnModel
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.masks import best_legal
 from rayirl.envs.solvable import find_solvable, relabel
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.tabular import ExactReturn, TabularMDP
@@ -17,10 +18,10 @@ LEVELS = (np.arange(1_000) + 0.5) / 1_000
 
 @dataclass(frozen=True)
 class ExactComparison:
-    """Quantiles [R, A, levels] at LEVELS, for the R reachable `states`."""
+    """Quantiles [R, A, levels] at LEVELS, for R reachable `states`; NaN for illegal actions."""
 
     states: np.ndarray
-    actions: range
+    actions: list[int]
     learnt: np.ndarray
     exact: np.ndarray
     greedy: np.ndarray
@@ -34,8 +35,8 @@ class ExactComparison:
 
     def metrics(self) -> dict[str, float]:
         return {
-            "truth/w1": float(self.w1.mean()),
-            "truth/q_error": float(np.abs((self.learnt - self.exact).mean(-1)).mean()),
+            "truth/w1": float(np.nanmean(self.w1)),
+            "truth/q_error": float(np.nanmean(np.abs((self.learnt - self.exact).mean(-1)))),
             "truth/policy_value": self.policy_value,
             "truth/optimal_value": self.optimal_value,
         }
@@ -49,9 +50,7 @@ class ExactSolution:
 
     def __init__(self, table: TabularMDP, gamma: float) -> None:
         self.table, self.gamma, self.states = table, gamma, table.reachable()
-        q = table.q_values(gamma)
-        self.optimal = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
-        self.optimal_value = float(table.start @ q.max(1))
+        self.optimal, self.optimal_value = table.optimal_actions(gamma), table.start_value(gamma)
         self._solved: dict[bytes, list[list[ExactReturn]]] = {}
 
     @classmethod
@@ -67,15 +66,18 @@ class ExactSolution:
         first = model.encoding.parts[0].starts[0]
         rows = model.encoding.encode(range(first, first + len(self.optimal)))
         means = model.network.returns(rows).mean.numpy()
-        greedy = model.network.greedy(rows)
-        optimal = np.where(self.optimal, means, -np.inf).argmax(1)
+        greedy = model.network.greedy(rows, self.table.mask)
+        optimal = best_legal(means, self.optimal)
         atoms = self._solve(optimal if model.network.risk.measure == "mean" else greedy)
-        learnt = [_quantiles(model, rows[state]) for state in self.states]
+        learnt = np.array([_quantiles(model, rows[state]) for state in self.states])
+        exact, legal = np.full(learnt.shape, np.nan), self.table.legal[self.states]
+        exact[legal] = [atoms[self.states[i]][a].quantiles(LEVELS) for i, a in np.argwhere(legal)]
+        learnt[~legal] = np.nan
         return ExactComparison(
             states=self.states + first,
             actions=model.actions.values,
-            learnt=np.array(learnt),
-            exact=np.array([[z.quantiles(LEVELS) for z in atoms[state]] for state in self.states]),
+            learnt=learnt,
+            exact=exact,
             greedy=greedy[self.states],
             policy_value=self.table.start_value(self.gamma, greedy),
             optimal_value=self.optimal_value,

@@ -32,7 +32,9 @@ class QEvaluator:
         self.trial, self.loop, self.settings = trial, loop, trial.evaluation
         copies = min(loop.params.num_envs_per_env_runner * 4, self.settings.episodes)
         self.env_spec = trial.env_spec.with_config(self.settings.env_config)
-        self.evaluator = Evaluator(self.env_spec, copies, self.settings.max_steps)
+        self.evaluator = Evaluator(
+            self.env_spec, copies, self.settings.max_steps, self.settings.info
+        )
         self.exact = ExactSolution.of(trial.env_spec, loop.params.gamma)
         self.snapshots: list[Snapshot] = []
 
@@ -58,8 +60,10 @@ class QEvaluator:
         metrics, calibration, comparison = self._assess(model, episodes)
         metrics["model/env_steps"] = chosen["env_steps"]
         title = self.trial.title(model.gamma, chosen["env_steps"])
-        plots = figures.of_predictions(comparison or calibration, title)
-        if len(episodes[0].rewards) > 1 and self.loop.status.updates:
+        plots = figures.of_predictions(
+            calibration if model.needs_mask else comparison or calibration, title
+        )
+        if len(episodes[0].rewards) > 1 and self.loop.status.updates and not model.needs_mask:
             (traced,) = self.evaluator.play(model.act_batch, seeds[:1], traced=True)
             plots["quantiles"] = figures.quantiles_along(model, traced, title)
         if model.encoding.numbers == 2:

@@ -19,8 +19,7 @@ class TabularBenchmark:
 
     def __init__(self, table: TabularMDP, state_obs: np.ndarray, gamma: float) -> None:
         self.table, self.state_obs, self.gamma = table, state_obs, gamma
-        pairs = table.probability.shape[:2]
-        self.random = table.start_value(gamma, np.full(pairs, 1 / pairs[1]))
+        self.random = table.start_value(gamma, _uniform(table.legal))
         self.span = table.start_value(gamma) - self.random
 
     def score(self, policy: np.ndarray) -> float:
@@ -30,9 +29,7 @@ class TabularBenchmark:
 
     def replanned(self, table: TabularMDP) -> float:
         """Return the score of the optimal policy for another reward, with ties split evenly."""
-        q = table.q_values(self.gamma)
-        best = q >= q.max(1, keepdims=True) - 1e-9 * np.abs(q).max()
-        return self.score(best / best.sum(1, keepdims=True))
+        return self.score(_uniform(table.optimal_actions(self.gamma)))
 
     def relabelled(self, reward: Reward) -> TabularMDP:
         return relabel(self.table, self.state_obs, reward, self.gamma)
@@ -46,8 +43,9 @@ class TabularBenchmark:
         def for_all(array: np.ndarray) -> np.ndarray:
             return np.repeat(array.reshape(states, 1, -1), actions, axis=1)
 
-        taken = (1 - ACTION_NOISE) * np.eye(actions) + ACTION_NOISE / actions
-        probability = (taken[:, :, None] * table.probability[:, None]).reshape(states, actions, -1)
+        taken = (1 - ACTION_NOISE) * np.eye(actions) + ACTION_NOISE * _uniform(table.legal)[:, None]
+        taken *= table.legal[..., None]
+        probability = (taken[..., None] * table.probability[:, None]).reshape(states, actions, -1)
         rest = {name: for_all(vars(table)[name]) for name in ("next_state", "reward", "terminated")}
         noisy = replace(table, probability=probability, **rest)
         return TabularBenchmark(noisy, self.state_obs, self.gamma)
@@ -67,7 +65,7 @@ class TabularBenchmark:
     def rank(self, reward: Reward) -> float:
         """Return Spearman's correlation, over states, of r with the true value of entering."""
         table, used = self.table, self.table.reachable_entries()
-        next_value = table.q_values(self.gamma).max(1)[table.next_state] * ~table.terminated
+        next_value = table.values(table.q_values(self.gamma))[table.next_state] * ~table.terminated
         value = self._mean_by_next_state(table.reward + self.gamma * next_value, used).round(12)
         pairs = np.stack([self.state_rewards(reward), value])[:, np.isfinite(value)]
         return float(spearmanr(*pairs).statistic) if np.ptp(pairs, axis=1).all() else np.nan
@@ -82,3 +80,8 @@ class TabularBenchmark:
         total = np.bincount(arrivals, probability * values[used], len(self.state_obs))
         mass = np.bincount(arrivals, probability, len(self.state_obs))
         return total / np.where(mass > 0, mass, np.nan)
+
+
+def _uniform(mask: np.ndarray) -> np.ndarray:
+    """Return the policy [S, A] that takes each of the actions in `mask` equally often."""
+    return mask / mask.sum(1, keepdims=True)

@@ -10,6 +10,7 @@ from torch.distributions import Normal
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.masks import best_legal
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.params import CloningParams
@@ -53,9 +54,11 @@ class PolicyNetwork(nn.Module):
     def values(self, obs: np.ndarray) -> np.ndarray:
         return self(torch.as_tensor(obs, device=self.last.bias.device)).cpu().numpy()
 
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         outputs = self.values(obs)
-        return outputs.argmax(1) if self.actions.count else outputs.clip(*self.actions.limits)
+        return (
+            best_legal(outputs, mask) if self.actions.count else outputs.clip(*self.actions.limits)
+        )
 
 
 class OfflineLearner(Protocol):

@@ -40,7 +40,7 @@ class ImitationEvaluator:
         if trial.env and overrides:
             env_specs.append(trial.env.with_config(overrides))
         copies = min(ENV_COPIES, evaluation.episodes)
-        self.evaluators = [Evaluator(each, copies, max_steps) for each in env_specs]
+        self.evaluators = [Evaluator(e, copies, max_steps, evaluation.info) for e in env_specs]
 
     def evaluate(self, model: ReturnModel | PolicyModel, env_steps: int) -> Metrics:
         seeds = periodic_seeds(self.trial.seed, env_steps, self.trial.evaluation.periodic_episodes)
@@ -87,7 +87,7 @@ class InverseRLEvaluator:
 
     def __init__(self, trial: Trial, loop: OffPolicyLoop) -> None:
         assert isinstance(loop.params, IRLParams)
-        self.trial, self.loop = trial, loop
+        self.trial, self.loop, self.params = trial, loop, loop.params
         self.imitation = ImitationEvaluator(trial, loop.params)
 
     def evaluate(self) -> Metrics:
@@ -104,9 +104,10 @@ class InverseRLEvaluator:
         calibration = Calibration.of(model, relabelled)
         exact = ExactSolution.of(env_spec, model.gamma, model.reward)
         title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
-        comparison = exact.compare(model) if exact else calibration
+        comparison = exact.compare(model) if exact and not model.needs_mask else calibration
         outcome.figures |= figures.of_predictions(comparison, title)
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
+        outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)
         outcome.notes += self.loop.call_learner(training_notes)
         outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]
         return outcome

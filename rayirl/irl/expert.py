@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from rayirl.data.demos.demonstrations import LOG_LAST_OBS, Demonstrations
+from rayirl.data.demos.demonstrations import LOG_LAST_OBS, Demonstrations, path_of
 from rayirl.data.demos.fitting import encode
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import RewardInputs
+from rayirl.envs.masks import KEY, read_mask
 from rayirl.envs.solvable import states_of
 from rayirl.envs.tabular import TabularMDP
 from rayirl.envs.transitions import Transitions
@@ -29,8 +30,12 @@ class ExpertTransitions:
         encoding: Encoding,
         actions: Actions,
         mdp: tuple[TabularMDP, np.ndarray] | None,
+        is_masked: bool = False,
     ) -> Self:
-        """Encode `demos`. Fill in a missing last observation if `mdp` allows only one."""
+        """Encode `demos`. Fill in a missing last observation if `mdp` allows only one.
+
+        In a masked env, add the masks if `mdp` or the observations give them.
+        """
         steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
         if mdp and not known.all():
             (table, state_obs), missing = mdp, np.flatnonzero(~known)
@@ -43,6 +48,8 @@ class ExpertTransitions:
             next_obs = steps.next_obs.copy()
             next_obs[missing[found]], known[missing[found]] = state_obs[lowest[found]], True
             steps = replace(steps, next_obs=next_obs)
+        if is_masked:
+            steps = _with_masks(steps, demos, actions, mdp)
         return cls(steps, known)
 
     def usable(self, inputs: RewardInputs) -> np.ndarray:
@@ -68,3 +75,28 @@ class ExpertTransitions:
             "none were left out, and the agent may learn to avoid the ends that were demonstrated. "
             "gail, wail and bc can use those steps."
         ]
+
+
+def _with_masks(
+    steps: Transitions[np.ndarray],
+    demos: Demonstrations,
+    actions: Actions,
+    mdp: tuple[TabularMDP, np.ndarray] | None,
+) -> Transitions[np.ndarray]:
+    """Return `steps` with their masks, if these are known. Refuses an illegal demonstration."""
+    if mdp:
+        mask, next_mask = (mdp[0].legal[states_of(mdp[1], x)] for x in (steps.obs, steps.next_obs))
+    elif (path := path_of([KEY])) in demos.obs:
+        mask, next_mask = (
+            np.array([read_mask(each, actions).ravel() for each in leaves[path]])
+            for leaves in (demos.obs, demos.next_obs)
+        )
+    else:
+        return steps
+    if not (is_legal := mask[np.arange(len(steps)), steps.action]).all():
+        raise InputError(
+            f"{demos.origin.of(int(is_legal.argmin()))}: the env's mask forbids this action. "
+            "Remove the episode, or leave out action_mask.",
+            ("demos",),
+        )
+    return replace(steps, mask=mask, next_mask=next_mask | ~next_mask.any(1, keepdims=True))

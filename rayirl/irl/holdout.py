@@ -23,13 +23,15 @@ def held_out(episode: np.ndarray, fraction: float) -> np.ndarray:
 def inverse_temperature(values: np.ndarray, actions: np.ndarray) -> float:
     """Return the b for which softmax(b * values [N, A]) best predicts `actions`.
 
-    A pseudo-count of one random action keeps b finite where the values predict every action.
+    A pseudo-count of one random action keeps b finite where the values predict every action. An
+    illegal action has the value -inf.
     """
-    spread = np.ptp(values, axis=1).mean() or 1.0
+    legal = np.isfinite(values)
+    spread = (values.max(1) - values.min(1, where=legal, initial=np.inf)).mean() or 1.0
 
     def fit(b: float) -> float:
         log_pi = log_softmax(b * values, axis=1)
-        return float(log_pi[np.arange(len(actions)), actions].sum() + log_pi.mean())
+        return float(log_pi[np.arange(len(actions)), actions].sum() + log_pi[legal].mean())
 
     return max(np.geomspace(1e-2, 1e3, 31) / spread, key=fit)
 

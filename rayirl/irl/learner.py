@@ -21,10 +21,11 @@ from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 from rayirl.data.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.learnt_reward import Reward, reward_weights
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.transitions import Transitions
-from rayirl.io.storage import State
+from rayirl.envs.wrapping import is_masked
+from rayirl.io.storage import Arrays, State
 from rayirl.irl.centring import Centring, needs_centring
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.holdout import held_out
@@ -42,8 +43,9 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     env = call_env(EnvSpaces.of)
     encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     demos = fit_to_env(read_demos(demos), env)
-    mdp = None if demos.has_next_obs.all() else call_env(find_mdp)
-    expert = ExpertTransitions.of(demos, encoding, actions, mdp).for_reward(
+    has_masks = call_env(is_masked)
+    mdp = call_env(find_mdp) if has_masks or not demos.has_next_obs.all() else None
+    expert = ExpertTransitions.of(demos, encoding, actions, mdp, has_masks).for_reward(
         params.reward_objective().inputs, held_out(demos.episode, params.holdout)
     )
 
@@ -82,6 +84,7 @@ class RewardLearner(RewardSource):
         self.network.normalizer.update(expert.obs)
         is_centred = needs_centring(expert, params.gamma, self.objective.centred_within)
         self.centring = Centring(self.network, expert) if is_centred else None
+        self.is_warm = False
 
     def __call__(self, transitions: Transitions[Tensor]) -> Tensor:
         return self.network.rewards(transitions)
@@ -94,7 +97,8 @@ class RewardLearner(RewardSource):
 
     def observe(self, transitions: Transitions[Tensor], updates: int) -> Transitions[Tensor]:
         """Return the transitions without the env's reward, which training must not see."""
-        if not updates:  # After that the normaliser is frozen, or the reward's meaning would drift.
+        # Once the reward is trained its normaliser is frozen, or its meaning would drift.
+        if not (updates or self.is_warm):
             self.network.normalizer.update(transitions.next_obs)
         return replace(transitions, reward=None)
 
@@ -119,6 +123,10 @@ class RewardLearner(RewardSource):
     def loss(self, steps: Transitions[Tensor]) -> Tensor:
         """Return the objective on the agent's transitions followed by as many of the expert's."""
         return self.objective.loss(RewardBatch(steps, self.network, self.q_network, self.potential))
+
+    def warm_start(self, weights: Arrays) -> None:
+        self.is_warm = True
+        self.network.load(reward_weights(weights))
 
     def export(self) -> Reward:
         return self.network.export()

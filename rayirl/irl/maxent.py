@@ -17,6 +17,9 @@ from rayirl.irl.params import MaxEntParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
 
+ILLEGAL = -1e4
+"""The log-probability of an illegal action: finite, so that it can be multiplied by 0."""
+
 
 class SoftPlanner:
     """Solves Q = R + gamma P V, V = log sum_a exp Q. Arrays over state-actions are [S, A]."""
@@ -29,9 +32,10 @@ class SoftPlanner:
         self.continuation = sparse.csr_array((continuation, entries), shape=(len(pairs), states))
         self.pair_entries = (pairs // actions, pairs)
         # An absorbing state goes on offering every action, so ending forfeits no entropy.
+        self.legal, choices = table.legal, table.legal.sum(1, keepdims=True)
         termination = (table.probability * table.terminated).sum(-1)
-        self.absorbing_entropy = termination * gamma * np.log(actions) / (1 - gamma)
-        self.log_pi = np.full((states, actions), -np.log(actions))
+        self.absorbing_entropy = termination * gamma * np.log(choices.mean()) / (1 - gamma)
+        self.log_pi = np.where(self.legal, -np.log(choices), ILLEGAL)
 
     def solve(self, reward: np.ndarray) -> None:
         """Run soft policy iteration from the last policy. That takes a step or two."""
@@ -40,7 +44,8 @@ class SoftPlanner:
             before, pi = self.log_pi, np.exp(self.log_pi)
             value = self._factorized(pi).solve((pi * (reward - before)).sum(1))
             q = reward + (self.continuation @ value).reshape(pi.shape)
-            self.log_pi = log_softmax(q, axis=1)
+            log_pi = log_softmax(np.where(self.legal, q, -np.inf), axis=1)
+            self.log_pi = np.where(self.legal, log_pi, ILLEGAL)
             if np.abs(np.exp(self.log_pi) - pi).max() < 1e-4:
                 return
 

@@ -16,6 +16,7 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Episode, Evaluator, episode_seeds
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.masks import sample_action
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
@@ -57,7 +58,9 @@ class IRLMetrics:
             elif self.benchmark:
                 self.transfer_benchmark = self.benchmark.with_noisy_actions()
         solved = (self.benchmark.table, self.benchmark.state_obs) if self.benchmark else None
-        self.demonstrated = ExpertTransitions.of(demos, self.encoding, self.actions, solved)
+        self.is_masked = bool(env and env.action_mask)
+        spaces = self.encoding, self.actions
+        self.demonstrated = ExpertTransitions.of(demos, *spaces, solved, self.is_masked)
         self.expert = self.demonstrated.steps
         held = holdout.held_out(demos.episode, params.holdout)
         self.trained_on, self.held_out = self.expert[~held], self.expert[held]
@@ -71,7 +74,7 @@ class IRLMetrics:
             return metrics
         metrics["irl/state_distance"] = self._state_distance(self.transitions_of(episodes))
         if self.benchmark:
-            policy = network.greedy(self.benchmark.state_obs)
+            policy = network.greedy(self.benchmark.state_obs, self.benchmark.table.mask)
             metrics["irl/normalised_return"] = self.benchmark.score(policy)
             metrics["irl/agreement"] = self.benchmark.agreement(policy, self.expert)
         elif self.demos.returns is not None:
@@ -126,7 +129,11 @@ class IRLMetrics:
         space = evaluator.envs[0].action_space
         space.seed(0)
         seeds = episode_seeds(0, "random", RANDOM_EPISODES)
-        episodes = evaluator.play(lambda _: [space.sample()], seeds, traced=True)
+
+        def act(observations: Sequence[Any], masks: Sequence[Any] = (None,)) -> list[Any]:
+            return [sample_action(space, masks[0])]
+
+        episodes = evaluator.play(act, seeds, traced=True)
         evaluator.close()
         return episodes
 
@@ -143,6 +150,18 @@ class IRLMetrics:
         untested = "No steps were held out, so irl/log_likelihood is that of those trained on."
         return [*self.demos.notes, untested]
 
+    def notes_on_masks(self, reads_policy: bool) -> list[str]:
+        """Return a note if the values of illegal actions, which are untrained, were used."""
+        if not self.is_masked or self.expert.mask is not None:
+            return []
+        used = "irl/log_likelihood" + (
+            " and the reward's loss count" if reads_policy else " counts"
+        )
+        return [
+            f"The masks of the demonstrated steps are unknown, so {used} illegal actions as "
+            "possible there. Put the mask in the observation, as `action_mask`."
+        ]
+
     def _state_distance(self, played: Transitions) -> float:
         """Compare where steps led, or where they began if some next observations are missing."""
         has_next_obs = self.demonstrated.has_next_obs.all()
@@ -157,8 +176,12 @@ class IRLMetrics:
         if isinstance(network, PolicyNetwork) and not self.actions.count:
             with torch.no_grad():
                 return float(network.log_prob(*map(torch.tensor, (test.obs, test.action))).mean())
-        beta = holdout.inverse_temperature(network.values(fit.obs), fit.action)
-        return holdout.log_likelihood(network.values(test.obs), test.action, beta)
+        fit_values, test_values = (
+            np.where(True if steps.mask is None else steps.mask, network.values(steps.obs), -np.inf)
+            for steps in (fit, test)
+        )
+        beta = holdout.inverse_temperature(fit_values, fit.action)
+        return holdout.log_likelihood(test_values, test.action, beta)
 
 
 def with_success_return(reward: Reward, returns: dict[str, np.ndarray]) -> Reward:

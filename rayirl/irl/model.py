@@ -1,8 +1,9 @@
 """The model that `bc` and `maxent_irl` export."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
@@ -37,16 +38,17 @@ class PolicyModel(Player):
     def gamma(self) -> float:
         return self.params.gamma
 
-    def act_batch(self, observations: Sequence[Any]) -> list[Any]:
-        """Return the most likely action for each observation."""
-        chosen = self.network.greedy(self.encoding.encode(observations))
-        return list(self.actions.for_env(chosen.reshape(len(chosen), -1)))
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """Return the most likely legal action for each observation."""
+        return self.network.greedy(obs, mask)
 
     def fits(self, encoding: Encoding, actions: Actions) -> bool:
         """If it was trained with no env, compare only the sizes, and the demonstrated actions."""
         if self.env:
             return super().fits(encoding, actions)
         if (encoding.width, actions.columns) != (self.encoding.width, self.actions.columns):
+            return False
+        if actions.sizes:
             return False
         demonstrated = set(self.actions.values)
         return not actions.count or (bool(demonstrated) and demonstrated <= set(actions.values))

@@ -9,8 +9,9 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.learnt_reward import Reward, RewardInputs
 from rayirl.envs.transitions import Transitions
+from rayirl.io.storage import Arrays
 from rayirl.nn.layers import MLP, ObservationNormalizer
-from rayirl.nn.weights import weights_of
+from rayirl.nn.weights import load_weights, weights_of
 
 
 def scalar_mlp(inputs: int, hidden: tuple[int, ...]) -> MLP:
@@ -33,7 +34,7 @@ class RewardNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.encoding, self.actions, self.inputs, self.gamma = encoding, actions, inputs, gamma
-        self.action_features = len(actions.values) if inputs == "obs_action" else 0
+        self.action_features = (actions.count or 0) if inputs == "obs_action" else 0
         self.normalizer = ObservationNormalizer(encoding)
         self.layers = scalar_mlp(encoding.features + self.action_features + 1, hidden)
         self.baseline = 0.0
@@ -61,6 +62,13 @@ class RewardNetwork(nn.Module):
     def rewards(self, steps: Transitions[Tensor]) -> Tensor:
         """Return the rewards [B] that the agent maximises: c * clip(r - baseline, -1, 1)."""
         return self.absorbing_factor(steps) * (self(steps) - self.baseline).clamp(-1, 1)
+
+    def load(self, weights: Arrays) -> None:
+        """Load the weights of a `Reward` that `export` gave."""
+        layers = dict(weights)
+        statistics = {name: layers.pop(name) for name in ("shift", "gain")}
+        load_weights(self.layers, layers)
+        load_weights(self.normalizer, weights_of(self.normalizer) | statistics)
 
     def export(self) -> Reward:
         statistics = weights_of(self.normalizer)

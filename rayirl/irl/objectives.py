@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import QNetwork, masked
 from rayirl.envs.learnt_reward import RewardInputs
 from rayirl.envs.transitions import Transitions
 from rayirl.irl import losses
@@ -58,8 +58,8 @@ class RewardBatch:
         network = self.q_network
         outputs = network(network.normalize(self.steps.obs))
         q = network.scaled_values(outputs) * float(network.return_scale)
-        log_pi = (q / temperature).log_softmax(1).gather(1, self.steps.action[:, None])[:, 0]
-        return Pair.split(log_pi.clamp_min(MIN_LOG_PI))
+        log_pi = masked(q / temperature, self.steps.mask).log_softmax(1)
+        return Pair.split(log_pi.gather(1, self.steps.action[:, None])[:, 0].clamp_min(MIN_LOG_PI))
 
     def return_quantiles(self) -> tuple[Pair, Pair]:
         """Return the quantiles [B, N] of Z(s, a), and those of its greedy Bellman target."""
@@ -67,7 +67,7 @@ class RewardBatch:
         with torch.no_grad():
             outputs = network(network.normalize(steps.obs))
             next_outputs = network(network.normalize(steps.next_obs))
-            next_action = network.scaled_values(next_outputs).argmax(1)
+            next_action = masked(network.scaled_values(next_outputs), steps.next_mask).argmax(1)
             chosen = outputs[index, steps.action], next_outputs[index, next_action]
             scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
@@ -85,12 +85,16 @@ class Objective:
     """What the reward depends on."""
     shaped: bool = False
     """Whether a shaping potential is trained beside the reward."""
+    reads_policy: bool = False
+    """Whether the loss depends on the agent's policy in the demonstrated states."""
     centred_within: float = 0
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
 
 
 OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.reward(), batch.absorbing_factor()))
-BELLMAN_GAP = Objective(lambda batch: losses.bellman_gap_loss(*batch.return_quantiles()))
+BELLMAN_GAP = Objective(
+    lambda batch: losses.bellman_gap_loss(*batch.return_quantiles()), reads_policy=True
+)
 GAIL = Objective(
     lambda batch: losses.gail_loss(batch.logit(), batch.absorbing_factor().both),
     "obs_action",
@@ -108,6 +112,7 @@ def airl(temperature: float) -> Objective:
     return Objective(
         lambda batch: losses.airl_loss(batch.advantage(), batch.log_pi(temperature), temperature),
         shaped=True,
+        reads_policy=True,
     )
 
 
@@ -116,5 +121,6 @@ def gcl(temperature: float) -> Objective:
         lambda batch: losses.gcl_loss(
             batch.reward(), batch.absorbing_factor(), batch.log_pi(temperature), temperature
         ),
+        reads_policy=True,
         centred_within=math.inf,
     )

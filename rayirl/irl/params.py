@@ -92,6 +92,13 @@ class IRLParams(DemoParams, _EveryHeadParams):
     recent_steps: Count = 2_000
     """A reward update samples half of its agent transitions from this many newest ones."""
 
+    network_params = frozenset({"head", "reward_hidden"}).union(
+        *(spec.params.network_params for spec in HEADS.values())
+    )
+
+    def can_start_from(self, source: AlgorithmParams) -> bool:
+        return source.algorithm == self.algorithm
+
     def reward_objective(self) -> "Objective":
         """Return the loss that trains the reward, and what that reward depends on."""
         raise NotImplementedError
@@ -214,6 +221,7 @@ class OfflineParams(DemoParams, ScheduledParams):
 
 class CloningParams(OfflineParams):
     algorithm = "bc"
+    network_params = frozenset({"hidden"})
 
     hidden: Widths = (128, 128)
     """The widths of the hidden layers."""

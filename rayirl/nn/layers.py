@@ -1,5 +1,6 @@
 """The layers between an encoded observation and a network's output."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -7,9 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from rayirl.envs.encoding import Encoding, Image
-
-LARGE_IMAGE = 36
-"""The side length from which an image gets DQN's convolutions in place of MinAtar's."""
 
 
 class MLP(nn.ModuleList):
@@ -97,28 +95,32 @@ class PixelScaler(nn.Module):
         """Do nothing: the range of the pixels is known from the observation space."""
 
     def forward(self, obs: Tensor) -> Tensor:
-        """Scale [B, pixels]. An image that holds fractions within [-1, 1] is left as it is."""
-        if obs.is_floating_point() and (is_small := obs.abs().amax(1) <= 1).any():
-            is_scaled = is_small & obs.frac().any(1)
-            return torch.where(is_scaled[:, None], obs, obs / self.max_pixel)
-        return obs / self.max_pixel
+        return scaled_pixels(obs, self.max_pixel)
 
 
-class Convolutions(nn.Module):
-    """Maps flattened images to [B, features], with DQN's layers or, if small, MinAtar's."""
+class MixedNormalizer(ObservationNormalizer):
+    """Scales `images` of bytes to [0, 1], makes discrete entries one-hot, and may standardise."""
 
-    def __init__(self, image: Image) -> None:
-        super().__init__()
-        self.image, (channels, *sides) = image, image.channels_first
-        large = min(sides) >= LARGE_IMAGE
-        self.layers = nn.Sequential()
-        for width, kernel, stride in (
-            [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1)]
-        ):
-            self.layers.extend([nn.Conv2d(channels, width, kernel, stride), nn.ReLU()])
-            channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
-        self.features = channels * sides[0] * sides[1]
+    def __init__(self, encoding: Encoding, images: Sequence[Image], standardises: bool) -> None:
+        super().__init__(encoding)
+        self.images, self.standardises = images, standardises
+
+    def update(self, obs: Tensor) -> None:
+        if self.standardises:
+            super().update(obs)
 
     def forward(self, obs: Tensor) -> Tensor:
-        images = obs.view(-1, *self.image.shape)
-        return self.layers(images.movedim(-1, 1) if self.image.channels_last else images).flatten(1)
+        inputs = super().forward(obs)
+        if not self.standardises:
+            inputs = torch.cat([obs[:, : self.numbers], inputs[:, self.numbers :]], 1)
+        for image in self.images:
+            inputs[:, image.columns] = scaled_pixels(obs[:, image.columns], image.brightest)
+        return inputs
+
+
+def scaled_pixels(pixels: Tensor, max_pixel: int) -> Tensor:
+    """Scale [B, pixels] to [0, 1]. An image of fractions within [-1, 1] is left as it is."""
+    if not pixels.is_floating_point():
+        return pixels / max_pixel
+    is_scaled = (pixels.abs().amax(1) <= 1) & (pixels != pixels.round()).any(1)
+    return pixels / torch.where(is_scaled, 1.0, max_pixel)[:, None]

@@ -18,6 +18,7 @@ RENAMED = {
     r"unit$": "return_scale",
     r"boldness$": "exploration_coef",
     r"inputs\.": "normalizer.",
+    r"convolutions\.": "encoder.",
     r"head\.(support|centred|embedding)": r"family.\1",
     r"doubt\.(\w+\.\d)\.0\.": r"ensemble.\1.",
     r"doubt\.(\w+\.\d)\.1\.": r"ensemble.\1.2.",
@@ -33,7 +34,8 @@ def with_current_names(weights: Mapping[str, Weight]) -> dict[str, Weight]:
     """Return `weights` with any older tensor names replaced by the present ones."""
 
     def current(name: str) -> str:
-        for old, new in RENAMED.items() if _ANY_RENAMED.search(name) else ():
+        is_old = _ANY_RENAMED.search(name) and ".user_module." not in name
+        for old, new in RENAMED.items() if is_old else ():
             name = re.sub(rf"\b{old}", new, name)
         return name
 
@@ -57,18 +59,25 @@ def load_weights(module: nn.Module, weights: Arrays) -> None:
     module.load_state_dict({k: torch.tensor(v) for k, v in with_current_names(weights).items()})
 
 
-def restored(build: Callable[[], Network], weights: Arrays) -> Network:
+def restored(
+    build: Callable[[], Network], weights: Arrays, runs_user_code: bool = False
+) -> Network:
     """Build a network and load `weights` into it.
 
     Shapes are compared before anything is allocated, so a damaged file cannot fill the memory.
+    That needs torch's meta device, on which the user's code may not run.
     """
     try:
-        with torch.device("meta"):
-            shapes = {name: torch.empty(value.shape) for name, value in weights.items()}
-            build().load_state_dict(with_current_names(shapes))
+        if not runs_user_code:
+            with torch.device("meta"):
+                shapes = {name: torch.empty(value.shape) for name, value in weights.items()}
+                build().load_state_dict(with_current_names(shapes))
+        with seeded(0):
+            network = build()
+        load_weights(network, weights)
     except RuntimeError:
+        if runs_user_code:
+            message = "the class no longer fits the model's weights. Put it back as it was."
+            raise InputError(message, ("params", "encoder")) from None
         raise InputError("its weights do not fit its description") from None
-    with seeded(0):
-        network = build()
-    load_weights(network, weights)
     return network

@@ -1,7 +1,12 @@
 """The CPUs, GPUs and package versions of this machine."""
 
+import os
+import time
+from contextlib import suppress
 from importlib.metadata import version
 from platform import python_version
+
+import psutil
 
 from rayirl.version import __version__
 
@@ -36,3 +41,12 @@ def version_mismatches(others: dict[str, str]) -> list[tuple[str, str, str]]:
         for name, own in versions().items()
         if own.partition("+")[0] != others.get(name, own).partition("+")[0]
     ]
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time that this process and its children, such as a simulator, have used."""
+    total = time.process_time() + sum(os.times()[2:4])  # These are the children that have ended.
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total += sum(child.cpu_times()[:4])
+    return total

@@ -13,6 +13,7 @@ from typing import Any, cast
 from rayirl.core.catalogue import SHIPPED_MODEL, SHIPPED_MODEL_LOADER, find_algorithm
 from rayirl.core.model import Model, Player
 from rayirl.envs.learnt_reward import Relabelled, Reward
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import Damaged, InputError, RankingWarning, describe, suggest, warn
 from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath
@@ -24,20 +25,31 @@ from rayirl.service.records.trial_record import TrialRecord
 Stored = tuple[dict[str, Any], storage.Arrays]
 
 
-def load(model: str | Path) -> Any:
+Trust = bool | str | None
+"""Whether the user's class that a model names may be imported, or the only class that may."""
+
+
+class Untrusted(InputError):
+    """A model needs the user's class `code`, and was loaded without `trust`."""
+
+    code: str
+
+
+def load(model: str | Path, trust: Trust = False) -> Any:
     """Load a model folder, a sweep's best trial, `SWEEP/TRIAL`, `runs:/ID` or `models:/...`.
 
     `MODEL#ID` is one policy of a set, and `rayirl/c2m` the pretrained clustering model.
 
-    Reads JSON, safetensors and Parquet only, and imports nothing that the files name.
+    Reads JSON, safetensors and Parquet only, and imports nothing that the files name. A model that
+    is built on a class of the user's needs `trust=True`, which imports and runs that class.
     """
     if model == SHIPPED_MODEL:
         return resolve_name(SHIPPED_MODEL_LOADER)()
     whole, mark, policy = str(model).rpartition("#")
     if mark and "/" not in policy and not os.path.exists(model):
-        return _policy_of(load(whole), whole, policy)
+        return _policy_of(load(whole, trust), whole, policy)
     with _local_folder(model) as folder:
-        return read(folder)
+        return read(folder, trust)
 
 
 def project_of(model: str) -> Path:
@@ -47,9 +59,9 @@ def project_of(model: str) -> Path:
     return next((sweep.parent.parent for sweep in sweeps), Path.cwd())
 
 
-def load_player(model: str | Path) -> Player:
+def load_player(model: str | Path, trust: Trust = False) -> Player:
     """Load a model, and refuse one that cannot act in an env."""
-    if not (loaded := load(model)).can("act"):
+    if not (loaded := load(model, trust)).can("act"):
         raise InputError(f"'{model}' clusters tables, and plays no env. Use `rayirl c2m --model`.")
     return loaded
 
@@ -179,13 +191,13 @@ def _download(uri: str, folder: str) -> Path:
             raise InputError(f"no model for '{uri}': {tracking.describe_error(error)}.") from None
 
 
-def read(where: StoragePath) -> Any:
+def read(where: StoragePath, trust: Trust = False) -> Any:
     """Load a model folder. If its sweep was copied with its project, it uses the copied env."""
     with fs.local(where) as folder:
-        return _read(folder)
+        return _read(folder, trust)
 
 
-def _read(folder: Path) -> Any:
+def _read(folder: Path, trust: Trust) -> Any:
     trial = TrialRecord(folder.parent)
     is_in_trial = folder == trial.model and fs.is_file(trial.description)
     try:
@@ -200,7 +212,22 @@ def _read(folder: Path) -> Any:
                 description["env"]["folder"] = env.folder
         spec = find_algorithm(description["algorithm"])
         params = spec.params.parse(description["params"])
+        env = EnvSpec.parse(description.get("env") or {"id": ""})
+    if code := params.user_class():
+        _import_if_trusted(code, env, trust)
+    with _reporting_damage(folder):
         return resolve_name(spec.model).from_stored(params, description, weights, folder)
+
+
+def _import_if_trusted(code: str, env: EnvSpec, trust: Trust) -> None:
+    if trust is not True and trust != code:
+        error = Untrusted(
+            f"this model is built on {code}, and loading it would run that code. If you trust its "
+            "source, call rayirl.load(model, trust=True)."
+        )
+        error.code = code
+        raise error
+    env.find(code, ())
 
 
 @contextmanager
@@ -209,4 +236,6 @@ def _reporting_damage(folder: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
+        if isinstance(error, InputError) and error.key[:1] == ("params",):  # The user's class.
+            raise
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

@@ -11,6 +11,7 @@ from rayirl.envs.checks import checked_spec
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
+from rayirl.envs.info import InfoKeys
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.evaluation.observed import observed_risk
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -> EnvSpec:
     """Return the model's `own` env or `env_id`, with `env_config.KEY=VALUE` overrides applied."""
-    env_spec = EnvSpec(id=env_id) if env_id else own
+    env_spec = EnvSpec(id=env_id, action_mask=bool(own and own.action_mask)) if env_id else own
     if env_spec is None:
         raise InputError("this model does not name its env. Give one with --env.")
     changes = Source.of({"env_config": {}}, overrides).data
@@ -33,14 +34,21 @@ def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -
 
 
 def evaluate(
-    model: Player, spec: EnvSpec, episodes: int, seed: int, max_steps: int | None, cause: str = ""
+    model: Player,
+    spec: EnvSpec,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    cause: str = "",
+    info: InfoKeys | None = None,
 ) -> tuple[Metrics, list[str]]:
     """Play fresh episodes, check any predictions against them, and return metrics and notes.
 
     `cause` is a known reason for which the predictions may be off.
     """
-    with _evaluator(model, spec, episodes, max_steps) as (evaluator, notes):
+    with _evaluator(model, spec, episodes, max_steps, info) as (evaluator, notes):
         played = evaluator.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+        notes += evaluator.check_info(played)
     metrics = episode_metrics(played)
     if not model.predicts_env_reward:
         return metrics | observed_risk(played, model.gamma, model.cvar_level), notes
@@ -75,12 +83,16 @@ def record(
 
 @contextmanager
 def _evaluator(
-    model: Player, env_spec: EnvSpec, episodes: int, max_steps: int | None
+    model: Player,
+    env_spec: EnvSpec,
+    episodes: int,
+    max_steps: int | None,
+    info: InfoKeys | None = None,
 ) -> Iterator[tuple[Evaluator, list[str]]]:
     """Check the env, and yield an evaluator with copies of it and the notes of the check."""
     with watching(), ExitStack() as stack:
         env_spec, notes = checked_spec(env_spec)
-        evaluator = Evaluator(env_spec, min(episodes, 16), max_steps or model.max_steps)
+        evaluator = Evaluator(env_spec, min(episodes, 16), max_steps or model.max_steps, info)
         for env in evaluator.envs:
             stack.enter_context(closing(env))
         try:

@@ -9,6 +9,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rayirl.agents.params import QParams
+from rayirl.algorithms.rllib.envs import SpecEnv
 from rayirl.algorithms.rllib.learner import RLlibLearner
 from rayirl.algorithms.rllib.module import QModule
 from rayirl.algorithms.rllib.runner import CollectingEnvRunner
@@ -101,4 +102,5 @@ class OffPolicyConfig(AlgorithmConfig):
 
     @property
     def _model_config_auto_includes(self) -> dict[str, Any]:
-        return super()._model_config_auto_includes | {"params": self.params}
+        env_spec = dict(self.env_config) if self.env is SpecEnv else None
+        return super()._model_config_auto_includes | {"params": self.params, "env_spec": env_spec}

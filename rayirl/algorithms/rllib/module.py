@@ -11,6 +11,7 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 from rayirl.agents.network import QNetwork
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.spec import EnvSpec
 from rayirl.nn.weights import with_current_names
 
 
@@ -21,7 +22,9 @@ class QModule(TorchRLModule):
         self.encoding = Encoding.of(self.observation_space)
         self.actions = Actions.of(self.action_space)
         params = self.model_config["params"]
-        self.network = QNetwork(self.encoding, len(self.actions.values), params)
+        if params.encoder and (env_spec := self.model_config["env_spec"]):
+            EnvSpec.parse(env_spec).extend_import_path()  # A remote learner makes no env.
+        self.network = QNetwork(self.encoding, self.actions.count or 0, params)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(with_current_names(state))
@@ -29,4 +32,4 @@ class QModule(TorchRLModule):
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])
         chosen = self.network.greedy(self.encoding.encode(unbatch(arrays)))
-        return {Columns.ACTIONS: torch.from_numpy(chosen + self.actions.start)}
+        return {Columns.ACTIONS: torch.as_tensor(self.actions.at(chosen))}

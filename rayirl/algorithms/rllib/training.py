@@ -48,6 +48,8 @@ class RLlibTraining:
         with patch("torch.use_deterministic_algorithms"):
             self.algo: OffPolicyAlgorithm = _configure(trial).build_algo()
         self.loop = loop = self.algo.loop
+        if initial := trial.initial_model():
+            loop.warm_start(initial[1])
         evaluator_class = resolve_name(find_algorithm(trial.algorithm).evaluator)
         self.evaluator: LoopEvaluator = evaluator_class(trial, loop)
         every = trial.evaluation.interval(loop.params.schedule_steps)

@@ -10,6 +10,7 @@ from rayirl.cameo.rollouts.outcomes import Rollouts
 from rayirl.cameo.rollouts.real import RealRollouts
 from rayirl.cameo.rollouts.table import TableRollouts
 from rayirl.cameo.task import Task
+from rayirl.envs.masks import MASK, sample_action
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.wrapping import altering_wrappers
 from rayirl.errors import EnvError
@@ -25,6 +26,7 @@ def fastest_rollouts(task: Task) -> Rollouts:
         if (mdp := find_mdp(env)) and not _truncates_itself(env, max_steps):
             return TableRollouts(*mdp, architecture, max_steps, gamma)
         fits_simd = len(architecture.hidden) == 1 and not architecture.encoding.categories
+        fits_simd &= not (task.env.action_mask or architecture.actions.sizes)
         step = fits_simd and gamma == 1 and not altering_wrappers(env) and _compiled_step(env)
         if step and not _truncates_itself(env, max_steps):
             from rayirl.cameo.rollouts.simd import SimdRollouts, mismatch
@@ -40,15 +42,15 @@ def fastest_rollouts(task: Task) -> Rollouts:
 def _truncates_itself(env: gymnasium.Env[Any, Any], max_steps: int) -> bool:
     """Return whether an episode of random play is truncated before `max_steps`."""
     env.action_space.seed(0)
-    env.reset(seed=0)
+    _, info = env.reset(seed=0)
     length = 0
     for _ in range(PROBE_STEPS):
-        *_, terminated, truncated, _ = env.step(env.action_space.sample())
+        *_, terminated, truncated, info = env.step(sample_action(env.action_space, info.get(MASK)))
         length += 1
         if truncated and not terminated and length < max_steps:
             return True
         if terminated or truncated or length == max_steps:
-            env.reset()
+            _, info = env.reset()
             length = 0
     return False
 

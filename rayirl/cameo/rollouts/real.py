@@ -7,6 +7,8 @@ import numpy as np
 from rayirl.cameo.policy import Architecture, ArrayTuple
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.envs.checks import encode_checked
+from rayirl.envs.info import InfoKeys, InfoLog
+from rayirl.envs.masks import MASK, stacked
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import step_envs
 from rayirl.utils.compiling import njit
@@ -18,11 +20,19 @@ class RealRollouts:
     name = "Gymnasium"
 
     def __init__(
-        self, architecture: Architecture, env: EnvSpec, max_steps: int, gamma: float
+        self,
+        architecture: Architecture,
+        env: EnvSpec,
+        max_steps: int,
+        gamma: float,
+        info: InfoKeys | None = None,
     ) -> None:
         self.architecture, self.env_spec = architecture, env
         self.max_steps, self.gamma = max_steps, float(gamma)
         self.envs: list[Any] = []
+        self.info = info
+        self.info_logs: list[InfoLog] = []
+        """If `info` is given, the log of each episode of the latest `play`."""
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:
         """Fill `into`. An env whose episode ends starts the next one, until none is left."""
@@ -31,14 +41,19 @@ class RealRollouts:
         while len(self.envs) < min(MAX_ENVS, len(seeds)):
             self.envs.append(self.env_spec.make())
         envs = self.envs[: len(seeds)]
-        observations = [env.reset(seed=int(seeds[index]))[0] for index, env in enumerate(envs)]
+        resets = [env.reset(seed=int(seeds[index])) for index, env in enumerate(envs)]
+        observations, infos = map(list, zip(*resets, strict=True))
+        self.info_logs = [] if self.info is None else [InfoLog(self.info) for _ in seeds]
         episodes, started = np.arange(len(envs)), len(envs)
         while envs:
             rows = encode_checked(architecture.encoding, observations)
-            actions = architecture.act(thetas, episodes // into.returns.shape[1], rows)
+            mask = stacked([info[MASK] for info in infos]) if self.env_spec.action_mask else None
+            actions = architecture.act(thetas, episodes // into.returns.shape[1], rows, mask)
             stepped = step_envs(envs, architecture.actions.for_env(actions))
-            observed, rewards, terminated, truncated, _ = zip(*stepped, strict=True)
-            observations = list(observed)
+            observed, rewards, terminated, truncated, given = zip(*stepped, strict=True)
+            observations, infos = list(observed), list(given)
+            for episode, info in zip(episodes, infos, strict=True) if self.info_logs else ():
+                self.info_logs[episode].add(info)
             results = np.array((rewards, terminated, truncated), float).reshape(3, len(envs))
             ended = _record((episodes, rows, actions, results), self.max_steps, self.gamma, flat)
             for index in ended[::-1].tolist():
@@ -46,13 +61,14 @@ class RealRollouts:
                     last = encode_checked(architecture.encoding, [observations[index]])[0]
                     traces[episodes[index], lengths[episodes[index]], : len(last)] = last
                 if started < len(seeds):
-                    observations[index] = envs[index].reset(seed=int(seeds[started]))[0]
+                    observations[index], infos[index] = envs[index].reset(seed=int(seeds[started]))
                     episodes[index] = started
                     started += 1
                 else:  # The last active env takes this one's place.
-                    for per_env in (envs, observations, episodes):
+                    for per_env in (envs, observations, infos, episodes):
                         per_env[index] = per_env[-1]
-                    envs, observations, episodes = envs[:-1], observations[:-1], episodes[:-1]
+                    del envs[-1], observations[-1], infos[-1]
+                    episodes = episodes[:-1]
 
     def close(self) -> None:
         for env in self.envs:

@@ -29,7 +29,9 @@ class TableRollouts:
     def actions(self, thetas: np.ndarray) -> np.ndarray:
         """Return each policy's action [P, S] in each state."""
         policies = np.repeat(np.arange(len(thetas)), len(self.rows))
-        actions = self.architecture.act(thetas, policies, np.tile(self.rows, (len(thetas), 1)))
+        rows, mask = np.tile(self.rows, (len(thetas), 1)), self.table.mask
+        masks = None if mask is None else np.tile(mask, (len(thetas), 1))
+        actions = self.architecture.act(thetas, policies, rows, masks)
         return actions.reshape(len(thetas), -1).astype(int)
 
     def play(self, thetas: np.ndarray, seeds: np.ndarray, into: Outcomes) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
@@ -61,6 +61,9 @@ class Experiment(Settings):
     """The env's arguments, and max_episode_steps."""
     wrappers: Any = []
     """Gymnasium wrappers, innermost first, each as {"module:Wrapper": arguments}."""
+    action_mask: StrictBool = False
+    """Take only legal actions, by the env's info["action_mask"], its action_masks(), or its
+    observation's action_mask."""
     algorithm: dict[str, dict[str, Any]]
     """A name, a list of names, or a mapping from names to params of their own."""
     params: dict[str, Any] = {}
@@ -78,6 +81,8 @@ class Experiment(Settings):
     """Demonstrations: a path, or a mapping with `path`, `columns` and `actions`."""
     reward_from: Any = None
     """A model whose learnt reward replaces the env's."""
+    init_from: Any = None
+    """A model whose weights each trial starts from."""
 
     @field_validator("name")
     @classmethod

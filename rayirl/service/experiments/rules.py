@@ -6,6 +6,8 @@ from typing import Any
 from rayirl.core.catalogue import ALGORITHMS, AlgorithmSpec, find_algorithm
 from rayirl.core.inputs import DEMOS
 from rayirl.core.params import AlgorithmParams
+from rayirl.core.trial import Evaluation
+from rayirl.envs.info import PREFIX, SUCCESS, default_reduction
 from rayirl.errors import InputError, suggest, under
 from rayirl.service.experiments.experiment import Experiment, Tune
 from rayirl.service.experiments.search_space import Axis
@@ -54,7 +56,9 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
     """Check that the experiment gives each algorithm its inputs, and a stop that it can reach."""
     specs = {name: algorithm_of(name) for name in experiment.algorithm}
     if experiment.env is None:
-        uses_env = experiment.env_config or experiment.wrappers or experiment.reward_from
+        env_keys = {"env_config", "wrappers", "reward_from", "action_mask"}
+        uses_env = any(experiment.model_dump(include=env_keys).values())
+        uses_env |= bool(experiment.evaluation.info or experiment.evaluation.video)
         if uses_env or any(spec.env == "required" for spec in specs.values()):
             raise InputError("this key is required.", ("env",))
     imitators = [name for name, spec in specs.items() if spec.data == DEMOS]
@@ -78,11 +82,37 @@ def with_ranking(experiment: Experiment) -> Tune:
     if default is None:
         raise InputError("these share no score to rank by. Run them separately.", ("algorithm",))
     metric = experiment.tune.metric or default
+    if metric.startswith(PREFIX) and all(NEED_AN_ENV[0] in each for each in scores):
+        return _ranking_by_info(experiment, metric)
     if metric not in shared:
-        message = f"unknown metric '{metric}'. {suggest(metric, shared)}"
+        known = shared + [PREFIX + key for key in experiment.evaluation.info]
+        message = f"unknown metric '{metric}'. {suggest(metric, known)}"
         raise InputError(message, ("tune", "metric"))
     mode = experiment.tune.mode or scores[0][metric]
     return experiment.tune.model_copy(update={"metric": metric, "mode": mode})
+
+
+def _ranking_by_info(experiment: Experiment, metric: str) -> Tune:
+    tune = experiment.tune
+    if not (mode := tune.mode or ("max" if metric == PREFIX + SUCCESS else None)):
+        raise InputError(
+            f"say whether {metric} is better high or low: max or min.", ("tune", "mode")
+        )
+    for name in experiment.algorithm if tune.scheduler else ():
+        if NEED_AN_ENV[0] in algorithm_of(name).proxy_metrics:
+            message = f"{name} logs {metric} only at its end. Remove tune.scheduler."
+            raise InputError(message, ("tune", "metric"))
+    return tune.model_copy(update={"mode": mode})
+
+
+def evaluation_of(experiment: Experiment, episodes: int = 1) -> Evaluation:
+    """Return a trial's `evaluation`: with `episodes` as a default, and any key that ranks it."""
+    given = {"episodes": episodes} | experiment.evaluation.model_dump(exclude_unset=True)
+    if (metric := str(experiment.tune.metric)).startswith(PREFIX):
+        key = metric.removeprefix(PREFIX)
+        given["info"] = {key: default_reduction(key)} | experiment.evaluation.info
+    with under("evaluation"):
+        return Evaluation.parse(given)
 
 
 def check_searcher(tune: Tune) -> None:

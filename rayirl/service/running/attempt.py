@@ -25,6 +25,7 @@ from rayirl.envs.watchdog import Limits, Watchdog, deadline_in, unwatched
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
 from rayirl.io.fs import StoragePath
 from rayirl.io.storage import State
+from rayirl.service import machine
 from rayirl.service.experiments.experiment import Tune
 from rayirl.service.experiments.secrets import mask, secret_values
 from rayirl.service.records.journal import Journal
@@ -75,8 +76,13 @@ class Attempt:
     def __init__(self, job: Job) -> None:
         self.job, self.journal = job, job.journal()
         self.training: Training | None = None
-        self.progress: Metrics = {"iterations": 0, "seconds": 0.0, "env_steps": 0}
-        """The counts that a `Stop` can limit."""
+        self.progress: Metrics = {
+            "iterations": 0,
+            "seconds": 0.0,
+            "cpu_seconds": 0.0,
+            "env_steps": 0,
+        }
+        """The counts that a `Stop` can limit, and the CPU time."""
         self.latest: Metrics = {}
         self.status_details: dict[str, object] = {}
         self.saved_at, self.save_time = time.monotonic(), 0.0
@@ -202,10 +208,15 @@ class Attempt:
     def _run_iteration(self) -> None:
         assert self.training
         seconds, began = self.progress["seconds"], time.monotonic()
+        # Other processes' CPU time is not known, nor that before a checkpoint which lacks it.
+        cpu_seconds = self.progress.get("cpu_seconds", math.nan) - machine.cpu_seconds()
         metrics = self.training.step(Budget.of(self.trial.stop, seconds))
+        cpu_seconds += machine.cpu_seconds()
+        is_known = len(self.job.reservation.bundles) == 1 and math.isfinite(cpu_seconds)
         self.progress = {
             "iterations": self.progress["iterations"] + 1,
             "seconds": seconds + time.monotonic() - began,
+            **({"cpu_seconds": cpu_seconds} if is_known else {}),
             **{clock: metrics[clock] for clock in find_algorithm(self.trial.algorithm).clocks},
         }
         self.latest = metrics | self.progress

@@ -9,9 +9,10 @@ from gymnasium import Space
 
 from rayirl.core.params import Env
 from rayirl.envs.actions import Actions
-from rayirl.envs.checks import check_env, checked_spec
+from rayirl.envs.checks import INFO_STEPS, check_env, checked_spec, unseen_info
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.info import InfoKeys
 from rayirl.envs.origins import located
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import Damaged, EnvError, InputError
@@ -70,6 +71,25 @@ def probe(spec: EnvSpec, overrides: dict[str, Any], step: bool) -> tuple[EnvSpec
             message = error.message if isinstance(error, InputError) else str(error)
             raise InputError(message, ("evaluation", "env_config")) from None
     return spec, env, notes
+
+
+def notes_on_info(env_spec: EnvSpec, keys: InfoKeys) -> list[str]:
+    """Return a note for each key that random play does not find. Refuses a misspelt one.
+
+    A key may appear only where random play does not get to, so its absence is no error yet.
+    """
+    try:
+        unseen = unseen_info(env_spec, keys) if keys else {}
+    except EnvError as error:
+        raise InputError(str(error), ("evaluation", "info")) from None
+    for key, hint in unseen.items():
+        if hint.startswith("Did you mean"):
+            raise InputError(f"the env's info has no '{key}'. {hint}", ("evaluation", "info"))
+    return [
+        f"The env's info had no '{key}' in {INFO_STEPS:,} random steps. A trial fails if its "
+        f"evaluation finds none either. {hint}".strip()
+        for key, hint in unseen.items()
+    ]
 
 
 def _check_same_spaces(env_spec: EnvSpec, env: Env) -> None:

@@ -1,4 +1,4 @@
-"""The training data and the rewards that an experiment names, to be copied into its sweep."""
+"""The training data and the models that an experiment names, to be copied into its sweep."""
 
 import hashlib
 import json
@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from rayirl.core.inputs import DataInput, TrainingData
+from rayirl.core.model import Player
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.wrapping import time_limit
 from rayirl.errors import InputError, under
 from rayirl.io import storage
-from rayirl.service.models import load_reward
+from rayirl.service.models import Untrusted, load_player, load_reward
 from rayirl.service.records.record import Writers
 
 
@@ -30,6 +31,7 @@ class SweepInputs:
         self.notes: list[str] = []
         self._data: dict[str, tuple[str, TrainingData]] = {}
         self._rewards: dict[str, tuple[str, Reward]] = {}
+        self._models: dict[str, tuple[str, Player]] = {}
 
     def data(
         self, kind: DataInput, given: Any, params: AlgorithmParams, env: Env | None
@@ -49,8 +51,7 @@ class SweepInputs:
     def reward(self, model: object, env: Env) -> tuple[str, Reward]:
         """Return the path of a learnt reward's copy within the sweep's folder, and the reward."""
         with under("reward_from"):
-            if not isinstance(model, str) or not model.strip():
-                raise InputError("give a model folder, a sweep, SWEEP/TRIAL or runs:/ID.")
+            model = _reference(model)
             if model not in self._rewards:
                 reward, (description, weights) = load_reward(model, self.folder)
                 name = f"inputs/reward-{_digest(reward.weights)}"
@@ -58,6 +59,31 @@ class SweepInputs:
                 self._rewards[model] = name, reward
             self._rewards[model][1].check_spaces(env.observation_space, env.action_space)
         return self._rewards[model]
+
+    def model(self, model: object, params: AlgorithmParams) -> tuple[str, Player]:
+        """Return the path of the copy of a model to start from, and the model.
+
+        Of the user's code, only the class that `params` name too is imported.
+        """
+        with under("init_from"):
+            if not params.network_params:
+                raise InputError(f"{params.algorithm} cannot start from a model. Remove this key.")
+            if (model := _reference(model)) not in self._models:
+                beside = self.folder / model
+                try:
+                    loaded = load_player(beside if beside.exists() else model, params.user_class())
+                except Untrusted as error:
+                    advice = "To start from it, name that class in params too."
+                    raise InputError(f"the model's network is {error.code}. {advice}") from None
+                name = f"inputs/model-{_digest(loaded.stored()[1])}"
+                self._models[model], self.writers[name] = (name, loaded), loaded.save
+        return self._models[model]
+
+
+def _reference(model: object) -> str:
+    if not isinstance(model, str) or not model.strip():
+        raise InputError("give a model folder, a sweep, SWEEP/TRIAL or runs:/ID.")
+    return model
 
 
 def _digest(arrays: storage.Arrays) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from rayirl.core.inputs import DEMOS
 from rayirl.core.params import AlgorithmParams, Env
-from rayirl.core.trial import Evaluation, Trial
+from rayirl.core.trial import Trial
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError, under
@@ -24,8 +24,10 @@ from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld
 from rayirl.service.experiments.source import Source
 from rayirl.service.records.record import SweepRecord, Writers, home
-from rayirl.service.running import env_checks
+from rayirl.service.running import env_checks, warm_start
 from rayirl.service.running.inputs import SweepInputs
+
+INPUTS = ("demos", "reward_from", "init_from")
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,8 @@ class _Planner:
     def _settings(self, name: str) -> dict[str, Any]:
         """Return the settings of the algorithm `name` that may hold search spaces."""
         experiment = self.experiment
-        shared = experiment.model_dump(include={"env", "env_config", "wrappers", "reward_from"})
+        swept = {"env", "env_config", "wrappers", "reward_from", "init_from"}
+        shared = experiment.model_dump(include=swept)
         shared["demos"] = experiment.demos if algorithm_of(name).data == DEMOS else None
         return shared | {"params": experiment.params_for(name)}
 
@@ -137,7 +140,8 @@ class _Planner:
     def _trial(self, name: str, point: Point) -> Trial:
         """Return the checked trial of the algorithm `name` at `point`, with seed 0.
 
-        Params that are not given get their defaults from the learnt reward, the env and the stop.
+        Params that are not given get their defaults from the learnt reward, the env, the model to
+        start from and the stop.
         """
         experiment, spec = self.experiment, algorithm_of(name)
         settings = search_space.fill(self._settings(name), point)
@@ -154,16 +158,21 @@ class _Planner:
             with under("params", "gamma"):
                 env = Relabelled(env, reward, defaults["gamma"])
         defaults |= spec.params.defaults_for_env(env)
-        defaults |= parse(defaults | given).defaults_for_stop(experiment.stop)
-        params = parse(defaults | given)
-        if env_spec and params.names_modules():
+        if env_spec and parse(defaults | given).names_modules():
             env_spec = env_spec.model_copy(update={"folder": str(self.folder)})
+            env_spec.extend_import_path()
+        model_path = None
+        if settings["init_from"] is not None:
+            model_path, model = self.inputs.model(settings["init_from"], parse(defaults | given))
+            defaults |= warm_start.shared_params(model, spec.params)
+            warm_start.check(model, parse(defaults | given), env)
+        defaults |= parse(defaults | given).defaults_for_stop(experiment.stop)
+        params, evaluation = parse(defaults | given), rules.evaluation_of(experiment, spec.episodes)
         self._check(params, env_spec, env)
         if env_spec and reward_path:
             env_spec = env_spec.model_copy(update={"reward": (reward_path, defaults["gamma"])})
 
         swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
-        evaluation = experiment.evaluation.model_dump(exclude_unset=True)
         modules = env_spec.folder if env_spec and isinstance(self.sweep, Path) else None
         return Trial(
             id="",
@@ -172,12 +181,13 @@ class _Planner:
             env=env_spec,
             modules_from_sweep=modules and os.path.relpath(modules, str(self.sweep)),
             demos=self._data(settings, params, env),
-            inputs=redacted({k: settings[k] for k in ("demos", "reward_from") if settings[k]}),
+            init_from=model_path,
+            inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
             seed=0,
             swept=redacted(swept | search_space.named(point)),
             stop=experiment.stop,
-            evaluation=Evaluation.parse({"episodes": spec.episodes} | evaluation),
+            evaluation=evaluation,
             resources=experiment.resources,
         ).configured(params, given)
 
@@ -225,6 +235,7 @@ class _Planner:
         own_code = ":" in settings["env"] or bool(wrappers)
         env_spec = {"id": settings["env"], "config": settings["env_config"], "wrappers": wrappers}
         env_spec["search_path"] = self.experiment.runtime.search_path()
+        env_spec["action_mask"] = self.experiment.action_mask
         return EnvSpec.parse(env_spec | {"folder": str(self.folder) if own_code else None})
 
     def _probe_env(self, spec_json: str) -> tuple[EnvSpec, Env]:
@@ -233,6 +244,9 @@ class _Planner:
         overrides = self.experiment.evaluation.env_config
         spec, env, notes = env_checks.probe(EnvSpec.parse(json.loads(spec_json)), overrides, step)
         self.notes += notes
+        if step:
+            evaluation = rules.evaluation_of(self.experiment)
+            self.notes += env_checks.notes_on_info(spec.with_config(overrides), evaluation.info)
         return spec, env
 
 

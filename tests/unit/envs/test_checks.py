@@ -94,7 +94,7 @@ def test_check_shows_a_note(env, config, wrappers, note, tmp_path, home):
 
 
 @pytest.mark.parametrize(
-    "env", ["CartPole-v1", "Taxi-v3", "Blackjack-v1", "Pendulum-v1", "sample_envs:Blinker"]
+    "env", ["CartPole-v1", "FrozenLake-v1", "Blackjack-v1", "Pendulum-v1", "sample_envs:Blinker"]
 )
 def test_a_correct_env_has_no_notes_and_global_generators_are_left_alone(env):
     def samples_after(work):

@@ -29,7 +29,7 @@ def test_the_empirical_cvar_is_that_of_the_atoms(returns, level):
 def predicting(values, masses, algorithm="flow_dqn", **params):
     model = untrained(algorithm, **params)
     values, masses = torch.tensor(values, dtype=torch.float32), torch.tensor(masses)
-    model.greedy_returns = lambda seen: Atoms(values.expand(len(seen), -1), masses)
+    model.greedy_returns = lambda seen, masks=None: Atoms(values.expand(len(seen), -1), masses)
     return model
 
 

@@ -1,0 +1,45 @@
+"""What a trial must share with the model that it starts from."""
+
+import json
+from collections.abc import Sized
+from typing import Any
+
+from rayirl.core.model import Player
+from rayirl.core.params import AlgorithmParams, Env
+from rayirl.envs.actions import Actions
+from rayirl.envs.encoding import Encoding
+from rayirl.errors import InputError
+
+KEY = ("init_from",)
+
+
+def shared_params(model: Player, kind: type[AlgorithmParams]) -> dict[str, Any]:
+    """Return the model's values of the params that shape the network, to serve as defaults."""
+    return model.params.model_dump(include=set(kind.network_params), mode="json")
+
+
+def check(model: Player, params: AlgorithmParams, env: Env | None) -> None:
+    """Raise an InputError unless the model's weights fit the network that `params` describe."""
+    if not params.can_start_from(model.params):
+        name = model.params.algorithm
+        raise InputError(
+            f"{params.algorithm} cannot start from a {name} model, which has another kind of "
+            f"network. Use {name}, or name a {params.algorithm} model.",
+            KEY,
+        )
+    given = params.model_dump(mode="json")
+    for name, value in sorted(shared_params(model, type(params)).items()):
+        if given[name] != value:
+            raise InputError(
+                f"the model of init_from has {json.dumps(value)} here, and a warm start keeps its "
+                "network. Leave this param out.",
+                ("params", name),
+            )
+    if env and not model.fits(Encoding.of(env.observation_space), Actions.of(env.action_space)):
+        raise InputError(
+            f"the model was trained on other spaces than this env's {env.observation_space} and "
+            f"{env.action_space}. Use the same wrappers, and settings that keep the spaces.",
+            KEY,
+        )
+    if isinstance(model, Sized) and not len(model):
+        raise InputError("the policy set is empty, so there is nothing to start from.", KEY)
