@@ -44,7 +44,7 @@ class QEvaluator:
         params, status = self.loop.params, self.loop.status
         has_bonus = params.exploration == "curiosity" and status.weights["exploration_coef"] > 0
         # Snapshots are compared by their mean return, which a risk-averse agent does not maximise.
-        if status.updates and params.risk == "mean" and not has_bonus:
+        if (status.updates or self.trial.init_from) and params.risk == "mean" and not has_bonus:
             snapshot = self._snapshot(score=self._returns(episodes).mean())
             self.snapshots = keep_best([*self.snapshots, snapshot])
         return metrics
@@ -116,7 +116,8 @@ class QEvaluator:
 
     def _notes(self, episodes: list[Episode], calibration: Calibration) -> list[str]:
         cause = "" if self.env_spec == self.trial.env_spec else OTHER_ENV
-        notes = calibration.notes(cause=cause) if self.loop.status.updates else [UNTRAINED]
+        is_trained = self.loop.status.updates or self.trial.init_from
+        notes = calibration.notes(cause=cause) if is_trained else [UNTRAINED]
         return self.loop.call_learner(training_notes) + notes + self.evaluator.notes(episodes)
 
     def state(self) -> State:

@@ -109,7 +109,8 @@ class InverseRLEvaluator:
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
         outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)
         outcome.notes += self.loop.call_learner(training_notes)
-        outcome.notes += calibration.notes(cause=MOVING_REWARD) if status.updates else [UNTRAINED]
+        is_trained = status.updates or self.trial.init_from
+        outcome.notes += calibration.notes(cause=MOVING_REWARD) if is_trained else [UNTRAINED]
         return outcome
 
     def state(self) -> State:

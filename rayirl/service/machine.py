@@ -11,6 +11,7 @@ import psutil
 from rayirl.version import __version__
 
 PACKAGES = ("ray", "torch", "gymnasium", "numpy", "mlflow")
+_children_seconds = 0.0
 
 
 def cpu_count() -> int:
@@ -45,8 +46,10 @@ def version_mismatches(others: dict[str, str]) -> list[tuple[str, str, str]]:
 
 def cpu_seconds() -> float:
     """Return the CPU time that this process and its children, such as a simulator, have used."""
-    total = time.process_time() + sum(os.times()[2:4])  # These are the children that have ended.
+    global _children_seconds
+    total = sum(os.times()[2:4])  # The children that have ended.
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             total += sum(child.cpu_times()[:4])
-    return total
+    _children_seconds = max(total, _children_seconds)  # An orphan takes its time with it.
+    return time.process_time() + _children_seconds
