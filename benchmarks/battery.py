@@ -35,3 +35,15 @@ class Battery(gymnasium.Env):
     def quote(self):
         self.price = self.np_random.normal(10 + 4 * math.sin(self.hour * math.pi / 6))
         return np.float32([self.charge, self.price, self.hour])
+
+
+class StrictBattery(Battery):
+    """Raises on buying when it is full, and on selling when it is empty."""
+
+    def action_masks(self):
+        return np.array([True, self.charge < CAPACITY, self.charge > 0, True])
+
+    def step(self, action):
+        if not self.action_masks()[action]:
+            raise ValueError(f"illegal action {action} at a charge of {self.charge}")
+        return super().step(action)

@@ -20,7 +20,7 @@ from rayirl.service.running.plan import make_plan
 ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
 DEMO = "rayirl run tune_configs/demo.yaml\nrayirl run tune_configs/rare_loss.yaml"
 PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]
-PAGES += ["experiments", "commands"]
+PAGES += ["experiments", "commands", "networks"]
 
 
 def shortened(source):
@@ -50,7 +50,7 @@ def test_the_examples_run(folder, page):
     text = (ROOT / f"docs/{page}.md").read_text()
     try:
         for kind, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-            if named := re.match(r"# (\S+\.yaml)", block):
+            if named := re.match(r"# (\S+\.(yaml|py))\n", block):
                 Path(named[1]).write_text(block)
             elif kind == "python":
                 exec(block, {"__name__": page})

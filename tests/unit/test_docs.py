@@ -45,9 +45,13 @@ def test_tables_links_and_experiments(page, tmp_path, home):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists() and (not anchor or anchor in anchors_of(linked)), (target, anchor)
+    for module, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(module)
     for experiment in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "example.yaml").write_text(experiment)
-        if re.search("^(demos|reward_from|runtime):|train_data", experiment, re.MULTILINE):
+        if re.search(
+            "^(demos|reward_from|init_from|runtime):|train_data", experiment, re.MULTILINE
+        ):
             assert Experiment.parse({"name": "x"} | Source.of(tmp_path / "example.yaml").data)
         else:
             assert check(tmp_path / "example.yaml").trials
