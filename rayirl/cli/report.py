@@ -52,6 +52,8 @@ def report(
             print("Normalised scores on all envs")
             show(tables.of(*texts.over_envs(comparison), tables.MAX_ROWS))
         print(comparison.overall.verdict.reason, flush=True)
+        if explanation := texts.explain_improvement(comparison.overall):
+            tables.say(explanation)
     lines = [*comparison.notes, *tables.counted_notes(comparison.trial_notes)]
     lines += [*found.advice(), f"The page: {files['html']}"]
     if files["best"]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rayirl.report.groups import Group
-from rayirl.report.ranking import Seeds, normalised
+from rayirl.report.ranking import Seeds, normalised, with_direction
 from rayirl.report.risk import CVAR_METRICS
 from rayirl.report.statistics import Estimate, Sample, improvement, iqm_estimate
 from rayirl.report.verdict import ConfigScores, Verdict, decide_winner
@@ -50,6 +50,10 @@ class Comparison:
     def sign(self) -> int:
         """The factor that makes larger scores better."""
         return 1 if self.mode == "max" else -1
+
+    @property
+    def ranked_by(self) -> str:
+        return with_direction(self.metric, self.mode)
 
     @cached_property
     def envs(self) -> dict[str | None, list[Group]]:

@@ -7,11 +7,15 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rayirl.io.fs import StoragePath
 from rayirl.report.statistics import Estimate, iqm_estimate
 
 CURVE_POINTS = 100
+RETURN = "eval/return_mean"
+ENV_STEPS, CPU_SECONDS, SECONDS = "env_steps", "cpu_seconds", "seconds"
+"""The clocks against which a learning curve can be drawn."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,24 @@ class Run:
     status: str
     score: float | None = None
     """The final value of the metric, if the trial finished and logged it."""
-    curve: list[tuple[float, float]] = field(default_factory=list)
-    """The learning curve, as pairs of env steps and the metric's value during training."""
+    curves: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    """For each plotted metric and clock, pairs of env steps and its value during training."""
     error: str | None = None
     figures: StoragePath | None = None
     trained_for: float = 0
     """The env step at which its exported weights were taken."""
     metrics: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def has_clock(self, clock: str) -> bool:
+        """Return whether the trial logged this clock from its first iteration on."""
+        return 0 < len(self.curves.get(clock, ())) >= len(self.curves.get(SECONDS, ()))
+
+    def elapsed(self, clock: str, steps: ArrayLike) -> np.ndarray:
+        """Return the clock's values at these env steps."""
+        if clock == ENV_STEPS:
+            return np.asarray(steps, float)
+        return np.interp(np.asarray(steps, float), *np.array([(0, 0), *self.curves[clock]]).T)
 
 
 @dataclass(eq=False)
@@ -77,12 +91,19 @@ class Group:
         """The interquartile mean of the scores, or None if there are none."""
         return iqm_estimate([self.scores]) if len(self.scores) else None
 
-    @cached_property
-    def curves(self) -> tuple[np.ndarray, np.ndarray]:
-        """The env steps [T] that every seed reached, and each seed's values there [seeds, T]."""
-        own = [np.array(run.curve).T for run in self.runs if run.curve and run.status != "failed"]
-        if not own:
+    def runs_with(self, metric: str) -> list[Run]:
+        """Return the runs that have a learning curve of this metric, and did not fail."""
+        return [run for run in self.runs if run.curves.get(metric) and run.status != "failed"]
+
+    def curves(self, metric: str, clock: str = ENV_STEPS) -> tuple[np.ndarray, np.ndarray]:
+        """Return the clock's values [T], and each seed's values of the metric there [seeds, T].
+
+        Seeds are aligned at the env steps that all of them reached. A time is their mean there.
+        """
+        if not (runs := self.runs_with(metric)):
             return np.empty(0), np.empty((0, 0))
+        own = [np.array(run.curves[metric]).T for run in runs]
         shortest = min((steps for steps, _ in own), key=lambda steps: steps[-1])
         steps = shortest[::-1][:: math.ceil(len(shortest) / CURVE_POINTS)][::-1]
-        return steps, np.array([np.interp(steps, *curve) for curve in own])
+        elapsed = np.mean([run.elapsed(clock, steps) for run in runs], axis=0)
+        return elapsed, np.array([np.interp(steps, *curve) for curve in own])

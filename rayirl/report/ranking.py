@@ -43,6 +43,11 @@ Results = Mapping[str, Mapping[str | None, Seeds]]
 """Each seed's result, by configuration and env."""
 
 
+def with_direction(metric: str, mode: str) -> str:
+    """Return a metric's name, followed by whether higher or lower is better."""
+    return f"{metric} ({'higher' if mode == 'max' else 'lower'} is better)"
+
+
 def mean_score(scores: list[float], failed: int, mode: str) -> MeanScore:
     """Return the mean rule's sort key: minus the fraction of failed seeds, then the signed mean.
 

@@ -2,11 +2,12 @@
 
 import csv
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 
 from rayirl.data.sheets.cells import escape_formula
-from rayirl.report.comparison import Comparison, Summary
+from rayirl.report.comparison import Comparison, Leaderboard, Summary
 from rayirl.report.groups import Group
 from rayirl.report.ranking import iqm
 from rayirl.report.risk import CVAR_METRICS
@@ -37,6 +38,29 @@ def over_envs(comparison: Comparison) -> TextTable:
         for row in comparison.overall.rows
     ]
     return ["configuration", *(env or "no env" for env in comparison.envs), *ESTIMATE_HEADERS], rows
+
+
+def explain_improvement(leaderboard: Leaderboard) -> str:
+    """Return what P(leader is better) means, and why even 1.00 may not make a winner.
+
+    The runs of two equal configurations are in random order, so all n of one are above all m of
+    the other with probability 2 / C(n + m, n).
+    """
+    if len(leaderboard.rows) < 2:
+        return ""
+    leader, *others = leaderboard.rows
+    meaning = (
+        "P(leader is better) is the fraction of pairs of runs in which the leader's run beat this "
+        "row's; a tie counts half. It describes these seeds, and is not the test for a winner."
+    )
+    beaten = [row for row in others if row.improvement and row.improvement.value == 1]
+    if leaderboard.verdict.winner or not beaten or len(leader.sample) > 1:
+        return meaning
+    n, m = len(leader.sample[0]), min(len(row.sample[0]) for row in beaten)
+    return (
+        f"{meaning} With {n} against {m} seeds, two equally good configurations give 1.00 with "
+        f"probability {2 / math.comb(n + m, n):.2g}."
+    )
 
 
 def write_csv(comparison: Comparison, path: Path) -> None:

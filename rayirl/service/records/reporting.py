@@ -14,7 +14,7 @@ from rayirl.errors import InputError, suggest
 from rayirl.io import fs
 from rayirl.report import page, tables
 from rayirl.report.comparison import Comparison
-from rayirl.report.groups import Group, Run
+from rayirl.report.groups import CPU_SECONDS, RETURN, SECONDS, Group, Run
 from rayirl.report.risk import risk_matters
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.records import rerun
@@ -67,11 +67,15 @@ class SweepReport:
             lines.append(f"  {shlex.join(words)}")
         return lines
 
-    def write(self, folder: Path) -> dict[str, str | None]:
-        """Write the report, and return the paths `html`, `csv` and `best` (the leader's file)."""
+    def write(self, folder: Path, shown_as: Path | None = None) -> dict[str, str | None]:
+        """Write the report, and return the paths `html`, `csv` and `best` (the leader's file).
+
+        `shown_as` is the folder as the page's commands name it, if it is to be read elsewhere.
+        """
         html, csv, best = folder / "report.html", folder / "report.csv", folder / "best.yaml"
+        run_best = shlex.join(["rayirl", "run", str((shown_as or folder) / best.name)])
         with fs.replacing(html) as scratch:
-            text = page.render(self.comparison, self.advice())
+            text = page.render(self.comparison, self.advice(), run_best)
             scratch.write_text(text, encoding="utf-8", errors="replace")
         with fs.replacing(csv) as scratch:
             tables.write_csv(self.comparison, scratch)
@@ -88,16 +92,17 @@ def _groups(sweeps: dict[SweepRecord, SweepResult], metric: str, curve_metric: s
     A configuration that is in several sweeps pools their seeds, and a repeated seed counts once.
     """
     trials, runs, labels = {}, dict[str, Run](), dict[str, str]()
+    plotted = {curve_metric, RETURN, CPU_SECONDS, SECONDS}
     for record, result in sweeps.items():
         prefix = f"{record.name}: " if len(sweeps) > 1 else ""
         for trial in result.trials:
             own = record.trials[trial.id]
             score = trial.metrics.get(metric) if trial.status == "finished" else None
             if trial.id not in runs or (score is not None and runs[trial.id].score is None):
-                trials[trial.id] = trial
+                trials[trial.id], rows = trial, own.rows()
                 runs[trial.id] = Run(
                     *(record.name, trial.id, trial.seed, trial.status, score),
-                    curve=curve(own.rows(), curve_metric),
+                    curves={name: curve(rows, name) for name in plotted},
                     error=trial.error,
                     figures=own.figures,
                     trained_for=trained_for(trial),

@@ -22,7 +22,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     trial, old = _trials_of(record, config_id)[0], record.experiment.to_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
-    is_score = metric in find_algorithm(trial.algorithm).scores
+    can_rank = metric in find_algorithm(trial.algorithm).scores or metric.startswith("eval/info/")
     experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
         **_env_keys(_trials_of(record, config_id)),
@@ -32,7 +32,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
-        "tune": ({"metric": metric, "mode": mode} if is_score else {})
+        "tune": ({"metric": metric, "mode": mode} if can_rank else {})
         | record.experiment.tune.model_dump(include={"stall_seconds"}, exclude_none=True),
         "resources": _resources(trial),
         "runtime": old["runtime"]
