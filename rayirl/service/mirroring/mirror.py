@@ -13,14 +13,14 @@ from mlflow.entities import Metric, Run, RunTag, ViewType
 from rayirl.errors import Damaged, InputError, StorageError, describe, redact
 from rayirl.io import fs
 from rayirl.service.embedded_ray import scratch_folder
-from rayirl.service.mirroring import packaging, run_contents, tracking
+from rayirl.service.mirroring import descriptions, packaging, run_contents, saved_view, tracking
 from rayirl.service.records.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, write_yaml
-from rayirl.service.records.results import TrialResult, label, trial_label
+from rayirl.service.records.results import SweepResult, TrialResult, label
 from rayirl.service.records.rows import Row
 from rayirl.service.records.trial_record import TrialRecord
 
 SWEEP, TRIAL, STATUS, ENDED = "rayirl.sweep", "rayirl.trial", "rayirl.status", "rayirl.ended"
-LACKS_FILES = "rayirl.lacks_files"
+LACKS_FILES, DESCRIPTION = "rayirl.lacks_files", "mlflow.note.content"
 RUN_STATUS = {"finished": "FINISHED", "failed": "FAILED"}
 RUN_STATUS |= dict.fromkeys(["pruned", "interrupted"], "KILLED")
 METRICS_PER_BATCH, TAG_LENGTH = 900, 5_000
@@ -66,7 +66,8 @@ class Mirror:
             if not self.parent_described and _PARENT not in self.deleted:
                 self._tag(_PARENT, self.versions)
                 self.parent_described = self._try_upload(_PARENT, self._send_manifest)
-            if live:
+            if live and self.tags[_PARENT].get(STATUS) != "running":
+                self._describe_sweep(descriptions.while_running(self.record))
                 self._open(_PARENT)
             for trial_id in trial_ids:
                 try:
@@ -134,9 +135,12 @@ class Mirror:
         statuses = {self.tags[id].get(STATUS) for id in self.record.trials}
         worst = next((s for s in ("interrupted", "failed") if s in statuses), "finished")
         ended = max(map(self._end_time, self.record.trials.values()))
-        is_stale = not self._is_up_to_date(_PARENT, ended) and _PARENT not in self.deleted
-        if is_stale and worst != "interrupted" and len(self.record.trials) > 1:
-            self._send_report()
+        is_current = self._is_up_to_date(_PARENT, ended) and DESCRIPTION in self.tags[_PARENT]
+        if not is_current and _PARENT not in self.deleted:
+            if worst != "interrupted" and len(self.record.trials) > 1:
+                self._send_report()
+            else:
+                self._describe_sweep(descriptions.without_report(SweepResult.read(self.record)))
         self._close(_PARENT, worst, ended)
 
     def _is_up_to_date(self, key: str, ended: float) -> bool:
@@ -148,13 +152,13 @@ class Mirror:
     def _sync_trial(self, record: TrialRecord, live: bool) -> None:
         """Create a trial's run if need be, send its new rows, and close it if the trial ended."""
         ended, tags = self._end_time(record), self.tags.get(record.id, {})
-        if not live and self._is_up_to_date(record.id, ended):
+        if not live and self._is_up_to_date(record.id, ended) and DESCRIPTION in tags:
             return
         result = TrialResult.read(record, live)
         if result.status == "pending" and not result.metrics:
             return
         rows = record.rows()  # Read after the status, so that an ended trial has them all.
-        name = trial_label(result)
+        name = run_contents.run_name(record.stored)
         if record.id not in self.runs:
             tags = {TRIAL: record.id, "mlflow.parentRunId": self.runs[_PARENT]}
             self._create(record.id, name, rows[0]["time"] if rows else time.time(), tags)
@@ -167,7 +171,11 @@ class Mirror:
         self._send_rows(record.id, rows)
         if result.status not in RUN_STATUS:
             self._open(record.id)
-        elif tags.get(STATUS) != result.status or not self._is_up_to_date(record.id, ended):
+            return
+        is_stale = tags.get(STATUS) != result.status or not self._is_up_to_date(record.id, ended)
+        if is_stale or DESCRIPTION not in tags:
+            self._describe_result(result, ended)
+        if is_stale:
             messages = {"rayirl.error": result.error or "", "rayirl.notes": " ".join(result.notes)}
             self._set_or_clear(record.id, messages)
             self._upload_or_tag(record.id, partial(self._send_files, record, result))
@@ -185,17 +193,42 @@ class Mirror:
         configuration = {"configuration": label(trial.swept, trial.algorithm)}
         self._tag(record.id, self.versions | configuration | {STATUS: "running"})
 
+    def _describe_result(self, result: TrialResult, ended: float) -> None:
+        """Log an ended trial's score, and write its run's description."""
+        run, tune = self.runs[result.id], self.record.experiment.tune
+        metric, mode, step = str(tune.metric), str(tune.mode), self.sent.get(result.id, 0)
+        self.client.log_batch(run, run_contents.score(result, metric, ended, step))
+        self._write_description(result.id, descriptions.of_trial(result, metric, mode, run))
+
+    def _describe_sweep(self, summary: descriptions.SweepSummary) -> None:
+        """Write the descriptions of the experiment and the parent run, and the view they link."""
+        if _PARENT in self.deleted:
+            return
+        experiment, parent = self.experiment_id, self.runs[_PARENT]
+        self.client.set_experiment_tag(experiment, saved_view.TAG, saved_view.of(self.record))
+        old = self.client.get_experiment(experiment).tags.get(DESCRIPTION, "")
+        text = descriptions.replacing(old, summary.brief(experiment, parent))
+        self.client.set_experiment_tag(experiment, DESCRIPTION, text)
+        self._write_description(_PARENT, summary.full(experiment, parent))
+
+    def _write_description(self, key: str, new: list[str]) -> None:
+        """Replace our part of a run's description. It is read again, since users edit it."""
+        old = self.client.get_run(self.runs[key]).data.tags.get(DESCRIPTION, "")
+        self.tags[key][DESCRIPTION] = text = descriptions.replacing(old, new)
+        self.client.set_tag(self.runs[key], DESCRIPTION, text)
+
     def _send_report(self) -> None:
         from rayirl.service.records.reporting import SweepReport  # Slow: SciPy and Matplotlib.
 
         report = SweepReport.of([self.record])
         with scratch_folder() as scratch:
-            report.write(folder := Path(scratch, "report"))
+            report.write(folder := Path(scratch, "report"), shown_as=Path("report"))
             self._upload_or_tag(_PARENT, partial(self._send, _PARENT, folder))
         curves = list(run_contents.curves(report.comparison, self.record.created))
         self.client.log_batch(self.runs[_PARENT], curves)
         verdict, notes = report.comparison.overall.verdict.reason, " ".join(report.comparison.notes)
         self._tag(_PARENT, {"rayirl.verdict": verdict, "rayirl.notes": notes})
+        self._describe_sweep(descriptions.with_report(report.comparison))
 
     def _send_rows(self, key: str, rows: list[Row]) -> None:
         """Log the rows after the last step that was sent, and so skip any that a retry repeats.

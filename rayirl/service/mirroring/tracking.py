@@ -2,13 +2,14 @@
 
 import logging
 import os
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from rayirl.errors import InputError, describe, redact
+from rayirl.errors import InputError, describe, redact, suggest
 from rayirl.io.fs import StoragePath
 from rayirl.service.mirroring import embedded_store
 from rayirl.service.privacy import MLFLOW_PRIVATE, environment
@@ -17,10 +18,14 @@ from rayirl.service.records.record import home
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+T = TypeVar("T")
+
 MODEL_TAG = "rayirl.model"
 """The folder of a run's newest model, where that is not `model`."""
 _FORWARDED = ("MLFLOW_TRACKING_", "MLFLOW_WORKSPACE")
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_BAD_REFERENCE = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+"""The error codes of a store that works, and has nothing by the name that it was given."""
 _CLIENT_SETTINGS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
@@ -115,10 +120,59 @@ def download(uri: str, folder: str) -> str:
     from mlflow.artifacts import download_artifacts
 
     client = connect()
-    if uri.startswith("runs:/"):
-        run, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
-        path = path or client.get_run(run).data.tags.get(MODEL_TAG, "model")
-        uri = f"runs:/{run}/{path if path.startswith('model-') else 'model'}"
+    uri = _run_model(client, uri) if uri.startswith("runs:/") else _registered_model(client, uri)
     # For `models:/`, MLflow ignores a tracking URI that is passed, and reads the variable.
     with environment({"MLFLOW_TRACKING_URI": client.tracking_uri}):
         return str(download_artifacts(uri, dst_path=folder))
+
+
+def _run_model(client: "MlflowClient", uri: str) -> str:
+    """Return the URI of a run's model. Raises an InputError if there is no such run or model."""
+    run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
+    if (run := _find(client.get_run, run_id)) is None:
+        raise InputError(redact(f"MLflow at {tracking_uri()} has no run with that id."))
+    path = path or run.data.tags.get(MODEL_TAG, "model")
+    path = path if path.startswith("model-") else "model"
+    if not client.list_artifacts(run_id, path):
+        raise InputError(f"that run has no artifact '{path}'. Name the run of a finished trial.")
+    return f"runs:/{run_id}/{path}"
+
+
+def _registered_model(client: "MlflowClient", uri: str) -> str:
+    """Return a `models:/` URI as it is, or raise an InputError that says what is registered."""
+    reference = uri.removeprefix("models:/").strip("/")
+    if re.fullmatch(r"m-[0-9a-f]{32}", reference):  # The id of a logged model, which has no name.
+        return uri
+    name, _, version = reference.partition("/")
+    name, alias = name.rsplit("@", 1) if "@" in name and not version else (name, "")
+    if (model := _find(client.get_registered_model, name)) is None:
+        names = [each.name for each in client.search_registered_models(max_results=1000)]
+        hint = suggest(name, names) or "Register one from a run's artifacts."
+        where = f"The registry is that of {redact(tracking_uri())}."
+        raise InputError(f"'{name}' is not registered. {hint} {where}")
+    if not model.latest_versions:
+        raise InputError(f"'{name}' is registered, but has no versions.")
+    stages = {"latest", *(each.current_stage.lower() for each in model.latest_versions)}
+    if (
+        version.lower() in stages
+        or (version.isdecimal() and _find(client.get_model_version, name, version))
+        or (alias and _find(client.get_model_version_by_alias, name, alias))
+    ):
+        return uri
+    wanted = f"alias '{alias}'" if alias else f"version '{version}'"
+    problem = f"'{name}' has no {wanted}" if alias or version else "it names no version"
+    newest = max(int(each.version) for each in model.latest_versions)
+    aliases = "".join(f", or models:/{name}@{each}" for each in model.aliases)
+    raise InputError(f"{problem}. Give models:/{name}/{newest}, which is the newest{aliases}.")
+
+
+def _find(get: Callable[..., T], *names: str) -> T | None:
+    """Return `get(*names)`, or None if the store answers that it has no such thing."""
+    from mlflow import MlflowException
+
+    try:
+        return get(*names)
+    except MlflowException as error:
+        if error.error_code in _BAD_REFERENCE:
+            return None
+        raise

@@ -5,19 +5,29 @@ import warnings
 from collections.abc import Callable
 
 from rayirl.errors import InputError, redact
-from rayirl.service.mirroring import embedded_store, tracking
+from rayirl.service.mirroring import embedded_store, saved_view, tracking
 from rayirl.service.privacy import environment
 from rayirl.service.records.record import home
 
 LOOPBACK = "127.0.0.1"
-_LANDING_PAGE = """<!doctype html><script>
+_LANDING_PAGE = """<!doctype html><script type="module">
 localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
 localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
-location.replace("/#/experiments?workflowType=machine_learning");
-</script>"""
-"""Selects MLflow's pages for model training, a choice that is kept only in the browser.
+try {
+  const answer = await fetch("/ajax-api/2.0/mlflow/experiments/search?max_results=1000");
+  for (const {experiment_id, tags = []} of (await answer.json()).experiments) {
+    const view = tags.find(tag => tag.key == "VIEW_TAG");
+    const key = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment_id}"]-ReactComponentState`;
+    if (view) localStorage[key] ??= JSON.parse(view.value).state;
+  }
+} finally {
+  location.replace("/#/experiments?workflowType=machine_learning");
+}
+</script>""".replace("VIEW_TAG", saved_view.TAG)
+"""Makes two choices that MLflow keeps only in the browser.
 
-By default, the UI opens on its pages for language models.
+It selects the pages for model training, in place of those for language models. And an experiment
+that this browser has not yet opened gets its saved view, in place of one collapsed row.
 """
 
 
