@@ -41,6 +41,8 @@ def clusterings(evaluations: Sequence[Evaluation]) -> Figure:
         _scatter(below, points, align(truth, found))
         above.set_title(f"{truth.max() + 1} groups in {points.shape[1]}-d", size=10)
         below.set_title(f"{found.max() + 1} found, {accuracy(truth, found):.0%} right", size=10)
+    panels[0, 0].set_ylabel("true groups")
+    panels[1, 0].set_ylabel("predicted clusters")
     figure.suptitle("Held-out sets on their first two principal components")
     return figure
 
@@ -51,7 +53,10 @@ def mislabelling(evaluations: Sequence[Evaluation]) -> Figure:
     axes = figure.subplots()
     for each in evaluations[:MAX_LINES]:
         axes.plot(100 * each.mislabelled, each.scores, color=_COLOURS[0], alpha=0.45, linewidth=1)
-    axes.set(xlabel="% of points mislabelled", ylabel="score", title="A line for each held-out set")
+    axes.set(xlabel="% of points mislabelled", ylabel="the critic's score of the clustering")
+    axes.set_title(
+        "A good critic's score falls as points are mislabelled\nA line is a held-out set"
+    )
     return figure
 
 

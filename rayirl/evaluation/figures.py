@@ -1,6 +1,7 @@
 """Figures of a model's predicted returns against true ones, and of the states that it visited."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -30,9 +31,9 @@ def densities(comparison: ExactComparison, title: str) -> Figure:
     shown = np.argsort(comparison.states[:MAX_STATES])
     actions = min(comparison.learnt.shape[1], MAX_ACTIONS)
     grid = _grid(comparison.exact[shown, :actions], comparison.learnt[shown, :actions])
-    width, height = max(2.5 * actions, 7.5), 1.5 + max(1.1 * len(shown), 2)
+    width, height = max(2.5 * actions, 7.5), 1.7 + max(1.1 * len(shown), 2)
     figure = Figure(figsize=(width, height))
-    margins = {"left": 0.5 / width, "right": 1 - 0.2 / width, "top": 1 - 1.05 / height}
+    margins = {"left": 0.5 / width, "right": 1 - 0.2 / width, "top": 1 - 1.25 / height}
     spacing = {"bottom": 0.55 / height, "wspace": 0.06, "hspace": 0.15}
     panels = figure.subplots(len(shown), actions, squeeze=False, gridspec_kw=margins | spacing)
     for (row, action), axes in np.ndenumerate(panels):
@@ -51,9 +52,13 @@ def densities(comparison: ExactComparison, title: str) -> Figure:
             axes.set_xticks([])
     if panels.size < comparison.w1.size:
         title += f" ({panels.size} of {comparison.w1.size:,} state-actions)"
-    key = "Grey: exact. Line: learnt (blue for the greedy action). One narrow kernel smooths both."
-    figure.text(0.5, 1 - 0.3 / height, title, ha="center", size=12, parse_math=False)
-    figure.text(0.5, 1 - 0.58 / height, key, ha="center", size=9, color="#555555")
+    key = (
+        "Grey: exact. Line: learnt (blue for the greedy action). One narrow kernel smooths both.\n"
+        "W1 is the Wasserstein distance between the two, in units of return."
+    )
+    heading = f"Learnt and exact return distributions\n{title}"
+    figure.text(0.5, 1 - 0.1 / height, heading, ha="center", va="top", size=12, parse_math=False)
+    figure.text(0.5, 1 - 0.58 / height, key, ha="center", va="top", size=9, color="#555555")
     return figure
 
 
@@ -62,7 +67,7 @@ def calibration(result: Calibration, title: str) -> Figure:
 
     The second panel's levels are on a logit scale, which gives rare outcomes room.
     """
-    figure = Figure(figsize=(10, 4), layout="constrained")
+    figure = Figure(figsize=(10, 4.4), layout="constrained")
     density, quantiles = figure.subplots(1, 2)
     seen, predicted = (np.quantile(x, LEVELS) for x in (result.observed, result.predicted))
     _draw(density, _grid(seen, predicted), seen, predicted, GREEDY)
@@ -75,7 +80,9 @@ def calibration(result: Calibration, title: str) -> Figure:
     density.set_title("\n".join(summary), size=10, loc="left")
     density.axvline(result.observed.mean(), color="#555555", linestyle=":", label="real mean")
     density.axvline(result.cvar(result.observed), color=LEARNT, linestyle=":", label="real CVaR")
-    density.legend(frameon=False, loc="upper left")
+    density.fill_between([], [], color=TRUE, label="real")
+    density.plot([], [], color=GREEDY, label="predicted")
+    density.legend(frameon=False, loc="upper left", ncols=2)
 
     episodes = len(result.observed)
     rarest = np.clip(1 / episodes, 1e-3, 0.05)
@@ -91,8 +98,8 @@ def calibration(result: Calibration, title: str) -> Figure:
     quantiles.minorticks_off()
     quantiles.ticklabel_format(axis="y", useOffset=False)
     quantiles.spines[["top", "right"]].set_visible(False)
-    quantiles.legend(frameon=False, loc="lower right")
-    figure.suptitle(title, parse_math=False)
+    quantiles.legend(frameon=False, loc="best")
+    figure.suptitle(f"Predicted returns against those of real episodes\n{title}", parse_math=False)
     return figure
 
 
@@ -105,8 +112,8 @@ def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     realised = [0.0 if episode.terminated else model.greedy_returns([episode.last_obs]).mean.item()]
     for reward in reversed(episode.rewards):
         realised.append(reward + model.params.gamma * realised[-1])
-    figure = Figure(figsize=(8.5, 3.8))
-    axes = figure.add_axes((0.09, 0.14, 0.72, 0.76))
+    figure = Figure(figsize=(8.5, 4))
+    axes = figure.add_axes((0.09, 0.13, 0.72, 0.72))
     for level, line in zip(PLOTTED_LEVELS, predicted.numpy(), strict=True):
         alpha = 1 - 1.6 * abs(level - 0.5)
         axes.plot(steps, line, c=GREEDY, alpha=alpha, label=f"quantile {level}")
@@ -114,19 +121,23 @@ def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     axes.set(xlabel="step of one episode", ylabel="discounted return from here")
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(title, parse_math=False)
+    heading = f"Predicted quantiles of the remaining return, and what one episode got\n{title}"
+    figure.suptitle(heading, parse_math=False)
     return figure
 
 
-def visited(obs: np.ndarray, title: str) -> Figure:
-    """Plot observations [N, 2], coloured by when they were collected."""
+def visited(
+    obs: np.ndarray, title: str, names: Sequence[str] = ("observation[0]", "observation[1]")
+) -> Figure:
+    """Plot the first two features of observations, coloured by when they were collected."""
     figure = Figure(figsize=(7, 4.6))
-    axes = figure.add_axes((0.12, 0.12, 0.86, 0.79))
+    axes = figure.add_axes((0.12, 0.12, 0.86, 0.75))
     progress = np.linspace(0, 1, len(obs))
     dots = axes.scatter(obs[::-1, 0], obs[::-1, 1], c=progress[::-1], s=3, linewidths=0)
     figure.colorbar(dots, label="from the oldest step in the buffer to the newest")
-    axes.set(xlabel="observation[0]", ylabel="observation[1]")
-    figure.suptitle(f"{title}: states visited", parse_math=False)
+    axes.set_xlabel(names[0], parse_math=False)
+    axes.set_ylabel(names[1], parse_math=False)
+    figure.suptitle(f"States visited in training\n{title}", parse_math=False)
     return figure
 
 

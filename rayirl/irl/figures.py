@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayirl.envs.encoding import Encoding
+from rayirl.envs.feature_names import feature_names
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.transitions import Transitions
 
@@ -40,13 +40,20 @@ def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title:
     return figure
 
 
-def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: str) -> Figure:
-    """Plot the reward of each policy's transitions against each entry of the observation."""
-    names, starts = _features(reward.encoding)
+def reward_by_feature(
+    reward: Reward, played: Mapping[str, Transitions], title: str, logged_names: Sequence[str] = ()
+) -> Figure:
+    """Plot the reward of each policy's transitions against each entry of the observation.
+
+    `logged_names` are the names that the demonstrations' table gives those entries.
+    """
+    encoding = reward.encoding
+    names = feature_names(encoding, logged_names)
+    starts = [0] * encoding.numbers + [each for part in encoding.parts for each in part.starts]
     count = min(len(names), MAX_FEATURES)
     columns = count if count <= 4 else math.ceil(count / math.ceil(count / 4))
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(3 * columns, 7), 1 + 2.6 * rows), layout="constrained")
+    figure = Figure(figsize=(max(3 * columns, 7), 1.2 + 2.6 * rows), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for who, steps in reversed(list(played.items())):
         steps = steps[np.random.default_rng(0).permutation(len(steps))[:MAX_POINTS]]
@@ -64,11 +71,13 @@ def reward_by_feature(reward: Reward, played: Mapping[str, Transitions], title: 
     panels[0].set(ylabel="learnt reward", ylim=(-1.08, 1.08))
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=3, markerscale=4, frameon=False)
+    state = "next state" if reward.inputs == "next_obs" else "state"
+    heading = f"The learnt reward of each step, against the features of its {state}"
     if count < len(names):
-        title += f" ({count} of {len(names):,} features)"
+        heading += f" ({count} of {len(names):,})"
     if any(steps.terminated.any() for steps in played.values()):
         title += ". Crosses are terminal steps."
-    figure.suptitle(title, parse_math=False)
+    figure.suptitle(f"{heading}\n{title}", parse_math=False)
     return figure
 
 
@@ -78,7 +87,8 @@ def returns(panels: Mapping[str, Mapping[str, Sequence[float] | np.ndarray]], ti
     for axes, name in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
         _strips(axes, panels[name])
         axes.set_xlabel(name)
-    figure.suptitle(f"{title}\nA dot is an episode, and a bar the mean.", parse_math=False)
+    heading = "The returns of each policy: a dot is an episode, and a bar the mean"
+    figure.suptitle(f"{heading}\n{title}", parse_math=False)
     return figure
 
 
@@ -93,13 +103,3 @@ def _strips(axes: Axes, returns: Mapping[str, Sequence[float] | np.ndarray]) -> 
     axes.set_yticks(range(len(returns)), list(returns))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def _features(encoding: Encoding) -> tuple[list[str], list[int]]:
-    """Return the name of each entry of an encoded observation, and the offset of its values."""
-    names = [
-        f"{part.name}[{entry}]" if part.shape else part.name
-        for part in encoding.parts
-        for entry in range(math.prod(part.shape))
-    ]
-    return names, [0] * encoding.numbers + [each for part in encoding.parts for each in part.starts]
