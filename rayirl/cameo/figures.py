@@ -139,6 +139,7 @@ def heat_map(table: pd.DataFrame, names: list[str], task: Task) -> Figure:
     np.fmax.at(best, (y, x), table["return_mean"])
     figure.colorbar(axes.pcolormesh(*edges, best), label="mean return")
     features = feature_names(task.architecture.encoding)
+    axes.locator_params(nbins=6)
     _label(axes, *(explained(name, features) for name in names))
     return figure
 

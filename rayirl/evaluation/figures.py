@@ -82,7 +82,7 @@ def calibration(result: Calibration, title: str) -> Figure:
     density.axvline(result.cvar(result.observed), color=LEARNT, linestyle=":", label="real CVaR")
     density.fill_between([], [], color=TRUE, label="real")
     density.plot([], [], color=GREEDY, label="predicted")
-    density.legend(frameon=False, loc="upper left", ncols=2)
+    density.legend(edgecolor="none", framealpha=1, loc="upper left", ncols=2)
 
     episodes = len(result.observed)
     rarest = np.clip(1 / episodes, 1e-3, 0.05)
