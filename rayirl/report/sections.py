@@ -71,7 +71,8 @@ def _overall(comparison: Comparison) -> Section:
 
 def _env(comparison: Comparison, env: str | None, charted: bool) -> Section:
     """Build the section on one env, with charts only if `charted`."""
-    groups, leaderboard, images = comparison.envs[env], comparison.leaderboards[env], []
+    groups, leaderboard = comparison.envs[env], comparison.leaderboards[env]
+    images: list[Image] = []
     colours = _colours(comparison, [group.config_id for group in groups])
     if charted:
         for metric in dict.fromkeys([comparison.curve_metric, RETURN]):

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rayirl.errors import InputError, describe, redact, suggest
 from rayirl.io.fs import StoragePath
@@ -17,8 +17,6 @@ from rayirl.service.records.record import home
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-
-T = TypeVar("T")
 
 MODEL_TAG = "rayirl.model"
 """The folder of a run's newest model, where that is not `model`."""
@@ -166,7 +164,7 @@ def _registered_model(client: "MlflowClient", uri: str) -> str:
     raise InputError(f"{problem}. Give models:/{name}/{newest}, which is the newest{aliases}.")
 
 
-def _find(get: Callable[..., T], *names: str) -> T | None:
+def _find(get: Callable[..., Any], *names: str) -> Any:
     """Return `get(*names)`, or None if the store answers that it has no such thing."""
     from mlflow import MlflowException
 
