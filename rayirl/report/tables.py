@@ -58,8 +58,8 @@ def explain_improvement(leaderboard: Leaderboard) -> str:
         return meaning
     n, m = len(leader.sample[0]), min(len(row.sample[0]) for row in beaten)
     return (
-        f"{meaning} With {n} against {m} seeds, two equally good configurations give 1.00 with "
-        f"probability {2 / math.comb(n + m, n):.2g}."
+        f"{meaning} With this number of seeds, two equally good configurations give 1.00 in "
+        f"{200 / math.comb(n + m, n):.3g}% of sweeps."
     )
 
 

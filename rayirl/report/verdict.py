@@ -39,6 +39,12 @@ class Verdict:
     winner: str | None = None
     wants_seeds: bool = False
 
+    @property
+    def brief(self) -> str:
+        """The reason without the test's p-value and level."""
+        claim, has_test, _ = self.reason.rpartition(" (p = ")
+        return f"{claim}." if has_test else self.reason
+
 
 def decide_winner(entrants: Sequence[ConfigScores], tried: int) -> Verdict:
     """Name the IQM leader the winner if it beats every rival in Welch's test.

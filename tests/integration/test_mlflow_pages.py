@@ -47,10 +47,10 @@ def test_descriptions_follow_the_sweep_and_keep_the_users_text(home):
 
     experiment, runs = synced(played(record, score))
     for text, own in [(experiment.tags, "All mine."), (runs["a"].data.tags, "Mine.")]:
-        assert text[DESCRIPTION].startswith("Winner: batch_size=2 (p = ")
+        assert text[DESCRIPTION].startswith("Winner: batch_size=2. The score is eval/return_mean")
         assert text[DESCRIPTION].endswith(f"{descriptions.END}\n\n{own}")
         assert "Interrupted" not in text[DESCRIPTION]
-    assert "| batch_size=2 | 3 | 201 | [200, 202] |" in runs["a"].data.tags[DESCRIPTION]
+    assert "batch_size=2: **201**\n1. batch_size=1: **101**" in runs["a"].data.tags[DESCRIPTION]
     assert runs["seed=1 batch_size=2"].data.tags[DESCRIPTION].startswith("This trial scored 201.")
 
 

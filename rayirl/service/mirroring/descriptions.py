@@ -22,7 +22,7 @@ class SweepSummary(NamedTuple):
     headline: str
     ranked_by: str
     details: Sequence[str] = ()
-    """Paragraphs and tables of Markdown."""
+    """Paragraphs and lists of Markdown."""
     has_report: bool = False
 
     def brief(self, experiment_id: str, parent_id: str) -> list[str]:
@@ -57,20 +57,17 @@ def without_report(result: SweepResult) -> SweepSummary:
 
 def with_report(comparison: "Comparison") -> SweepSummary:
     """Summarise a sweep by its report: the verdict, and each env's leading configurations."""
-    from rayirl.report import tables  # Slow: SciPy.
-
-    details = []
-    for env in list(comparison.envs)[:MAX_ENVS]:
-        headers, rows = tables.of_env(comparison, env)
-        shown = [headers.index(name) for name in ("configuration", "seeds", "IQM", "95% interval")]
-        cells = [[_text(row[column]) for column in shown] for row in [headers, *rows[:MAX_ROWS]]]
-        cells[0][0] += _text(f" on {env}") if env else ""
-        cells.insert(1, ["---"] * len(shown))
-        details.append("\n".join(f"| {' | '.join(row)} |" for row in cells))
-    details.append("IQM is the mean score of the middle half of the seeds.")
+    verdict, details = comparison.overall.verdict, []
+    for env, leaderboard in list(comparison.leaderboards.items())[:MAX_ENVS]:
+        if rows := leaderboard.rows[:MAX_ROWS]:
+            where = f" on {_text(env)}" if env else ""
+            lines = [f"1. {_text(row.entrant.label)}: **{row.iqm.value:,.6g}**" for row in rows]
+            heading = f"The leading configurations{where}, by interquartile mean over seeds:"
+            details.append("\n".join([heading, "", *lines]))
+    if verdict.brief != verdict.reason:
+        details.append(_text(verdict.reason))
     details += map(_text, comparison.notes)
-    verdict = comparison.overall.verdict.reason
-    return SweepSummary(verdict, comparison.ranked_by, details, has_report=True)
+    return SweepSummary(verdict.brief, comparison.ranked_by, details, has_report=True)
 
 
 def of_trial(trial: TrialResult, metric: str, mode: str, run_id: str) -> list[str]:

@@ -12,7 +12,7 @@ KEY, NAME = "trials", "Trials by score"
 TAG = f"mlflow.sharedViewState.{KEY}"
 MAX_SWEPT_COLUMNS = 8
 CHARACTER_WIDTH, MIN_WIDTH, MAX_WIDTH = 7, 200, 600
-"""The widths of the column of run names, in pixels."""
+"""Widths in pixels, for columns that MLflow would cut: the runs' names and scores."""
 
 
 def of(record: SweepRecord) -> str:
@@ -28,7 +28,7 @@ def of(record: SweepRecord) -> str:
         "orderByAsc": tune.mode == "min",
         "selectedColumns": columns,
         "columnOrder": ["attributes.`Run Name`", *columns],
-        "columnWidths": {"attributes.`Run Name`": width},
+        "columnWidths": {"attributes.`Run Name`": width, columns[0]: MIN_WIDTH},
     }
     created = int(record.created * 1000)
     return json.dumps({"name": NAME, "createdAt": created, "state": json.dumps(state)})

@@ -100,7 +100,7 @@ def test_labels_that_differ_only_at_their_ends_stay_apart():
 def test_a_certain_improvement_without_a_winner_is_explained():
     unsure = compared(group("a", (4, 5, 9)), group("b", (1, 2, 3))).overall
     assert "may be luck" in unsure.verdict.reason
-    assert tables.explain_improvement(unsure).endswith("give 1.00 with probability 0.1.")
+    assert tables.explain_improvement(unsure).endswith("give 1.00 in 10% of sweeps.")
     sure = compared(group("a", (101, 102, 103)), group("b", (1, 2, 3))).overall
     assert tables.explain_improvement(sure).endswith("is not the test for a winner.")
 
