@@ -29,22 +29,27 @@ def of_predictions(check: ExactComparison | Calibration, title: str) -> dict[str
 def densities(comparison: ExactComparison, title: str) -> Figure:
     """Plot a panel per state and action, as in figures 4.14 to 4.16 of the thesis."""
     shown = np.argsort(comparison.states[:MAX_STATES])
-    actions = min(comparison.learnt.shape[1], MAX_ACTIONS)
-    grid = _grid(comparison.exact[shown, :actions], comparison.learnt[shown, :actions])
-    width, height = max(2.5 * actions, 7.5), 1.7 + max(1.1 * len(shown), 2)
+    legal = ~np.isnan(comparison.w1)
+    actions = np.flatnonzero(legal[shown].any(0))[:MAX_ACTIONS]
+    pairs = np.ix_(shown, actions)
+    grid = _grid(comparison.exact[pairs][legal[pairs]], comparison.learnt[pairs][legal[pairs]])
+    width, height = max(2.5 * len(actions), 7.5), 1.7 + max(1.1 * len(shown), 2)
     figure = Figure(figsize=(width, height))
     margins = {"left": 0.5 / width, "right": 1 - 0.2 / width, "top": 1 - 1.25 / height}
     spacing = {"bottom": 0.55 / height, "wspace": 0.06, "hspace": 0.15}
-    panels = figure.subplots(len(shown), actions, squeeze=False, gridspec_kw=margins | spacing)
-    for (row, action), axes in np.ndenumerate(panels):
-        state = shown[row]
-        colour = GREEDY if action == comparison.greedy[state] else LEARNT
-        _draw(axes, grid, comparison.exact[state, action], comparison.learnt[state, action], colour)
-        note = f"W1 {comparison.w1[state, action]:.2g}"
+    panels = figure.subplots(len(shown), len(actions), squeeze=False, gridspec_kw=margins | spacing)
+    for (row, column), axes in np.ndenumerate(panels):
+        pair = state, action = shown[row], actions[column]
+        if legal[pair]:
+            colour = GREEDY if action == comparison.greedy[state] else LEARNT
+            _draw(axes, grid, comparison.exact[pair], comparison.learnt[pair], colour)
+        else:
+            _style_density(axes, grid)
+        note = f"W1 {comparison.w1[pair]:.2g}" if legal[pair] else "illegal"
         axes.text(0.98, 0.96, note, transform=axes.transAxes, ha="right", va="top", size=8)
         if row == 0:
             axes.set_title(f"action {comparison.actions[action]}", size=10)
-        if action == 0:
+        if column == 0:
             axes.set_ylabel(f"state {comparison.states[state]}")
         if row == len(shown) - 1:
             axes.set_xlabel("discounted return")
@@ -152,7 +157,12 @@ def _draw(axes: Axes, grid: np.ndarray, true: np.ndarray, learnt: np.ndarray, co
     exact, ours = _smooth(true, grid), _smooth(learnt, grid)
     axes.fill_between(grid, exact, color=TRUE, linewidth=0)
     axes.plot(grid, ours, color=colour, linewidth=1.2)
-    axes.set(xlim=(grid[0], grid[-1]), ylim=(0, 1.25 * max(exact.max(), ours.max())), yticks=[])
+    axes.set_ylim(0, 1.25 * max(exact.max(), ours.max()))
+    _style_density(axes, grid)
+
+
+def _style_density(axes: Axes, grid: np.ndarray) -> None:
+    axes.set(xlim=(grid[0], grid[-1]), yticks=[])
     axes.spines[["top", "right", "left"]].set_visible(False)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.trial import Trial
+from rayirl.envs.info import PREFIX as INFO_PREFIX
 from rayirl.io import fs
 from rayirl.service.records.record import SweepRecord, write_yaml
 
@@ -17,18 +18,19 @@ MIN_SEEDS, SEED_GAP = 5, 1000
 
 
 def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str, to: Path) -> None:
-    """Write the experiment file `to`, and copy the training data and the reward beside it."""
+    """Write the experiment file `to`, and copy the data and the models that it names beside it."""
     record = next(each for each in records if _trials_of(each, config_id))
     trial, old = _trials_of(record, config_id)[0], record.experiment.to_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
-    can_rank = metric in find_algorithm(trial.algorithm).scores or metric.startswith("eval/info/")
+    can_rank = metric in find_algorithm(trial.algorithm).scores or metric.startswith(INFO_PREFIX)
     experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
         **_env_keys(_trials_of(record, config_id)),
         "algorithm": trial.algorithm,
         "params": {key: trial.params[key] for key in record.experiment.params_for(trial.algorithm)},
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
+        "init_from": trial.init_from,
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
@@ -41,7 +43,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     }
     if trial.demos and (data := find_algorithm(trial.algorithm).data):
         reduce(getitem, data.key[:-1], experiment)[data.key[-1]] = trial.demos
-    for path in filter(None, [trial.demos, experiment["reward_from"]]):
+    for path in filter(None, [trial.demos, experiment["reward_from"], trial.init_from]):
         fs.copy(record.folder / path, to.parent / path)
     write_yaml(to, {key: value for key, value in experiment.items() if value})
 
@@ -55,7 +57,9 @@ def _env_keys(trials: list[Trial]) -> dict[str, Any]:
         return {}
     ids = list(dict.fromkeys(trial.env_spec.id for trial in trials))
     env = ids[0] if len(ids) == 1 else {"grid": ids}
-    return {"env": env, "env_config": first.config, "wrappers": first.wrappers}
+    return {"env": env, "env_config": first.config} | first.model_dump(
+        include={"wrappers", "action_mask"}
+    )
 
 
 def _resources(trial: Trial) -> dict[str, Any]:
