@@ -11,6 +11,7 @@ from rayirl.report.groups import Group, Run
 from rayirl.report.sections import CHARTED_ENVS, Image, sections_of
 
 SHOWN_ROWS, SHOWN_TRIALS = 10, 3
+LABEL_WIDTH, CHARACTER_WIDTH, PADDING = 16, 0.6, 1.4
 IMAGE_KINDS = ("png", "gif")
 
 
@@ -29,11 +30,18 @@ def render(comparison: Comparison, advice: list[str], run_best: str) -> str:
         advice=advice,
         run_best=run_best,
         sections=sections,
-        columns=max((len(section.table[0]) for section in sections), default=0),
+        table_width=max((_width(*section.table) for section in sections), default=0),
         shown_rows=SHOWN_ROWS,
         failures=failures,
         best=best,
     )
+
+
+def _width(headers: list[str], rows: list[list[str]]) -> int:
+    """Estimate the least width of a table in em. Only its labels and its headers can wrap."""
+    _, *columns = zip(headers, *rows, strict=True)
+    lengths = [max(map(len, [*header.split(), *cells])) for header, *cells in columns]
+    return round(LABEL_WIDTH + sum(CHARACTER_WIDTH * length + PADDING for length in lengths))
 
 
 def _best_trials(comparison: Comparison) -> list[tuple[Group, Run]]:

@@ -10,6 +10,7 @@ from PIL import Image
 from simulated_sweeps import planned, played
 
 import rayirl
+from rayirl.core.catalogue import AlgorithmSpec
 from rayirl.service.mirroring import descriptions, run_contents, tracking
 from rayirl.service.mirroring.mirror import DESCRIPTION, Mirror
 from rayirl.service.records.journal import Journal
@@ -77,6 +78,12 @@ def test_a_users_metric_reaches_mlflow_whatever_its_name(home):
     logged = synced(record)[1]["seed=0 flow_dqn"].data.metrics
     assert {name: logged[run_contents.metric_key(name)] for name in own} == own
     assert logged["eval/info/cost"] == logged["model/eval/info/cost"] == 0
+
+
+def test_the_report_and_the_mirror_need_no_algorithms_code(home, monkeypatch):
+    record = played(planned("a", **GRID), score)
+    monkeypatch.delattr(AlgorithmSpec, "params")  # As if it were a plug-in that is not installed.
+    assert synced(record)[1]["a"].data.tags["rayirl.verdict"].startswith("Winner: batch_size=2")
 
 
 def test_the_ui_opens_on_the_trials_and_their_scores(home):
