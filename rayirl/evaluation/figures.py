@@ -110,11 +110,14 @@ def calibration(result: Calibration, title: str) -> Figure:
 
 def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     """Plot five predicted quantiles at each step of a traced episode, and the realised return."""
-    observations = [obs for obs, _ in episode.trace or ()]
-    steps = np.arange(0, len(observations), math.ceil(len(observations) / MAX_STEPS))
-    z = model.greedy_returns([observations[step] for step in steps])
+    trace = episode.trace or []
+    steps = np.arange(0, len(trace), math.ceil(len(trace) / MAX_STEPS))
+    z = model.returns_batch(*zip(*(trace[step] for step in steps), strict=True))
     predicted = z.quantiles(torch.tensor(PLOTTED_LEVELS))
-    realised = [0.0 if episode.terminated else model.greedy_returns([episode.last_obs]).mean.item()]
+    rest = model.greedy_returns(
+        [episode.last_obs], [episode.last_mask] if model.needs_mask else None
+    )
+    realised = [0.0 if episode.terminated else rest.mean.item()]
     for reward in reversed(episode.rewards):
         realised.append(reward + model.params.gamma * realised[-1])
     figure = Figure(figsize=(8.5, 4))

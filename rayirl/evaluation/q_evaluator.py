@@ -10,6 +10,7 @@ from rayirl.agents.notes import training_notes
 from rayirl.core.training import Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds, periodic_seeds
+from rayirl.envs.feature_names import feature_names
 from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import OTHER_ENV, Calibration
 from rayirl.evaluation.exact import ExactComparison, ExactSolution
@@ -60,15 +61,13 @@ class QEvaluator:
         metrics, calibration, comparison = self._assess(model, episodes)
         metrics["model/env_steps"] = chosen["env_steps"]
         title = self.trial.title(model.gamma, chosen["env_steps"])
-        plots = figures.of_predictions(
-            calibration if model.needs_mask else comparison or calibration, title
-        )
-        if len(episodes[0].rewards) > 1 and self.loop.status.updates and not model.needs_mask:
+        plots = figures.of_predictions(comparison or calibration, title)
+        if len(episodes[0].rewards) > 1 and self.loop.status.updates:
             (traced,) = self.evaluator.play(model.act_batch, seeds[:1], traced=True)
             plots["quantiles"] = figures.quantiles_along(model, traced, title)
         if model.encoding.numbers == 2:
             visited = self.loop.call_learner(lambda learner: learner.observations(PLOTTED_STATES))
-            plots["visited"] = figures.visited(visited, title)
+            plots["visited"] = figures.visited(visited, title, feature_names(model.encoding))
         outcome = Outcome(model, metrics, plots, self._notes(episodes, calibration))
         if chosen is not final:
             outcome.notes.append(SNAPSHOT_EXPORTED)

@@ -104,7 +104,7 @@ class InverseRLEvaluator:
         calibration = Calibration.of(model, relabelled)
         exact = ExactSolution.of(env_spec, model.gamma, model.reward)
         title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
-        comparison = exact.compare(model) if exact and not model.needs_mask else calibration
+        comparison = exact.compare(model) if exact else calibration
         outcome.figures |= figures.of_predictions(comparison, title)
         outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
         outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)

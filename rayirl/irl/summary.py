@@ -51,6 +51,7 @@ def summarise(
             reward,
             {"expert": expert} | {who: irl_metrics.transitions_of(e) for who, e in played.items()},
             title,
+            irl_metrics.demos.feature_names,
         )
     return Summary(metrics, plots | {"returns": figures.returns(panels, title)}, reward)
 

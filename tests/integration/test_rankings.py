@@ -47,7 +47,7 @@ def test_curves_show_training_and_rankings_the_exported_model(without_tune, home
     assert first.metrics["eval/return_mean"] == done.metrics["eval/return_mean"] == 1
     (group,) = SweepReport.of([SweepRecord.find("a")]).comparison.groups
     training = [(1000, 5), (2000, 5), (3000, 5)]
-    assert (group.runs[0].curve, group.iqm.value) == (training, 1)
+    assert (group.runs[0].curves["eval/return_mean"], group.iqm.value) == (training, 1)
     client = mlflow.MlflowClient(tracking.tracking_uri())
 
     def history(name):

@@ -104,7 +104,7 @@ class TestOnOneRay:
         ends = [(trial.status, trial.metrics["env_steps"]) for trial in result.trials]
         assert ends == [("pruned", 1000), ("finished", 3000), ("finished", 3000)]
         run = tracking.connect().get_run(result.trials[0].mlflow_run_id)
-        assert (run.info.run_name, run.info.status) == ("lr=1e-07 seed=0 (pruned)", "KILLED")
+        assert (run.info.run_name, run.info.status) == ("seed=0 lr=1e-07 (pruned)", "KILLED")
         assert run.data.metrics["swept/lr"] == 1e-7
         alone = grid | {"name": "alone", "params": grid["params"] | {"lr": 1e-2}}
         with job_of(created(alone)) as (job, whole):

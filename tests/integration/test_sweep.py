@@ -153,9 +153,8 @@ def test_the_ui_and_the_report_in_a_browser(ran):
     with new_page() as page, serving(command("ui"), RAYIRL_HOME=ran.home) as address:
         page.goto(f"{address}/sweeps")
         page.get_by_role("link", name="walk").click()
-        page.get_by_role("gridcell", name="walk").get_by_role("button").click()
         for seed in (0, 1):
-            row = page.get_by_role("row").filter(has_text=f"fault=null seed={seed}")
+            row = page.get_by_role("row").filter(has_text=f"seed={seed} fault=null")
             row.get_by_role("checkbox", name="toggle row selection").click()
         page.get_by_role("button", name="Compare", exact=True).click()
         page.get_by_text("Comparing 2 Runs").wait_for()
@@ -174,7 +173,7 @@ def test_the_ui_and_the_report_in_a_browser(ran):
         page.goto(report.as_uri())
         assert "the valve is stuck" in page.inner_text("body")
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 5
+        assert len(widths) == 6
         assert all(widths)
         assert (page.errors, page.asked) == ([], [report.as_uri()])
 

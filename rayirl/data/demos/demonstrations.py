@@ -58,6 +58,8 @@ class Demonstrations:
     """False if the format has a single `done` flag, so that `terminated` includes time-outs."""
     obs_names: tuple[str, ...] = ()
     """The columns of a log that make up its observation."""
+    feature_names: tuple[str, ...] = ()
+    """The log's names for the observation's entries, which label figures."""
     action_words: tuple[str, ...] = ()
     """The words that a log's actions stood for, in the order of their indices."""
     reading_notes: tuple[str, ...] = ()

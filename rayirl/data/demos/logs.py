@@ -11,7 +11,7 @@ from rayirl.data.demos.columns import FLAGS, RERECORD, RLLIB, Columns, as_kind, 
 from rayirl.data.demos.demonstrations import Demonstrations, check_size, move_ends_back, take
 from rayirl.data.demos.log_reader import Log, LogReader, concatenate, is_empty
 from rayirl.data.demos.order import put_in_order
-from rayirl.data.demos.table_files import is_own, stored_notes
+from rayirl.data.demos.table_files import is_own, stored_feature_names, stored_notes
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 
@@ -56,10 +56,17 @@ def read_logs(
         demos,
         action=action,
         obs_names=columns.obs if len(columns.obs) > 1 else (),
+        feature_names=stored_feature_names(sheet) or _feature_names(demos, columns),
         action_words=words,
         reading_notes=tuple(dict.fromkeys(notes)),
         action_notes=tuple(guesses),
     )
+
+
+def _feature_names(demos: Demonstrations, columns: Columns) -> tuple[str, ...]:
+    """Return the keys of columns such as `obs.speed`, or else the names given as `columns.obs`."""
+    keys = tuple(path[1:] for path in demos.obs if path[1:2].isalpha())
+    return keys or (columns.obs if "obs" in columns.model_fields_set else ())
 
 
 def _in_order(log: Log, reader: LogReader, notes: list[str]) -> Log:

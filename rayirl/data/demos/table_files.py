@@ -19,7 +19,7 @@ from rayirl.errors import InputError
 from rayirl.io.fs import replacing
 from rayirl.io.storage import check_format, format_header
 
-_STAMP, _NOTES = b"rayirl", b"rayirl.notes"
+_STAMP, _NOTES, _FEATURES = b"rayirl", b"rayirl.notes", b"rayirl.features"
 _WORD = r"(?i)(?!(true|false|nan|inf)$|np\.|tensor\(|array\()[^\W\d]"
 
 
@@ -43,6 +43,11 @@ def stored_notes(sheet: Sheet) -> list[str] | None:
     """Return the notes of the original log that a sweep's copy stores, or None if it has none."""
     notes = (sheet.table.schema.metadata or {}).get(_NOTES)
     return None if notes is None else list(map(str, json.loads(notes)))
+
+
+def stored_feature_names(sheet: Sheet) -> tuple[str, ...]:
+    """Return the original log's names for the observation's entries, if the table stores them."""
+    return tuple(map(str, json.loads((sheet.table.schema.metadata or {}).get(_FEATURES, "[]"))))
 
 
 def read_csv(path: Path, wanted: Callable[[str], bool]) -> Sheet:
@@ -105,6 +110,8 @@ def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> 
         else:
             nested = {name: _nested(values) for name, values in columns.items()}
             metadata = {_STAMP: json.dumps(format_header("demos"))}
+            if demos.feature_names:
+                metadata[_FEATURES] = json.dumps(demos.feature_names)
             if with_notes:
                 metadata[_NOTES] = json.dumps(demos.reading_notes + demos.action_notes)
             pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)
