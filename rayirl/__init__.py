@@ -18,10 +18,13 @@ from rayirl.service.sweep import resume, run
 from rayirl.version import __version__
 
 if TYPE_CHECKING:
+    from rayirl.baselines.contract import check_baseline
+    from rayirl.baselines.protocol import Baseline
     from rayirl.data.demos.source import read_demos
     from rayirl.estimator import Critic2Metric
 
 __all__ = [
+    "Baseline",
     "Critic2Metric",
     "Halted",
     "InputError",
@@ -29,6 +32,7 @@ __all__ = [
     "SweepResult",
     "TrialResult",
     "__version__",
+    "check_baseline",
     "load",
     "read_demos",
     "resume",
@@ -36,7 +40,12 @@ __all__ = [
 ]
 
 
-_HEAVY = {"Critic2Metric": "rayirl.estimator", "read_demos": "rayirl.data.demos.source"}
+_HEAVY = {
+    "Baseline": "rayirl.baselines.protocol",
+    "Critic2Metric": "rayirl.estimator",
+    "check_baseline": "rayirl.baselines.contract",
+    "read_demos": "rayirl.data.demos.source",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,8 +3,10 @@
 Rows name code as `module:Name`, which is imported when needed, so reading the table is quick.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Literal
 
@@ -24,6 +26,7 @@ class Starter:
 
     stop: str = "env_steps: 20000"
     params: Mapping[str, Any] = field(default_factory=dict)
+    env: str = "CartPole-v1"
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,21 @@ class AlgorithmSpec:
     """For the off-policy loop: the name of its class in `rayirl.algorithms`."""
     evaluator: str = ""
     """For the off-policy loop: what evaluates it, and chooses the model to export."""
+    plug_in: str = ""
+    """For an algorithm of the user's: its `module:Class`."""
 
     @property
     def params(self) -> type[AlgorithmParams]:
-        return resolve_name(self.params_class)
+        params = resolve_name(self.params_class)
+        return _named(params, self.plug_in) if self.plug_in else params
+
+
+@cache
+def _named(params: Any, algorithm: str) -> Any:
+    """Return a subclass of `params` for the algorithm of this name."""
+    return type(
+        params.__name__, (params,), {"__module__": params.__module__, "algorithm": algorithm}
+    )
 
 
 _EPISODE_SCORES: dict[str, Mode] = {
@@ -136,6 +150,29 @@ _BC = AlgorithmSpec(
     starter=Starter(params={"gamma": 0.9}),
 )
 
+_PLUG_IN = AlgorithmSpec(
+    "rayirl.baselines.plug_in_params:PlugInParams",
+    training="rayirl.algorithms.plug_in:PlugInTraining",
+    model="rayirl.baselines.plug_in_model:PlugInModel",
+    capabilities=frozenset({"act"}),
+    scores=_EPISODE_SCORES | {"eval/cvar": "max", "eval/learnt_return": "max"},
+    clocks=("env_steps",),
+)
+
+
+def _rllib(params_class: str, env: str = "CartPole-v1") -> AlgorithmSpec:
+    """Return the row of one of RLlib's own algorithms. `rayirl init` writes `env` for it."""
+    return replace(
+        _PLUG_IN,
+        params_class=f"rayirl.baselines.rllib_params:{params_class}",
+        training="rayirl.algorithms.rllib.baseline:RLlibBaselineTraining",
+        model="rayirl.baselines.rllib_policy:RLlibPolicy",
+        reserve=Reservation.for_sampling,
+        resources=frozenset({"env_runners"}),
+        starter=Starter(env=env),
+    )
+
+
 HEADS = {
     "flow_dqn": q_learning("rayirl.agents.params:FlowParams", "FlowDQN"),
     "dqn": q_learning("rayirl.agents.params:DQNParams", "DQN"),
@@ -199,12 +236,20 @@ ALGORITHMS = HEADS | {
         starter=Starter("iterations: 8"),
         sample_env_starter=None,
     ),
+    "rllib_ppo": _rllib("PPOParams"),
+    "rllib_sac": _rllib("SACParams", "Pendulum-v1"),
+    "rllib_dqn": _rllib("DQNParams"),
 }
+PLUG_IN_NAME = r"^\w+(\.\w+)*:\w+$"
 SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"
 """The name of the trained model that comes with the package, and the function that loads it."""
 
 
 def find_algorithm(name: str) -> AlgorithmSpec:
+    """Return the row of an algorithm of ours, or of a `module:Class`, which is not imported."""
+    if re.fullmatch(PLUG_IN_NAME, name):
+        return replace(_PLUG_IN, plug_in=name)
     if name not in ALGORITHMS:
-        raise InputError(f"unknown algorithm '{name}'. {suggest(name, ALGORITHMS)}")
+        hint = f"{suggest(name, ALGORITHMS)} For one of your own, write module:Class."
+        raise InputError(f"unknown algorithm '{name}'. {hint}")
     return ALGORITHMS[name]

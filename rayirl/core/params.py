@@ -26,6 +26,10 @@ class AlgorithmParams(Settings):
         """Return the defaults that depend on the env."""
         return {}
 
+    def defaults_from_code(self, env_spec: EnvSpec) -> dict[str, Any]:
+        """Return the defaults that the user's own class gives."""
+        return {}
+
     def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:
         """Return the defaults that depend on the trial's stop, such as the length of a schedule."""
         return {}

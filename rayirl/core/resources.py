@@ -59,6 +59,11 @@ class Reservation:
         return cls([own, *actors], "PACK")
 
     @classmethod
+    def for_sampling(cls, resources: Resources) -> Self:
+        runners = [{"CPU": resources.cpus_per_actor}] * resources.env_runners
+        return cls([{"CPU": resources.cpus}, *runners], "PACK")
+
+    @classmethod
     def for_one_process(cls, resources: Resources) -> Self:
         return cls([{"CPU": resources.cpus}], "PACK")
 

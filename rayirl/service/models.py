@@ -25,6 +25,9 @@ from rayirl.service.records.trial_record import TrialRecord
 Stored = tuple[dict[str, Any], storage.Arrays]
 
 
+USER_CODE_KEYS = [("params",), ("algorithm",), ("env",), ("env_config",), ("wrappers",)]
+"""The keys of errors for which the user's code is at fault, and not a model's files."""
+
 Trust = bool | str | None
 """Whether the user's class that a model names may be imported, or the only class that may."""
 
@@ -236,6 +239,6 @@ def _reporting_damage(folder: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, RuntimeError, OSError) as error:
-        if isinstance(error, InputError) and error.key[:1] == ("params",):  # The user's class.
+        if isinstance(error, InputError) and error.key[:1] in USER_CODE_KEYS:
             raise
         raise InputError(f"the model in {folder} is damaged ({describe(error)}).") from None

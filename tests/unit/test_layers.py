@@ -15,7 +15,7 @@ LAYERS = [
     {"core"},
     {"nn", "data", "returns"},
     {"agents", "cameo", "c2m", "report"},
-    {"evaluation"},
+    {"evaluation", "baselines"},
     {"irl"},
     {"algorithms"},
     {"service"},
@@ -30,7 +30,7 @@ SERVICE = [
     {"running", "playing"},
     {"sweep"},
 ]
-ALGORITHM_PACKAGES = {"returns", "nn", "agents", "irl", "cameo", "c2m", "algorithms"}
+ALGORITHM_PACKAGES = {"returns", "nn", "agents", "irl", "cameo", "c2m", "baselines", "algorithms"}
 
 
 def files_of(path):

@@ -18,9 +18,8 @@ Amounts = Mapping[str, float]
 
 def check_resources_are_used(resources: Resources, specs: Sequence[AlgorithmSpec]) -> None:
     """Refuse resources that none of the algorithms can use, and learners that share a GPU."""
-    for key in ("gpus", "env_runners", "learners", "actors"):
-        is_requested = getattr(resources, key) != getattr(Resources(), key)
-        if is_requested and not any(key in spec.resources for spec in specs):
+    for key in _requested(resources):
+        if not any(key in spec.resources for spec in specs):
             name = specs[0].params.algorithm
             usable = ", ".join(sorted(specs[0].resources)) or "cpus"
             raise InputError(f"{name} has no use for this. It takes {usable}.", ("resources", key))
@@ -30,6 +29,21 @@ def check_resources_are_used(resources: Resources, specs: Sequence[AlgorithmSpec
             f"to {resources.learners}, or use one learner.",
             ("resources", "gpus"),
         )
+
+
+def notes_on_unused(resources: Resources, specs: Sequence[AlgorithmSpec]) -> list[str]:
+    """Return a note for each resource that only some of the algorithms use."""
+    return [
+        f"{spec.params.algorithm} has no use for resources.{key}, and runs without."
+        for key in _requested(resources)
+        for spec in specs
+        if key not in spec.resources
+    ]
+
+
+def _requested(resources: Resources) -> list[str]:
+    optional = ("gpus", "env_runners", "learners", "actors")
+    return [key for key in optional if getattr(resources, key) != getattr(Resources(), key)]
 
 
 def reservations(experiment: Experiment) -> list[Reservation]:

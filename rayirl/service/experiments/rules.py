@@ -36,11 +36,12 @@ def parse_params(spec: AlgorithmSpec, given: dict[str, Any]) -> AlgorithmParams:
     These are a param of another algorithm, and a list where a grid was meant.
     """
     name = spec.params.algorithm
-    for key in sorted(given.keys() - spec.params.model_fields.keys()):
+    for key in () if spec.plug_in else sorted(given.keys() - spec.params.model_fields.keys()):
         if owners := [n for n, each in ALGORITHMS.items() if key in each.params.model_fields]:
+            near = suggest(key, spec.params.model_fields, most=0)
             raise InputError(
-                f"{name} has no such param; {owners[0]} has. Among several, write "
-                f"algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
+                f"{name} has no such param; {owners[0]} has. {near}{' ' if near else ''}Among "
+                f"several, write algorithm: {{{owners[0]}: {{{key}: ...}}, {name}: {{}}}}",
                 ("params", key),
             )
     try:
@@ -70,7 +71,7 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
         raise InputError(message, ("demos",))
     for name, spec in specs.items():
         if experiment.stop.updates and "updates" not in spec.clocks:
-            message = f"{name} makes no gradient updates. Use env_steps or seconds."
+            message = f"{name} counts no gradient updates. Use env_steps or seconds."
             raise InputError(message, ("stop", "updates"))
 
 

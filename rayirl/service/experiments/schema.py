@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from rayirl.core.catalogue import ALGORITHMS
+from rayirl.core.catalogue import ALGORITHMS, PLUG_IN_NAME
+from rayirl.service.experiments import entry_points
 from rayirl.service.experiments.experiment import Experiment
 from rayirl.service.experiments.search_space import LISTS, RANGES
 
@@ -23,9 +24,14 @@ def experiment_schema() -> Schema:
         defs |= own.get("$defs", {})
         defs[name] = _mapping({key: _searchable(each) for key, each in own["properties"].items()})
         defs[name]["type"] = ["object", "null"]
-    names = {"type": "array", "items": {"enum": list(ALGORITHMS)}, "minItems": 1}
-    with_params = _mapping({name: _ref(name) for name in ALGORITHMS} | {"grid": names})
-    forms = [names["items"], names, with_params]
+    any_params = {"type": ["object", "null"]}
+    known = {name: _ref(name) for name in ALGORITHMS}
+    known |= dict.fromkeys(entry_points.installed(), any_params)
+    one = {"anyOf": [{"enum": list(known)}, {"type": "string", "pattern": PLUG_IN_NAME}]}
+    names = {"type": "array", "items": one, "minItems": 1}
+    with_params = _mapping(known | {"grid": names})
+    with_params["patternProperties"] = {PLUG_IN_NAME: any_params}
+    forms = [one, names, with_params]
     keys["algorithm"] = {"description": keys["algorithm"]["description"], "anyOf": forms}
     keys["params"] = {"description": keys["params"]["description"], "type": ["object", "null"]}
     schema["allOf"] = [

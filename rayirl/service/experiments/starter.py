@@ -31,6 +31,10 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
     Only the schema may replace an existing file.
     """
     spec = find_algorithm(algorithm)
+    if spec.plug_in:
+        raise InputError(
+            f"init knows only rayirl's algorithms. In any file, set algorithm: {algorithm}"
+        )
     starter = spec.sample_env_starter if sample_env else spec.starter
     if starter is None:
         raise InputError(f"{algorithm} cannot run on the sample env. Leave out --sample-env.")
@@ -57,7 +61,7 @@ def write(algorithm: str, file: Path, sample_env: bool) -> list[Path]:
 
 def _text(spec: AlgorithmSpec, starter: Starter, sample_env: bool, demos: Path | None) -> str:
     """Return the experiment's YAML, with every param's description and default as comments."""
-    env = FROZEN_LAKE.id if demos else "CartPole-v1"
+    env = FROZEN_LAKE.id if demos else starter.env
     lines = [f"# yaml-language-server: $schema={SCHEMA_FILE}"]
     lines += [f"algorithm: {spec.params.algorithm}"]
     if sample_env:

@@ -16,9 +16,9 @@ from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError, under
 from rayirl.io.fs import StoragePath, parse_path
-from rayirl.service.experiments import rules, search_space
+from rayirl.service.experiments import entry_points, rules, search_space
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment, redacted
-from rayirl.service.experiments.placement import check_resources_are_used
+from rayirl.service.experiments.placement import check_resources_are_used, notes_on_unused
 from rayirl.service.experiments.rules import algorithm_of
 from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld
@@ -52,6 +52,9 @@ def make_plan(source: Source) -> Plan:
     with source.locating():
         rules.check_no_stray_param(source.data)
         experiment = Experiment.parse({"name": source.default_name} | source.data)
+        names = entry_points.resolve(experiment.algorithm)
+        algorithms = {name: experiment.algorithm[given] for name, given in names.items()}
+        experiment = experiment.model_copy(update={"algorithm": algorithms})
         rules.check_inputs_and_stop(experiment)
         rules.check_searcher(experiment.tune)
         runtime = experiment.runtime.with_absolute_paths(source.folder)
@@ -59,22 +62,27 @@ def make_plan(source: Source) -> Plan:
         experiment = experiment.model_copy(update={"tune": tune, "runtime": runtime})
         with under("storage"):
             storage = parse_path(experiment.storage or home(), source.folder)
-        planner = _Planner(experiment, source.folder, storage / experiment.name)
+        planner = _Planner(experiment, source.folder, storage / experiment.name, names)
         with env_checks.like_a_trial(experiment, runtime):
             trials = planner.trials()
-        check_resources_are_used(
-            experiment.resources, [algorithm_of(name) for name in experiment.algorithm]
-        )
+        specs = [algorithm_of(name) for name in experiment.algorithm]
+        check_resources_are_used(experiment.resources, specs)
+        planner.notes += notes_on_unused(experiment.resources, specs)
     notes = list(dict.fromkeys(planner.inputs.notes + planner.notes + runtime.notes()))
     inputs, withheld = planner.inputs.writers, Withheld.of(runtime, source.file)
     return Plan(experiment, trials, planner.sweep, notes, inputs, planner.memory, withheld)
 
 
 class _Planner:
-    """Expands an experiment whose file is in `folder` into the trials of a sweep at `sweep`."""
+    """Expands an experiment whose file is in `folder` into the trials of a sweep at `sweep`.
 
-    def __init__(self, experiment: Experiment, folder: Path, sweep: StoragePath) -> None:
-        self.experiment, self.folder, self.sweep = experiment, folder, sweep
+    `names` has each algorithm's name in the file, which may be that of an entry point.
+    """
+
+    def __init__(
+        self, experiment: Experiment, folder: Path, sweep: StoragePath, names: dict[str, str]
+    ) -> None:
+        self.experiment, self.folder, self.sweep, self.names = experiment, folder, sweep, names
         self.notes: list[str] = []
         self.memory = 0
         self.inputs = SweepInputs(folder)
@@ -161,6 +169,7 @@ class _Planner:
         if env_spec and parse(defaults | given).names_modules():
             env_spec = env_spec.model_copy(update={"folder": str(self.folder)})
             env_spec.extend_import_path()
+            defaults = parse(defaults | given).defaults_from_code(env_spec) | defaults
         model_path = None
         if settings["init_from"] is not None:
             model_path, model = self.inputs.model(settings["init_from"], parse(defaults | given))
@@ -172,7 +181,7 @@ class _Planner:
         if env_spec and reward_path:
             env_spec = env_spec.model_copy(update={"reward": (reward_path, defaults["gamma"])})
 
-        swept = {"algorithm": name} if len(experiment.algorithm) > 1 else {}
+        swept = {"algorithm": self.names[name]} if len(experiment.algorithm) > 1 else {}
         modules = env_spec.folder if env_spec and isinstance(self.sweep, Path) else None
         return Trial(
             id="",
@@ -223,8 +232,16 @@ class _Planner:
         except InputError as error:
             key = error.key
             if key[:1] == ("params",) and set(key[1:2]) & set(self.experiment.algorithm[name]):
-                raise InputError(error.message, ("algorithm", name, *key[1:])) from None
+                raise InputError(error.message, ("algorithm", self.names[name], *key[1:])) from None
+            if key[:1] == ("params",) and set(key[1:2]) & set(self.experiment.params):
+                raise InputError(error.message + self._advice_on_shared(error), key) from None
             raise
+
+    def _advice_on_shared(self, error: InputError) -> str:
+        """Return how to give a param to only some of several algorithms, unless the error says."""
+        if len(self.names) == 1 or "algorithm: {" in error.message:
+            return ""
+        return " Every algorithm gets `params`: give one its own as algorithm: {NAME: {KEY: ...}}"
 
     def _env_spec(self, settings: dict[str, Any]) -> EnvSpec:
         if not isinstance(settings["env"], str):

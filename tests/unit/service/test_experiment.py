@@ -104,7 +104,9 @@ def test_storage_starts_at_the_files_folder(plan, tmp_path):
 @pytest.mark.parametrize("algorithm", ["cameo", "[flow_dqn, cameo]"])
 def test_cameo_refuses_a_stop_in_updates(plan, algorithm):
     text = GOOD.replace("flow_dqn", algorithm).replace("env_steps", "updates")
-    with pytest.raises(InputError, match=r"line 3: stop\.updates: cameo makes no gradient updates"):
+    with pytest.raises(
+        InputError, match=r"line 3: stop\.updates: cameo counts no gradient updates"
+    ):
         plan(text)
 
 

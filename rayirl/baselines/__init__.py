@@ -1,0 +1,1 @@
+"""Other libraries' algorithms as baselines: RLlib's own, and a user's plug-in."""
