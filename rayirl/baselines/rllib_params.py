@@ -301,6 +301,9 @@ class SACParams(ReplayParams):
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         super().check_spaces(observations, actions)
+        if not self.twin_q and Actions.of(actions).count:
+            message = "RLlib's SAC needs both critics for discrete actions. Remove this."
+            raise InputError(message, ("params", "twin_q"))
         if not np.isfinite(Actions.of(actions).limits).all():
             raise InputError(
                 f"its actions are unbounded ({actions}). Bound them, or use rllib_ppo."

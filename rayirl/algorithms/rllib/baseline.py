@@ -102,9 +102,9 @@ class RLlibBaselineTraining(BaselineTraining):
             adam.load_state_dict(adam.state_dict() | {"state": moments})
         for name, coefficient in self._coefficients().items():
             coefficient.data = torch.tensor(state["coefficients"][name])
-        self.algo.env_runner_group.sync_weights(
-            from_worker_or_learner_group=self.algo.learner_group, inference_only=True
-        )
+        # `sync_weights` would skip a remote runner that is yet to receive the initial weights.
+        weights = self.module.get_state(inference_only=True)
+        self.algo.env_runner_group.foreach_env_runner(lambda each: each.module.set_state(weights))
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
         return dict(self.learner.get_optimizers_for_module(DEFAULT_MODULE_ID))

@@ -1,5 +1,6 @@
 """An env with the spaces that RLlib's default models take, and the runner that steps it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -62,6 +63,10 @@ class FlatEnvRunner(SingleAgentEnvRunner):
         # RLlib's seed + index would give env 1 of one runner the episodes of env 0 of the next.
         self._seed = self.config.seed + self.config.num_envs_per_env_runner * self.worker_index
         super().make_env()
+
+    def apply(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Run a remote call. On an error RLlib would end the process, and lose the cause."""
+        return func(self, *args, **kwargs)
 
     def _try_env_step(self, actions: Any) -> Any:
         try:
