@@ -240,6 +240,7 @@ ALGORITHMS = HEADS | {
     "rllib_sac": _rllib("SACParams", "Pendulum-v1"),
     "rllib_dqn": _rllib("DQNParams"),
 }
+ENTRY_POINT_GROUP = "rayirl.algorithms"
 PLUG_IN_NAME = r"^\w+(\.\w+)*:\w+$"
 SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"
 """The name of the trained model that comes with the package, and the function that loads it."""

@@ -7,14 +7,12 @@ import re
 from collections.abc import Iterable
 from importlib.metadata import entry_points
 
-from rayirl.core.catalogue import ALGORITHMS, PLUG_IN_NAME
+from rayirl.core.catalogue import ALGORITHMS, ENTRY_POINT_GROUP, PLUG_IN_NAME
 from rayirl.errors import InputError, suggest
-
-GROUP = "rayirl.algorithms"
 
 
 def installed() -> list[str]:
-    return sorted(entry_points(group=GROUP).names - ALGORITHMS.keys())
+    return sorted(entry_points(group=ENTRY_POINT_GROUP).names - ALGORITHMS.keys())
 
 
 def resolve(names: Iterable[str]) -> dict[str, str]:
@@ -29,7 +27,8 @@ def resolve(names: Iterable[str]) -> dict[str, str]:
 
 
 def _class_of(name: str) -> str:
-    found = sorted({f"{each.module}:{each.attr}" for each in entry_points(group=GROUP, name=name)})
+    entries = entry_points(group=ENTRY_POINT_GROUP, name=name)
+    found = sorted({f"{each.module}:{each.attr}" for each in entries})
     if not found:
         hint = suggest(name, [*ALGORITHMS, *installed()])
         message = f"unknown algorithm '{name}'. {hint} For one of your own, write module:Class."
