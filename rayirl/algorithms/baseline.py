@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from statistics import fmean
 
+from rayirl.baselines.figures import episode_returns
 from rayirl.baselines.params import (
     DEFAULT_SCHEDULE_STEPS,
     STEPS_PER_CALL,
@@ -72,7 +73,11 @@ class BaselineTraining(ABC):
         seeds = episode_seeds(self.trial.seed, "final", self.trial.evaluation.episodes)
         metrics, episodes = self._evaluate(model, seeds)
         notes = [f"{RESUMED} {self.lost_on_resume}"] if self.is_resumed else []
-        return Outcome(model, metrics, {}, notes + self.evaluator.notes(episodes))
+        title = self.trial.title(model.gamma, self.env_steps)
+        figure = episode_returns([episode.env_return for episode in episodes], title)
+        return Outcome(
+            model, metrics, {"episode_returns": figure}, notes + self.evaluator.notes(episodes)
+        )
 
     def _evaluate(self, model: Player, seeds: list[int]) -> tuple[Metrics, list[Episode]]:
         episodes = self.evaluator.play(model.act_batch, seeds)
