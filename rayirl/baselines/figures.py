@@ -14,6 +14,6 @@ def episode_returns(returns: Sequence[float], title: str) -> Figure:
     axes = figure.subplots()
     # Returns that are equal but for rounding would leave no room for the bins.
     margin = 0.02 * float(np.ptp(returns)) + 1e-3 * max(*map(abs, returns), 1)
-    axes.hist(returns, BINS, (min(returns) - margin, max(returns) + margin))
+    axes.hist(returns, BINS, range=(min(returns) - margin, max(returns) + margin))
     axes.set(title=title, xlabel="undiscounted return in the final evaluation", ylabel="episodes")
     return figure
