@@ -130,8 +130,8 @@ class Trial(Settings):
         return self.model_copy(update=ids | {"params": params.model_dump(mode="json")})
 
     def modules(self) -> list[str]:
-        """Return the top-level modules that its env, wrappers and params name, as `module:Name`."""
-        return modules_in([self.env and self.env.model_dump(), self.params])
+        """Return the top-level modules that its settings name, as `module:Name`."""
+        return modules_in([self.algorithm, self.env and self.env.model_dump(), self.params])
 
     def with_seed(self, seed: int) -> Self:
         stem = self.id.removesuffix(f"-s{self.seed}")
