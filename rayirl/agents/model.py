@@ -52,6 +52,11 @@ class ReturnModel(Player):
     def cvar_level(self) -> float:
         return self.network.risk.cvar_level
 
+    @property
+    def is_distributional(self) -> bool:
+        """Whether it predicts more of a return than its mean."""
+        return self.network.family.is_distributional
+
     def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         return self.network.greedy(obs, mask)
 
