@@ -104,7 +104,8 @@ class Player(Model):
         if any(mask is None for mask in masks):
             raise InputError(
                 "this model was trained with action masks, and cannot tell illegal actions without "
-                "one. Call act(obs, mask=mask), with 1 for each legal action."
+                "one. Call act(obs, mask=mask), with 1 for each legal action, or in a request to "
+                "MLflow give the columns obs and mask."
             )
         if not self.actions.count:
             raise InputError("a mask needs discrete actions, and this model's are continuous.")
@@ -117,16 +118,9 @@ class Player(Model):
 
     def predict(self, inputs: Any) -> np.ndarray:
         """Act on a list of observations, or on a table with a column for each key or entry."""
-        import pandas as pd
+        from rayirl.core.requests import read_request  # It imports pandas.
 
-        if isinstance(inputs, dict):
-            inputs = pd.DataFrame({key: list(column) for key, column in inputs.items()})
-        if isinstance(inputs, pd.DataFrame):
-            if (path := self.encoding.parts[0].path) and isinstance(path[0], str):
-                inputs = inputs.to_dict("records")
-            else:
-                inputs = inputs.iloc[:, 0] if inputs.shape[1] == 1 else inputs.to_numpy()
-        return np.array(self.act_batch(list(inputs)))
+        return np.array(self.act_batch(*read_request(inputs, self.encoding, self.needs_mask)))
 
     def fits(self, encoding: Encoding, actions: Actions) -> bool:
         """Return whether it can act in an env with these observations and actions."""

@@ -4,18 +4,28 @@ import base64
 import hashlib
 import io
 import json
+import os
 import platform
+import shutil
 import zipfile
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from rayirl.core.catalogue import ALGORITHMS
+from rayirl.envs.spec import SHIPPED, EnvSpec
+from rayirl.io import storage
+from rayirl.service.mirroring.signature import signature_of
+from rayirl.service.mirroring.user_code import source_files
 from rayirl.version import __version__
 
 PACKAGE = Path(__file__).parents[2]
+CODE = "code"
+"""The folder with a copy of the user's modules, for a model that is built on a class of theirs."""
 SERVING = [
     *("cloudpickle", "gymnasium", "jinja2", "joblib", "matplotlib", "mlflow", "numba", "numpy"),
-    *("packaging", "pandas", "psutil", "pyarrow", "pydantic", "rich", "ruamel.yaml"),
+    *("packaging", "pandas", "pillow", "psutil", "pyarrow", "pydantic", "rich", "ruamel.yaml"),
     *("safetensors", "scikit-learn", "scipy", "sqlalchemy", "torch", "typer", "zuko"),
 ]
 """rayirl's requirements except Ray, which a model does not need."""
@@ -32,9 +42,14 @@ def add_mlflow_files(folder: Path, run_id: str) -> None:
     pins = [f"{name}=={version(name).partition('+')[0]}" for name in SERVING]
     envs = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
     flavor = {"loader_module": "rayirl.pyfunc", "python_version": python, "env": envs}
+    description = storage.read_json(folder / storage.MODEL_FILE)
+    flavor |= {"code": CODE} if _copy_user_code(description, folder / CODE) else {}
     needs = ["-r requirements.txt"]
     conda = [f"python={python}", "pip", {"pip": needs}]
-    model = {"artifact_path": "model", "run_id": run_id, "flavors": {"python_function": flavor}}
+    model: dict[str, Any] = {"artifact_path": "model", "run_id": run_id}
+    model["flavors"] = {"python_function": flavor}
+    if signature := signature_of(description):
+        model["signature"] = signature
     files = {
         "MLmodel": model,
         "python_env.yaml": {"python": python, "build_dependencies": ["pip"], "dependencies": needs},
@@ -46,6 +61,23 @@ def add_mlflow_files(folder: Path, run_id: str) -> None:
     (folder / "requirements.txt").write_text("\n".join(requirements) + "\n")
     (folder / "wheels").mkdir()
     (folder / f"wheels/rayirl-{own_version}-py3-none-any.whl").write_bytes(wheel)
+
+
+def _copy_user_code(description: dict[str, Any], target: Path) -> bool:
+    """Copy the user's modules that a model needs into `target`. Return whether there are any."""
+    name = description.get("algorithm", "")
+    code = name if ":" in name else None
+    if name in ALGORITHMS:
+        code = ALGORITHMS[name].params.parse(description["params"]).user_class()
+    if not (code and description.get("env")):
+        return False
+    env = EnvSpec.parse(description["env"])
+    project = Path(env.folder) if env.folder and SHIPPED not in os.environ else Path.cwd()
+    files = source_files(code.partition(":")[0], [project, *map(Path, env.search_path)])
+    for relative, file in files.items():
+        (target / relative).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target / relative)
+    return bool(files)
 
 
 @cache
