@@ -1,9 +1,10 @@
 """Rolling out a stored model in an env, without Ray."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, cast
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
 
 from rayirl.core.model import Player
 from rayirl.core.training import Metrics
@@ -15,8 +16,12 @@ from rayirl.envs.info import InfoKeys
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.evaluation.observed import observed_risk
+from rayirl.io import fs
+from rayirl.service import models
 from rayirl.service.containment import watching
 from rayirl.service.experiments.source import Source
+from rayirl.service.records.record import MANIFEST, home
+from rayirl.service.records.trial_record import TrialRecord
 
 if TYPE_CHECKING:
     from rayirl.data.demos.demonstrations import Demonstrations
@@ -79,6 +84,71 @@ def record(
             played += evaluator.play(player.act_batch, seeds[turn :: len(players)], traced=True)
         demos = from_episodes(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
+
+
+@dataclass(frozen=True)
+class Watched:
+    """An episode as the content of a file, with its summary."""
+
+    content: bytes
+    facts: dict[str, Any]
+    notes: list[str]
+
+
+def watch(
+    reference: str,
+    env_id: str | None,
+    overrides: Sequence[str],
+    seed: int,
+    max_steps: int | None,
+    as_gif: bool,
+) -> Watched:
+    """Play one episode of a stored model, and return it as a GIF or as a CSV table."""
+    from rayirl.evaluation.animation import animation
+    from rayirl.evaluation.recording import record_episode
+    from rayirl.evaluation.step_table import step_table
+
+    model = models.load_player(reference, trust=True)
+    env_spec = env_for(model.env, env_id, overrides)
+    with watching():
+        recording = record_episode(model, env_spec, seed, max_steps, rendered=as_gif)
+    episode, steps = recording.episode, len(recording.actions)
+    if as_gif:
+        content, stride = animation(recording), recording.frames.stride
+        notes = [f"The GIF shows one step in {stride}, to stay small."] if stride > 1 else []
+    else:
+        content, notes = step_table(recording, _logged_names(reference))
+    if episode.cut:
+        notes.append(f"The episode was cut at {steps:,} steps. For more, set --max-steps.")
+    if recording.predictor and model.env and env_spec != model.env:
+        notes.append("The predicted returns are those of the env that the model was trained on.")
+    notes += env_spec.notes_on_folder(models.project_of(reference)) + recording.notes
+    facts = {"env": env_spec.id, "steps": steps, "return": episode.env_return}
+    return Watched(content, facts, notes)
+
+
+def is_in_home(reference: str) -> bool:
+    """Return whether a model belongs to a sweep under RAYIRL_HOME."""
+    sweep = trial.sweep if (trial := _trial_of(reference)) else None
+    return isinstance(sweep, Path) and sweep.parent.resolve() == home().resolve()
+
+
+def _trial_of(reference: str) -> TrialRecord | None:
+    """Return the trial whose folder holds a model, if there is one."""
+    with suppress(InputError):
+        trial = TrialRecord((folder := models.model_folder(reference)).parent)
+        if folder == trial.model and fs.is_file(trial.sweep / MANIFEST):
+            return trial
+    return None
+
+
+def _logged_names(reference: str) -> Sequence[str]:
+    """Return the columns that held the observation in the log that a model learnt from, if any."""
+    with suppress(InputError):
+        match trial.stored.inputs if (trial := _trial_of(reference)) else None:
+            case {"demos": {"columns": {"obs": [_, _, *_] as names}}}:
+                return names
+    return ()
 
 
 @contextmanager

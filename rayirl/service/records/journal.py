@@ -108,6 +108,18 @@ class Journal:
 
         self.with_retries(save)
 
+    def set_video(self, gif: bytes | None) -> None:
+        """Save a finished trial's video, or with None, remove that of an earlier model."""
+
+        def save() -> None:
+            if gif is None:
+                fs.remove(self.record.video)
+            else:
+                with fs.replacing(self.record.video) as scratch:
+                    scratch.write_bytes(gif)
+
+        self.with_retries(save)
+
     def set_status(self, status: str, **details: Any) -> None:
         def save() -> None:
             self._flush()

@@ -28,6 +28,7 @@ class TrialRecord:
         self.description, self.state = folder / DESCRIPTION, folder / "status.json"
         self.checkpoints, self.spaces = folder / "checkpoints", folder / "spaces.json"
         self.stall, self.previous_result = folder / "stall.txt", folder / "finished.json"
+        self.video = self.figures / "episode.gif"
 
     @cached_property
     def stored(self) -> Trial:

@@ -31,7 +31,7 @@ from rayirl.service.experiments.secrets import mask, secret_values
 from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
-from rayirl.service.running import env_checks
+from rayirl.service.running import env_checks, video
 from rayirl.service.running.scheduler import TrialUpdate
 from rayirl.service.streams import redirect_output
 
@@ -226,12 +226,19 @@ class Attempt:
         assert self.training
         outcome = self.training.finish()
         self.journal.add_outcome(outcome)
+        video_notes = self._add_video() if self.trial.evaluation.video else []
         self.journal.truncate_rows(int(self.progress["iterations"]) - 1)
         self.journal.add_row(self.latest | outcome.metrics, outcome.training_metrics)
-        self._save(notes := self.journal.notes + outcome.notes)
+        self._save(notes := self.journal.notes + outcome.notes + video_notes)
         self.latest |= outcome.metrics
         notes += self._close_training()
         self.journal.set_status("finished", notes=notes, node=self.status_details["node"])
+
+    def _add_video(self) -> list[str]:
+        """Record an episode of the exported model, or return a note on why that failed."""
+        gif, notes = video.record(self.trial, self.journal.record.model)
+        self.journal.set_video(gif)
+        return [mask(note, self.journal.secrets) for note in notes]
 
     def _close_training(self) -> list[str]:
         """Close the training. An error in that is returned as a note, since the result is safe."""
