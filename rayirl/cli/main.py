@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl.cli import clusters, common, demos, playing, tables
+from rayirl.cli import clusters, common, demos, playing, shipping, tables
 from rayirl.cli.c2m import c2m
 from rayirl.cli.common import AsJson, Detach, File, Overrides, Overwrite, Sweep, conclude, show
 from rayirl.cli.report import report
@@ -212,6 +212,8 @@ def list_(
 
 app.command()(playing.evaluate)
 app.command()(playing.policies)
+app.command()(shipping.watch)
+app.command()(shipping.export)
 
 
 @app.command()
@@ -235,6 +237,32 @@ def sync(
     if as_json:
         show(SweepResult.read(record).to_dict())
     tables.say(f"MLflow at {redact(tracking.tracking_uri())} has all of '{record.name}'.")
+
+
+@app.command()
+def delete(
+    name: Sweep,
+    yes: Annotated[bool, Option("--yes", help="Delete it. Otherwise, say what would go.")] = False,
+) -> None:
+    """Remove a sweep, and move its runs to MLflow's bin. Registered models stay.
+
+    \b
+    rayirl delete pole
+    rayirl delete pole --yes
+    """
+    record = SweepRecord.find(name)
+    with common.working():
+        runs = sweep.plan_deletion(record)
+        if yes:
+            sweep.delete(record, runs)
+    removed, moved = ("Removed", "Moved") if yes else ("Would remove", "Would move")
+    trials, store = tables.count(len(record.trials), "trial"), redact(tracking.tracking_uri())
+    print(f"{removed} {record.folder}, with the models and checkpoints of {trials}.")
+    print(f"{moved} {tables.count(len(runs.unregistered), 'run')} to the bin of MLflow at {store}.")
+    for uri, run_id in runs.registered.items():
+        print(f"{uri} is registered, so its run {run_id} stays.")
+    if not yes:
+        raise InputError("nothing was deleted. To go ahead, add --yes.")
 
 
 @app.command()

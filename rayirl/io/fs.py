@@ -91,11 +91,11 @@ def children(folder: StoragePath) -> list[StoragePath]:
 
 
 def remove(where: StoragePath) -> None:
-    """Remove a file or a folder, if it exists."""
+    """Remove a file or a folder, if it exists. A link is removed, and not what it points to."""
     with using(where, "remove"), suppress(FileNotFoundError):
         if isinstance(where, S3Path):
             (where.store.delete_dir if where.is_dir() else where.store.delete_file)(where.key)
-        elif where.is_dir():
+        elif where.is_dir() and not where.is_symlink():
             shutil.rmtree(where)
         else:
             where.unlink()

@@ -1,6 +1,7 @@
-"""Running, resuming, mirroring and fetching whole sweeps."""
+"""Running, resuming, mirroring, fetching and deleting whole sweeps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,12 @@ from rayirl.service.experiments import placement
 from rayirl.service.experiments.source import Source
 from rayirl.service.mirroring import embedded_store, tracking
 from rayirl.service.mirroring.live_mirror import LiveMirror
+from rayirl.service.mirroring.removal import SweepRuns
 from rayirl.service.records import lease
 from rayirl.service.records.record import (
+    EXPERIMENT_FILE,
     FETCHED_WHILE_RUNNING,
+    MANIFEST,
     SweepRecord,
     home,
     sweep_folder,
@@ -23,6 +27,10 @@ from rayirl.service.records.results import SweepResult
 from rayirl.service.running.driver import Driver, check_name
 from rayirl.service.running.plan import Plan, make_plan
 from rayirl.service.running.resumption import plan_resumption
+
+OWN_ENTRIES = {MANIFEST, EXPERIMENT_FILE, FETCHED_WHILE_RUNNING, lease.FOLDER, "trials", "inputs"}
+OWN_ENTRIES |= {"search.json", "mlflow.json", ".DS_Store"}
+"""What `delete` may remove from a sweep's folder."""
 
 
 def run(
@@ -136,3 +144,51 @@ def _is_older_copy(copy: SweepRecord, record: SweepRecord) -> bool:
         and trial.status().get("time", 0) <= record.trials[id].status().get("time", 0)
         for id, trial in copy.trials.items()
     )
+
+
+def plan_deletion(record: SweepRecord) -> SweepRuns:
+    """Return a sweep's MLflow runs, or raise an InputError if it cannot be deleted.
+
+    A copy of a sweep that was running has none, since those runs are the original's.
+    """
+    if record.is_live():
+        raise InputError(f"'{record.name}' is running. Stop it, and then delete it.")
+    inside = (each.name for each in fs.children(record.folder) if not fs.is_scratch(each))
+    if foreign := [name for name in inside if name not in OWN_ENTRIES]:
+        raise InputError(
+            f"{record.folder} also holds what is not part of the sweep: {', '.join(foreign[:5])}"
+            f"{', ...' if foreign[5:] else ''}. Move or remove that first."
+        )
+    if fs.is_file(record.folder / FETCHED_WHILE_RUNNING) or lease.live_original(record.folder):
+        return SweepRuns()
+    with _before_deleting():
+        return SweepRuns.of(record)
+
+
+def delete(record: SweepRecord, runs: SweepRuns) -> None:
+    """Move a sweep's unregistered `runs` to MLflow's bin, and then remove its folder.
+
+    The manifest goes last, so a deletion that is interrupted can be repeated.
+    """
+    folder = record.folder.resolve() if isinstance(record.folder, Path) else record.folder
+    with lease.holding(folder):
+        with _before_deleting():
+            runs.move_to_bin()
+        for child in sorted(fs.children(folder), key=lambda child: child.name == MANIFEST):
+            if child.name != lease.FOLDER:
+                fs.remove(child)
+    if not lease.is_held(folder):  # Otherwise a new sweep has just taken the name.
+        fs.remove(folder)
+        fs.remove(record.folder)  # It may be a link.
+
+
+@contextmanager
+def _before_deleting() -> Iterator[None]:
+    """Use MLflow in the block, and report any failure as the reason why the sweep is kept."""
+    with tracking.mlflow_settings():
+        try:
+            yield
+        except Exception as error:
+            raise InputError(
+                f"the sweep was not deleted: {tracking.describe_error(error)}."
+            ) from None
