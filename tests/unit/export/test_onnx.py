@@ -4,7 +4,6 @@ import sys
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from commands import in_process
@@ -14,7 +13,7 @@ from players import MASKED, NESTED, THREE, VECTOR, player, samples
 
 import rayirl
 from rayirl.envs.spec import EnvSpec
-from rayirl.export import conversion, operators
+from rayirl.export import checking, conversion, operators
 from rayirl.export.graphs import LEVELS, PolicyGraph
 from rayirl.service.sweep import check
 
@@ -24,7 +23,7 @@ LIMITS = spaces.Box(np.float32([[-0.2, 0, -np.inf]]), np.float32([[0.1, np.inf, 
 
 
 def session_of(model):
-    return onnxruntime.InferenceSession(conversion.to_onnx(model).content)
+    return checking.session_of(conversion.to_onnx(model).content)
 
 
 def flattened(obs):
@@ -132,6 +131,14 @@ def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):
     assert "ends in .onnx" in in_process("export", "any", "--out", "policy.pt").stderr
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert "pip install '.[onnx]'" in in_process("export", "any").stderr
+
+
+def test_onnxruntimes_usage_reports_are_off_before_it_is_imported():
+    script = (
+        "import os, sys; del os.environ['ORT_DISABLE_TELEMETRY']; import rayirl.export;"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1", b"False"]
 
 
 def test_the_normal_quantile_has_float32_precision():
