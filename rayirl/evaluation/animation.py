@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 4_000_000
 MAX_SECONDS, MIN_FRAME_MS, MAX_FRAME_MS, LAST_FRAME_MS = 30, 30, 500, 1_500
 MAX_ACTIONS, QUANTILES, BINS = 6, 400, 60
-HEADER, PANEL_WIDTH, MIN_WIDTH, MIN_HEIGHT, MARGIN, LABELS = 30, 340, 340, 260, 12, 80
+HEADER, PANEL_WIDTH, MIN_WIDTH, MIN_HEIGHT, MARGIN, LABELS = 30, 360, 340, 260, 12, 96
 """Sizes in pixels."""
 INK, GREY, PALE, BLUE = "#1b1f24", "#6b7280", "#c3c8d0", "#1f6fd0"
 FONT = ImageFont.load_default(13)
@@ -70,9 +70,8 @@ def _predict(model: "ReturnModel", recording: Recording, step: int) -> list[Pred
 
 
 def _span(predictions: list[Prediction]) -> tuple[float, float]:
-    """Return the ends of one axis for all frames, which holds each central 99% and each mean."""
-    tail = QUANTILES // 200
-    ends = [x for p in predictions for x in (p.quantiles[tail], p.mean, p.quantiles[-1 - tail])]
+    """Return the ends of one axis for all frames, which holds every quantile and mean."""
+    ends = [x for each in predictions for x in (each.quantiles[0], each.mean, each.quantiles[-1])]
     low, high = float(min(ends, default=0)), float(max(ends, default=0))
     margin = max(0.03 * (high - low), 1e-3 * max(abs(low), abs(high)), 1e-9)
     return low - margin, high + margin
@@ -84,8 +83,9 @@ def _draw(
     """Draw one frame under its step and running return, and beside it any predictions."""
     episode, model = recording.episode, recording.predictor
     width, height = recording.frames.by_step[0].size
-    size = (width + PANEL_WIDTH, max(height, MIN_HEIGHT)) if model else (width, height)
-    picture = Image.new("RGB", (max(size[0], MIN_WIDTH), size[1] + HEADER), "white")
+    panel = max(width, MIN_WIDTH)
+    size = (panel + PANEL_WIDTH, max(height, MIN_HEIGHT)) if model else (panel, height)
+    picture = Image.new("RGB", (size[0], size[1] + HEADER), "white")
     picture.paste(recording.frames.by_step[step].resize((width, height)), (0, HEADER))
     pen = ImageDraw.Draw(picture)
     text = f"Step {step:,}    Return so far {sum(episode.env_rewards[:step]):,.5g}"
@@ -97,7 +97,7 @@ def _draw(
         kind = kind if model.is_distributional else f"mean {kind}"
         title = f"Predicted {kind} from here, gamma {model.gamma:g}"
         pen.text((picture.width - MARGIN, HEADER / 2), title, INK, FONT, "rm")
-        box = (width + MARGIN + LABELS, HEADER, picture.width - 2 * MARGIN, picture.height - 44)
+        box = (panel + MARGIN + LABELS, HEADER, picture.width - 2 * MARGIN, picture.height - 44)
         _draw_histograms(pen, box, predictions, span)
         _draw_axis(pen, box, span)
     return picture
@@ -131,7 +131,7 @@ def _draw_axis(
     pen: ImageDraw.ImageDraw, box: tuple[int, int, int, int], span: tuple[float, float]
 ) -> None:
     left, _, right, bottom = box
-    for tick in MaxNLocator(4).tick_values(*span):
+    for tick in MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(*span):
         if span[0] <= tick <= span[1]:
             x = float(np.interp(tick, span, (left, right)))
             pen.line((x, bottom, x, bottom + 4), GREY)

@@ -91,8 +91,8 @@ def test_frames_have_a_panel_only_if_returns_are_predicted(algorithm):
     assert watch(player_for(PAINTED, algorithm)).returncode == 0
     frames, blue = frames_of(), ImageColor.getrgb(animation.BLUE)
     assert [frame[100, 200].tolist() for frame in frames] == [[0, 0, 0]] * 3 + [[255, 0, 0]]
-    assert frames[0].shape[1] == (740 if algorithm == "flow_dqn" else 400)
-    bars = (np.abs(frames[0][:, 500:] - blue).max(2) < 16).sum()
+    assert frames[0].shape[1] == (760 if algorithm == "flow_dqn" else 400)
+    bars = (np.abs(frames[0][:, 510:] - blue).max(2) < 16).sum()
     assert (bars > 300) == (algorithm == "flow_dqn")
 
 
