@@ -19,7 +19,7 @@ import rayirl
 from rayirl.envs.spec import EnvSpec
 from rayirl.service.mirroring import packaging
 
-ROWS = np.random.default_rng(0).integers(0, 3, (40, 4)) * [1, 2, 0, 3]
+ROWS = np.random.default_rng(0).integers(-2, 3, (40, 4))
 
 
 def packaged(model, folder):
@@ -43,7 +43,7 @@ def test_every_form_of_input_passes_the_signature(tmp_path):
     assert [each.name for each in signature.params] == ["risk", "risk_level", "quantiles"]
     assert len(set(expected)) > 1
     table = pd.DataFrame(ROWS, columns=["x", "mask", "angle", "spin"])
-    arrays = [ROWS.astype(kind) for kind in ("u1", "i4", "i8", "f2", "f4", "f8")]
+    arrays = [ROWS.astype(kind) for kind in ("i1", "i4", "i8", "f2", "f4", "f8")]
     tables = [table, pd.DataFrame(ROWS), pd.DataFrame({"obs": list(ROWS)}), pd.Series(list(ROWS))]
     for given in [*arrays, *tables, ROWS.tolist(), list(ROWS), table.to_dict("list"), {"x": ROWS}]:
         assert loaded.predict(given).tolist() == expected

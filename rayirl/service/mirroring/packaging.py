@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rayirl.core.catalogue import ALGORITHMS
-from rayirl.envs.spec import SHIPPED, EnvSpec
+from rayirl.envs.spec import SHIPPED, EnvSpec, modules_in
 from rayirl.io import storage
 from rayirl.service.mirroring.signature import signature_of
 from rayirl.service.mirroring.user_code import source_files
@@ -65,15 +65,15 @@ def add_mlflow_files(folder: Path, run_id: str) -> None:
 
 def _copy_user_code(description: dict[str, Any], target: Path) -> bool:
     """Copy the user's modules that a model needs into `target`. Return whether there are any."""
-    name = description.get("algorithm", "")
-    code = name if ":" in name else None
-    if name in ALGORITHMS:
-        code = ALGORITHMS[name].params.parse(description["params"]).user_class()
-    if not (code and description.get("env")):
+    if not description.get("env"):
         return False
-    env = EnvSpec.parse(description["env"])
+    name, env = description["algorithm"], EnvSpec.parse(description["env"])
+    if name in ALGORITHMS:
+        modules = modules_in(ALGORITHMS[name].params.parse(description["params"]).user_class())
+    else:  # A plug-in makes its env when it is loaded.
+        modules = modules_in([name, description["env"]])
     project = Path(env.folder) if env.folder and SHIPPED not in os.environ else Path.cwd()
-    files = source_files(code.partition(":")[0], [project, *map(Path, env.search_path)])
+    files = source_files(modules, [project, *map(Path, env.search_path)])
     for relative, file in files.items():
         (target / relative).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target / relative)

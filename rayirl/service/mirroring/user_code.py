@@ -2,20 +2,20 @@
 
 import ast
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rayirl.envs.spec import holds_module
 
 
-def source_files(module: str, folders: Sequence[Path]) -> dict[Path, Path]:
-    """Return the .py files of a module in `folders`, and of the others there that it imports.
+def source_files(modules: Iterable[str], folders: Sequence[Path]) -> dict[Path, Path]:
+    """Return the .py files of `modules` in `folders`, and of the others there that they import.
 
     Each file's key is its path relative to its folder. A package is taken whole.
     """
     files: dict[Path, Path] = {}
-    wanted, seen = {module.partition(".")[0]}, {"rayirl", *sys.stdlib_module_names}
+    wanted, seen = set(modules), {"rayirl", *sys.stdlib_module_names}
     while wanted := wanted - seen:
         seen.add(name := wanted.pop())
         for folder in [each for each in folders if holds_module(each, name)][:1]:
