@@ -36,7 +36,7 @@ class QHead(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Map [B, features] to [B, A, P]. A dueling head adds centred advantages to a value."""
-        outputs = self.linear(features).view(len(features), -1, self.shape[1])
+        outputs = self.linear(features).view(features.shape[0], -1, self.shape[1])
         if not self.dueling:
             return outputs
         value, advantages = outputs.split([1, self.shape[0]], 1)

@@ -80,7 +80,7 @@ class ObservationNormalizer(nn.Module):
             parts.append(((obs[:, : self.numbers] - self.shift) * self.gain).clamp_(-10, 10))
         if self.one_hot:
             ones = obs[:, self.numbers :].long() + self.offsets
-            parts.append(obs.new_zeros(len(obs), self.one_hot).scatter_(1, ones, 1.0))
+            parts.append(obs.new_zeros(obs.shape[0], self.one_hot).scatter_(1, ones, 1.0))
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 

@@ -15,7 +15,7 @@ LAYERS = [
     {"core"},
     {"nn", "data", "returns"},
     {"agents", "cameo", "c2m", "report"},
-    {"evaluation", "baselines"},
+    {"evaluation", "baselines", "export"},
     {"irl"},
     {"algorithms"},
     {"service"},
@@ -31,6 +31,7 @@ SERVICE = [
     {"sweep"},
 ]
 ALGORITHM_PACKAGES = {"returns", "nn", "agents", "irl", "cameo", "c2m", "baselines", "algorithms"}
+ALGORITHM_PACKAGES |= {"export"}
 
 
 def files_of(path):

@@ -24,7 +24,7 @@ from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld
 from rayirl.service.experiments.source import Source
 from rayirl.service.records.record import SweepRecord, Writers, home
-from rayirl.service.running import env_checks, warm_start
+from rayirl.service.running import env_checks, video, warm_start
 from rayirl.service.running.inputs import SweepInputs
 
 INPUTS = ("demos", "reward_from", "init_from")
@@ -65,6 +65,7 @@ def make_plan(source: Source) -> Plan:
         planner = _Planner(experiment, source.folder, storage / experiment.name, names)
         with env_checks.like_a_trial(experiment, runtime):
             trials = planner.trials()
+            planner.notes += video.notes_before(trials)
         specs = [algorithm_of(name) for name in experiment.algorithm]
         check_resources_are_used(experiment.resources, specs)
         planner.notes += notes_on_unused(experiment.resources, specs)
