@@ -113,17 +113,17 @@ def warm_start():
     changed = lander | {"env_config": CHANGED_LANDER}
     third = {"stop": {"env_steps": lander["stop"]["env_steps"] // 3}}
     sources = sweep(**lander | {"name": "sources", "seeds": SEEDS})
-    unchanged = {"stop": {"env_steps": 1}}
+    lower_lr = {"params": lander["params"] | {"lr": lander["params"]["lr"] / 10}}
+
+    def warm(keys):
+        starts = [{"seeds": [each.seed], "init_from": each.model} for each in sources]
+        return [sweep(**changed | keys | start)[0] for start in starts]
+
     runs = {
+        "The old model": warm({"stop": {"env_steps": 1}}),
         "Cold start": sweep(**changed | {"seeds": SEEDS}),
-        "Cold start, shorter": sweep(**changed | third | {"seeds": SEEDS}),
-        "The old model": [
-            sweep(**changed | unchanged | {"seeds": [t.seed], "init_from": t.model})[0]
-            for t in sources
-        ],
-        "Warm start": [
-            sweep(**changed | third | {"seeds": [t.seed], "init_from": t.model})[0] for t in sources
-        ],
+        "Warm start": warm(third),
+        "Warm start at a tenth of `lr`": warm(third | lower_lr),
     }
     header("LunarLander with wind and more gravity", "Env steps", "Mean return")
     for name, trials in runs.items():

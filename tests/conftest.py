@@ -10,7 +10,7 @@ from rayirl.service.privacy import MLFLOW_PRIVATE
 from rayirl.service.running import executors
 
 pytest.register_assert_rewrite("commands")
-os.environ.update(MLFLOW_PRIVATE)
+os.environ.update(MLFLOW_PRIVATE, ORT_DISABLE_TELEMETRY="1")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 # Ray's workers import the tests' envs, and the package from this checkout.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(SUPPORT), str(SUPPORT.parents[1])])

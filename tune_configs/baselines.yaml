@@ -1,6 +1,7 @@
 # flow_dqn beside RLlib's PPO and Stable-Baselines3's. Needs: pip install '.[box2d]' stable-baselines3
 # Each has its settings for LunarLander on both envs: ours from lunar_lander.yaml, and both PPOs
 # RL Zoo's, which are meant for 1,000,000 steps. baselines_cartpole.yaml has those for CartPole.
+# Every trial gets the same time, so the report compares them by env steps and by CPU time.
 env: {grid: [CartPole-v1, LunarLander-v3]}
 algorithm:
   flow_dqn:
@@ -14,6 +15,7 @@ algorithm:
     dueling: true
     epsilon_final: 0.1
     epsilon_share: 0.2
+    schedule_steps: 100000
   sb3_ppo:PPO:
     n_envs: 16
     n_steps: 1024
@@ -39,4 +41,4 @@ algorithm:
     use_kl_loss: false
     grad_clip: 0.5
 seeds: [0, 1, 2]
-stop: {env_steps: 1000000}
+stop: {seconds: 150}

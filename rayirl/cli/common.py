@@ -54,6 +54,7 @@ OtherEnv = Annotated[str | None, Option(help="Play this env, with none of the st
 EnvOverrides = Annotated[
     list[str] | None, Option("--set", metavar="env_config.KEY=VALUE", help="Change the env.")
 ]
+Trust = Annotated[bool, Option("--trust", help="Import any class that the model is built on.")]
 MaxSteps = Annotated[int | None, Option(min=1, help="Truncate episodes at this length.")]
 
 

@@ -18,6 +18,7 @@ from rayirl.cli.common import (
     Model,
     OtherEnv,
     Seed,
+    Trust,
     check_target,
     show,
     with_env,
@@ -66,6 +67,7 @@ def record(
     env: OtherEnv = None,
     overrides: EnvOverrides = None,
     max_steps: MaxSteps = None,
+    trust: Trust = False,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +75,7 @@ def record(
     check_target("--out", out, SUFFIXES, overwrite)
 
     def play() -> "Demonstrations":
-        model = models.load_player(reference, trust=True)
+        model = playing.load_to_play(reference, env, trust)
         env_spec = playing.env_for(model.env, env, overrides or ())
         for note in env_spec.notes_on_folder(models.project_of(reference)):
             tables.say(f"Note: {note}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Option
 
 from rayirl.cli import common, tables
-from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed
+from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed, Trust
 from rayirl.core.training import Metrics
 from rayirl.core.trial import Evaluation
 from rayirl.envs.info import PREFIX, default_reduction
@@ -52,11 +52,12 @@ def evaluate(
     info: Annotated[
         list[str] | None, Option(metavar="KEY[=HOW]", help="Report this key of the env's info.")
     ] = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Play a model on fresh episodes, and check its predictions against them.
 
-    This imports the env that the model names, and any class that it is built on.
+    Without --env, this imports the env that the model names, and any class that it is built on.
 
     \b
     rayirl evaluate pole --episodes 20
@@ -67,7 +68,7 @@ def evaluate(
     keys = Evaluation.parse({"info": {k: how or default_reduction(k) for k, _, how in pairs}}).info
 
     def play() -> tuple[EnvSpec, Metrics, list[str]]:
-        model = models.load_player(reference, trust=True)
+        model = playing.load_to_play(reference, env, trust)
         if changes_risk := bool(risk) or risk_level is not None:
             if not model.can("predict_returns"):
                 raise InputError(f"'{reference}' predicts no returns, so it takes no risk measure.")

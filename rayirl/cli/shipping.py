@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from rayirl.cli import common, tables
-from rayirl.cli.common import EnvOverrides, MaxSteps, Model, OtherEnv, Seed
+from rayirl.cli.common import EnvOverrides, MaxSteps, Model, OtherEnv, Seed, Trust
 from rayirl.errors import EnvError, InputError
 from rayirl.io import fs
 from rayirl.service import models, playing
@@ -23,11 +23,12 @@ def watch(
     env: OtherEnv = None,
     overrides: EnvOverrides = None,
     max_steps: MaxSteps = None,
+    trust: Trust = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Save one episode as a GIF with the predicted returns, or as a table of steps.
 
-    This imports the env that the model names, and any class that it is built on.
+    Without --env, this imports the env that the model names, and any class that it is built on.
 
     \b
     rayirl watch pole --out pole.gif
@@ -37,7 +38,7 @@ def watch(
 
     def play(as_gif: bool) -> playing.Watched:
         return common.with_env(
-            lambda: playing.watch(reference, env, overrides or (), seed, max_steps, as_gif)
+            lambda: playing.watch(reference, env, overrides or (), seed, max_steps, as_gif, trust)
         )
 
     as_gif = out.suffix.lower() == ".gif"
@@ -55,7 +56,7 @@ def watch(
 def export(
     reference: Model,
     out: Annotated[Path, Option("--out", "-o", help="A .onnx file.")] = Path("policy.onnx"),
-    trust: Annotated[bool, Option("--trust", help="Import the class that it is built on.")] = False,
+    trust: Trust = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model's policy as ONNX, after checking it under onnxruntime.
@@ -67,13 +68,7 @@ def export(
     if not all(map(find_spec, ONNX_EXTRA)):
         raise InputError("export needs an extra. In rayirl's folder: pip install '.[onnx]'")
     with common.working():
-        try:
-            model = models.load_player(reference, trust or playing.is_in_home(reference))
-        except models.Untrusted as error:
-            raise InputError(
-                f"this model is built on {error.code}, and exporting it would run that code. If "
-                "you trust its source, add --trust."
-            ) from None
+        model = models.load_player(reference, trust or playing.is_in_home(reference))
         from rayirl.export.conversion import to_onnx
 
         exported = to_onnx(model)

@@ -38,6 +38,8 @@ class QEvaluator:
         )
         self.exact = ExactSolution.of(trial.env_spec, loop.params.gamma)
         self.snapshots: list[Snapshot] = []
+        if trial.init_from:  # Further training can make a model worse.
+            self.evaluate()
 
     def evaluate(self) -> Metrics:
         """Evaluate the current weights, and keep them as a snapshot if they are among the best."""

@@ -226,7 +226,7 @@ def _import_if_trusted(code: str, env: EnvSpec, trust: Trust) -> None:
     if trust is not True and trust != code:
         error = Untrusted(
             f"this model is built on {code}, and loading it would run that code. If you trust its "
-            "source, call rayirl.load(model, trust=True)."
+            "source, pass trust=True to rayirl.load, or --trust to a command."
         )
         error.code = code
         raise error

@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from rayirl.data.demos.demonstrations import Demonstrations
 
 
+def load_to_play(reference: str, env_id: str | None, trust: bool) -> Player:
+    """Load a model, with any class of the user's if its own env, and so its code, runs anyway."""
+    return models.load_player(reference, trust or env_id is None)
+
+
 def env_for(own: EnvSpec | None, env_id: str | None, overrides: Sequence[str]) -> EnvSpec:
     """Return the model's `own` env or `env_id`, with `env_config.KEY=VALUE` overrides applied."""
     env_spec = EnvSpec(id=env_id, action_mask=bool(own and own.action_mask)) if env_id else own
@@ -102,13 +107,14 @@ def watch(
     seed: int,
     max_steps: int | None,
     as_gif: bool,
+    trust: bool = False,
 ) -> Watched:
     """Play one episode of a stored model, and return it as a GIF or as a CSV table."""
     from rayirl.evaluation.animation import animation
     from rayirl.evaluation.recording import record_episode
     from rayirl.evaluation.step_table import step_table
 
-    model = models.load_player(reference, trust=True)
+    model = load_to_play(reference, env_id, trust)
     env_spec = env_for(model.env, env_id, overrides)
     with watching():
         recording = record_episode(model, env_spec, seed, max_steps, rendered=as_gif)

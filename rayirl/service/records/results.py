@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rayirl.core.trial import Trial
 from rayirl.report.ranking import MeanScore, Results, Seeds, disagreement, mean_ranks, mean_score
-from rayirl.report.risk import CVAR, CVAR_LEVEL
+from rayirl.report.risk import CVAR, CVAR_LEVEL, risk_matters
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
 
@@ -121,6 +121,12 @@ class SweepResult:
             notes.append(
                 f"Each trial measures {CVAR} at its own level ({CVAR_LEVEL}), and these differ, "
                 "so the ranking favours the higher levels. Compare trials of one level."
+            )
+        gammas = {trial.params.get("gamma") for trial in finished if CVAR in trial.metrics}
+        if len(gammas) > 1 and risk_matters(finished, self.metric):
+            notes.append(
+                f"Each trial discounts {CVAR} by its own gamma, and these differ. Compare it only "
+                "between trials of one gamma."
             )
         labels = {trial.config_id: configuration_label(trial) for trial in self.trials}
         if (best := self.best) and (note := disagreement(self._results(), best.config_id, labels)):

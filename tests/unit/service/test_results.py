@@ -1,6 +1,7 @@
 """The two ranking rules, and which rows belong to a learning curve."""
 
 import warnings
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -89,6 +90,16 @@ def test_cvars_of_different_levels_get_a_warning():
         trial(c, "x", 0, 0, **{"eval/cvar": x, "eval/cvar_level": x}) for c, x in levels.items()
     ]
     assert "these differ" in SweepResult("sweep", "", "eval/cvar", "max", trials).notes[0]
+
+
+def test_cvars_under_different_discounts_get_a_warning():
+    def notes(*gammas):
+        scored = {x: trial(str(x), "x", 0, 0, **{"eval/cvar": x}) for x in gammas}
+        trials = [replace(each, params={"gamma": x}) for x, each in scored.items()]
+        return SweepResult("sweep", "", "eval/cvar", "max", trials).notes
+
+    assert "by its own gamma" in notes(0.9, 0.99)[0]
+    assert not notes(0.9)
 
 
 def test_a_stored_row_of_an_exported_snapshot_is_no_point_of_the_curve():
