@@ -129,7 +129,7 @@ class Collector:
     def _observe(self, index: int, obs: Any, info: dict[str, Any]) -> None:
         self.obs[index] = encode_checked(self.encoding, [obs])
         if self.is_masked:
-            self.masks[index] = info[MASK].ravel()
+            self.masks[index] = info[MASK]
 
     def abandon_episodes(self) -> None:
         """Reset all envs at the next `collect`, since something else has stepped them."""
@@ -164,7 +164,7 @@ class Collector:
         obs, info = env.reset(seed=episode.seed)
         indices = np.array(episode.actions, int)
         for chosen, action in zip(indices, self.actions.at(indices), strict=True):
-            if self.is_masked and not info[MASK].flat[chosen]:
+            if self.is_masked and not info[MASK][chosen]:
                 return False
             obs, _, terminated, truncated, info = env.step(action)
             if terminated or truncated:

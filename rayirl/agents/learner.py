@@ -62,6 +62,8 @@ class Learner:
         self.env_steps = self.updates = 0
         self.updates_due = self.max_abs_return = 0.0
         self.is_warm = False
+        self.warm_abs_return = self.own_abs_return = 0.0
+        """The largest absolute returns that a warm start's model and this run have seen."""
         values_per_transition = network.encoding.features + math.prod(network.head.shape)
         self.max_sampled_at_once = MAX_VALUES_PER_BATCH // values_per_transition
 
@@ -76,7 +78,7 @@ class Learner:
         fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith("ensemble.")}
         for network in (self.network, self.q_update.target):
             load_weights(network, given | fresh)
-        self.max_abs_return = self.network.max_abs_return
+        self.max_abs_return = self.warm_abs_return = self.network.max_abs_return
         self.rewards.warm_start(weights)
 
     @property
@@ -88,7 +90,8 @@ class Learner:
         transitions = rollout.transitions.map(partial(torch.tensor, device=self.network.device))
         self.network.normalizer.update(transitions.obs)
         self.replay.add(self.rewards.observe(transitions, self.updates))
-        self.fit_return_scale(self.rewards.max_abs_return(rollout))
+        self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
+        self.fit_return_scale(self.own_abs_return)
         self.env_steps += len(transitions)
         coef = self.params.exploration_weight * self.exploration.schedule(self.env_steps)
         self.network.exploration_coef.fill_(coef)
@@ -199,11 +202,13 @@ class Learner:
             "updates": self.updates,
             "updates_owed": self.updates_due,
             "peak": self.max_abs_return,
+            "own_peak": self.own_abs_return,
         }
 
     def restore(self, state: State) -> None:
         self.env_steps, self.updates = state["env_steps"], state["updates"]
         self.updates_due, self.max_abs_return = state["updates_owed"], state["peak"]
+        self.own_abs_return = state["own_peak" if "own_peak" in state else "peak"]
         load_weights(self.network, state["network"])
         load_weights(self.q_update.target, state["target"])
         self.q_update.optimizer.restore(state["optimizer"])

@@ -1,5 +1,7 @@
 """The Q-network: from encoded observations to a distribution of returns for each action."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,9 @@ from rayirl.agents.exploration_models import PriorEnsemble
 from rayirl.agents.params import QParams
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.masks import best_legal
-from rayirl.nn.encoders import Convolutions, ImagesAndVectors, UserEncoder
+from rayirl.nn.convolutions import Convolutions, ImagesAndVectors
 from rayirl.nn.layers import MLP, MixedNormalizer, ObservationNormalizer, PixelScaler
+from rayirl.nn.user_encoder import UserEncoder, check_encoder
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.families.base import MAX_SCALED_RETURN
@@ -128,6 +131,15 @@ class QNetwork(nn.Module):
         return self.family.distribution(self(self.normalize(obs))[index], float(self.return_scale))
 
 
+def check_user_encoder(params: QParams, encoding: Encoding, observations: Sequence[Any]) -> None:
+    """Raise an InputError unless `params.encoder` works on these observations of the env."""
+    assert params.encoder
+    build = partial(
+        UserEncoder, params.encoder, params.encoder_config, encoding, params.encoder_bounds
+    )
+    check_encoder(build, _normalizer(encoding, params)(torch.tensor(encoding.encode(observations))))
+
+
 def _normalizer(encoding: Encoding, params: QParams) -> ObservationNormalizer | PixelScaler:
     of_bytes = params.byte_images(encoding)
     if of_bytes and encoding.image:
@@ -141,7 +153,7 @@ def _encoder(
     encoding: Encoding, params: QParams
 ) -> UserEncoder | Convolutions | ImagesAndVectors | None:
     if params.encoder:
-        return UserEncoder(params.encoder, params.encoder_config, encoding)
+        return UserEncoder(params.encoder, params.encoder_config, encoding, params.encoder_bounds)
     if not (images := params.images(encoding)):
         return None
     return Convolutions(encoding.image) if encoding.image else ImagesAndVectors(encoding, images)

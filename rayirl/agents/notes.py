@@ -13,6 +13,7 @@ LEVELS = [1e-4, 0.5, 1 - 1e-4]
 MARGIN = 1.0
 """How far outside the predicted range an outlier lies: a fifth of the largest return seen."""
 MIN_OUTLIERS, MIN_OUTLIER_FRACTION = 5, 5e-4
+MAX_SCALE_CHANGE = 8
 
 
 @torch.no_grad()
@@ -26,7 +27,23 @@ def training_notes(learner: Learner) -> list[str]:
     typical_reward = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
     family = learner.q_update.target.family
     outliers = _outlier_notes(learner) if family.is_distributional else []
-    return family.notes(typical_reward) + outliers + learner.exploration.notes()
+    return (
+        family.notes(typical_reward)
+        + outliers
+        + learner.exploration.notes()
+        + _warm_start_notes(learner)
+    )
+
+
+def _warm_start_notes(learner: Learner) -> list[str]:
+    """Warn if the returns are of another size than those that the starting model was fitted to."""
+    sizes = learner.warm_abs_return, learner.own_abs_return
+    if not learner.is_warm or max(sizes) < MAX_SCALE_CHANGE * min(sizes):
+        return []
+    return [
+        f"The returns are far {'smaller' if sizes[1] < sizes[0] else 'larger'} than those of the "
+        "model of init_from, whose values and range then mislead. Compare with a cold start."
+    ]
 
 
 def outlier_sides(

@@ -13,10 +13,12 @@ from pydantic import Field, model_validator
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.core.stop import Stop
 from rayirl.envs.actions import MAX_ACTIONS, Actions
-from rayirl.envs.encoding import Encoding, Image
+from rayirl.envs.conforming import closing
+from rayirl.envs.encoding import Bounds, Encoding, Image
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.solvable import find_solvable
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.walks import preserving_global_rngs, random_walk
 from rayirl.envs.wrapping import is_masked, layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
@@ -66,6 +68,8 @@ class QParams(ScheduledParams):
     """Your own torch module, as `module:Class`, from observations to features for `hidden`."""
     encoder_config: dict[str, Any] = {}
     """The keyword arguments of `encoder`."""
+    encoder_bounds: Bounds = ()
+    """The bounds in the observation space that `encoder` is given. A sweep sets the env's."""
     convolutions: bool | None = None
     """Whether images get convolutions. In a sweep all do by default; else only a lone 3-D one."""
     batch_size: BatchSize = 64
@@ -110,12 +114,19 @@ class QParams(ScheduledParams):
     """The fraction of `schedule_steps` over which the bonus of `curiosity` falls to 0."""
 
     is_distributional: ClassVar[bool] = True
-    network_params = frozenset({"hidden", "dueling", "encoder", "encoder_config", "convolutions"})
+    network_params = frozenset(
+        {"hidden", "dueling", "convolutions", "encoder", "encoder_config", "encoder_bounds"}
+    )
 
     @classmethod
     def defaults_for_env(cls, env: Env) -> dict[str, Any]:
         # A stored model or trial with no `convolutions` has them only for a lone 3-D image.
         return {"convolutions": True} if Encoding.of(env.observation_space).images else {}
+
+    def defaults_from_code(self, env_spec: EnvSpec) -> dict[str, Any]:
+        with closing(env_spec.make()) as env:
+            space = env.observation_space
+        return {"encoder_bounds": Encoding.of(space).bounds_in(space)}
 
     def images(self, encoding: Encoding) -> list[Image]:
         """Return the parts of an observation that the network treats as images."""
@@ -200,10 +211,12 @@ class QParams(ScheduledParams):
     def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
         super().check_trial(env_spec, env, actors)
         if self.encoder:
-            from rayirl.nn.encoders import KEY, UserEncoder
+            from rayirl.agents.network import check_user_encoder
 
-            env_spec.find(self.encoder, KEY)
-            UserEncoder(self.encoder, self.encoder_config, Encoding.of(env.observation_space))
+            env_spec.find(self.encoder, ("params", "encoder"))
+            with closing(env_spec.make()) as new_env, preserving_global_rngs():
+                observations = [each.obs for each in random_walk(new_env, 0, 2)]
+            check_user_encoder(self, Encoding.of(env.observation_space), observations)
 
     def why_not_logged(self, metric: str, env: Env | None) -> str | None:
         assert env

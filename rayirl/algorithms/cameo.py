@@ -97,7 +97,8 @@ class CameoTraining:
         evaluator.close()
         metrics = episode_metrics(episodes) | {"set/policies": len(policies)}
         limit_was_given = task.params.max_steps or evaluation.max_steps
-        evaluator.unseen_info.difference_update(*(each.info for each in selection.rescored))
+        seen = [key for each in selection.rescored for key, x in each.info.items() if abs(x) > 0]
+        evaluator.unseen_info.difference_update(seen)
         notes = self._notes(selection, env == task.env) + evaluator.check_info(episodes)
         if not limit_was_given and any(episode.cut for episode in episodes):
             notes.append(

@@ -59,7 +59,7 @@ class CountedEnv(Wrapper):
         return obs, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if self._legal is not None and not self._legal.flat[self._actions.read([action])[0]]:
+        if self._legal is not None and not self._legal[self._actions.read([action])[0]]:
             raise InputError(
                 f"the algorithm took the illegal action {action} in training. Let it choose by "
                 "env.action_masks()."

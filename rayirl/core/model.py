@@ -111,7 +111,7 @@ class Player(Model):
             raise InputError("a mask needs discrete actions, and this model's are continuous.")
         if len(masks) != len(observations):
             raise InputError(f"give one mask for each of the {len(observations):,} observations.")
-        legal = np.array([read_mask(mask, self.actions).ravel() for mask in masks])
+        legal = np.array([read_mask(mask, self.actions) for mask in masks])
         if not legal.any(1).all():
             raise InputError("the mask allows no action. Give 1 for each legal action.")
         return legal

@@ -27,7 +27,7 @@ class AlgorithmParams(Settings):
         return {}
 
     def defaults_from_code(self, env_spec: EnvSpec) -> dict[str, Any]:
-        """Return the defaults that the user's own class gives."""
+        """Return the defaults that are needed only where a param names the user's own class."""
         return {}
 
     def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:

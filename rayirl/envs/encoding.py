@@ -14,6 +14,10 @@ from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Settings
 
 MAX_FEATURES, MIN_IMAGE_SIZE = 1_000_000, 7
+Bounds = tuple[tuple[tuple[float, ...], tuple[float, ...]], ...]
+"""The lows and the highs of each part's entries, or one of each if all entries share them."""
+UNBOUNDED = 1e39
+"""Stands for infinity in JSON. It becomes that in float32."""
 
 
 class BadRow(InputError):
@@ -171,6 +175,15 @@ class Encoding(Settings):
     def features(self) -> int:
         """The length of a row once its categories are one-hot."""
         return self.numbers + sum(self.categories)
+
+    def bounds_in(self, space: spaces.Space) -> list[list[list[float]]]:
+        """Return the `Bounds` of the parts in `space`. Any but a Box has 0 and 1."""
+        bounds = []
+        for box in (part.pick(space) for part in self.parts):
+            ends = [box.low, box.high] if isinstance(box, spaces.Box) else [0, 1]
+            pair = np.array(ends, float).reshape(2, -1).clip(-UNBOUNDED, UNBOUNDED)
+            bounds.append((pair if np.ptp(pair, axis=1).any() else pair[:, :1]).tolist())
+        return bounds
 
     def encode(self, observations: Sequence[Any]) -> np.ndarray:
         """Encode B observations as float32 [B, width]."""

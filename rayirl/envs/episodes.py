@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from rayirl.envs.checks import unseen_info
-from rayirl.envs.info import PREFIX, InfoKeys, InfoLog, info_means, notes_on_totals
+from rayirl.envs.info import PREFIX, InfoKeys, InfoLog, info_means, notes_on_info
 from rayirl.envs.masks import MASK
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.stepping import Step, step_envs
@@ -139,7 +139,7 @@ class Evaluator:
                 f"the env's info never had the key '{key}', in evaluation or in random play. "
                 + (hint or "Give it on every step, or do not ask for it.")
             )
-        return list(notes_on_totals([episode.info for episode in episodes]))
+        return list(notes_on_info([episode.info for episode in episodes]))
 
     def close(self) -> None:
         with ExitStack() as stack:  # Every env is closed, even if one of them raises.

@@ -58,21 +58,27 @@ def info_means(logs: Sequence[InfoLog]) -> dict[str, float]:
     """Return each key's mean over episodes.
 
     An episode in which a key never appeared has a sum of 0, and is no success. Under the other
-    reductions it is left out. `is_success` is left out if no episode has it.
+    reductions it is left out, and the mean of no episode is NaN. `is_success` is left out if it
+    was not asked for and no episode has it.
     """
     episodes, means = [log.reduced() for log in logs], {}
     for key, reduction in logs[0].keys.items():
         values = [episode[key] for episode in episodes if key in episode]
-        if reduction == "sum" or (key == SUCCESS and values):
-            means[key] = math.fsum(values) / len(episodes)
-        elif values:
-            means[key] = fmean(values)
+        if not (values or key in logs[0].asked_for):
+            continue
+        counts_as_zero = reduction == "sum" or key == SUCCESS
+        means[key] = sum(values) / len(episodes) if counts_as_zero else fmean(values or [math.nan])
     return means
 
 
-def notes_on_totals(logs: Sequence[InfoLog]) -> Iterable[str]:
-    """Yield a note for each summed key whose values look like a running total."""
+def notes_on_info(logs: Sequence[InfoLog]) -> Iterable[str]:
+    """Yield a note for each summed key that looks like a running total, or other that has gaps."""
     for key, reduction in logs[0].keys.items():
+        if reduction != "sum" and key != SUCCESS and not all(key in log.values for log in logs):
+            yield (
+                f"Some episodes had no info['{key}'], and are left out of {PREFIX}{key}. With none "
+                "left, it has no value. Give the key in every episode, or sum it."
+            )
         changes = [np.diff(log.values.get(key, [0])) for log in logs]
         never_falls = all((each >= 0).all() for each in changes)
         rises = max(np.count_nonzero(each) for each in changes)

@@ -28,6 +28,16 @@ SOURCES: dict[str, Callable[[Env, Any, Any], Any]] = {
 """Where a mask is looked for, in order. Each maps (env, observation, info) to a mask or None."""
 
 
+WRAPPERS = "A wrapper that changes observations or actions must pass on a mask that fits."
+
+
+class CheckedMask(np.ndarray):
+    """Booleans over action indices, as `read_mask` gives them.
+
+    For two binary entries, only this type tells a joint mask from the masks of the entries.
+    """
+
+
 class ActionMask(Wrapper):
     """Checks the mask that the env offers with each observation, and puts it in `info[MASK]`.
 
@@ -46,7 +56,7 @@ class ActionMask(Wrapper):
         if (source := offered_by(self.env, obs, info)) is None:
             raise EnvError(
                 f"action_mask is set, and the env's reset gave no mask. Give it as one of "
-                f"{', '.join(SOURCES)}, or remove the setting."
+                f"{', '.join(SOURCES)}, or remove the setting. {WRAPPERS}"
             )
         self._source = source
         return obs, info | {MASK: self._read(obs, info, is_last=False)}
@@ -62,7 +72,7 @@ class ActionMask(Wrapper):
 
     def _read(self, obs: Any, info: Any, is_last: bool) -> np.ndarray:
         self._given = SOURCES[self._source](self.env, obs, info)
-        everything = np.ones(self.actions.sizes or self.actions.count or 0, bool)
+        everything = np.ones(self.actions.count or 0, bool).view(CheckedMask)
         if self._given is None and is_last:
             return everything
         if self._given is None:
@@ -70,7 +80,7 @@ class ActionMask(Wrapper):
         try:
             mask = read_mask(self._given, self.actions)
         except InputError as error:
-            raise EnvError(f"in the env's {self._source}, {error}") from None
+            raise EnvError(f"in the env's {self._source}, {error} {WRAPPERS}") from None
         if not (mask.any() or is_last):
             raise EnvError(
                 f"the env's {self._source} allows no action, and the episode has not ended. End "
@@ -90,43 +100,45 @@ def in_mapping(obs_or_info: Any) -> Any:
 
 
 def _call_action_masks(env: Env) -> Any:
-    return env.get_wrapper_attr("action_masks")() if env.has_wrapper_attr("action_masks") else None
+    offered = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    return offered() if callable(offered) else offered
 
 
-def read_mask(given: Any, actions: Actions) -> np.ndarray:
-    """Return a mask as booleans [A], or for joint actions with an axis for each entry.
+def read_mask(given: Any, actions: Actions) -> CheckedMask:
+    """Return a mask as booleans [A].
 
     For joint actions, `given` may hold a mask for each entry: as a tuple, as in Gymnasium, or
     concatenated, as in sb3-contrib. That reading wins where it has as many values as a joint mask.
     """
+    if isinstance(given, CheckedMask):
+        return given
     sizes = actions.sizes or (actions.count or 0,)
-    is_per_entry = isinstance(given, tuple | list) and len(given) == len(actions.sizes)
+    per_entry = f", or {sum(sizes)}, one for each value of each entry" if sizes[1:] else ""
+    form = f"length {actions.count:,}, one for each action{per_entry}"
     try:
-        values = np.asarray(np.hstack(given) if is_per_entry else given, dtype=float)
+        is_split = isinstance(given, tuple | list) and len(given) == len(actions.sizes)
+        lengths = tuple(map(np.size, given)) if is_split else ()
+        values = np.asarray(np.hstack(given) if is_split else given, dtype=float).ravel()
     except (TypeError, ValueError):
-        values = np.array(np.nan)
+        lengths, values = (), np.array(np.nan)
     mask = values == 1
     if not (mask | (values == 0)).all():
         shown = reprlib.repr(given.tolist() if isinstance(given, np.ndarray) else given)
         raise InputError(
-            f"the mask is {shown}. Give 1 for each legal action, and 0 for the others."
+            f"the mask is {shown}. Give 1 for each legal action, and 0 for the others, with {form}."
         )
-    if mask.shape == sizes:
-        return mask
-    if len(sizes) > 1 and mask.size == sum(sizes):
-        return reduce(np.logical_and.outer, np.split(mask.ravel(), np.cumsum(sizes)[:-1]))
+    if sizes[1:] and mask.size == sum(sizes):
+        if lengths not in ((), sizes):
+            raise InputError(f"the entries' masks have lengths {lengths}, and must have {sizes}.")
+        mask = reduce(np.logical_and.outer, np.split(mask, np.cumsum(sizes)[:-1])).ravel()
     if mask.size != actions.count:
-        per_entry = f", or {sum(sizes)}, one for each value of each entry" if sizes[1:] else ""
-        raise InputError(
-            f"the mask has length {mask.size:,}, and must have length {actions.count:,}, one for "
-            f"each action{per_entry}."
-        )
-    return mask.reshape(sizes)
+        raise InputError(f"the mask has length {mask.size:,}, and must have {form}.")
+    return mask.view(CheckedMask)
 
 
 def stacked(masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
     """Return B checked masks as one array [B, A], or None if the env has none."""
-    return None if masks[0] is None else np.array(masks).reshape(len(masks), -1)
+    return None if masks[0] is None else np.array(masks)
 
 
 def best_legal(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
@@ -143,5 +155,5 @@ def sample_action(space: Space, mask: np.ndarray | None) -> Any:
     """Sample a legal action from `space`, with the space's own generator."""
     if mask is None:
         return space.sample()
-    action = Actions.of(space).at(random_legal(mask.reshape(1, -1), space.np_random))[0]
+    action = Actions.of(space).at(random_legal(np.array([mask]), space.np_random))[0]
     return np.asarray(action, space.dtype)[()]

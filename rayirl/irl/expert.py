@@ -88,7 +88,7 @@ def _with_masks(
         mask, next_mask = (mdp[0].legal[states_of(mdp[1], x)] for x in (steps.obs, steps.next_obs))
     elif (path := path_of([KEY])) in demos.obs:
         mask, next_mask = (
-            np.array([read_mask(each, actions).ravel() for each in leaves[path]])
+            np.array([read_mask(each, actions) for each in leaves[path]])
             for leaves in (demos.obs, demos.next_obs)
         )
     else:

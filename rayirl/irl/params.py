@@ -22,6 +22,7 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.wrapping import is_masked
 from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Fraction, Integer, Positive, Real
 
@@ -55,6 +56,11 @@ class DemoParams(AlgorithmParams):
         return None
 
     def check_data(self, data: TrainingData, env: Env | None, metric: str) -> None:
+        if env and is_masked(env):  # This refuses a demonstration of an illegal action.
+            from rayirl.irl.expert import ExpertTransitions
+
+            spaces = Encoding.of(env.observation_space), Actions.of(env.action_space)
+            ExpertTransitions.of(data.content, *spaces, find_mdp(env), is_masked=True)
         if (
             metric == "irl/normalised_return"
             and data.content.returns is None

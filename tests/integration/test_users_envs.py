@@ -100,9 +100,9 @@ def test_a_key_that_never_appears_fails_only_its_trial():
 
 
 def test_an_encoder_beside_the_file_reaches_remote_processes(tmp_path):
-    shutil.copy(SUPPORT / "users_envs.py", tmp_path / "own_nets.py")
+    shutil.copy(SUPPORT / "users_envs.py", tmp_path / "beside_nets.py")
     (file := tmp_path / "own.yaml").write_text(
-        "env: CartPole-v1\nalgorithm: qr_dqn\nparams: {encoder: 'own_nets:Encoder'}\n"
+        "env: CartPole-v1\nalgorithm: qr_dqn\nparams: {encoder: 'beside_nets:Encoder'}\n"
         "stop: {env_steps: 1200}\nevaluation: {episodes: 2}\n"
         "resources: {cpus: 0.3, cpus_per_actor: 0.3, env_runners: 1, learners: 1}"
     )
@@ -125,7 +125,7 @@ def test_warm_starts(tmp_path):
     (warm,) = run("warm", "Knobs", **brief)
     assert (warm.params["hidden"], warm.metrics["eval/return_mean"]) == ([16], 2)
     assert not any("untrained" in note for note in warm.notes)
-    ruinous = {"params": {"lr": 1, "warmup_steps": 0}, "evaluation": {"episodes": 100}}
+    ruinous = {"params": {"lr": 1, "warmup_steps": 0, "lr_final_share": 1}, "evaluation": {"episodes": 100}}
     (ruined,) = run("ruined", "Knobs", **brief | ruinous)
     assert (ruined.metrics["model/env_steps"], ruined.metrics["eval/return_mean"]) == (0, 2)
     for keys, message in [
@@ -140,6 +140,24 @@ def test_warm_starts(tmp_path):
     shutil.rmtree(tmp_path / "runs/cold")  # The sweep keeps its own copy.
     resumed = rayirl.resume("warm", ["seeds=[0,1]", "stop.env_steps=200"], quiet=True)
     assert [trial.metrics["eval/return_mean"] for trial in resumed.trials] == [2, 2]
+
+
+def test_a_warm_start_keeps_the_statistics_and_notes_another_scale():
+    doors = {"env": "odd_envs:Doors", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]}
+    cold = rayirl.run(experiment("cold", "Knobs") | doors, quiet=True).best
+    changed = {"init_from": "cold", "env_config": {"prize": 1e-3, "offset": 0.1}}
+    warm = rayirl.run(experiment("warm", "Knobs") | doors | changed, quiet=True).best
+    assert rayirl.load(warm.model).env.statistics == rayirl.load(cold.model).env.statistics
+    assert any("The returns are far smaller" in note for note in warm.notes)
+    with pytest.raises(InputError, match="other Normalize wrappers"):
+        check(experiment("bare", "Knobs") | doors | {"init_from": "cold", "wrappers": []})
+
+
+def test_check_finds_an_illegal_demonstration(tmp_path):
+    rows = "episode,obs,action,next_obs,terminated,truncated\n0,328,5,328,0,1\n"
+    (demos := tmp_path / "mine.csv").write_text(rows)
+    with pytest.raises(InputError, match=r"mine\.csv, episode 0.*mask forbids this action"):
+        check(experiment("bad", "Taxi-v3", "bc", demos=str(demos), action_mask=True))
 
 
 def test_clones_and_policy_sets_start_warm_too(tmp_path):

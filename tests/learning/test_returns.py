@@ -92,7 +92,7 @@ def test_a_time_limit_bootstraps(algorithm, options):
 def test_images_are_convolved_and_each_frame_is_kept_once():
     loop = q_loop("sample_envs:Blinker", algorithm="dqn", gamma=0.5, schedule_steps=1500)
     model, env = train(loop), EnvSpec(id="sample_envs:Blinker").make()
-    assert model.network.convolutions
+    assert model.network.encoder
     for seed in range(10):
         obs, _ = env.reset(seed=seed)
         assert model.act(obs) == env.unwrapped.side

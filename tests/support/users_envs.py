@@ -133,3 +133,35 @@ class Spy(nn.Module):
 class Unflattened(nn.Module):
     def forward(self, obs):
         return obs[:, :, None]
+
+
+class Squeezed(nn.Module):
+    def forward(self, obs):
+        return obs.squeeze()
+
+
+class Forgetful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.frequencies = torch.randn(4, 8)
+
+    def forward(self, obs):
+        return (obs @ self.frequencies).sin()
+
+
+class Rescaled(nn.Module):
+    def __init__(self, observation_space=None):
+        super().__init__()
+        self.low, self.high = map(torch.tensor, (observation_space.low, observation_space.high))
+
+    def forward(self, obs):
+        return (obs - self.low) / (self.high - self.low)
+
+
+class Frozen(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.backbone = nn.BatchNorm1d(4).requires_grad_(False).eval()
+
+    def forward(self, obs):
+        return self.backbone(obs)

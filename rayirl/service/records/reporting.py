@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rayirl.core.catalogue import find_algorithm
+from rayirl.envs.info import PREFIX, SUCCESS
 from rayirl.errors import InputError, suggest
 from rayirl.io import fs
 from rayirl.report import page, tables
@@ -134,6 +135,7 @@ def _ranking(results: list[SweepResult], metric: str | None, mode: str | None) -
     elif metric not in logged:
         raise InputError(f"no trial logged '{metric}'. {suggest(metric, logged, most=60)}")
     known = [find_algorithm(name).scores for name in {trial.algorithm for trial in trials}]
+    known.append({PREFIX + SUCCESS: "max"})
     modes: set[str] = {result.mode for result in results if result.metric == metric}
     modes = {mode} if mode else modes or {each[metric] for each in known if metric in each}
     if len(modes) != 1:

@@ -174,8 +174,11 @@ class _Planner:
         model_path = None
         if settings["init_from"] is not None:
             model_path, model = self.inputs.model(settings["init_from"], parse(defaults | given))
+            cold = parse(defaults | given)
             defaults |= warm_start.shared_params(model, spec.params)
             warm_start.check(model, parse(defaults | given), env)
+            self.notes += warm_start.notes_on_changes(cold, parse(defaults | given))
+            env_spec = env_spec and warm_start.with_model_statistics(env_spec, model)
         defaults |= parse(defaults | given).defaults_for_stop(experiment.stop)
         params, evaluation = parse(defaults | given), rules.evaluation_of(experiment, spec.episodes)
         self._check(params, env_spec, env)

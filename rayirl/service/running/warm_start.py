@@ -4,10 +4,13 @@ import json
 from collections.abc import Sized
 from typing import Any
 
+import numpy as np
+
 from rayirl.core.model import Player
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 
 KEY = ("init_from",)
@@ -43,3 +46,19 @@ def check(model: Player, params: AlgorithmParams, env: Env | None) -> None:
         )
     if isinstance(model, Sized) and not len(model):
         raise InputError("the policy set is empty, so there is nothing to start from.", KEY)
+
+
+def notes_on_changes(cold: AlgorithmParams, warm: AlgorithmParams) -> list[str]:
+    """Return a note that lists the params in which the model overrides the defaults."""
+    before, after = (each.model_dump(mode="json") for each in (cold, warm))
+    changed = [f"{key} is {json.dumps(x)[:60]}" for key, x in after.items() if x != before[key]]
+    return [f"From the model of init_from, {' and '.join(changed)}."] if changed else []
+
+
+def with_model_statistics(env_spec: EnvSpec, model: Player) -> EnvSpec:
+    """Return the env with the statistics of the model's Normalize wrappers, which it expects."""
+    own = model.env.statistics if model.env else env_spec.statistics
+    shapes = [[np.shape(each.mean) for each in side] for side in (own, env_spec.statistics)]
+    if shapes[0] != shapes[1]:
+        raise InputError("the model was trained under other Normalize wrappers. Use the same.", KEY)
+    return env_spec.model_copy(update={"statistics": own})

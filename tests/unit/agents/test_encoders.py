@@ -13,7 +13,8 @@ from rayirl.agents.params import DQNParams
 from rayirl.core.catalogue import HEADS
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
-from rayirl.nn.encoders import UserEncoder, channels_first
+from rayirl.nn.convolutions import channels_first
+from rayirl.service.sweep import check
 
 CAMERA = spaces.Box(0, 255, (8, 9, 3), np.uint8)
 MIXED = spaces.Dict(
@@ -24,6 +25,11 @@ MIXED = spaces.Dict(
     e=spaces.Box(-9, 9, ()),
 )
 OWN = {"encoder": "users_envs:Encoder", "encoder_config": {"width": 8}}
+
+
+def planned(env, **params):
+    experiment = {"env": env, "algorithm": "dqn", "params": params, "stop": {"env_steps": 1000}}
+    return check(experiment).trials[0].params
 
 
 def samples(space, count=5):
@@ -76,6 +82,10 @@ def test_what_an_encoder_is_given():
     ("name", "config", "message"),
     [
         ("users_envs:Unflattened", {}, r"shape \[3, 4, 1\].*must be one float32 tensor"),
+        ("users_envs:Squeezed", {}, r"shape \[4\] for a batch of 1"),
+        ("users_envs:Forgetful", {}, "random values that are not in its state_dict"),
+        ("users_envs:Rescaled", {}, "gave NaN or infinity"),
+        ("torch.nn:Linear", {"out_features": 2}, "Its in_features was Box.*encoder_config"),
         ("users_envs:Vault", {}, "is not a subclass of torch.nn.Module"),
         ("users_envs:Encoder", {"depth": 2}, "unexpected keyword argument 'depth'"),
         ("torch.nn:Linear", {"in_features": 5, "out_features": 2}, r"cannot be multi.*\(4,\)"),
@@ -83,7 +93,25 @@ def test_what_an_encoder_is_given():
 )
 def test_a_bad_encoder_is_named(name, config, message):
     with pytest.raises(InputError, match=f"params.encoder: {name} .*{message}"):
-        UserEncoder(name, config, Encoding.of(spaces.Box(0, 1, (4,))))
+        planned("CartPole-v1", encoder=name, encoder_config=config)
+
+
+def test_an_encoder_has_the_envs_bounds_also_once_loaded(tmp_path):
+    params = planned("MountainCar-v0", encoder="users_envs:Rescaled")
+    q_loop("MountainCar-v0", algorithm="dqn", **params).model().save(tmp_path)
+    encoder = rayirl.load(tmp_path, trust=True).network.encoder
+    assert encoder(torch.tensor([[0.6, 0.0]]))[0].tolist() == pytest.approx([1, 0.5])
+
+
+def test_stable_baselines3_sees_an_image_as_one():
+    space = spaces.Dict(camera=spaces.Box(0, 255, (40, 40, 3), np.uint8), gear=spaces.Discrete(3))
+    params = DQNParams(encoder="stable_baselines3.common.torch_layers:CombinedExtractor")
+    assert QNetwork(Encoding.of(space), 2, params).encoder.features == 256 + 3
+
+
+def test_a_part_that_was_built_in_evaluation_mode_keeps_its_statistics():
+    encoder = train(q_loop("CartPole-v1", encoder="users_envs:Frozen"), 256).network.encoder
+    assert encoder.user_module.backbone.num_batches_tracked == 0
 
 
 @pytest.mark.parametrize("head", HEADS)

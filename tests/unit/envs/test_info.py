@@ -1,8 +1,11 @@
 """The user's own metrics, from `info`."""
 
+import math
+
 import pytest
 
 from rayirl.envs.episodes import Evaluator, episode_metrics
+from rayirl.envs.info import InfoLog, info_means, notes_on_info
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError
 from rayirl.service.experiments.source import Source
@@ -36,6 +39,15 @@ def test_summing_a_running_total_gets_a_note_whose_advice_works():
     assert "{info: {spent: last}}" in evaluate({"spent": "sum"})[1][0]
     metrics, notes = evaluate({"spent": "last"})
     assert (metrics["spent"], notes) == (3, [])
+
+
+def test_a_mean_of_no_episode_is_nan_and_gets_a_note():
+    """A missing metric would leave an earlier evaluation's value as the trial's score."""
+    logs = [InfoLog({"wait": "mean"}) for _ in range(2)]
+    assert math.isnan(info_means(logs)["wait"])
+    logs[0].add({"wait": 3})
+    assert info_means(logs) == {"wait": 3}
+    assert "Some episodes had no info['wait']" in next(notes_on_info(logs))
 
 
 def test_a_key_that_never_appears_is_noted_by_check_and_fails_the_evaluation():

@@ -83,13 +83,19 @@ def test_too_many_joint_actions(space):
 )
 def test_each_convention_for_joint_masks(mask):
     actions = Actions.of(spaces.MultiDiscrete([2, 3]))
-    assert read_mask(mask, actions).tolist() == [[False] * 3, [True, False, True]]
+    assert read_mask(mask, actions).tolist() == [0, 0, 0, 1, 0, 1]
 
 
-def test_a_checked_mask_reads_as_itself_where_lengths_are_ambiguous():
+@pytest.mark.parametrize("mask", [[1, 0, 0, 1], [[1, 0], [0, 1]], np.eye(2, dtype=bool)])
+def test_an_ambiguous_mask_is_one_for_each_entry_and_once_checked_reads_as_itself(mask):
     actions = Actions.of(spaces.MultiBinary(2))
-    checked = read_mask([1, 0, 0, 1], actions)
-    assert checked.tolist() == read_mask(checked, actions).tolist() == [[0, 1], [0, 0]]
+    checked = read_mask(mask, actions)
+    assert checked.tolist() == read_mask(checked, actions).tolist() == [0, 1, 0, 0]
+
+
+def test_the_masks_of_entries_in_the_wrong_order():
+    with pytest.raises(InputError, match=r"lengths \(3, 2\), and must have \(2, 3\)"):
+        read_mask(([1, 1, 1], [1, 1]), Actions.of(spaces.MultiDiscrete([2, 3])))
 
 
 def test_random_legal_actions_are_uniform():

@@ -117,7 +117,7 @@ def test_the_users_class_needs_trust_outside_rayirl_home(home, tmp_path):
         assert (done.returncode, list(tmp_path.glob("*onnx*"))) == (2, [])
         return done.stderr
 
-    assert "add --trust" in refusal(tmp_path / "model")
+    assert "--trust to a command" in refusal(tmp_path / "model")
     assert "players:Branching must work under torch.export" in refusal(in_home)
     assert "must work under torch.export" in refusal(tmp_path / "model", "--trust")
 
