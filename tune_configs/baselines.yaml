@@ -41,4 +41,4 @@ algorithm:
     use_kl_loss: false
     grad_clip: 0.5
 seeds: [0, 1, 2]
-stop: {seconds: 150}
+stop: {seconds: 120}

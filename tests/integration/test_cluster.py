@@ -22,7 +22,9 @@ from rayirl.io.s3 import retrying_outages
 from rayirl.service.clusters.jobs import Jobs
 from rayirl.service.privacy import environment
 from rayirl.service.records import lease
+from rayirl.service.records.journal import Journal
 from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.sweep import check
 
 pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"needs {MISSING}: see the Makefile")
@@ -158,6 +160,19 @@ def test_bad_storage(stack, home):
         with pytest.raises(rayirl.InputError, match=message) as refusal:
             check(keys | {"storage": given})
         assert "hunter" not in str(refusal.value)
+
+
+def test_rows_that_were_not_yet_uploaded_survive_the_end_of_a_trial(stack):
+    folder = fs.parse_path("s3://runs/rows")
+    with lease.holding(folder) as held:
+        journal = Journal(TrialRecord(folder / "trials/one"), held)
+        journal.rewind()
+        journal.add_row({"iterations": 1, "env_steps": 10})
+        journal.add_checkpoint(1, {})
+        journal.add_row({"iterations": 2, "env_steps": 20})
+        journal.truncate_rows(2)
+        journal.set_status("finished")
+    assert [row["step"] for row in journal.record.rows()] == [10, 20]
 
 
 def test_one_driver_at_a_time_in_s3(stack):

@@ -125,7 +125,10 @@ def test_warm_starts(tmp_path):
     (warm,) = run("warm", "Knobs", **brief)
     assert (warm.params["hidden"], warm.metrics["eval/return_mean"]) == ([16], 2)
     assert not any("untrained" in note for note in warm.notes)
-    ruinous = {"params": {"lr": 1, "warmup_steps": 0, "lr_final_share": 1}, "evaluation": {"episodes": 100}}
+    ruinous = {
+        "params": {"lr": 1, "warmup_steps": 0, "lr_final_share": 1},
+        "evaluation": {"episodes": 100},
+    }
     (ruined,) = run("ruined", "Knobs", **brief | ruinous)
     assert (ruined.metrics["model/env_steps"], ruined.metrics["eval/return_mean"]) == (0, 2)
     for keys, message in [

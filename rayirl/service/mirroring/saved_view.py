@@ -5,7 +5,6 @@ MLflow keeps a saved view as an experiment's tag, and lists it under Views.
 
 import json
 
-from rayirl.service.mirroring import run_contents
 from rayirl.service.records.record import SweepRecord
 
 KEY, NAME = "trials", "Trials by score"
@@ -17,6 +16,8 @@ CHARACTER_WIDTH, MIN_WIDTH, MAX_WIDTH = 7, 200, 600
 
 def of(record: SweepRecord) -> str:
     """Return the value of the tag. A table that is sorted by a metric does not nest its runs."""
+    from rayirl.service.mirroring import run_contents  # It imports MLflow, which is slow.
+
     tune, trial = record.experiment.tune, next(iter(record.trials.values()), None)
     swept = list(run_contents.numeric_swept(trial.stored)) if trial else []
     metrics = [run_contents.SCORE, "env_steps"]

@@ -16,7 +16,7 @@ from rayirl.io import fs, storage
 from rayirl.io.fs import StoragePath
 from rayirl.service import janitor
 from rayirl.service.experiments.secrets import mask_in_file
-from rayirl.service.records.rows import Row, new_row
+from rayirl.service.records.rows import Row, new_row, parse
 from rayirl.service.records.trial_record import LOST_ROWS, TrialRecord
 
 KEPT_CHECKPOINTS = 2
@@ -76,7 +76,9 @@ class Journal:
 
     def truncate_rows(self, iterations: int) -> list[Row]:
         """Cut the metrics back to the intact rows of the first `iterations`, and return those."""
-        kept = [r for r in self.record.rows() if r["metrics"].get("iterations", 0) <= iterations]
+        # For S3, the local file also has the rows since the last upload.
+        rows = parse(local)[0] if (local := fs.read(self._metrics)) else self.record.rows()
+        kept = [row for row in rows if row["metrics"].get("iterations", 0) <= iterations]
         with fs.replacing(self._metrics) as scratch:
             scratch.write_bytes(b"".join(map(storage.to_json_line, kept)))
         return kept
