@@ -66,6 +66,12 @@ def test_the_file_acts_and_predicts_as_the_model(algorithm, observations, action
         np.testing.assert_allclose(returns[0], predicted.numpy(), atol=2e-3, strict=True)
 
 
+def test_the_mask_of_two_binary_entries_is_over_joint_actions():
+    session = session_of(player("dqn", VECTOR, spaces.MultiBinary(2), env=MASKED))
+    feed = {"obs": as_input(samples(VECTOR, 4)), "mask": np.eye(4, dtype=bool)}
+    assert session.run(["action"], feed)[0].tolist() == [[0, 0], [0, 1], [1, 0], [1, 1]]
+
+
 @pytest.mark.parametrize("algorithm", ["dist_irl", "maxent_irl", "cameo"])
 def test_stored_models_run_without_torch_or_rayirl(algorithm, tmp_path):
     trial, out = STORED / "sweep-1" / ANSWERS[algorithm]["trial"], tmp_path / "policy.onnx"
