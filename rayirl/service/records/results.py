@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from rayirl.core.trial import Trial
 from rayirl.report.ranking import MeanScore, Results, Seeds, disagreement, mean_ranks, mean_score
-from rayirl.report.risk import CVAR, CVAR_LEVEL, risk_matters
+from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.trial_record import TrialRecord
 
@@ -127,6 +127,14 @@ class SweepResult:
             notes.append(
                 f"Each trial discounts {CVAR} by its own gamma, and these differ. Compare it only "
                 "between trials of one gamma."
+            )
+        measured = [trial.metrics for trial in finished if CVAR in trial.metrics]
+        completed = any(PREDICTED_CVAR in each and each.get("eval/cut_share") for each in measured)
+        is_mixed = completed and not all(PREDICTED_CVAR in each for each in measured)
+        if is_mixed and risk_matters(finished, self.metric):
+            notes.append(
+                f"In {CVAR}, a model that predicts returns adds its prediction beyond a time "
+                "limit, and the others add nothing. Compare the two kinds by eval/return_mean."
             )
         labels = {trial.config_id: configuration_label(trial) for trial in self.trials}
         if (best := self.best) and (note := disagreement(self._results(), best.config_id, labels)):

@@ -102,6 +102,16 @@ def test_cvars_under_different_discounts_get_a_warning():
     assert not notes(0.9)
 
 
+def test_cvars_with_and_without_a_bootstrap_get_a_warning():
+    def notes(cut_share):
+        ours = {"eval/cvar": 2, "eval/predicted_cvar": 2, "eval/cut_share": cut_share}
+        trials = [trial("a", "x", 0, 0, **ours), trial("b", "x", 0, 0, **{"eval/cvar": 1})]
+        return SweepResult("sweep", "", "eval/cvar", "max", trials).notes
+
+    assert "beyond a time limit" in notes(0.5)[0]
+    assert not notes(0)
+
+
 def test_a_stored_row_of_an_exported_snapshot_is_no_point_of_the_curve():
     rows = [{"step": step, "metrics": {"eval/x": step}} for step in (1, 2, 3)]
     rows[1]["metrics"] |= {"model/env_steps": 1}
