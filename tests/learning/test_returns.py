@@ -96,7 +96,7 @@ def test_images_are_convolved_and_each_frame_is_kept_once():
     for seed in range(10):
         obs, _ = env.reset(seed=seed)
         assert model.act(obs) == env.unwrapped.side
-    slots = learner_of(loop).replay.ring.frames.slots
+    slots = learner_of(loop).replay.ring.frames.stores[0].slots
     assert len({id(frame) for slot in slots for frame in slot}) < 1.3 * len(slots)
 
 
