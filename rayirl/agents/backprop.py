@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rayirl.agents.network import QNetwork
+from rayirl.agents.q_network import QNetwork
 from rayirl.nn.layers import MLP
 
 _aten = torch.ops.aten

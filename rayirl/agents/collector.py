@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from rayirl.agents.network import QNetwork
-from rayirl.agents.params import QParams
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.checks import encode_checked
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.masks import MASK, best_legal, random_legal, stacked
+from rayirl.envs.masks import MASK, stacked
 from rayirl.envs.stepping import step_envs
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import is_masked
@@ -40,7 +39,7 @@ class OngoingEpisode:
     """An unfinished episode. Replaying its seed and actions restores the env, with no pickle."""
 
     seed: int
-    actions: list[int] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
     total: float = 0.0
     """The return so far under the env's own rewards, even where learnt ones replace them."""
     running_return: float = 0.0
@@ -48,19 +47,24 @@ class OngoingEpisode:
 
 
 class Collector:
-    """Steps envs with an epsilon-greedy version of the behaviour policy.
+    """Steps envs with the behaviour policy.
 
     It resets each env itself, so a step that hits a time limit keeps its true next observation.
     """
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env[Any, Any]], params: QParams, seed: np.random.SeedSequence
+        self,
+        envs: Sequence[gymnasium.Env[Any, Any]],
+        params: OffPolicyParams,
+        seed: np.random.SeedSequence,
     ) -> None:
-        self.envs, self.gamma, self.policy = envs, params.gamma, params.behaviour_policy()
+        self.envs, self.gamma = envs, params.gamma
         self.encoding = Encoding.of(envs[0].observation_space)
         self.actions = Actions.of(envs[0].action_space)
+        params = params.agent_params(self.actions)
+        self.policy = params.behaviour_policy(self.actions)
         with seeded(0):  # A copy of the learner's network, whose weights come with each request.
-            self.network = QNetwork(self.encoding, self.actions.count or 0, params)
+            self.network = params.build_network(self.encoding, self.actions)
         self.rng = np.random.default_rng(seed)
         self.obs = np.zeros((len(envs), self.encoding.width), np.float32)
         self.is_masked = is_masked(envs[0])
@@ -76,23 +80,14 @@ class Collector:
         for collected in range(0, steps, len(self.envs)):
             obs = self.obs[: steps - collected].copy()  # The last pass may step only some envs.
             mask = self.masks[: len(obs)].copy() if self.is_masked else None
-            parts.append(self._step(obs, mask, self._act(obs, mask, epsilon)))
+            action = self.policy(self.network, obs, mask, epsilon, self.rng)
+            parts.append(self._step(obs, mask, action))
         return Rollout.join(parts)
-
-    def _act(self, obs: np.ndarray, mask: np.ndarray | None, epsilon: float) -> np.ndarray:
-        if mask is None:
-            action = self.rng.integers(self.masks.shape[1], size=len(obs))
-        else:
-            action = random_legal(mask, self.rng)
-        if (exploit := self.rng.random(len(obs)) >= epsilon).any():
-            best = best_legal(self.policy(self.network, obs, self.rng), mask)
-            action = np.where(exploit, best, action)
-        return action
 
     def _step(self, obs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> Rollout:
         """Step the first len(obs) envs once, and reset those whose episode ended."""
         episodes = self.episodes[: len(obs)]
-        steps = step_envs(self.envs[: len(obs)], self.actions.at(action))
+        steps = step_envs(self.envs[: len(obs)], self.actions.for_env(action))
         observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
         next_obs = self.obs[: len(obs)] = encode_checked(self.encoding, observations)
         if (next_mask := stacked([step.mask for step in steps])) is not None:
@@ -136,10 +131,9 @@ class Collector:
         self.episodes = []
 
     def state(self) -> State:
-        episodes = [
-            asdict(each) | {"actions": np.array(each.actions, int)} for each in self.episodes
-        ]
-        return {"rng": self.rng.bit_generator.state, "rows": self.obs.copy(), "episodes": episodes}
+        episodes = [asdict(each) | {"actions": self._array(each.actions)} for each in self.episodes]
+        state = {"rng": self.rng.bit_generator.state, "rows": self.obs.copy(), "episodes": episodes}
+        return state | self.policy.state()
 
     def restore(self, state: State) -> None:
         self.rng.bit_generator.state = state["rng"]
@@ -147,6 +141,7 @@ class Collector:
         if len(state["episodes"]) != len(self.envs):
             return
         self.obs = state["rows"].copy()
+        self.policy.restore(state)
         for index, saved in enumerate(state["episodes"]):
             episode = OngoingEpisode(**saved | {"actions": saved["actions"].tolist()})
             if not self._replay_episode(index, episode):
@@ -158,12 +153,15 @@ class Collector:
                 episode = self._reset(index)
             self.episodes.append(episode)
 
+    def _array(self, actions: list[Any]) -> np.ndarray:
+        return np.array(actions, int if self.actions.count else np.float32)
+
     def _replay_episode(self, index: int, episode: OngoingEpisode) -> bool:
         """Repeat an episode's actions, and return whether they led to the stored observation."""
         env, stored = self.envs[index], self.obs[index].copy()
         obs, info = env.reset(seed=episode.seed)
-        indices = np.array(episode.actions, int)
-        for chosen, action in zip(indices, self.actions.at(indices), strict=True):
+        taken = self._array(episode.actions)
+        for chosen, action in zip(taken, self.actions.for_env(taken), strict=True):
             if self.is_masked and not info[MASK][chosen]:
                 return False
             obs, _, terminated, truncated, info = env.step(action)

@@ -1,6 +1,7 @@
 """The learner's side of each exploration strategy: its schedule, its model and its bonus."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
@@ -25,27 +26,26 @@ STEPS_PER_DRAW = 1_000
 
 
 class Exploration:
-    """Epsilon-greedy exploration, which learns nothing. The other strategies extend it."""
+    """Exploration by noise alone, which learns nothing. The other strategies extend it."""
 
     max_bonus_return = 0.0
     """Roughly how much the bonus can add to a scaled return."""
+    needs_reward = True
+    """Whether updates wait for a reward other than 0, so that actions stay random until then."""
 
-    def __init__(self, q_update: QUpdate, seed: int) -> None:
-        self.q_update, self.seed = q_update, seed
-        self.network, self.params = q_update.network, q_update.params
+    def __init__(self) -> None:
         self.optimizer = Adam(())
         self.diagnostics: dict[str, float] = {}
 
-    def schedule(self, env_steps: int) -> float:
-        """Return the factor by which `exploration_weight` is multiplied at this step."""
-        return 1.0
+    def advance(self, env_steps: int) -> None:
+        """Move any schedule on to this step."""
 
     def bonus(self, transitions: Transitions[Tensor]) -> Tensor | float:
         """Return the intrinsic reward [B], divided by the return scale."""
         return 0.0
 
     def update(self, batch: Batch, count: int) -> None:
-        """Train the strategy's model on the transitions of `count` Q-learning updates."""
+        """Train the strategy's model on the transitions of `count` updates."""
 
     def notes(self) -> list[str]:
         return []
@@ -55,6 +55,25 @@ class Exploration:
 
     def restore(self, state: State) -> None:
         self.optimizer.restore(state["optimizer"])
+
+
+class DirectedExploration(Exploration, ABC):
+    """A strategy of Q-learning, whose strength is the network's `exploration_coef`."""
+
+    needs_reward = False
+
+    def __init__(self, q_update: QUpdate, seed: int) -> None:
+        super().__init__()
+        self.q_update, self.seed = q_update, seed
+        self.network, self.params = q_update.network, q_update.params
+
+    @abstractmethod
+    def schedule(self, env_steps: int) -> float:
+        """Return the factor by which `exploration_weight` is multiplied at this step."""
+
+    def advance(self, env_steps: int) -> None:
+        coef = self.params.exploration_weight * self.schedule(env_steps)
+        self.network.exploration_coef.fill_(coef)
 
     def _fit(self, loss: Callable[..., Tensor], count: int, *columns: Tensor) -> tuple[Tensor, ...]:
         """Take gradient steps on minibatches of `columns`, and return the last minibatch."""
@@ -66,14 +85,14 @@ class Exploration:
         return minibatch
 
 
-class Optimism(Exploration):
+class Optimism(DirectedExploration):
     """The decaying schedule of Mavrin et al. (2019), for `policies.optimistic`."""
 
     def schedule(self, env_steps: int) -> float:
         return 50 * math.sqrt(math.log(env_steps + 3) / (env_steps + 3))
 
 
-class Thompson(Exploration):
+class Thompson(DirectedExploration):
     """Trains the network's ensemble on Bellman targets, for `policies.thompson`."""
 
     def __init__(self, q_update: QUpdate, seed: int) -> None:
@@ -101,7 +120,7 @@ class Thompson(Exploration):
         self.diagnostics = {"epistemic_std": epistemic, "aleatoric_std": aleatoric}
 
 
-class Curiosity(Exploration):
+class Curiosity(DirectedExploration):
     """Adds the error of a learnt dynamics model to the reward, with a weight that decays to 0."""
 
     def __init__(self, q_update: QUpdate, seed: int) -> None:
@@ -146,8 +165,8 @@ class Curiosity(Exploration):
         return normalize(transitions.obs), transitions.action, normalize(transitions.next_obs)
 
 
-EXPLORATIONS = {
-    "epsilon": Exploration,
+EXPLORATIONS: dict[str, Callable[[QUpdate, int], Exploration]] = {
+    "epsilon": lambda q_update, seed: Exploration(),
     "optimism": Optimism,
     "thompson": Thompson,
     "curiosity": Curiosity,

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.agents.collector import Rollout
-from rayirl.agents.exploration import EXPLORATIONS
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import Network
 from rayirl.agents.parallel import DataParallelGroup
-from rayirl.agents.params import QParams
-from rayirl.agents.q_update import AuxiliaryLoss, QUpdate
-from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.replay import DemonstrationReplay, ReplayBuffer
 from rayirl.agents.rewards import EnvReward, RewardSource
+from rayirl.agents.update import AuxiliaryLoss
 from rayirl.envs.learnt_reward import without_reward
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
@@ -41,30 +40,30 @@ class LearnerStatus(NamedTuple):
 
 
 class Learner:
-    """Composes a replay buffer, a reward source, an exploration strategy and the Q-update."""
+    """Composes a replay buffer, a reward source, an exploration strategy and an update."""
 
     def __init__(
         self,
-        network: QNetwork,
-        params: QParams,
+        network: Network,
+        params: OffPolicyParams,
         seed: int,
         group: DataParallelGroup,
         rewards: RewardSource | None = None,
         auxiliary_loss: AuxiliaryLoss | None = None,
+        demonstrations: DemonstrationReplay | None = None,
     ) -> None:
         self.network, self.params, self.group = network, params, group
         self.replay = ReplayBuffer(params, network.device, params.byte_images(network.encoding))
-        self.rewards = rewards or EnvReward()
-        self.q_update = QUpdate(network, params, group, auxiliary_loss)
-        self.exploration = EXPLORATIONS[params.exploration](self.q_update, seed)
+        self.rewards, self.demonstrations = rewards or EnvReward(), demonstrations
+        self.updater = params.build_update(network, group, auxiliary_loss)
+        self.exploration = params.build_exploration(self.updater, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps = self.updates = 0
         self.updates_due = self.max_abs_return = 0.0
-        self.is_warm = False
         self.warm_abs_return = self.own_abs_return = 0.0
         """The largest absolute returns that a warm start's model and this run have seen."""
-        values_per_transition = network.encoding.features + math.prod(network.head.shape)
+        values_per_transition = network.encoding.features + network.outputs_per_state
         self.max_sampled_at_once = MAX_VALUES_PER_BATCH // values_per_transition
 
     def warm_start(self, weights: Arrays) -> None:
@@ -72,14 +71,17 @@ class Learner:
 
         Its policy then acts from the first step, with the final epsilon.
         """
-        self.is_warm = True
         given = with_current_names(without_reward(weights))
         given = {name: value for name, value in given.items() if not name.startswith("ensemble.")}
         fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith("ensemble.")}
-        for network in (self.network, self.q_update.target):
+        for network in (self.network, self.updater.target):
             load_weights(network, given | fresh)
         self.max_abs_return = self.warm_abs_return = self.network.max_abs_return
         self.rewards.warm_start(weights)
+
+    @property
+    def is_warm(self) -> bool:
+        return self.warm_abs_return > 0
 
     @property
     def is_trained(self) -> bool:
@@ -93,10 +95,8 @@ class Learner:
         self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
         self.fit_return_scale(self.own_abs_return)
         self.env_steps += len(transitions)
-        coef = self.params.exploration_weight * self.exploration.schedule(self.env_steps)
-        self.network.exploration_coef.fill_(coef)
-        # Under `exploration: epsilon`, no update is due until a non-zero reward has been seen.
-        if self.max_abs_return or self.params.exploration != "epsilon":
+        self.exploration.advance(self.env_steps)
+        if self.max_abs_return or not self.exploration.needs_reward:
             past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
             self.updates_due += min(len(transitions), past_warmup) / self.params.steps_per_update
 
@@ -110,7 +110,7 @@ class Learner:
             self.updates_due -= count
             self.updates += count
             if self.updates % self.params.target_every == 0:
-                self.q_update.sync_target()
+                self.updater.sync_target()
         loss = float(torch.cat(losses).mean()) if losses else None
         if not math.isfinite(loss or 0):
             raise FloatingPointError(
@@ -129,7 +129,13 @@ class Learner:
         next_updates = range(self.updates, self.updates + count)
         self.rewards.update(self.replay, next_updates, self.env_steps, generator)
         batch = self.replay.n_step_batch(group.shard(index), self.scaled_rewards)
-        losses = self.q_update(batch, group.shard(weight), count, self.env_steps, generator)
+        weight, replayed = group.shard(weight), size // group.size // count
+        if self.demonstrations:
+            batch, weight = self.demonstrations.extend(
+                batch, weight, count, self.scaled_rewards, generator
+            )
+        losses = self.updater(batch, weight, count, self.env_steps, generator)
+        losses = losses.view(count, -1)[:, :replayed].ravel()
         self.exploration.update(batch, count)
         if params.prioritised_replay:
             self.replay.set_priorities(index, group.gather(losses))
@@ -152,7 +158,7 @@ class Learner:
         if max_abs_return <= (previous := self.max_abs_return):
             return
         self.max_abs_return = max_abs_return
-        for network in (self.network, self.q_update.target):
+        for network in (self.network, self.updater.target):
             if self.is_trained and previous:
                 network.rescale(previous / max_abs_return)
             network.return_scale.fill_(max_abs_return / MAX_SCALED_RETURN)
@@ -166,11 +172,11 @@ class Learner:
         if low >= high:
             low, high = -MAX_SCALED_RETURN, MAX_SCALED_RETURN
         high += self.exploration.max_bonus_return
-        for network in (self.network, self.q_update.target):
+        for network in (self.network, self.updater.target):
             network.family.set_range(low, high, scale if self.max_abs_return else None)
 
     def status(self, loss: float | None = None) -> LearnerStatus:
-        diagnostics = self.q_update.target.family.diagnostics() | self.exploration.diagnostics
+        diagnostics = self.updater.diagnostics() | self.exploration.diagnostics
         epsilon = self.params.epsilon(math.inf if self.is_warm else self.env_steps)
         return LearnerStatus(
             weights=weights_of(self.network),
@@ -182,6 +188,10 @@ class Learner:
             device=self.network.device.type,
         )
 
+    def exported(self, weights: Arrays) -> Arrays:
+        """Return weights of this learner's network, ready to predict their policy's returns."""
+        return self.updater.exported(weights, self.replay, self.rewards)
+
     def observations(self, max_count: int) -> np.ndarray:
         """Return encoded observations from the replay buffer, evenly spaced and oldest first."""
         index = self.replay.ring.newest_index(len(self.replay))
@@ -191,9 +201,8 @@ class Learner:
         """Return all that training depends on. The keys are those of the checkpoint format."""
         return {
             "network": weights_of(self.network),
-            "target": weights_of(self.q_update.target),
-            "optimizer": self.q_update.optimizer.state(),
-            "head": self.q_update.target.family.diagnostics(),
+            "target": weights_of(self.updater.target),
+            **self.updater.state(),
             "buffer": self.replay.state(),
             "explorer": self.exploration.state(),
             "reward": self.rewards.state(),
@@ -210,14 +219,13 @@ class Learner:
         self.updates_due, self.max_abs_return = state["updates_owed"], state["peak"]
         self.own_abs_return = state["own_peak" if "own_peak" in state else "peak"]
         load_weights(self.network, state["network"])
-        load_weights(self.q_update.target, state["target"])
-        self.q_update.optimizer.restore(state["optimizer"])
-        self.q_update.target.family.restore_diagnostics(state.get("head", {}))
+        load_weights(self.updater.target, state["target"])
+        self.updater.restore(state)
         self.replay.restore(state["buffer"])
         self.exploration.restore(state["explorer"])
         self.rewards.restore(state.get("reward", {}), self.updates)
         self.generator.set_state(torch.tensor(state["generator"]))
 
 
-LearnerFactory = Callable[[QNetwork, int, DataParallelGroup], Learner]
+LearnerFactory = Callable[[Network, int, DataParallelGroup], Learner]
 """Builds a learner from its network, seed and group, in that learner's process."""

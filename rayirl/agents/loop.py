@@ -13,12 +13,11 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
+from rayirl.agents.base_params import STEPS_PER_ITERATION, OffPolicyParams
 from rayirl.agents.collector import Collector, Rollout
 from rayirl.agents.learner import Learner, LearnerStatus
 from rayirl.agents.model import ReturnModel
-from rayirl.agents.network import QNetwork
 from rayirl.agents.parallel import DataParallelGroup
-from rayirl.agents.params import STEPS_PER_ITERATION, QParams
 from rayirl.core.training import Budget, Metrics
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -55,7 +54,7 @@ class OffPolicyLoop:
         self,
         source: TransitionSource,
         call_learner: CallLearner,
-        params: QParams,
+        params: OffPolicyParams,
         encoding: Encoding,
         actions: Actions,
     ) -> None:
@@ -110,7 +109,15 @@ class OffPolicyLoop:
         return self
 
     def model(self, weights: Arrays | None = None, env: EnvSpec | None = None) -> ReturnModel:
-        """Return a model that stands alone, with the current weights or with those given."""
+        """Return a model that stands alone, with the current weights or with those given.
+
+        For an actor-critic this runs the fitted evaluation, which takes some seconds.
+        """
+        weights = weights or self.status.weights
+        return self.policy(self.call_learner(partial(Learner.exported, weights=weights)), env)
+
+    def policy(self, weights: Arrays | None = None, env: EnvSpec | None = None) -> ReturnModel:
+        """As `model`, but quick. An actor-critic's can only act: its returns are not fitted."""
         reward = self.call_learner(lambda learner: learner.rewards.export())
         weights = weights or self.status.weights
         return ReturnModel(self.params, self.encoding, self.actions, weights, env, reward)
@@ -144,14 +151,20 @@ class OffPolicyLoop:
 
     @classmethod
     def local(
-        cls, env_spec: EnvSpec, params: QParams, seed: int, demos: Any = None, device: str = "cpu"
+        cls,
+        env_spec: EnvSpec,
+        params: OffPolicyParams,
+        seed: int,
+        demos: Any = None,
+        device: str = "cpu",
     ) -> Self:
         """Build a loop that runs in this process alone. `demos` is as for `read_demos`."""
         envs = [env_spec.make() for _ in range(params.num_envs_per_env_runner)]
+        params = params.with_defaults_for(envs[0].action_space)
         collector = Collector(envs, params, np.random.SeedSequence(seed, spawn_key=(0,)))
         encoding, actions = collector.encoding, collector.actions
         with seeded(seed):
-            network = QNetwork(encoding, actions.count or 0, params).to(device)
+            network = params.agent_params(actions).build_network(encoding, actions).to(device)
         make_learner = params.learner_factory(demos, lambda function: function(envs[0]))
         learner = make_learner(network, seed, DataParallelGroup())
         return cls(collector, lambda function: function(learner), params, encoding, actions)

@@ -1,4 +1,4 @@
-"""A trained Q-network, with all that it needs to be used without Ray."""
+"""A trained Q-network or actor-critic, with all that it needs to be used without Ray."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -8,8 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rayirl.agents.network import QNetwork
-from rayirl.agents.params import QParams
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -28,11 +27,11 @@ class ReturnModel(Player):
     If it was trained on a learnt reward, the returns are those of that reward.
     """
 
-    params: QParams
+    params: OffPolicyParams
 
     def __init__(
         self,
-        params: QParams,
+        params: OffPolicyParams,
         encoding: Encoding,
         actions: Actions,
         weights: Arrays,
@@ -41,7 +40,7 @@ class ReturnModel(Player):
     ) -> None:
         self.params, self.encoding, self.actions, self.env = params, encoding, actions, env
         self.learnt_reward, self.predicts_env_reward = learnt_reward, learnt_reward is None
-        build = partial(QNetwork, encoding, actions.count or 0, params)
+        build = partial(params.agent_params(actions).build_network, encoding, actions)
         self.network = restored(build, weights, runs_user_code=bool(params.encoder))
 
     @property
@@ -62,6 +61,11 @@ class ReturnModel(Player):
 
     def with_risk(self, risk: str, risk_level: float | None = None) -> Self:
         """Return a copy that acts by another measure. Its returns stay the trained policy's."""
+        if not self.actions.count and Risk.of(risk, risk_level) != self.network.risk:
+            raise InputError(
+                "an actor is trained for one risk measure, and cannot act by another. Train one "
+                "with that params.risk, and with this model as init_from."
+            )
         model = deepcopy(self)
         changes = {"risk": risk, "risk_level": risk_level}
         model.params = self.params.parse(self.params.model_dump() | changes)
@@ -71,20 +75,19 @@ class ReturnModel(Player):
     def returns(self, obs: Any, action: Any = None) -> ReturnDistribution:
         """Predict the return of taking `action` and then acting greedily, in the reward's units.
 
-        Without an action, the result is a batch with one distribution for each of `actions.values`.
-        It needs no mask, but what it predicts for an illegal action was never trained.
+        Without an action, the result is a batch with one distribution for each of `actions.values`,
+        or for a Box the distribution of the policy's own action. It needs no mask, but what it
+        predicts for an illegal action was never trained.
         """
-        encoded = self.encoding.encode([obs])
-        if action is None:
-            return self.network.returns(encoded, 0)
-        if (given := np.asarray(action).tolist()) not in (valid := self.actions.values):
+        encoded, valid = self.encoding.encode([obs]), self.actions.values
+        if action is not None and valid and np.asarray(action).tolist() not in valid:
             raise InputError(f"action {action!r} is not one of {valid[0]} to {valid[-1]}.")
-        return self.network.returns(encoded, (0, valid.index(given)))
+        return self.network.returns(encoded, None if action is None else self._read([action]), 0)
 
     def returns_batch(
         self, observations: Sequence[Any], actions: Sequence[Any] | None = None
     ) -> ReturnDistribution:
-        """As `returns`, for B observations: one batch [B], or [B, A] without `actions`."""
+        """As `returns`, for B observations: one batch [B], or [B, A] of all discrete actions."""
         if not len(observations):
             raise InputError("there are no observations. Give one or more.")
         encoded = self.encoding.encode(observations)
@@ -92,13 +95,20 @@ class ReturnModel(Player):
             return self.network.returns(encoded)
         if np.shape(actions)[:1] != (len(encoded),):
             raise InputError(f"give one action for each of the {len(encoded):,} observations.")
-        return self.network.returns(encoded, (np.arange(len(encoded)), self.actions.read(actions)))
+        return self.network.returns(encoded, self._read(actions))
 
     def greedy_returns(self, observations: Sequence[Any], masks: Any = None) -> ReturnDistribution:
         """Predict the return [B] of acting greedily from each observation, as `act_batch` does."""
         encoded = self.encoding.encode(observations)
         greedy = self.network.greedy(encoded, self.legal(observations, masks))
-        return self.network.returns(encoded, (np.arange(len(encoded)), greedy))
+        return self.network.returns(encoded, greedy)
+
+    def _read(self, given: Any) -> np.ndarray:
+        """Convert env actions as `Actions.read` does, and refuse those outside a Box."""
+        action = self.actions.read(given)
+        if not self.actions.count and (found := self.actions.first_outside(action)):
+            raise InputError(found[1])
+        return action
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {
@@ -110,7 +120,7 @@ class ReturnModel(Player):
 
     @classmethod
     def from_stored(
-        cls, params: QParams, description: dict[str, Any], weights: Arrays, folder: Path
+        cls, params: OffPolicyParams, description: dict[str, Any], weights: Arrays, folder: Path
     ) -> Self:
         encoding = Encoding.parse(description["observations"])
         actions = Actions.parse(description["actions"])

@@ -1,5 +1,6 @@
-"""The Q-network: from encoded observations to a distribution of returns for each action."""
+"""What the Q-network and the actor-critic share: their inputs, return scale and risk measure."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,22 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rayirl.agents.exploration_models import PriorEnsemble
-from rayirl.agents.params import QParams
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.masks import best_legal
 from rayirl.nn.convolutions import Convolutions, ImagesAndVectors
-from rayirl.nn.layers import MLP, MixedNormalizer, ObservationNormalizer, PixelScaler
+from rayirl.nn.layers import MixedNormalizer, ObservationNormalizer, PixelScaler
 from rayirl.nn.user_encoder import UserEncoder, check_encoder
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.distribution import ReturnDistribution
-from rayirl.returns.families.base import MAX_SCALED_RETURN
+from rayirl.returns.families.base import MAX_SCALED_RETURN, ReturnFamily
 from rayirl.returns.risk import Risk
-
-
-def masked(values: Tensor, mask: Tensor | None) -> Tensor:
-    """Return `values` [B, A] with -inf for the illegal actions."""
-    return values if mask is None else values.masked_fill(~mask, -torch.inf)
 
 
 class QHead(nn.Module):
@@ -52,36 +46,52 @@ class QHead(nn.Module):
         self.linear.bias.view(-1, self.shape[1])[:, outputs] *= factor
 
 
-class QNetwork(nn.Module):
+class Network(nn.Module, ABC):
     """Predicts returns divided by `return_scale`, which the learner fits to the rewards.
 
-    It also carries `exploration_coef` and Thompson sampling's `ensemble`, so that one set of
-    weights gives an env runner all that its behaviour policy needs.
+    Its methods take encoded observations [B, width], and actions as `Transitions` holds them.
     """
 
     return_scale: Tensor
-    exploration_coef: Tensor
+    family: ReturnFamily
+    outputs_per_state: int
+    """How many numbers its critic gives for one observation."""
 
-    def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
+    def __init__(self, encoding: Encoding, params: OffPolicyParams) -> None:
         super().__init__()
         self.encoding, self.risk = encoding, Risk.of(params.risk, params.risk_level)
         self.normalizer, self.encoder = _normalizer(encoding, params), _encoder(encoding, params)
-        self.trunk = MLP((self.encoder or encoding).features, params.hidden)
-        family = params.return_family()
-        features = self.trunk.out_features
-        self.head = QHead(features, actions, family.initial_outputs(), params.dueling)
-        self.family = family
-        family.build()
-        self.trained = {name for name, each in self.named_parameters() if each.requires_grad}
-        uses_ensemble = params.exploration == "thompson"
-        self.ensemble = PriorEnsemble(encoding.features, actions) if uses_ensemble else None
         # Until a reward is seen, every predicted return is almost exactly 0.
         self.register_buffer("return_scale", torch.tensor(1e-12, dtype=torch.float64))
-        self.register_buffer("exploration_coef", torch.zeros(()))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
-        return self.head(self.trunk(self.encoder(inputs) if self.encoder else inputs))
+    @abstractmethod
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """Return the exported policy's action for each observation."""
+
+    @abstractmethod
+    def predicted_outputs(self, obs: np.ndarray, action: np.ndarray | None) -> Tensor:
+        """Return the outputs [B, P] for taking `action`, and then following the exported policy.
+
+        Without it, they are those of every discrete action [B, A, P], or of the policy's own.
+        """
+
+    @abstractmethod
+    def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Return the outputs [B, P] of the critic that training improves the policy by."""
+
+    @abstractmethod
+    def greedy_outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
+        """Return `outputs` for the actions that `greedy` takes."""
+
+    @abstractmethod
+    def log_pi(
+        self, obs: Tensor, action: Tensor, mask: Tensor | None, temperature: float
+    ) -> Tensor:
+        """Return log pi(a | s) [B], under softmax(Q / temperature) or under the actor."""
+
+    @abstractmethod
+    def rescale(self, factor: float) -> None:
+        """Multiply every scaled return that the network predicts by `factor`."""
 
     @property
     def device(self) -> torch.device:
@@ -92,20 +102,21 @@ class QNetwork(nn.Module):
         """The largest absolute `running_return` seen, or in inverse RL 1 / (1 - gamma)."""
         return MAX_SCALED_RETURN * float(self.return_scale)
 
-    def q_parameters(self) -> list[Tensor]:
-        """Return the parameters that Q-learning trains: all but frozen ones and the ensemble's."""
-        return [each for name, each in self.named_parameters() if name in self.trained]
-
-    def rescale(self, factor: float) -> None:
-        """Multiply every scaled return that the network predicts by `factor`."""
-        self.head.scale_outputs(self.family.scaled_outputs, factor)
-        self.family.rescale(factor)
-        if self.ensemble:
-            self.ensemble.rescale(factor)
-
     def normalize(self, obs: np.ndarray | Tensor) -> Tensor:
-        """Map encoded observations [B, width] to the inputs of `forward`."""
+        """Map encoded observations [B, width] to the inputs of `features`."""
         return self.normalizer(torch.as_tensor(obs, device=self.device))
+
+    def features(self, inputs: Tensor) -> Tensor:
+        """Map normalised observations to the inputs of the hidden layers."""
+        return self.encoder(inputs) if self.encoder else inputs
+
+    @torch.no_grad()
+    def returns(
+        self, obs: np.ndarray, action: np.ndarray | None = None, row: Any = ...
+    ) -> ReturnDistribution:
+        """Return the distributions of `predicted_outputs` in the reward's units, or one `row`'s."""
+        outputs = self.predicted_outputs(obs, action)[row]
+        return self.family.distribution(outputs, float(self.return_scale))
 
     def scaled_values(self, outputs: Tensor) -> Tensor:
         """Return Q-values divided by the return scale: the risk measure of outputs [*batch, P]."""
@@ -114,24 +125,10 @@ class QNetwork(nn.Module):
         scale = float(self.return_scale)
         return self.risk(Atoms.approximate(self.family.distribution(outputs, scale))) / scale
 
-    @torch.inference_mode()
-    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        """Return the index [B] of the best legal action for each encoded observation."""
-        return best_legal(self.scaled_values(self(self.normalize(obs))).cpu().numpy(), mask)
 
-    @torch.inference_mode()
-    def values(self, obs: np.ndarray) -> np.ndarray:
-        """Return the Q-values [B, A] of encoded observations, in the reward's units."""
-        scaled = self.scaled_values(self(self.normalize(obs)))
-        return scaled.cpu().numpy() * float(self.return_scale)
-
-    @torch.no_grad()
-    def returns(self, obs: np.ndarray, index: Any = ...) -> ReturnDistribution:
-        """Return the distributions [B, A] in the reward's units, or those at `index`."""
-        return self.family.distribution(self(self.normalize(obs))[index], float(self.return_scale))
-
-
-def check_user_encoder(params: QParams, encoding: Encoding, observations: Sequence[Any]) -> None:
+def check_user_encoder(
+    params: OffPolicyParams, encoding: Encoding, observations: Sequence[Any]
+) -> None:
     """Raise an InputError unless `params.encoder` works on these observations of the env."""
     assert params.encoder
     build = partial(
@@ -140,7 +137,7 @@ def check_user_encoder(params: QParams, encoding: Encoding, observations: Sequen
     check_encoder(build, _normalizer(encoding, params)(torch.tensor(encoding.encode(observations))))
 
 
-def _normalizer(encoding: Encoding, params: QParams) -> ObservationNormalizer | PixelScaler:
+def _normalizer(encoding: Encoding, params: OffPolicyParams) -> ObservationNormalizer | PixelScaler:
     of_bytes = params.byte_images(encoding)
     if of_bytes and encoding.image:
         return PixelScaler(encoding.image.brightest)
@@ -150,7 +147,7 @@ def _normalizer(encoding: Encoding, params: QParams) -> ObservationNormalizer | 
 
 
 def _encoder(
-    encoding: Encoding, params: QParams
+    encoding: Encoding, params: OffPolicyParams
 ) -> UserEncoder | Convolutions | ImagesAndVectors | None:
     if params.encoder:
         return UserEncoder(params.encoder, params.encoder_config, encoding, params.encoder_bounds)

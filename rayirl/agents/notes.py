@@ -25,7 +25,7 @@ def training_notes(learner: Learner) -> list[str]:
     sample = learner.replay.uniform(1_024, torch.Generator().manual_seed(0))
     sizes = learner.rewards(sample).abs() / float(learner.network.return_scale)
     typical_reward = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
-    family = learner.q_update.target.family
+    family = learner.updater.target.family
     outliers = _outlier_notes(learner) if family.is_distributional else []
     return (
         family.notes(typical_reward)
@@ -68,9 +68,8 @@ def _outlier_notes(learner: Learner) -> list[str]:
     sides = []
     for index in learner.replay.ring.newest_index(count).split(batch_size):
         batch = learner.replay.n_step_batch(index, learner.scaled_rewards)
-        outputs = network(network.normalize(batch.transitions.obs))
-        z = family.distribution(outputs[torch.arange(len(index)), batch.transitions.action])
-        next_z = family.distribution(learner.q_update.next_outputs(batch))
+        z = family.distribution(network.outputs(batch.transitions.obs, batch.transitions.action))
+        next_z = family.distribution(learner.updater.next_outputs(batch))
         sides += outlier_sides(z, next_z, batch.reward, batch.discount).tolist()
     threshold = max(MIN_OUTLIERS, MIN_OUTLIER_FRACTION * count)
     missed = [

@@ -1,33 +1,24 @@
 """The distributional Q-learning update, which every return family shares."""
 
 from collections.abc import Sequence
-from copy import deepcopy
-from typing import Protocol
 
 import torch
 from torch import Generator, Tensor
 
 from rayirl.agents import backprop
-from rayirl.agents.network import QNetwork, masked
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import QParams
+from rayirl.agents.q_network import QNetwork, masked
 from rayirl.agents.replay import Batch
+from rayirl.agents.update import AuxiliaryLoss, Update
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import seeded
 
 
-class AuxiliaryLoss(Protocol):
-    """An extra loss on separately sampled observations, which share the batch's forward pass."""
-
-    def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
-        """Return normalised observations [size, features] and any labels, or () to skip it."""
-
-    def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
-        """Return a scalar loss, from the network's outputs [B, A, P] on a minibatch of those."""
-
-
-class QUpdate:
-    """Owns the target network and the optimiser."""
+class QUpdate(Update):
+    network: QNetwork
+    target: QNetwork
+    params: QParams
 
     def __init__(
         self,
@@ -36,27 +27,20 @@ class QUpdate:
         group: DataParallelGroup,
         auxiliary_loss: AuxiliaryLoss | None,
     ) -> None:
-        self.network, self.params, self.group = network, params, group
-        self.auxiliary_loss = auxiliary_loss
-        self.target = deepcopy(network).requires_grad_(False)
+        super().__init__(network, params, group, auxiliary_loss)
         self.optimizer = Adam(network.q_parameters())
         self.manual_backprop = backprop.supports(network)
 
     def __call__(
         self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
     ) -> Tensor:
-        """Take a gradient step on each of `count` minibatches, and return the per-sample TD losses.
-
-        The target network does not change between them, so it runs once, on the whole batch.
-        """
         with torch.no_grad():
             next_outputs = self.next_outputs(batch)
             family = self.target.family
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         inputs = self.network.normalize(batch.transitions.obs)
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
-        # `weight` holds the importance weights, which are all 1 without prioritised replay.
-        # They are divided by the minibatch size, so that a weighted sum is a mean.
+        # The weights are divided by the minibatch size, so that a weighted sum is a mean.
         columns = [inputs, action, targets, weight * (count / len(weight))]
         if self.auxiliary_loss:
             columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
@@ -64,12 +48,11 @@ class QUpdate:
         with seeded(env_steps):  # Dropout in a user's encoder samples from torch's generator.
             for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
                 loss, gradients = self._gradients(*minibatch)
-                self._apply(gradients, self.params.learning_rate(env_steps))
+                self._step(self.optimizer, gradients, self.params.learning_rate(env_steps))
                 losses.append(loss)
         return torch.cat(losses)
 
     def next_outputs(self, batch: Batch) -> Tensor:
-        """Return the target network's outputs [B, P] for each next state's best legal action."""
         inputs = self.network.normalize(batch.next_obs)
         outputs = self.target(inputs)
         if self.params.double_q:
@@ -105,10 +88,3 @@ class QUpdate:
             losses + auxiliary_loss, self.optimizer.parameters, weight, materialize_grads=True
         )
         return losses.detach(), gradients
-
-    def _apply(self, gradients: Sequence[Tensor], lr: float) -> None:
-        self.group.average(gradients)
-        if limit := self.params.grad_clip:
-            factor = (limit / torch.nn.utils.get_total_norm(gradients)).clamp_max(1)
-            gradients = [gradient * factor for gradient in gradients]
-        self.optimizer.step(gradients, lr)

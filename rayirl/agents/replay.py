@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.agents.buffer import RingBuffer
-from rayirl.agents.params import QParams
 from rayirl.envs.encoding import Image
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
@@ -31,7 +31,9 @@ class Batch(NamedTuple):
 class ReplayBuffer:
     """A ring of transitions. Prioritised replay adds a `priority` column; n-step, `successor`."""
 
-    def __init__(self, params: QParams, device: torch.device, images: Sequence[Image] = ()) -> None:
+    def __init__(
+        self, params: OffPolicyParams, device: torch.device, images: Sequence[Image] = ()
+    ) -> None:
         self.params, self.device = params, device
         self.ring = RingBuffer(params.buffer_size, device, images)
         self.new_priority = 1.0
@@ -125,3 +127,35 @@ class ReplayBuffer:
         self.last_of_episode, self.new_priority = dict(state["tails"]), state["top"]
         if "discount" in self.ring.columns:  # Older checkpoints mark a terminal step by discount 0.
             self.ring.columns["terminated"] = self.ring.columns.pop("discount") == 0
+
+
+class DemonstrationReplay(NamedTuple):
+    """Adds demonstrated transitions to every minibatch, so that values are learnt along them."""
+
+    steps: Transitions[Tensor]
+    per_minibatch: int
+    gamma: float
+
+    def extend(
+        self,
+        batch: Batch,
+        weight: Tensor,
+        count: int,
+        reward_of: Callable[[Transitions[Tensor]], Tensor],
+        generator: torch.Generator,
+    ) -> tuple[Batch, Tensor]:
+        """Return `count` minibatches and their weights, each followed by one-step transitions."""
+        index = torch.randint(len(self.steps), (count * self.per_minibatch,), generator=generator)
+        steps = self.steps[index.to(weight.device)]
+
+        def join(pair: Sequence[Tensor]) -> Tensor:
+            return torch.cat([each.unflatten(0, (count, -1)) for each in pair], 1).flatten(0, 1)
+
+        extended = Batch(
+            Transitions.join([batch.transitions, steps], join),
+            join([batch.reward, reward_of(steps)]),
+            join([batch.discount, self.gamma * ~steps.terminated]),
+            join([batch.next_obs, steps.next_obs]),
+            next_mask=None,
+        )
+        return extended, join([weight, weight.new_ones(len(steps))])

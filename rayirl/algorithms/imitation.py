@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from rayirl.agents.params import STEPS_PER_ITERATION
+from rayirl.agents.base_params import STEPS_PER_ITERATION
 from rayirl.algorithms.gradient import GradientTraining
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics, Outcome

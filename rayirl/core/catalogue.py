@@ -125,6 +125,18 @@ def q_learning(params_class: str, rllib_name: str) -> AlgorithmSpec:
     )
 
 
+def actor_critic(params_class: str, rllib_name: str) -> AlgorithmSpec:
+    """Return the row of such an algorithm for Box actions."""
+    return replace(
+        q_learning(params_class, rllib_name),
+        scores={name: mode for name, mode in _Q_SCORES.items() if not name.startswith("truth/")},
+        proxy_metrics={"eval/calibration_error": "train/loss"},
+        summary_metrics=("eval/return_mean",),
+        starter=Starter(env="Pendulum-v1"),
+        sample_env_starter=None,
+    )
+
+
 def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
     """Return the row of an algorithm that runs that loop on a reward learnt from demonstrations."""
     return replace(
@@ -182,64 +194,78 @@ HEADS = {
 }
 """Q-learning with each return family. Inverse RL can use any of these as its `head`."""
 
-ALGORITHMS = HEADS | {
-    "cameo": AlgorithmSpec(
-        "rayirl.cameo.params:CameoParams",
-        training="rayirl.algorithms.cameo:CameoTraining",
-        model="rayirl.cameo.model:PolicySet",
-        capabilities=frozenset({"act", "list_policies"}),
-        scores=dict.fromkeys(
-            ["set/policies", "search/behaviours", "search/best_return", "eval/return_mean"], "max"
-        ),
-        clocks=("env_steps",),
-        reserve=Reservation.for_chains,
-        resources=frozenset({"actors"}),
-        episodes=20,
-        proxy_metrics={
-            "set/policies": "search/behaviours",
-            "eval/return_mean": "search/best_return",
-        },
-        next_command="rayirl policies {sweep}",
-        starter=Starter("env_steps: 1e7", {"success_return": 475}),
-        sample_env_starter=Starter("env_steps: 5e5", {"success_return": 150}),
-    ),
-    "dist_irl": inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
-    "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
-    "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),
-    "airl": inverse_rl("rayirl.irl.params:AIRLParams", "AIRL"),
-    "wail": inverse_rl("rayirl.irl.params:WAILParams", "WAIL"),
-    "bc": _BC,
-    "maxent_irl": replace(
-        _BC,
-        params_class="rayirl.irl.params:MaxEntParams",
-        scores=_REWARD_SCORES,
-        env="required",
-        sample_env_starter=None,
-    ),
-    "c2m": AlgorithmSpec(
-        "rayirl.c2m.params:C2MParams",
-        training="rayirl.algorithms.c2m:C2MTraining",
-        model="rayirl.c2m.model:ClusterModel",
-        capabilities=frozenset({"cluster"}),
-        scores={
-            "eval/accuracy": "max",
-            "eval/nmi": "max",
-            "eval/ari": "max",
-            "eval/spearman": "min",
-            "train/loss": "min",
-        },
-        env="none",
-        data=DataInput(("params", "train_data"), "rayirl.c2m.examples:training_data"),
-        clocks=("updates", "env_steps"),
-        episodes=30,
-        next_command="rayirl c2m DATA --model {sweep}",
-        starter=Starter("iterations: 8"),
-        sample_env_starter=None,
-    ),
-    "rllib_ppo": _rllib("PPOParams"),
-    "rllib_sac": _rllib("SACParams", "Pendulum-v1"),
-    "rllib_dqn": _rllib("DQNParams"),
+ACTOR_CRITICS = {
+    "flow_sac": actor_critic("rayirl.agents.sac_params:FlowSACParams", "FlowSAC"),
+    "qr_sac": actor_critic("rayirl.agents.sac_params:QRSACParams", "QRSAC"),
+    "sac": actor_critic("rayirl.agents.sac_params:SACParams", "SAC"),
 }
+ACTOR_CRITIC_OF = {"flow_dqn": "flow_sac", "qr_dqn": "qr_sac", "dqn": "sac"}
+Q_LEARNER_OF = {actor_critic: q_learner for q_learner, actor_critic in ACTOR_CRITIC_OF.items()}
+"""The algorithms that share a return family, for Box and for discrete actions."""
+
+ALGORITHMS = (
+    HEADS
+    | ACTOR_CRITICS
+    | {
+        "cameo": AlgorithmSpec(
+            "rayirl.cameo.params:CameoParams",
+            training="rayirl.algorithms.cameo:CameoTraining",
+            model="rayirl.cameo.model:PolicySet",
+            capabilities=frozenset({"act", "list_policies"}),
+            scores=dict.fromkeys(
+                ["set/policies", "search/behaviours", "search/best_return", "eval/return_mean"],
+                "max",
+            ),
+            clocks=("env_steps",),
+            reserve=Reservation.for_chains,
+            resources=frozenset({"actors"}),
+            episodes=20,
+            proxy_metrics={
+                "set/policies": "search/behaviours",
+                "eval/return_mean": "search/best_return",
+            },
+            next_command="rayirl policies {sweep}",
+            starter=Starter("env_steps: 1e7", {"success_return": 475}),
+            sample_env_starter=Starter("env_steps: 5e5", {"success_return": 150}),
+        ),
+        "dist_irl": inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
+        "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
+        "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),
+        "airl": inverse_rl("rayirl.irl.params:AIRLParams", "AIRL"),
+        "wail": inverse_rl("rayirl.irl.params:WAILParams", "WAIL"),
+        "bc": _BC,
+        "maxent_irl": replace(
+            _BC,
+            params_class="rayirl.irl.params:MaxEntParams",
+            scores=_REWARD_SCORES,
+            env="required",
+            sample_env_starter=None,
+        ),
+        "c2m": AlgorithmSpec(
+            "rayirl.c2m.params:C2MParams",
+            training="rayirl.algorithms.c2m:C2MTraining",
+            model="rayirl.c2m.model:ClusterModel",
+            capabilities=frozenset({"cluster"}),
+            scores={
+                "eval/accuracy": "max",
+                "eval/nmi": "max",
+                "eval/ari": "max",
+                "eval/spearman": "min",
+                "train/loss": "min",
+            },
+            env="none",
+            data=DataInput(("params", "train_data"), "rayirl.c2m.examples:training_data"),
+            clocks=("updates", "env_steps"),
+            episodes=30,
+            next_command="rayirl c2m DATA --model {sweep}",
+            starter=Starter("iterations: 8"),
+            sample_env_starter=None,
+        ),
+        "rllib_ppo": _rllib("PPOParams"),
+        "rllib_sac": _rllib("SACParams", "Pendulum-v1"),
+        "rllib_dqn": _rllib("DQNParams"),
+    }
+)
 ENTRY_POINT_GROUP = "rayirl.algorithms"
 PLUG_IN_NAME = r"^\w+(\.\w+)*:\w+$"
 SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"

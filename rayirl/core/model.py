@@ -90,7 +90,7 @@ class Player(Model):
         if not len(observations):
             return []
         obs, mask = self.encoding.encode(observations), self.legal(observations, masks)
-        return list(self.actions.for_env(self.choose(obs, mask).reshape(len(obs), -1)))
+        return list(self.actions.for_env(self.choose(obs, mask)))
 
     def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """Map encoded observations and any mask [B, A] to action indices [B], or [B, columns]."""

@@ -9,3 +9,5 @@ gymnasium.register(
     "rayirl/Gridworld-v0", "rayirl.envs.grids:Gridworld", max_episode_steps=50, reward_threshold=-49
 )
 gymnasium.register("rayirl/Plant-v0", "rayirl.envs.plant:Plant")
+gymnasium.register("rayirl/Throttle-v0", "rayirl.envs.plant:Throttle")
+gymnasium.register("rayirl/PointMaze-v0", "rayirl.envs.maze:PointMaze", max_episode_steps=60)

@@ -14,6 +14,8 @@ from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Settings
 
 MAX_ACTIONS = 10_000
+ROUNDING_TOLERANCE = 0.005
+"""How far outside a Box rounding may put an action, as a fraction of the Box's width."""
 
 
 class Actions(Settings):
@@ -84,6 +86,13 @@ class Actions(Settings):
         pair = np.array(self.bounds, dtype=np.float32).reshape(-1, 2).T
         return np.where(np.isnan(pair), [[-np.inf], [np.inf]], pair).astype(np.float32, order="C")
 
+    @cached_property
+    def scaling(self) -> np.ndarray:
+        """[2, columns], the centre and the gain that map a Box to [-1, 1]. Equal bounds give 0."""
+        low, high = self.limits / 2
+        gain = np.divide(1, high - low, out=np.zeros_like(low), where=high > low)
+        return np.stack([low + high, gain])
+
     def at(self, indices: np.ndarray) -> Any:
         """Return the discrete actions with these indices [B], of the type that the env takes."""
         if not self.sizes:
@@ -92,7 +101,8 @@ class Actions(Settings):
         return entries.astype(self.dtype).reshape(len(indices), *self.shape)
 
     def for_env(self, columns: np.ndarray) -> Any:
-        """Convert a policy's output [B, columns] to B actions of the type that the env takes."""
+        """Convert a policy's output, [B, columns] or indices [B], to actions of the env's type."""
+        columns = columns.reshape(len(columns), self.columns)
         if self.count:
             return self.at(columns[:, 0].astype(int))
         values = columns if np.dtype(self.dtype).kind == "f" else columns.round()
@@ -114,6 +124,15 @@ class Actions(Settings):
         if not self.count:
             return entries.astype(np.float32)
         return np.ravel_multi_index(tuple(entries.astype(np.int64).T), self._part.sizes)
+
+    def first_outside(self, action: np.ndarray) -> tuple[int, str] | None:
+        """Find a row of `action` [B, columns] beyond the Box's bounds, and describe it."""
+        low, high = self.limits.astype(float)
+        tolerance = ROUNDING_TOLERANCE * np.where(np.isfinite(high - low), high - low, 1)
+        for row, entry in np.argwhere((action < low - tolerance) | (action > high + tolerance))[:1]:
+            bounds = f"its space of {low[entry]:g} to {high[entry]:g}"
+            return int(row), f"action[{entry}] is {action[row, entry]:g}, outside {bounds}."
+        return None
 
     @cached_property
     def _part(self) -> Part:

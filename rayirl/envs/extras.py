@@ -1,4 +1,4 @@
-"""Envs from optional packages: Atari, MinAtar and Box2D."""
+"""Envs from optional packages: Atari, MinAtar, Box2D and MuJoCo."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,10 +11,15 @@ from gymnasium import wrappers
 from rayirl.envs.learnt_reward import ENV_REWARD
 from rayirl.errors import InputError
 
+_MUJOCO = (
+    *("Ant-v", "HalfCheetah-v", "Hopper-v", "Humanoid-v", "HumanoidStandup-v", "Pusher-v"),
+    *("InvertedDoublePendulum-v", "InvertedPendulum-v", "Reacher-v", "Swimmer-v", "Walker2d-v"),
+)
 _EXTRAS = {
     "atari": (("ALE/",), ("ale_py", "cv2")),
     "minatar": (("MinAtar/",), ("minatar",)),
     "box2d": (("LunarLander", "BipedalWalker", "CarRacing"), ("Box2D", "pygame")),
+    "mujoco": (_MUJOCO, ("mujoco", "imageio")),
 }
 """For each pip extra, the prefixes of its env ids and the modules that it installs."""
 

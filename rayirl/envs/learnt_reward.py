@@ -68,8 +68,11 @@ class Reward:
         x = scaled @ first[:numbers] + steps.terminated[:, None] * first[-1] + bias
         for column, offset in enumerate(self._offsets[:-1], numbers):
             x += first[obs[:, column].astype(int) + offset]
-        if self.inputs == "obs_action":
+        if self.inputs == "obs_action" and self.actions.count:
             x += first[steps.action + self._offsets[-1]]
+        elif self.inputs == "obs_action":
+            centre, gain = self.actions.scaling
+            x += ((steps.action - centre) * gain).clip(-1, 1) @ first[self._offsets[-1] : -1]
         for weight, bias in layers:
             x = np.maximum(x, 0) @ weight + bias
         return (np.tanh(x[:, 0]) - self.baseline).clip(-1, 1)
@@ -123,7 +126,8 @@ class Reward:
         reward = cls(encoding, actions, described.pop("sees"), weights=own, **described)
         # Weights of the wrong shape fail here, and not in the middle of training.
         obs = np.zeros((1, encoding.width), np.float32)
-        reward.rewards(Transitions(obs, np.zeros(1, int), obs, np.ones(1, bool)))
+        action = np.zeros(1 if actions.count else (1, actions.columns), int)
+        reward.rewards(Transitions(obs, action, obs, np.ones(1, bool)))
         return reward
 
 

@@ -1,4 +1,4 @@
-"""An env with a rare, large outcome that the mean return does not show."""
+"""Envs with a rare, large outcome that the mean return does not show."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ NOISE = 0.5
 """The standard deviation of the Gaussian noise on every reward."""
 
 
-class Plant(gymnasium.Env[np.ndarray, int]):
+class Plant(gymnasium.Env[np.ndarray, Any]):
     """Action 0 earns 1 a step. Action 1 averages 2, and adds `outcome` with probability `chance`.
 
     By default action 1 earns 3, and loses 100 once in a hundred steps. Every reward has Gaussian
@@ -28,12 +28,32 @@ class Plant(gymnasium.Env[np.ndarray, int]):
         self.elapsed = 0
         return self._observation(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         self.elapsed += 1
+        reward = self._reward(action)
+        return self._observation(), reward, self.elapsed >= self.steps, False, {}
+
+    def _reward(self, action: Any) -> float:
         reward = self.np_random.normal(1, NOISE)
         if action:
             reward += 1 + self.outcome * ((self.np_random.random() < self.chance) - self.chance)
-        return self._observation(), reward, self.elapsed >= self.steps, False, {}
+        return reward
 
     def _observation(self) -> np.ndarray:
         return np.array([self.elapsed / self.steps, *self.np_random.random(2)], np.float32)
+
+
+class Throttle(Plant):
+    """A Plant with a continuous action a from 0 to 2, and a rare loss that grows with it.
+
+    A step earns 2 a, and adds `outcome` * a^2 with probability `chance`. By default the mean is
+    highest at a = 5 / 3, and a step's CVaR at 0.1 near a = 1 / 3.
+    """
+
+    def __init__(self, chance: float = 0.02, outcome: float = -30.0, steps: int = 3) -> None:
+        super().__init__(chance, outcome, steps)
+        self.action_space = Box(0, 2, (1,))
+
+    def _reward(self, action: np.ndarray) -> float:
+        a, is_hit = float(action[0]), self.np_random.random() < self.chance
+        return self.np_random.normal(2 * a, NOISE) + self.outcome * a**2 * is_hit

@@ -56,14 +56,17 @@ def animation(recording: Recording) -> bytes:
 
 
 def _predict(model: "ReturnModel", recording: Recording, step: int) -> list[Prediction]:
-    """Predict the returns of the chosen action, and of the other legal ones with the best means."""
+    """Predict the returns of the chosen action, and of the best other discrete ones."""
     import torch
 
     z, mask = model.returns(recording.observations[step]), recording.episode.masks[step]
+    levels = (torch.arange(QUANTILES) + 0.5) / QUANTILES
+    if not model.actions.count:
+        return [Prediction("taken", True, float(z.mean), z.quantiles(levels).numpy())]
     means, chosen = z.mean.numpy(), int(model.actions.read([recording.actions[step]])[0])
     legal = np.arange(len(means)) if mask is None else np.flatnonzero(mask)
     shown = sorted(sorted(legal, key=lambda a: (a != chosen, -means[a]))[:MAX_ACTIONS])
-    quantiles = z.quantiles((torch.arange(QUANTILES) + 0.5) / QUANTILES).T.numpy()
+    quantiles = z.quantiles(levels).T.numpy()
     actions = np.asarray(model.actions.at(np.array(shown))).tolist()
     pairs = zip(shown, actions, strict=True)
     return [Prediction(action, a == chosen, float(means[a]), quantiles[a]) for a, action in pairs]

@@ -22,8 +22,8 @@ OPTIMISM_TOLERANCE, PESSIMISM_TOLERANCE, MAX_RETURN_TOLERANCE = 0.05, 0.1, 0.01
 MIN_TAIL_EPISODES, WIDEST_INTERVAL, MAX_BOOTSTRAPPED = 20, 1.0, 0.5
 DEEP_TAIL = 0.5
 NO_TAIL = (
-    "dqn predicts a mean and no tail, so eval/predicted_cvar is far above the real CVaR. To "
-    "predict how bad it can get, use flow_dqn."
+    "{} predicts a mean and no tail, so eval/predicted_cvar is far above the real CVaR. To "
+    "predict how bad it can get, use {}."
 )
 OTHER_ENV = "It predicts the returns of the env that it was trained on, and this is another."
 
@@ -129,7 +129,8 @@ class Calibration:
             real, predicted = self.cvar(self.observed), self.cvar(self.predicted)
             mean = self.observed.mean()
             if min(mean, predicted) - real > DEEP_TAIL * abs(mean):
-                notes.append(NO_TAIL)
+                names = ("dqn", "flow_dqn") if self.model.actions.count else ("sac", "flow_sac")
+                notes.append(NO_TAIL.format(*names))
         is_risk_averse = self.model.network.risk.measure != "mean"
         if is_risk_averse and len(self.observed) < (needed := self.episodes_needed()):
             step = 10 ** (len(str(needed)) - 1)
@@ -167,12 +168,17 @@ class Calibration:
         return max(float(np.sqrt(np.square(self.observed).mean())), abs(value))
 
     def _advice(self) -> str:
-        remedies = ["train for longer", *self.model.network.family.remedies]
-        if self.model.params.n_step > 1:
+        remedies, is_discrete = (
+            ["train for longer", *self.model.network.family.remedies],
+            self.model.actions.count,
+        )
+        if not is_discrete:
+            remedies.append("raise evaluation_updates")
+        elif self.model.params.n_step > 1:
             remedies.insert(0, "set n_step to 1, since longer returns include random actions")
         if not self.bootstrapped:
             remedies.append("check that observations show all that matters, such as the time left")
-        else:
+        elif is_discrete:
             remedies.append("lower gamma or target_every, so that long horizons fill in sooner")
         return f"To try: {'; '.join(remedies)}."
 

@@ -92,4 +92,4 @@ class ExactSolution:
 
 def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:
     levels = torch.tensor(LEVELS, dtype=torch.float32)
-    return model.network.returns(row[None], 0).quantiles(levels).numpy().T
+    return model.network.returns(row[None], row=0).quantiles(levels).numpy().T

@@ -1,4 +1,4 @@
-"""The evaluation of a Q-learning trial, and the choice of the weights that it exports."""
+"""The evaluation of a trial on the off-policy loop, and the choice of the weights to export."""
 
 import math
 
@@ -14,8 +14,10 @@ from rayirl.envs.feature_names import feature_names
 from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import OTHER_ENV, Calibration
 from rayirl.evaluation.exact import ExactComparison, ExactSolution
+from rayirl.evaluation.observed import observed_risk
 from rayirl.evaluation.snapshots import FIRST_STAGE, Snapshot, keep_best, select_snapshot
 from rayirl.io.storage import Arrays, State
+from rayirl.returns.risk import Risk
 
 PLOTTED_STATES = 20_000
 SNAPSHOT_EXPORTED = (
@@ -45,7 +47,7 @@ class QEvaluator:
         """Evaluate the current weights, and keep them as a snapshot if they are among the best."""
         metrics, episodes = self._evaluate_current_weights()
         params, status = self.loop.params, self.loop.status
-        has_bonus = params.exploration == "curiosity" and status.weights["exploration_coef"] > 0
+        has_bonus = params.has_bonus(float(status.weights.get("exploration_coef", 0)))
         # Snapshots are compared by their mean return, which a risk-averse agent does not maximise.
         if (status.updates or self.trial.init_from) and params.risk == "mean" and not has_bonus:
             snapshot = self._snapshot(score=self._returns(episodes).mean())
@@ -55,7 +57,7 @@ class QEvaluator:
     def finish(self) -> Outcome:
         final = self._snapshot(score=math.nan)
         earlier = [each for each in self.snapshots if each["env_steps"] < final["env_steps"]]
-        max_abs_return = self._model().network.max_abs_return
+        max_abs_return = self.loop.policy().network.max_abs_return
         chosen = select_snapshot(final, earlier, self._selection_returns, max_abs_return)
         model = self._model(chosen["weights"])
         seeds = episode_seeds(self.trial.seed, "final", self.settings.episodes)
@@ -86,16 +88,20 @@ class QEvaluator:
         return Snapshot(env_steps=status.env_steps, score=score, weights=status.weights)
 
     def _evaluate_current_weights(self) -> tuple[Metrics, list[Episode]]:
-        model = self._model()
-        env_steps = self.loop.status.env_steps
+        """An actor-critic's returns are fitted only for the exported model, so are not checked."""
+        predicts = bool(self.loop.actions.count)
+        model, env_steps = (
+            self._model() if predicts else self.loop.policy(),
+            self.loop.status.env_steps,
+        )
         seeds = periodic_seeds(self.trial.seed, env_steps, self.settings.periodic_episodes)
         episodes = self.evaluator.play(model.act_batch, seeds)
-        return self._assess(model, episodes)[0], episodes
+        return self._assess(model, episodes)[0] if predicts else self._observed(episodes), episodes
 
     def _selection_returns(self, weights: Arrays, stage: slice) -> np.ndarray:
         count = max(self.settings.episodes, FIRST_STAGE.stop)
         seeds = episode_seeds(self.trial.seed, "play-off", count)
-        return self._returns(self.evaluator.play(self._model(weights).act_batch, seeds[stage]))
+        return self._returns(self.evaluator.play(self.loop.policy(weights).act_batch, seeds[stage]))
 
     def _returns(self, episodes: list[Episode]) -> np.ndarray:
         """Return what training maximises. Returns of a learnt reward need its discount factor."""
@@ -108,12 +114,19 @@ class QEvaluator:
         """Return the metrics, the check against the episodes, and any against an exact solution."""
         calibration = Calibration.of(model, episodes)
         comparison = self.exact.compare(model) if self.exact else None
-        metrics = episode_metrics(episodes) | calibration.metrics()
+        metrics = self._observed(episodes) | calibration.metrics()
         if comparison:
             metrics |= comparison.metrics()
+        return metrics, calibration, comparison
+
+    def _observed(self, episodes: list[Episode]) -> Metrics:
+        """Return the metrics that need no predictions."""
+        params = self.loop.params
+        level = Risk.of(params.risk, params.risk_level).cvar_level
+        metrics = episode_metrics(episodes) | observed_risk(episodes, params.gamma, level)
         if self.trial.env_spec.reward:
             metrics["eval/learnt_return"] = float(self._returns(episodes).mean())
-        return metrics, calibration, comparison
+        return metrics
 
     def _notes(self, episodes: list[Episode], calibration: Calibration) -> list[str]:
         cause = "" if self.env_spec == self.trial.env_spec else OTHER_ENV

@@ -91,7 +91,7 @@ class InverseRLEvaluator:
         self.imitation = ImitationEvaluator(trial, loop.params)
 
     def evaluate(self) -> Metrics:
-        return self.imitation.evaluate(self.loop.model(), self.loop.status.env_steps)
+        return self.imitation.evaluate(self.loop.policy(), self.loop.status.env_steps)
 
     def finish(self) -> Outcome:
         status, env_spec, metrics = self.loop.status, self.trial.env_spec, self.imitation.metrics
@@ -110,7 +110,8 @@ class InverseRLEvaluator:
         outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)
         outcome.notes += self.loop.call_learner(training_notes)
         is_trained = status.updates or self.trial.init_from
-        outcome.notes += calibration.notes(cause=MOVING_REWARD) if is_trained else [UNTRAINED]
+        cause = MOVING_REWARD if model.actions.count else ""  # A Box's are fitted at the end.
+        outcome.notes += calibration.notes(cause=cause) if is_trained else [UNTRAINED]
         return outcome
 
     def state(self) -> State:

@@ -38,3 +38,12 @@ def inverse_temperature(values: np.ndarray, actions: np.ndarray) -> float:
 
 def log_likelihood(values: np.ndarray, actions: np.ndarray, beta: float) -> float:
     return float(log_softmax(beta * values, axis=1)[np.arange(len(actions)), actions].mean())
+
+
+def gaussian_log_likelihood(fit: np.ndarray, test: np.ndarray, min_std: np.ndarray) -> float:
+    """Return the mean log density of the errors `test` [N, columns], at the spread of `fit`.
+
+    An actor's own spread is set for exploration, and says nothing about the demonstrator's.
+    """
+    std = np.sqrt(np.square(fit).mean(0)).clip(min_std.clip(1e-6))
+    return float(-(np.square(test / std) / 2 + np.log(std * np.sqrt(2 * np.pi))).sum(1).mean())

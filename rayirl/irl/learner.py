@@ -1,23 +1,23 @@
-"""The parts that make the off-policy loop inverse RL: a learnt reward, and a margin loss."""
+"""The parts that make the off-policy loop inverse RL: a learnt reward, and demonstrations."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
+from rayirl.agents.actor_critic import ActorCritic
+from rayirl.agents.base_params import CallEnv
 from rayirl.agents.collector import Rollout
 from rayirl.agents.learner import Learner, LearnerFactory
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import Network
 from rayirl.agents.parallel import DataParallelGroup
-from rayirl.agents.params import CallEnv
-from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.q_network import QNetwork
+from rayirl.agents.replay import DemonstrationReplay, ReplayBuffer
 from rayirl.agents.rewards import RewardSource
-from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
+from rayirl.data.demos.fitting import EnvSpaces, check_actions, fit_to_env
 from rayirl.data.demos.source import read_demos
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -26,16 +26,16 @@ from rayirl.envs.solvable import find_mdp
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import is_masked
 from rayirl.io.storage import Arrays, State
+from rayirl.irl.auxiliary import CloningLoss, MarginLoss, uniform_index
 from rayirl.irl.centring import Centring, needs_centring
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.holdout import held_out
-from rayirl.irl.losses import margin_loss
+from rayirl.irl.losses import gradient_penalty
 from rayirl.irl.network import RewardNetwork, scalar_mlp
 from rayirl.irl.objectives import RewardBatch
 from rayirl.irl.params import IRLParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
-from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 
 def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> LearnerFactory:
@@ -43,17 +43,24 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     env = call_env(EnvSpaces.of)
     encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
     demos = fit_to_env(read_demos(demos), env)
+    check_actions(demos, actions)
     has_masks = call_env(is_masked)
     mdp = call_env(find_mdp) if has_masks or not demos.has_next_obs.all() else None
     expert = ExpertTransitions.of(demos, encoding, actions, mdp, has_masks).for_reward(
         params.reward_objective().inputs, held_out(demos.episode, params.holdout)
     )
 
-    def build(network: QNetwork, seed: int, group: DataParallelGroup) -> Learner:
+    def build(network: Network, seed: int, group: DataParallelGroup) -> Learner:
         steps = expert.map(partial(torch.tensor, device=network.device))
         network.normalizer.update(steps.obs)
         rewards = RewardLearner(steps, actions, network, params, seed)
-        return Learner(network, params, seed, group, rewards, MarginLoss(steps, network, params))
+        learner = partial(Learner, network, params.agent_params(actions), seed, group, rewards)
+        if isinstance(network, QNetwork):
+            return learner(MarginLoss(steps, network, params))
+        assert isinstance(network, ActorCritic)
+        count = math.ceil(params.demo_ratio * params.batch_size / group.size)
+        replay = DemonstrationReplay(steps, count, params.gamma) if count else None
+        return learner(CloningLoss(steps, network, params), replay)
 
     return build
 
@@ -69,7 +76,7 @@ class RewardLearner(RewardSource):
         self,
         expert: Transitions[Tensor],
         actions: Actions,
-        q_network: QNetwork,
+        q_network: Network,
         params: IRLParams,
         seed: int,
     ) -> None:
@@ -113,16 +120,25 @@ class RewardLearner(RewardSource):
                 replay.uniform(half, generator, newest=params.recent_steps),
                 # Old transitions keep penalising the mistakes that the agent has stopped making.
                 replay.uniform(half, generator),
-                self.expert[_uniform_index(self.expert, 2 * half, generator)],
+                self.expert[uniform_index(self.expert, 2 * half, generator)],
             ]
             lr = params.reward_lr * params.learning_rate(env_steps) / params.lr
-            self.optimizer.minimize(self.loss(Transitions.join(parts, torch.cat)), lr)
+            steps = Transitions.join(parts, torch.cat)
+            self.optimizer.minimize(self.loss(steps) + self._penalty(steps, generator), lr)
         if self.centring:
             self.centring.update()
 
     def loss(self, steps: Transitions[Tensor]) -> Tensor:
         """Return the objective on the agent's transitions followed by as many of the expert's."""
         return self.objective.loss(RewardBatch(steps, self.network, self.q_network, self.potential))
+
+    def _penalty(self, steps: Transitions[Tensor], generator: Generator) -> Tensor | float:
+        """Return the weighted gradient penalty, between the agent's and the expert's inputs."""
+        if not (weight := self.params.gradient_penalty):
+            return 0.0
+        agent, expert = self.network.features(steps).chunk(2)
+        fraction = torch.rand(len(agent), 1, generator=generator).to(agent.device)
+        return weight * gradient_penalty(self.network.layers, agent.lerp(expert, fraction))
 
     def warm_start(self, weights: Arrays) -> None:
         self.is_warm = True
@@ -139,39 +155,3 @@ class RewardLearner(RewardSource):
         self.optimizer.restore(state["optimizer"])
         if self.centring and updates:
             self.centring.update()
-
-
-class MarginLoss:
-    """The large-margin loss on demonstrations, which keeps demonstrated actions ahead of others."""
-
-    def __init__(self, expert: Transitions[Tensor], network: QNetwork, params: IRLParams) -> None:
-        self.expert, self.network, self.params = expert, network, params
-        mask = demonstrated_actions(expert.map(lambda x: x.cpu().numpy()), network.head.shape[0])
-        self.demonstrated = torch.tensor(mask, device=network.device)
-
-    def sample(self, size: int, env_steps: int, generator: Generator) -> Sequence[Tensor]:
-        if not (settings := self.params.margin_at(env_steps)):
-            return ()
-        self.margin, self.weight = settings
-        index = _uniform_index(self.expert, size, generator)
-        inputs = self.network.normalize(self.expert.obs[index])
-        return inputs, self.expert.action[index], self.demonstrated[index]
-
-    def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
-        (action, demonstrated), q = labels, self.network.family.means(outputs)
-        # `q` is scaled so that a return of 1 / (1 - gamma) is MAX_SCALED_RETURN.
-        losses = margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN)
-        return self.weight * losses.mean()
-
-
-def demonstrated_actions(expert: Transitions[np.ndarray], actions: int) -> np.ndarray:
-    """Return a mask [N, A] of the actions that the expert ever took on each observation."""
-    as_bytes = np.ascontiguousarray(expert.obs).view(f"V{expert.obs[0].nbytes}")[:, 0]
-    distinct, state = np.unique(as_bytes, return_inverse=True)
-    taken = np.zeros((len(distinct), actions), bool)
-    taken[state, expert.action] = True
-    return taken[state]
-
-
-def _uniform_index(expert: Transitions[Tensor], count: int, generator: Generator) -> Tensor:
-    return torch.randint(len(expert), (count,), generator=generator).to(expert.obs.device)

@@ -4,6 +4,7 @@ Arguments are `Pair`s: values on the agent's transitions, A, and on as many of t
 the formulas, r is the reward, and c the absorbing factor: 1, or 1 / (1 - gamma) at a terminal step.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -65,6 +66,13 @@ def wail_loss(r: Pair, c: Pair, features: Pair, epsilon: float = 0.05) -> Tensor
     """E_A[c r] - E_E[c r] + mean (r(e) - r(a) - |e - a|)+^2 / (4 eps): a regularised W1 dual."""
     excess = (r.expert - r.agent[:, None] - torch.cdist(*features)).relu()
     return _mean_gap(r, c) + excess.square().mean() / (4 * epsilon)
+
+
+def gradient_penalty(function: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """E |grad f(x)|^2 over `inputs` [B, F], which keeps f smooth between few demonstrations."""
+    inputs = inputs.detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(function(inputs).sum(), inputs, create_graph=True)
+    return gradient.square().sum(1).mean()
 
 
 def margin_loss(q: Tensor, action: Tensor, demonstrated: Tensor, margin: float) -> Tensor:

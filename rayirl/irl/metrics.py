@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import Network
+from rayirl.agents.q_network import QNetwork
 from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.data.demos.fitting import encode, spaces_of
 from rayirl.data.demos.trajectories import from_episodes
@@ -22,7 +23,7 @@ from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
 from rayirl.irl import holdout
 from rayirl.irl.benchmark import TabularBenchmark
-from rayirl.irl.cloning import PolicyNetwork
+from rayirl.irl.cloning import MIN_STD, PolicyNetwork
 from rayirl.irl.distances import Coverage, state_distance
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.params import DemoParams
@@ -66,7 +67,7 @@ class IRLMetrics:
         self.trained_on, self.held_out = self.expert[~held], self.expert[held]
 
     def of_policy(
-        self, network: QNetwork | PolicyNetwork, episodes: Sequence[Episode]
+        self, network: Network | PolicyNetwork, episodes: Sequence[Episode]
     ) -> dict[str, float]:
         """Return the metrics of a policy, given traced `episodes` that it played."""
         metrics = {"irl/log_likelihood": self._log_likelihood(network)}
@@ -168,7 +169,7 @@ class IRLMetrics:
         expert, agent = (x.next_obs if has_next_obs else x.obs for x in (self.expert, played))
         return state_distance(expert, agent, self.encoding, np.random.default_rng(0))
 
-    def _log_likelihood(self, network: QNetwork | PolicyNetwork) -> float:
+    def _log_likelihood(self, network: Network | PolicyNetwork) -> float:
         fit, test = (
             steps[_subsample(len(steps), MAX_STEPS)]
             for steps in (self.trained_on, self.held_out if len(self.held_out) else self.trained_on)
@@ -176,6 +177,9 @@ class IRLMetrics:
         if isinstance(network, PolicyNetwork) and not self.actions.count:
             with torch.no_grad():
                 return float(network.log_prob(*map(torch.tensor, (test.obs, test.action))).mean())
+        if not isinstance(network, QNetwork | PolicyNetwork):
+            fit_errors, errors = (x.action - network.greedy(x.obs) for x in (fit, test))
+            return holdout.gaussian_log_likelihood(fit_errors, errors, MIN_STD * fit.action.std(0))
         fit_values, test_values = (
             np.where(True if steps.mask is None else steps.mask, network.values(steps.obs), -np.inf)
             for steps in (fit, test)

@@ -34,7 +34,7 @@ class RewardNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.encoding, self.actions, self.inputs, self.gamma = encoding, actions, inputs, gamma
-        self.action_features = (actions.count or 0) if inputs == "obs_action" else 0
+        self.action_features = (actions.count or actions.columns) if inputs == "obs_action" else 0
         self.normalizer = ObservationNormalizer(encoding)
         self.layers = scalar_mlp(encoding.features + self.action_features + 1, hidden)
         self.baseline = 0.0
@@ -43,8 +43,11 @@ class RewardNetwork(nn.Module):
     def features(self, steps: Transitions[Tensor]) -> Tensor:
         """Return the input [B, F]: an observation, any action, and the terminated flag."""
         parts = [self.normalizer(steps.next_obs if self.inputs == "next_obs" else steps.obs)]
-        if self.action_features:
+        if self.action_features and self.actions.count:
             parts.append(nn.functional.one_hot(steps.action, self.action_features))
+        elif self.action_features:
+            centre, gain = torch.as_tensor(self.actions.scaling, device=steps.action.device)
+            parts.append(((steps.action - centre) * gain).clamp(-1, 1))
         return torch.cat([*parts, steps.terminated[:, None]], 1)
 
     def pre_activation(self, steps: Transitions[Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from rayirl.agents.network import QNetwork, masked
+from rayirl.agents.network import Network
 from rayirl.envs.learnt_reward import RewardInputs
 from rayirl.envs.transitions import Transitions
 from rayirl.irl import losses
@@ -17,7 +17,7 @@ from rayirl.returns.distribution import midpoints
 
 QUANTILES = 16
 MIN_LOG_PI = -5
-"""A floor on log pi, since random exploration takes actions that softmax almost rules out."""
+"""A floor on log pi per entry of an action, since exploration takes some that pi rules out."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class RewardBatch:
 
     steps: Transitions[Tensor]
     reward_network: RewardNetwork
-    q_network: QNetwork
+    q_network: Network
     potential: nn.Module | None
 
     def reward(self) -> Pair:
@@ -54,21 +54,17 @@ class RewardBatch:
 
     @torch.no_grad()
     def log_pi(self, temperature: float) -> Pair:
-        """Return the log-probability of each action under softmax(Q / temperature)."""
-        network = self.q_network
-        outputs = network(network.normalize(self.steps.obs))
-        q = network.scaled_values(outputs) * float(network.return_scale)
-        log_pi = masked(q / temperature, self.steps.mask).log_softmax(1)
-        return Pair.split(log_pi.gather(1, self.steps.action[:, None])[:, 0].clamp_min(MIN_LOG_PI))
+        """Return each action's log-probability, under softmax(Q / temperature) or the actor."""
+        steps = self.steps
+        log_pi = self.q_network.log_pi(steps.obs, steps.action, steps.mask, temperature)
+        return Pair.split(log_pi.clamp_min(MIN_LOG_PI * self.reward_network.actions.columns))
 
     def return_quantiles(self) -> tuple[Pair, Pair]:
         """Return the quantiles [B, N] of Z(s, a), and those of its greedy Bellman target."""
-        network, steps, index = self.q_network, self.steps, torch.arange(len(self.steps))
+        network, steps = self.q_network, self.steps
         with torch.no_grad():
-            outputs = network(network.normalize(steps.obs))
-            next_outputs = network(network.normalize(steps.next_obs))
-            next_action = masked(network.scaled_values(next_outputs), steps.next_mask).argmax(1)
-            chosen = outputs[index, steps.action], next_outputs[index, next_action]
+            outputs = network.outputs(steps.obs, steps.action)
+            chosen = outputs, network.greedy_outputs(steps.next_obs, steps.next_mask)
             scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
         return Pair.split(z.T), Pair.split(self._bellman_target(next_z).T)

@@ -1,21 +1,23 @@
 """The params of the algorithms that learn from demonstrations."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from pydantic import Field, model_validator
 
-from rayirl.agents.params import (
+from rayirl.agents.base_params import (
     BatchSize,
     CallEnv,
-    QParams,
+    OffPolicyParams,
     Rate,
     ScheduledParams,
     StepsPerUpdate,
     Widths,
 )
-from rayirl.core.catalogue import HEADS
+from rayirl.agents.params import QParams
+from rayirl.agents.sac_params import ActorCriticParams
+from rayirl.core.catalogue import ACTOR_CRITIC_OF, ACTOR_CRITICS, ALGORITHMS, HEADS, Q_LEARNER_OF
 from rayirl.core.inputs import TrainingData
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
@@ -28,7 +30,7 @@ from rayirl.utils.settings import Count, Fraction, Integer, Positive, Real
 
 if TYPE_CHECKING:
     from rayirl.agents.learner import LearnerFactory
-    from rayirl.agents.policies import BehaviourPolicy
+    from rayirl.agents.policies import ActionScores
     from rayirl.irl.cloning import OfflineLearner
     from rayirl.irl.metrics import IRLMetrics
     from rayirl.irl.objectives import Objective
@@ -36,9 +38,11 @@ if TYPE_CHECKING:
 
 TABULAR_METRICS = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
 if TYPE_CHECKING:
-    _EveryHeadParams = QParams
+
+    class _EveryHeadParams(QParams, ActorCriticParams): ...
+
 else:
-    _bases = tuple(spec.params for spec in HEADS.values())
+    _bases = (*(spec.params for spec in HEADS.values()), ActorCriticParams)
     _EveryHeadParams = type("EveryHeadParams", _bases, {"__module__": __name__})
 
 
@@ -74,13 +78,13 @@ class DemoParams(AlgorithmParams):
 
 
 class IRLParams(DemoParams, _EveryHeadParams):
-    """Q-learning on a reward that is learnt alongside it.
+    """Q-learning, or for Box actions soft actor-critic, on a reward that is learnt alongside it.
 
     Experiment files give a head's params at the same level as these, so it has every head's fields.
     """
 
-    head: Literal[*HEADS] = "flow_dqn"  # type: ignore[valid-type]
-    """The agent's return head, which takes that algorithm's params."""
+    head: Literal[*HEADS, *ACTOR_CRITICS] = "flow_dqn"  # type: ignore[valid-type]
+    """The agent's return head, which takes that algorithm's params. For a Box, `flow_sac`."""
     lr: Rate = 1e-3
     """Adam's initial learning rate for the agent."""
     warmup_steps: Annotated[Integer, Field(ge=0)] = 500
@@ -92,14 +96,25 @@ class IRLParams(DemoParams, _EveryHeadParams):
     reward_hidden: Widths = (64,)
     """The widths of the reward's hidden layers."""
     updates_per_reward: Count = 4
-    """Q-learning updates for each update of the reward network."""
+    """The agent's updates for each update of the reward network."""
     reward_batch_size: BatchSize = 256
     """Agent transitions per reward update. Each update also takes this many expert ones."""
     recent_steps: Count = 2_000
     """A reward update samples half of its agent transitions from this many newest ones."""
+    gradient_penalty: Annotated[Real, Field(ge=0)] = 0
+    """The weight of a penalty on the reward's gradient, which keeps it smooth. For a Box, 0.1."""
+    demo_ratio: Fraction = 0.25
+    """For a Box: demonstrated steps that join each batch of the critics, relative to its size."""
 
+    discrete_params: ClassVar[frozenset[str]] = frozenset(
+        QParams.model_fields.keys() - ActorCriticParams.model_fields.keys()
+    )
+    box_params: ClassVar[frozenset[str]] = frozenset(
+        ActorCriticParams.model_fields.keys() - QParams.model_fields.keys() | {"demo_ratio"}
+    )
+    """The params that have an effect with only one kind of action."""
     network_params = frozenset({"head", "reward_hidden"}).union(
-        *(spec.params.network_params for spec in HEADS.values())
+        *(spec.params.network_params for spec in (HEADS | ACTOR_CRITICS).values())
     )
 
     def can_start_from(self, source: AlgorithmParams) -> bool:
@@ -113,11 +128,53 @@ class IRLParams(DemoParams, _EveryHeadParams):
         """Return the margin and the weight of its loss, if that loss applies at this step."""
         return None
 
+    def cloning_weight_at(self, env_steps: int) -> float:
+        """Return the weight of the actor's cloning loss at this step."""
+        return 0.0
+
+    @classmethod
+    def defaults_for_actions(cls, space: Any) -> dict[str, Any]:
+        """For a Box, return the actor-critic's defaults wherever they differ from Q-learning's."""
+        if not isinstance(space, Box):
+            return {}
+        theirs, discrete = ActorCriticParams.model_fields, QParams.model_fields
+        differing = [
+            k for k in discrete if k in theirs and theirs[k].default != discrete[k].default
+        ]
+        defaults = {name: theirs[name].default for name in differing}
+        return defaults | {"head": "flow_sac", "gradient_penalty": 0.1}
+
     @property
-    def head_params(self) -> QParams:
-        kind = cast(type[QParams], HEADS[self.head].params)
+    def head_params(self) -> OffPolicyParams:
+        return self._as(self.head)
+
+    def agent_params(self, actions: Actions) -> OffPolicyParams:
+        return self if actions.count else self._as(ACTOR_CRITIC_OF.get(self.head, self.head))
+
+    def _as(self, algorithm: str) -> OffPolicyParams:
+        """Return the values of these params that another algorithm has, as that one's params."""
+        kind = cast(type[OffPolicyParams], ALGORITHMS[algorithm].params)
         values = {name: value for name, value in self if name in kind.model_fields}
         return kind.model_construct(**values)
+
+    def check_spaces(self, observations: Any, actions: Any) -> None:
+        is_box = isinstance(actions, Box)
+        if is_box and self.head not in ACTOR_CRITIC_OF | ACTOR_CRITICS:
+            message = f"{self.head} needs discrete actions. For a Box, use flow_sac, qr_sac or sac."
+            raise InputError(message, ("params", "head"))
+        for name in sorted(self.discrete_params if is_box else self.box_params):
+            if dict(self)[name] != type(self).model_fields[name].default:
+                kind = "continuous" if is_box else "discrete"
+                message = f"this has no effect with the env's {kind} actions. Leave it out."
+                raise InputError(message, ("params", name))
+        (ActorCriticParams if is_box else QParams).check_spaces(self, observations, actions)
+
+    def check_data(self, data: TrainingData, env: Env | None, metric: str) -> None:
+        from rayirl.data.demos.fitting import check_actions
+
+        super().check_data(data, env, metric)
+        assert env
+        check_actions(data.content, Actions.of(env.action_space))
 
     def return_family(self) -> "ReturnFamily":
         return self.head_params.return_family()
@@ -129,9 +186,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
 
     @model_validator(mode="after")
     def _check_head_params(self) -> Self:
-        fields = type(self).model_fields
+        fields, own = type(self).model_fields, HEADS[Q_LEARNER_OF.get(self.head, self.head)].params
         for other in (spec.params for spec in HEADS.values()):
-            for name in other.model_fields.keys() - HEADS[self.head].params.model_fields.keys():
+            for name in other.model_fields.keys() - own.model_fields.keys():
                 if dict(self)[name] != fields[name].default:
                     raise InputError(
                         f"{self.head} has no such param. Set head: {other.algorithm}.", (name,)
@@ -151,6 +208,11 @@ class DistIRLParams(IRLParams):
     margin_pause: tuple[Fraction, Fraction] = (0.2, 0.8)
     """The margin is off between these fractions of `schedule_steps`, so that the agent can
     exploit the reward's errors and training can correct them."""
+    cloning_weight: Annotated[Real, Field(ge=0)] = 0.1
+    """For a Box, in place of the margin: the weight of the actor's error on demonstrations."""
+
+    discrete_params = IRLParams.discrete_params | {"margin", "margin_weight", "margin_pause"}
+    box_params = IRLParams.box_params | {"cloning_weight"}
 
     def reward_objective(self) -> "Objective":
         from rayirl.irl import objectives
@@ -160,6 +222,9 @@ class DistIRLParams(IRLParams):
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:
         paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
         return None if paused or self.objective == "printed" else (self.margin, self.margin_weight)
+
+    def cloning_weight_at(self, env_steps: int) -> float:
+        return 0.0 if self.objective == "printed" else self.cloning_weight
 
 
 class GAILParams(IRLParams):
@@ -186,7 +251,7 @@ class SoftmaxParams(IRLParams):
     exploration: Literal["epsilon", "curiosity"] = "epsilon"
     """The softmax policy excludes `optimism` and `thompson`."""
 
-    def behaviour_policy(self) -> "BehaviourPolicy":
+    def action_scores(self) -> "ActionScores":
         from rayirl.agents.policies import softmax
 
         return lambda network, obs, rng: softmax(network, obs, rng, self.temperature)

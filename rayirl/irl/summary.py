@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from rayirl.agents.network import QNetwork
+from rayirl.agents.network import Network
 from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.envs.episodes import Episode
 from rayirl.envs.grids import grid_shape
@@ -28,7 +28,7 @@ class Summary(NamedTuple):
 
 def summarise(
     irl_metrics: IRLMetrics,
-    network: QNetwork | PolicyNetwork,
+    network: Network | PolicyNetwork,
     reward: Reward | None,
     episodes: Sequence[Episode],
     title: str,

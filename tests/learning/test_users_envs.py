@@ -47,12 +47,12 @@ def test_masked_values_are_those_of_legal_actions(source, params):
 def test_the_bootstrap_ignores_an_illegal_action_that_looks_best():
     env = EnvSpec(id="users_envs:Vault", action_mask=True)
     learner = learner_of(OffPolicyLoop.local(env, FlowParams.parse(QUICK), SEED).run(128))
-    target = learner.q_update.target
+    target = learner.updater.target
     target.head.linear.bias.view(3, -1)[2, -2] = 1e3
     batch = learner.replay.n_step_batch(
         learner.replay.ring.newest_index(128), learner.scaled_rewards
     )
-    means = target.family.means(learner.q_update.next_outputs(batch))
+    means = target.family.means(learner.updater.next_outputs(batch))
     assert means[batch.discount > 0].max() < 10
 
 

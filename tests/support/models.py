@@ -3,7 +3,7 @@
 import gymnasium
 
 from rayirl.agents.model import ReturnModel
-from rayirl.agents.network import QNetwork
+from rayirl.agents.q_network import QNetwork
 from rayirl.core.catalogue import HEADS
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding

@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 
 from rayirl.agents.model import ReturnModel
-from rayirl.agents.network import QNetwork
+from rayirl.agents.q_network import QNetwork
 from rayirl.cameo.model import Policy
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture

@@ -54,7 +54,8 @@ class OffPolicyAlgorithm(Algorithm):
     @cached_property
     def loop(self) -> OffPolicyLoop:
         """It is built on first use, since a callback may restore a checkpoint during `setup`."""
-        params, module = self.config.params, self.get_module()
+        module = self.get_module()
+        params = self.config.params.with_defaults_for(module.action_space)
         self.runners = RunnerGroup(self)
         factory = params.learner_factory(self.config.demos, self.runners.call_env)
         self._call_rllib_learners(lambda each: each.start(factory))

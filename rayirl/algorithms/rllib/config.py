@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self, cast
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rayirl.agents.params import QParams
+from rayirl.agents.base_params import OffPolicyParams
 from rayirl.algorithms.rllib.envs import SpecEnv
 from rayirl.algorithms.rllib.learner import RLlibLearner
 from rayirl.algorithms.rllib.module import QModule
@@ -26,6 +26,7 @@ class OffPolicyConfig(AlgorithmConfig):
         name = find_algorithm(self.algorithm).rllib_name
         super().__init__(algo_class=algo_class or resolve_name(f"rayirl.algorithms:{name}"))
         self.demos: Any = None
+        self._given_params: tuple[str, ...] = ()
         for name, field in self.params_class.model_fields.items():
             setattr(self, name, field.default)
         self.env_runner_cls = CollectingEnvRunner
@@ -36,8 +37,8 @@ class OffPolicyConfig(AlgorithmConfig):
         self._dont_auto_sync_env_runner_states = True
 
     @property
-    def params_class(self) -> type[QParams]:
-        return cast(type[QParams], find_algorithm(self.algorithm).params)
+    def params_class(self) -> type[OffPolicyParams]:
+        return cast(type[OffPolicyParams], find_algorithm(self.algorithm).params)
 
     def training(self, **settings: Any) -> Self:
         """Set the algorithm's params by name, and any `demos` as in an experiment file."""
@@ -51,13 +52,19 @@ class OffPolicyConfig(AlgorithmConfig):
         for name in list(settings):
             if name in own:
                 setattr(self, name, settings.pop(name))
+                self._given_params = (*self._given_params, name)
             elif name not in inherited:
                 raise InputError(f"unknown setting. {suggest(name, own)}", (name,))
         return super().training(**settings)
 
     @property
-    def params(self) -> QParams:
-        values = {name: getattr(self, name) for name in self.params_class.model_fields}
+    def params(self) -> OffPolicyParams:
+        """The params, checked. Those left at their defaults may change with the action space."""
+        values = {
+            name: getattr(self, name)
+            for name, field in self.params_class.model_fields.items()
+            if name in self._given_params or getattr(self, name) != field.default
+        }
         if per_learner := self._train_batch_size_per_learner:
             values["batch_size"] = per_learner * max(self.num_learners, 1)
         return self.params_class.parse(values)

@@ -1,4 +1,4 @@
-"""The Q-network as an RLModule."""
+"""The Q-network or the actor-critic as an RLModule."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
-from rayirl.agents.network import QNetwork
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
@@ -21,10 +20,10 @@ class QModule(TorchRLModule):
     def setup(self) -> None:
         self.encoding = Encoding.of(self.observation_space)
         self.actions = Actions.of(self.action_space)
-        params = self.model_config["params"]
+        params = self.model_config["params"].with_defaults_for(self.action_space)
         if params.encoder and (env_spec := self.model_config["env_spec"]):
             EnvSpec.parse(env_spec).extend_import_path()  # A remote learner makes no env.
-        self.network = QNetwork(self.encoding, self.actions.count or 0, params)
+        self.network = params.agent_params(self.actions).build_network(self.encoding, self.actions)
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(with_current_names(state))
@@ -32,4 +31,4 @@ class QModule(TorchRLModule):
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])
         chosen = self.network.greedy(self.encoding.encode(unbatch(arrays)))
-        return {Columns.ACTIONS: torch.as_tensor(self.actions.at(chosen))}
+        return {Columns.ACTIONS: torch.as_tensor(self.actions.for_env(chosen))}

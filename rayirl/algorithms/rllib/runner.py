@@ -28,10 +28,11 @@ class CollectingEnvRunner(SingleAgentEnvRunner):
             super().make_env()
         finally:
             self.config = config
-        config.params.check_spaces(self.env.single_observation_space, self.env.single_action_space)
+        params = config.params.with_defaults_for(self.env.single_action_space)
+        params.check_spaces(self.env.single_observation_space, self.env.single_action_space)
         # RLlib's own seed + index would give runner 2 of seed 0 the stream of runner 1 of seed 1.
         seed = np.random.SeedSequence(self.config.seed, spawn_key=(self.worker_index or 0,))
-        self.collector = Collector(self.env.unwrapped.envs, self.config.params, seed)
+        self.collector = Collector(self.env.unwrapped.envs, params, seed)
 
     @property
     def position(self) -> int:

@@ -54,6 +54,19 @@ def fit_to_env(demos: Demonstrations, env: EnvSpaces) -> Demonstrations:
     return replace(demos, action=_as_kind_of(actions, demos.action)).with_notes(*notes)
 
 
+def check_actions(demos: Demonstrations, actions: Actions) -> None:
+    """Raise an InputError, with the file and row, for an action beyond a Box and its rounding.
+
+    A critic knows only actions within the bounds, so inverse RL is stricter than `fit_to_env`.
+    """
+    if not actions.count and (found := actions.first_outside(actions.read(demos.action))):
+        raise InputError(
+            f"{demos.origin.of(found[0])}: {found[1]} If the env clips its actions, clip them in "
+            "the file too. Otherwise check their units, and the env's wrappers.",
+            ("demos",),
+        )
+
+
 def _from_words(demos: Demonstrations, actions: Actions) -> Demonstrations:
     """Convert actions that were read as words to the env's numbering."""
     if not (words := demos.action_words):

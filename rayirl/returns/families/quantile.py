@@ -12,7 +12,7 @@ from rayirl.returns.losses import quantile_loss
 class QuantileFamily(ReturnFamily):
     levels: Tensor
     parameter_free = True
-    remedies = ("raise quantiles", "use flow_dqn, which resolves rarer outcomes")
+    remedies = ("raise quantiles", "use flow_dqn or flow_sac, whose flow resolves rarer outcomes")
 
     def __init__(self, quantiles: int) -> None:
         super().__init__()

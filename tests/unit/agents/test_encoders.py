@@ -8,8 +8,8 @@ from loops import learner_of, q_loop, train
 
 import rayirl
 from rayirl.agents.buffer import RingBuffer
-from rayirl.agents.network import QNetwork
 from rayirl.agents.params import DQNParams
+from rayirl.agents.q_network import QNetwork
 from rayirl.core.catalogue import HEADS
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
@@ -123,7 +123,7 @@ def test_an_encoder_trains_resumes_exactly_and_loads_only_with_trust(head, tmp_p
     changed = {name for name, x in loop.status.weights.items() if (x != before[name]).any()}
     layers = {name.split(".")[3] for name in changed if ".network." in name}
     assert layers == {"1", "2"} and not any("unused" in name for name in changed)
-    target = learner_of(loop).q_update
+    target = learner_of(loop).updater
     target.sync_target()
     assert torch.equal(
         *(n.encoder.user_module.network[2].running_mean for n in (target.target, target.network))

@@ -9,10 +9,10 @@ from loops import DEVICES, learner_of, q_loop, train
 
 import rayirl
 from rayirl.agents import backprop
-from rayirl.agents.network import QNetwork
 from rayirl.agents.notes import training_notes
 from rayirl.agents.params import DQNParams
 from rayirl.agents.policies import upper_std
+from rayirl.agents.q_network import QNetwork
 from rayirl.core.catalogue import HEADS
 from rayirl.envs.encoding import Encoding
 from rayirl.nn.layers import MLP

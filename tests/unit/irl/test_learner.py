@@ -70,7 +70,7 @@ def test_one_transition_gets_one_reward(algorithm, env, tmp_path):
 def test_the_margin_loss_stays_out_of_the_td_losses():
     """They become the priorities of replay, which a constant would flatten."""
     plain, shifted = (irl_loop(POLE, prioritised_replay=True) for _ in range(2))
-    margin = (update := learner_of(shifted).q_update).auxiliary_loss
+    margin = (update := learner_of(shifted).updater).auxiliary_loss
     update.auxiliary_loss = Mock(sample=margin.sample, side_effect=lambda *x: margin(*x) + 100)
     np.testing.assert_equal(*(loop.run(512).state() for loop in (plain, shifted)))
     assert update.auxiliary_loss.called

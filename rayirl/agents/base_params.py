@@ -1,0 +1,251 @@
+"""The params that all algorithms on the off-policy loop share, which also choose its parts.
+
+The parts need torch, which checking an experiment does not, so each is imported where it is chosen.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from gymnasium.wrappers import FrameStackObservation
+from pydantic import Field, model_validator
+
+from rayirl.core.catalogue import Q_LEARNER_OF
+from rayirl.core.params import AlgorithmParams, Env
+from rayirl.core.stop import Stop
+from rayirl.envs.actions import Actions
+from rayirl.envs.conforming import closing
+from rayirl.envs.encoding import Bounds, Encoding, Image
+from rayirl.envs.learnt_reward import Relabelled
+from rayirl.envs.solvable import find_solvable
+from rayirl.envs.spec import EnvSpec
+from rayirl.envs.walks import preserving_global_rngs, random_walk
+from rayirl.envs.wrapping import is_masked, layers
+from rayirl.errors import InputError
+from rayirl.returns.risk import Measure, Risk
+from rayirl.utils.settings import Count, Fraction, Integer, Real
+
+if TYPE_CHECKING:
+    from rayirl.agents.exploration import Exploration
+    from rayirl.agents.learner import LearnerFactory
+    from rayirl.agents.network import Network
+    from rayirl.agents.parallel import DataParallelGroup
+    from rayirl.agents.policies import BehaviourPolicy
+    from rayirl.agents.update import AuxiliaryLoss, Update
+    from rayirl.returns.families.base import ReturnFamily
+
+STEPS_PER_ITERATION = 1_000
+Widths = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_length=16)]
+Rate = Annotated[Real, Field(gt=0, le=1)]
+BatchSize = Annotated[Count, Field(le=65_536)]
+Quantiles = Annotated[Count, Field(le=1024)]
+StepsPerUpdate = Annotated[Real, Field(ge=0.01)]
+StepsPerRound = Annotated[Count, Field(le=STEPS_PER_ITERATION)]
+EnvCount = Annotated[Count, Field(le=1024)]
+NStep = Annotated[Count, Field(le=100)]
+CallEnv = Callable[[Callable[[Env], Any]], Any]
+"""Calls a function on one of the training envs, wherever that is, and returns its result."""
+
+
+class ScheduledParams(AlgorithmParams):
+    lr: Rate = 5e-4
+    """Adam's initial learning rate."""
+    lr_final_share: Fraction = 0.02
+    """The learning rate falls linearly to this fraction of `lr` over `schedule_steps`."""
+    schedule_steps: Count = 100_000
+    """Env steps that the lr and exploration schedules span. In a sweep, by default the `stop`."""
+
+    def defaults_for_stop(self, stop: Stop) -> dict[str, Any]:
+        return stop.schedule(STEPS_PER_ITERATION, self.env_steps_for)
+
+    def env_steps_for(self, updates: int) -> int:
+        """Return the number of env steps that it takes to make this many updates."""
+        raise NotImplementedError
+
+    def learning_rate(self, env_steps: float) -> float:
+        return self.lr * linear_decay(self.lr_final_share, env_steps, self.schedule_steps)
+
+
+class OffPolicyParams(ScheduledParams):
+    gamma: Fraction = 0.99
+    """The discount factor."""
+    hidden: Widths = (128, 128)
+    """The widths of the hidden layers."""
+    encoder: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """Your own torch module, as `module:Class`, from observations to features for `hidden`."""
+    encoder_config: dict[str, Any] = {}
+    """The keyword arguments of `encoder`."""
+    encoder_bounds: Bounds = ()
+    """The bounds in the observation space that `encoder` is given. A sweep sets the env's."""
+    convolutions: bool | None = None
+    """Whether images get convolutions. In a sweep all do by default; else only a lone 3-D one."""
+    batch_size: BatchSize = 64
+    """Transitions per gradient update, over all learners."""
+    steps_per_update: StepsPerUpdate = 4
+    """Env steps per gradient update."""
+    steps_per_round: StepsPerRound = 128
+    """Env steps, over all envs, that are collected before the updates for them are made."""
+    target_every: Count = 32
+    """The target update interval: gradient updates between copies to the target network."""
+    warmup_steps: Annotated[Integer, Field(ge=0)] = 1_000
+    """Env steps taken at random before the first update."""
+    buffer_size: Count = 1_000_000
+    """The most transitions that the replay buffer keeps."""
+    grad_clip: Annotated[Real, Field(gt=0)] | None = None
+    """The largest norm of a gradient."""
+    num_envs_per_env_runner: EnvCount = 8
+    """Copies of the env that are stepped side by side in training."""
+    n_step: NStep = 1
+    """Steps of real rewards before the bootstrap. Exploration within them biases the returns."""
+    prioritised_replay: bool | None = False
+    """Sample by each transition's last loss. Beta rises from 0.4 to 1 over `schedule_steps`."""
+    priority_exponent: Fraction = 0.5
+    """A transition's sampling probability is in proportion to this power of its loss."""
+    risk: Measure = "mean"
+    """The risk measure that ranks actions, in acting and in the Bellman target."""
+    risk_level: Real | None = None
+    """The parameter of `risk`. Defaults: `cvar` 0.1, `wang` -0.75, `mean_variance` 0.1."""
+
+    is_distributional: ClassVar[bool] = True
+    distributional_algorithms: ClassVar[str]
+    """The algorithms to suggest where a mean is not enough."""
+    network_params = frozenset(
+        {"hidden", "convolutions", "encoder", "encoder_config", "encoder_bounds"}
+    )
+
+    def return_family(self) -> "ReturnFamily":
+        raise NotImplementedError
+
+    def build_network(self, encoding: Encoding, actions: Actions) -> "Network":
+        raise NotImplementedError
+
+    def build_update(
+        self, network: Any, group: "DataParallelGroup", auxiliary_loss: "AuxiliaryLoss | None"
+    ) -> "Update":
+        """Return the update of a `network` that `build_network` gave."""
+        raise NotImplementedError
+
+    def build_exploration(self, update: Any, seed: int) -> "Exploration":
+        """Return the learner's side of exploration, for an `update` that `build_update` gave."""
+        from rayirl.agents.exploration import Exploration
+
+        return Exploration()
+
+    def behaviour_policy(self, actions: Actions) -> "BehaviourPolicy":
+        raise NotImplementedError
+
+    def learner_factory(self, demos: Any, call_env: CallEnv) -> "LearnerFactory":
+        """Return what builds the learner, with its reward source and any auxiliary loss."""
+        from rayirl.agents.learner import Learner
+
+        return lambda network, seed, group: Learner(network, self, seed, group)
+
+    def agent_params(self, actions: Actions) -> "OffPolicyParams":
+        """Return the params that choose the network, update and policy for these actions."""
+        return self
+
+    @property
+    def head_params(self) -> "OffPolicyParams":
+        """The params of the algorithm whose return family this one uses."""
+        return self
+
+    @classmethod
+    def defaults_for_actions(cls, space: Any) -> dict[str, Any]:
+        """Return the defaults that depend on the action space."""
+        return {}
+
+    def with_defaults_for(self, space: Any) -> Self:
+        """Return these params, with `defaults_for_actions` in place of those that were not set."""
+        defaults = self.defaults_for_actions(space).items()
+        return self.model_copy(update={k: v for k, v in defaults if k not in self.model_fields_set})
+
+    @classmethod
+    def defaults_for_env(cls, env: Env) -> dict[str, Any]:
+        # A stored model or trial with no `convolutions` has them only for a lone 3-D image.
+        images = {"convolutions": True} if Encoding.of(env.observation_space).images else {}
+        return images | cls.defaults_for_actions(env.action_space)
+
+    def defaults_from_code(self, env_spec: EnvSpec) -> dict[str, Any]:
+        with closing(env_spec.make()) as env:
+            space = env.observation_space
+        return {"encoder_bounds": Encoding.of(space).bounds_in(space)}
+
+    def images(self, encoding: Encoding) -> list[Image]:
+        """Return the parts of an observation that the network treats as images."""
+        is_lone = bool(encoding.image and len(encoding.image.shape) == 3)
+        convolves = is_lone if self.convolutions is None else self.convolutions
+        return list(encoding.images.values()) if convolves or self.encoder else []
+
+    def byte_images(self, encoding: Encoding) -> list[Image]:
+        return [image for image in self.images(encoding) if image.brightest]
+
+    def user_class(self) -> str | None:
+        return self.encoder
+
+    def can_start_from(self, source: AlgorithmParams) -> bool:
+        head = source.head_params.algorithm if isinstance(source, OffPolicyParams) else ""
+        return Q_LEARNER_OF.get(head, head) == Q_LEARNER_OF.get(self.algorithm, self.algorithm)
+
+    def require_distribution(self, key: str) -> None:
+        """Raise an InputError about the param `key`, unless returns are learnt as distributions."""
+        if not (head := self.head_params).is_distributional:
+            way_out = f"For {dict(self)[key]}, use {head.distributional_algorithms}."
+            raise InputError(f"{head.algorithm} learns only a mean. {way_out}", (key,))
+
+    @model_validator(mode="after")
+    def _check_risk_and_encoder(self) -> Self:
+        if self.risk != "mean":
+            self.require_distribution("risk")
+        Risk.of(self.risk, self.risk_level)
+        if self.encoder_config and not self.encoder:
+            raise InputError("this has no effect without `encoder`.", ("encoder_config",))
+        return self
+
+    def env_steps_for(self, updates: int) -> int:
+        return self.warmup_steps + math.ceil(updates * self.steps_per_update)
+
+    def replay_bytes(self, env: Env) -> int:
+        encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
+        stacked = any(isinstance(layer, FrameStackObservation) for layer in layers(env))
+        # A row holds two observations: floats, and 8-byte references to the frames of images.
+        row = 8 * encoding.width + 12 + 4 * actions.columns
+        for image in self.byte_images(encoding):
+            pixels = math.prod(image.shape)
+            row += pixels // (image.frames if stacked else 1) + 16 * image.frames + 114 - 8 * pixels
+        row += 2 * (actions.count or 0) if is_masked(env) else 0
+        given = "buffer_size" in self.model_fields_set
+        return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
+
+    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
+        super().check_trial(env_spec, env, actors)
+        if self.encoder:
+            from rayirl.agents.network import check_user_encoder
+
+            env_spec.find(self.encoder, ("params", "encoder"))
+            with closing(env_spec.make()) as new_env, preserving_global_rngs():
+                observations = [each.obs for each in random_walk(new_env, 0, 2)]
+            check_user_encoder(self, Encoding.of(env.observation_space), observations)
+
+    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
+        assert env
+        if metric == "eval/learnt_return" and not isinstance(env, Relabelled):
+            return "it needs reward_from"
+        if metric.startswith("truth/") and not find_solvable(env, self.gamma):
+            return "it needs a transition table that no wrapper changes, and returns that converge"
+        return None
+
+    def priority_beta(self, env_steps: int) -> float:
+        """Return the exponent of prioritised replay's importance weights, which rises to 1."""
+        return min(0.4 + 0.6 * env_steps / self.schedule_steps, 1)
+
+    def epsilon(self, env_steps: float) -> float:
+        """Return the probability of a random action."""
+        return 0.0
+
+    def has_bonus(self, exploration_coef: float) -> bool:
+        """Return whether the rewards include an exploration bonus, at this coefficient."""
+        return False
+
+
+def linear_decay(final: float, step: float, length: float) -> float:
+    return final if step >= length else 1 + (final - 1) * step / length

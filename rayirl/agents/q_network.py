@@ -1,0 +1,85 @@
+"""The Q-network: from encoded observations to a distribution of returns for each action."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayirl.agents.exploration_models import PriorEnsemble
+from rayirl.agents.network import Network, QHead
+from rayirl.agents.params import QParams
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.masks import best_legal
+from rayirl.nn.layers import MLP
+
+
+def masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Return `values` [B, A] with -inf for the illegal actions."""
+    return values if mask is None else values.masked_fill(~mask, -torch.inf)
+
+
+class QNetwork(Network):
+    """Predicts the returns of all discrete actions at once.
+
+    It also carries `exploration_coef` and Thompson sampling's `ensemble`, so that one set of
+    weights gives an env runner all that its behaviour policy needs.
+    """
+
+    exploration_coef: Tensor
+
+    def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
+        super().__init__(encoding, params)
+        self.trunk = MLP((self.encoder or encoding).features, params.hidden)
+        family = params.return_family()
+        features = self.trunk.out_features
+        self.head = QHead(features, actions, family.initial_outputs(), params.dueling)
+        self.family = family
+        family.build()
+        self.trained = {name for name, each in self.named_parameters() if each.requires_grad}
+        uses_ensemble = params.exploration == "thompson"
+        self.ensemble = PriorEnsemble(encoding.features, actions) if uses_ensemble else None
+        self.register_buffer("exploration_coef", torch.zeros(()))
+        self.outputs_per_state = math.prod(self.head.shape)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
+        return self.head(self.trunk(self.features(inputs)))
+
+    def q_parameters(self) -> list[Tensor]:
+        """Return the parameters that Q-learning trains: all but frozen ones and the ensemble's."""
+        return [each for name, each in self.named_parameters() if name in self.trained]
+
+    def rescale(self, factor: float) -> None:
+        self.head.scale_outputs(self.family.scaled_outputs, factor)
+        self.family.rescale(factor)
+        if self.ensemble:
+            self.ensemble.rescale(factor)
+
+    def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self(self.normalize(obs))[torch.arange(len(obs)), action]
+
+    def greedy_outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
+        outputs = self(self.normalize(obs))
+        return outputs[torch.arange(len(obs)), masked(self.scaled_values(outputs), mask).argmax(1)]
+
+    def log_pi(
+        self, obs: Tensor, action: Tensor, mask: Tensor | None, temperature: float
+    ) -> Tensor:
+        q = self.scaled_values(self(self.normalize(obs))) * float(self.return_scale)
+        return masked(q / temperature, mask).log_softmax(1).gather(1, action[:, None])[:, 0]
+
+    @torch.inference_mode()
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """Return the index [B] of the best legal action for each encoded observation."""
+        return best_legal(self.scaled_values(self(self.normalize(obs))).cpu().numpy(), mask)
+
+    @torch.inference_mode()
+    def values(self, obs: np.ndarray) -> np.ndarray:
+        """Return the Q-values [B, A] of encoded observations, in the reward's units."""
+        scaled = self.scaled_values(self(self.normalize(obs)))
+        return scaled.cpu().numpy() * float(self.return_scale)
+
+    def predicted_outputs(self, obs: np.ndarray, action: np.ndarray | None) -> Tensor:
+        outputs = self(self.normalize(obs))
+        return outputs if action is None else outputs[np.arange(len(obs)), action]
