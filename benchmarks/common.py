@@ -1,5 +1,6 @@
 """What the benchmarks share: a scratch home, held-out seeds, and Markdown tables."""
 
+import json
 import os
 import sys
 import tempfile
@@ -12,15 +13,28 @@ from rayirl.service.embedded_ray import embedded_ray
 
 SEEDS = [100, 101, 102, 103, 104]  # Defaults were chosen on seeds below 100.
 HERE = Path(__file__).parent
+CONFIGS = HERE.parent / "tune_configs"
 
 
 def sweep(**experiment):
     """The trials of an experiment, which must all finish."""
-    result = rayirl.run(experiment, overwrite=True, quiet=True)
+    return finished(rayirl.run(experiment, overwrite=True, quiet=True)).trials
+
+
+def resumable(experiment, **settings):
+    """Run a file or a named dict, one trial at a time, or continue it if RAYIRL_HOME holds it."""
+    name = experiment.stem if isinstance(experiment, Path) else experiment["name"]
+    if (Path(os.environ["RAYIRL_HOME"]) / name).exists():
+        return finished(rayirl.resume(name, quiet=True))
+    overrides = [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+    return finished(rayirl.run(experiment, [*overrides, "tune.max_concurrent=1"], quiet=True))
+
+
+def finished(result):
     for trial in result.trials:
         if trial.status != "finished":
             sys.exit(f"{trial.id} failed: {trial.error}")
-    return result.trials
+    return result
 
 
 def spread(values, worst=max, digits=3):

@@ -131,7 +131,8 @@ class OffPolicyParams(ScheduledParams):
 
         return Exploration()
 
-    def behaviour_policy(self, actions: Actions) -> "BehaviourPolicy":
+    def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
+        """Return the policy of a collector that steps this many envs."""
         raise NotImplementedError
 
     def learner_factory(self, demos: Any, call_env: CallEnv) -> "LearnerFactory":

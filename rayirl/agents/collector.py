@@ -62,7 +62,7 @@ class Collector:
         self.encoding = Encoding.of(envs[0].observation_space)
         self.actions = Actions.of(envs[0].action_space)
         params = params.agent_params(self.actions)
-        self.policy = params.behaviour_policy(self.actions)
+        self.policy = params.behaviour_policy(self.actions, len(envs))
         with seeded(0):  # A copy of the learner's network, whose weights come with each request.
             self.network = params.build_network(self.encoding, self.actions)
         self.rng = np.random.default_rng(seed)

@@ -59,7 +59,7 @@ class QParams(OffPolicyParams):
 
         return EXPLORATIONS[self.exploration](update, seed)
 
-    def behaviour_policy(self, actions: Actions) -> "BehaviourPolicy":
+    def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         from rayirl.agents.policies import EpsilonGreedy
 
         return EpsilonGreedy(self.action_scores(), actions.count or 0)

@@ -73,10 +73,10 @@ class ActorCriticParams(OffPolicyParams):
 
         return SACUpdate(network, self, group, auxiliary_loss)
 
-    def behaviour_policy(self, actions: Actions) -> "BehaviourPolicy":
+    def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         from rayirl.agents.policies import SquashedGaussian
 
-        return SquashedGaussian(self.num_envs_per_env_runner, actions.columns)
+        return SquashedGaussian(envs, actions.columns)
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         described = Actions.of(actions)

@@ -138,7 +138,10 @@ class RewardLearner(RewardSource):
             return 0.0
         agent, expert = self.network.features(steps).chunk(2)
         fraction = torch.rand(len(agent), 1, generator=generator).to(agent.device)
-        return weight * gradient_penalty(self.network.layers, agent.lerp(expert, fraction))
+        # The terminated flag is exempt, or ending an episode could cost little more than a step.
+        between, flag = agent.lerp(expert, fraction).tensor_split([-1], 1)
+        layers = self.network.layers
+        return weight * gradient_penalty(lambda x: layers(torch.cat([x, flag], 1)), between)
 
     def warm_start(self, weights: Arrays) -> None:
         self.is_warm = True

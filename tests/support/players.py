@@ -5,7 +5,7 @@ import torch
 from gymnasium import spaces
 
 from rayirl.agents.model import ReturnModel
-from rayirl.agents.q_network import QNetwork
+from rayirl.agents.network import QHead
 from rayirl.cameo.model import Policy
 from rayirl.cameo.params import CameoParams
 from rayirl.cameo.policy import Architecture
@@ -45,9 +45,10 @@ def player(algorithm="flow_dqn", observations=VECTOR, actions=THREE, env=None, *
             network = PolicyNetwork(encoding, actions, params.hidden)
             network.normalizer.update(seen)
             return PolicyModel(params, network, env, None)
-        network = QNetwork(encoding, actions.count, params)
+        network = params.build_network(encoding, actions)
         network.normalizer.update(seen)
-        network.head.linear.weight *= 10
+        for head in (each for each in network.modules() if isinstance(each, QHead)):
+            head.linear.weight *= 10
         network.return_scale.fill_(20)
     return ReturnModel(params, encoding, actions, weights_of(network), env)
 

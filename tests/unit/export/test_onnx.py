@@ -46,6 +46,9 @@ def as_input(observations):
         ("iqn", NESTED, spaces.MultiDiscrete([2, 3], start=[1, 0]), {"risk": "mean_variance"}),
         ("qr_dqn", PICTURE, THREE, {"quantiles": 100}),
         ("dqn", NESTED, THREE, {"encoder": "players:Reshaping"}),
+        ("flow_sac", VECTOR, spaces.Box(np.float32([[0, -9]]), np.float32([[1, 40]])), {}),
+        ("qr_sac", PICTURE, spaces.Box(-300, 300, (2,), int), {"critics": 2}),
+        ("sac", NESTED, spaces.Box(-1, 1, ()), {"encoder": "players:Reshaping"}),
         ("bc", spaces.Box(-1, 1, (2, 3)), LIMITS, {}),
         ("cameo", NESTED, LIMITS, {"hidden": (5,)}),
     ],
@@ -62,7 +65,7 @@ def test_the_file_acts_and_predicts_as_the_model(algorithm, observations, action
     assert len(returns) == model.can("predict_returns")
     if returns:
         z = model.returns_batch(seen, expected)
-        predicted = z.mean if algorithm == "dqn" else z.quantiles(torch.tensor(LEVELS)).T
+        predicted = z.quantiles(torch.tensor(LEVELS)).T if model.is_distributional else z.mean
         np.testing.assert_allclose(returns[0], predicted.numpy(), atol=2e-3, strict=True)
 
 
