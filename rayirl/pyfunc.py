@@ -49,7 +49,9 @@ def _with_quantiles(model: "ReturnModel", inputs: Any, levels: Sequence[float]) 
     import torch
 
     if not model.is_distributional:
-        raise InputError("this model predicts only a mean. For quantiles, train flow_dqn.")
+        raise InputError(
+            "this model predicts only a mean. For quantiles, train flow_dqn or flow_sac."
+        )
     if not all(level is not None and 1e-6 <= level <= 1 - 1e-6 for level in levels):
         raise InputError(f"quantiles takes levels between 0 and 1: 0.05 is 5%. Got {levels}.")
     observations, _ = read_request(inputs, model.encoding, model.needs_mask)

@@ -130,7 +130,7 @@ class Learner:
         self.rewards.update(self.replay, next_updates, self.env_steps, generator)
         batch = self.replay.n_step_batch(group.shard(index), self.scaled_rewards)
         weight, replayed = group.shard(weight), size // group.size // count
-        if self.demonstrations:
+        if self.demonstrations and self.env_steps >= self.demonstrations.start:
             batch, weight = self.demonstrations.extend(
                 batch, weight, count, self.scaled_rewards, generator
             )

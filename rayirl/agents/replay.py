@@ -135,6 +135,8 @@ class DemonstrationReplay(NamedTuple):
     steps: Transitions[Tensor]
     per_minibatch: int
     gamma: float
+    start: float = 0
+    """The env step from which it applies."""
 
     def extend(
         self,

@@ -27,13 +27,13 @@ class RewardSource(ABC):
         """Estimate the lowest and the highest return."""
 
     def observe(self, transitions: Transitions[Tensor], updates: int) -> Transitions[Tensor]:
-        """Return new transitions as they should be stored, after `updates` Q-learning updates."""
+        """Return new transitions as they should be stored, after `updates` agent updates."""
         return transitions
 
     def update(
         self, replay: ReplayBuffer, updates: range, env_steps: int, generator: Generator
     ) -> None:
-        """Train the reward. `updates` holds the indices of the next Q-learning updates."""
+        """Train the reward. `updates` holds the indices of the next agent updates."""
 
     def warm_start(self, weights: Arrays) -> None:
         """Start from the reward among a stored model's weights."""
@@ -46,7 +46,7 @@ class RewardSource(ABC):
         return {}
 
     def restore(self, state: State, updates: int) -> None:
-        """Continue from `state`, which was saved after `updates` Q-learning updates."""
+        """Continue from `state`, which was saved after `updates` agent updates."""
 
 
 class EnvReward(RewardSource):

@@ -34,7 +34,7 @@ def notes_on_encoding(space: spaces.Space, observations: Sequence[Any]) -> Itera
         peak = np.abs(values).max()
         if 0 < peak < MIN_BRIGHTNESS * high and not (peak <= 1 and (values % 1).any()):
             yield (
-                f"The images seen reach {peak:g}, and Q-learning divides them by their space's "
+                f"The images seen reach {peak:g}, and the network divides them by their space's "
                 f"high of {high}. If they get no brighter, learning is slow: lower `high`, or add "
                 "the wrapper gymnasium.wrappers:FlattenObservation, whose entries are standardised."
             )

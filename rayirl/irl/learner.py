@@ -59,7 +59,9 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
             return learner(MarginLoss(steps, network, params))
         assert isinstance(network, ActorCritic)
         count = math.ceil(params.demo_ratio * params.batch_size / group.size)
-        replay = DemonstrationReplay(steps, count, params.gamma) if count else None
+        replay = (
+            DemonstrationReplay(steps, count, params.gamma, params.demo_start) if count else None
+        )
         return learner(CloningLoss(steps, network, params), replay)
 
     return build
@@ -114,7 +116,7 @@ class RewardLearner(RewardSource):
     ) -> None:
         params, half = self.params, math.ceil(self.params.reward_batch_size / 2)
         every = params.updates_per_reward
-        # These reward steps all run first. The Q-learning updates then share one fixed reward.
+        # These reward steps all run first. The agent's updates then share one fixed reward.
         for _ in range(updates.stop // every - updates.start // every):
             parts = [
                 replay.uniform(half, generator, newest=params.recent_steps),

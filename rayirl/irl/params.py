@@ -102,15 +102,19 @@ class IRLParams(DemoParams, _EveryHeadParams):
     recent_steps: Count = 2_000
     """A reward update samples half of its agent transitions from this many newest ones."""
     gradient_penalty: Annotated[Real, Field(ge=0)] = 0
-    """The weight of a penalty on the reward's gradient, which keeps it smooth. For a Box, 0.1."""
+    """The weight of a penalty on the reward's gradient, which keeps it smooth. For a Box, 0.3."""
     demo_ratio: Fraction = 0.25
     """For a Box: demonstrated steps that join each batch of the critics, relative to its size."""
+    demo_delay_share: Fraction = 0.4
+    """For a Box: the fraction of `schedule_steps` in which demonstrations train only the reward, so
+    that the agent can exploit the reward's errors and training can correct them."""
 
     discrete_params: ClassVar[frozenset[str]] = frozenset(
         QParams.model_fields.keys() - ActorCriticParams.model_fields.keys()
     )
     box_params: ClassVar[frozenset[str]] = frozenset(
-        ActorCriticParams.model_fields.keys() - QParams.model_fields.keys() | {"demo_ratio"}
+        ActorCriticParams.model_fields.keys() - QParams.model_fields.keys()
+        | {"demo_ratio", "demo_delay_share"}
     )
     """The params that have an effect with only one kind of action."""
     network_params = frozenset({"head", "reward_hidden"}).union(
@@ -128,6 +132,11 @@ class IRLParams(DemoParams, _EveryHeadParams):
         """Return the margin and the weight of its loss, if that loss applies at this step."""
         return None
 
+    @property
+    def demo_start(self) -> float:
+        """The env step from which demonstrations train the actor and the critics too."""
+        return self.demo_delay_share * self.schedule_steps
+
     def cloning_weight_at(self, env_steps: int) -> float:
         """Return the weight of the actor's cloning loss at this step."""
         return 0.0
@@ -142,7 +151,7 @@ class IRLParams(DemoParams, _EveryHeadParams):
             k for k in discrete if k in theirs and theirs[k].default != discrete[k].default
         ]
         defaults = {name: theirs[name].default for name in differing}
-        return defaults | {"head": "flow_sac", "gradient_penalty": 0.1}
+        return defaults | {"head": "flow_sac", "gradient_penalty": 0.3}
 
     @property
     def head_params(self) -> OffPolicyParams:
@@ -224,7 +233,8 @@ class DistIRLParams(IRLParams):
         return None if paused or self.objective == "printed" else (self.margin, self.margin_weight)
 
     def cloning_weight_at(self, env_steps: int) -> float:
-        return 0.0 if self.objective == "printed" else self.cloning_weight
+        is_on = self.objective == "signed" and env_steps >= self.demo_start
+        return self.cloning_weight if is_on else 0.0
 
 
 class GAILParams(IRLParams):

@@ -43,7 +43,7 @@ class Atoms(ReturnDistribution):
         return self.values.expand(*below.shape[:-1], -1).gather(-1, below).squeeze(-1)
 
     def log_prob(self, value: Any) -> Tensor:
-        raise NotImplementedError("atoms have no density. Use cdf, or train flow_dqn.")
+        raise NotImplementedError("atoms have no density. Use cdf, or train flow_dqn or flow_sac.")
 
     def cvar(self, level: float) -> Tensor:
         return self._distorted(lambda u: (u / checked_level(level)).clamp_max(1))

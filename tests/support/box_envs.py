@@ -90,6 +90,7 @@ def glide_demos(count=3):
 def box_loop(env_spec, algorithm="flow_sac", seed=0, device="cpu", **params):
     """Return a small loop. Inverse RL gets demonstrations of `GLIDE`."""
     small = {"hidden": (32, 32), "warmup_steps": 200, "batch_size": 64, "evaluation_updates": 20}
+    small["schedule_steps"] = 1_000
     spec = ALGORITHMS[algorithm]
     demos = glide_demos() if spec.data else None
     return OffPolicyLoop.local(env_spec, spec.params.parse(small | params), seed, demos, device)
