@@ -1,4 +1,4 @@
-"""The actor-critics: scores, a rare loss, and network sizes. Set RAYIRL_HOME to be able to resume."""
+"""The actor-critics: scores, a rare loss, and network sizes. With RAYIRL_HOME it can resume."""
 
 from statistics import fmean
 

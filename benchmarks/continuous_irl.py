@@ -72,7 +72,7 @@ def pendulum():
 
 
 def imitation_gail(demos, seed, seconds):
-    """Return the env steps and the score of the peer. A result is kept, so that a run can resume."""
+    """Return the peer's env steps and score. The result is kept, so that a run can resume."""
     if not (kept := scratch(f"gail-{seed}.txt")).exists():
         obs, next_obs, path = demos.obs[""], demos.next_obs[""], scratch("hopper.npz")
         np.savez(path, obs=obs, acts=demos.action, next_obs=next_obs, dones=demos.terminated)

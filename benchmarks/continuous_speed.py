@@ -29,7 +29,7 @@ class Race(NamedTuple):
 
 PENDULUM = Race(EnvSpec(id="Pendulum-v1"), -200, 20_000, 500, 30, {"learning_rate": 1e-3}, 50)
 ZOO_HOPPER = {"learning_starts": 10_000, "top_quantiles_to_drop_per_net": 5}
-HOPPER = Race(EnvSpec(id="Hopper-v5"), 1_000, 200_000, 2_000, 10, ZOO_HOPPER, 6)
+HOPPER = Race(EnvSpec(id="Hopper-v5"), 1_000, 200_000, 2_000, 10, ZOO_HOPPER, 3.5)
 
 
 def ours(race, seed):

@@ -11,8 +11,9 @@ from rayirl.baselines.params import DEFAULT_SCHEDULE_STEPS, STEPS_PER_CALL
 from rayirl.baselines.plug_in import PlugIn
 from rayirl.baselines.protocol import check_class, check_params, params_of
 from rayirl.envs.checks import checked_spec
-from rayirl.envs.masks import MASK, sample_action, stacked
+from rayirl.envs.masks import MASK, stacked
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.walks import preserving_global_rngs, random_walk
 from rayirl.errors import InputError
 from rayirl.io.storage import Arrays
 
@@ -73,19 +74,10 @@ def check_baseline(
 
 def _random_play(spec: EnvSpec) -> tuple[list[Any], np.ndarray | None]:
     """Return the observations that random actions meet, and any masks [B, A]."""
-    observations, masks = [], []
-    with spec.make() as env:
-        env.action_space.seed(0)
-        obs, info = env.reset(seed=0)
-        for _ in range(OBSERVATIONS):
-            observations.append(obs)
-            masks.append(info.get(MASK))
-            obs, _, terminated, truncated, info = env.step(
-                sample_action(env.action_space, masks[-1])
-            )
-            if terminated or truncated:
-                obs, info = env.reset()
-    return observations, stacked(masks)
+    with spec.make() as env, preserving_global_rngs():
+        steps = [each for each in random_walk(env, 0, OBSERVATIONS) if not each.done]
+    steps = steps[:OBSERVATIONS]
+    return [each.obs for each in steps], stacked([each.info.get(MASK) for each in steps])
 
 
 def _first_difference(one: Arrays, other: Arrays) -> str | None:

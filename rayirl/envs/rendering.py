@@ -48,7 +48,8 @@ def render(env: Env) -> np.ndarray:
         if isinstance(error, DependencyNotInstalled | ImportError) and "pygame" in str(error):
             advice = "In rayirl's folder: pip install '.[video]'"
             raise EnvError(f"the env renders with pygame, which is an extra. {advice}") from None
-        raise EnvError(f"the env's render raised {located(error)}.") from None
+        hint = " Without a display, set MUJOCO_GL=egl or osmesa." if "mjr_" in str(error) else ""
+        raise EnvError(f"the env's render raised {located(error)}.{hint}") from None
     return _as_rgb(frame)
 
 

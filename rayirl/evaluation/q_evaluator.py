@@ -20,9 +20,9 @@ from rayirl.io.storage import Arrays, State
 from rayirl.returns.risk import Risk
 
 PLOTTED_STATES = 20_000
-SNAPSHOT_EXPORTED = (
-    "The model is an earlier snapshot, which played better than the final weights. Its return "
-    "distributions are less trained: see model/env_steps and eval/calibration_error."
+SNAPSHOT_EXPORTED = "The model is an earlier snapshot, which played better than the final weights."
+LESS_TRAINED = (
+    " Its return distributions are less trained: see model/env_steps and eval/calibration_error."
 )
 UNTRAINED = (
     "The model is untrained: no reward but 0 was seen, or the trial ended within "
@@ -74,7 +74,7 @@ class QEvaluator:
             plots["visited"] = figures.visited(visited, title, feature_names(model.encoding))
         outcome = Outcome(model, metrics, plots, self._notes(episodes, calibration))
         if chosen is not final:
-            outcome.notes.append(SNAPSHOT_EXPORTED)
+            outcome.notes.append(SNAPSHOT_EXPORTED + (LESS_TRAINED if model.actions.count else ""))
             outcome.training_metrics = self._evaluate_current_weights()[0]
         return outcome
 
@@ -88,7 +88,7 @@ class QEvaluator:
         return Snapshot(env_steps=status.env_steps, score=score, weights=status.weights)
 
     def _evaluate_current_weights(self) -> tuple[Metrics, list[Episode]]:
-        """An actor-critic's returns are fitted only for the exported model, so are not checked."""
+        """Return their metrics and episodes. An actor-critic's weights have no predictions yet."""
         predicts = bool(self.loop.actions.count)
         model, env_steps = (
             self._model() if predicts else self.loop.policy(),

@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from box_envs import GLIDE, Glide, glide_demos
+from box_envs import GLIDE, Aim, Glide, glide_demos
 from commands import in_process
 from PIL import Image
 
@@ -15,6 +15,7 @@ from rayirl.service.records.record import SweepRecord
 
 pytestmark = pytest.mark.usefixtures("local_ray", "home")
 QUICK = {"hidden": [16], "warmup_steps": 300, "steps_per_update": 10, "evaluation_updates": 300}
+gymnasium.register("Aim-v0", Aim, kwargs={"low": 10, "high": 50})
 gymnasium.register("Glide-v0", Glide, max_episode_steps=20)
 
 
@@ -27,7 +28,7 @@ def trial(name, algorithm, env="box_envs:Aim", params=(), **keys):
 
 
 def test_a_model_is_evaluated_watched_exported_and_trained_on(without_tune, tmp_path):
-    first = trial("aim", "flow_sac", params={"encoder": "box_envs:Encoder"})
+    first = trial("aim", "flow_sac", params={"encoder": "box_envs:Encoder", "lr": 0.02})
     assert first.metrics["eval/predicted_return"] == pytest.approx(1, abs=0.2)
     *rows, _ = SweepRecord.find("aim").trials[first.id].rows()
     assert "eval/cvar" in rows[0]["metrics"] and "eval/predicted_cvar" not in rows[0]["metrics"]
@@ -62,14 +63,19 @@ def test_mujoco(without_tune):
     assert trial("hop", "flow_sac", "Hopper-v5").metrics["eval/return_mean"] > 0
 
 
-def test_plain_rllib_resumes_exactly_and_evaluates(tmp_path):
+def test_plain_rllib_resumes_exactly(tmp_path):
     config = FlowSACConfig().environment("Pendulum-v1").debugging(seed=0).training(**QUICK)
     algo = config.build_algo()
     algo.train(), algo.save_to_path(tmp_path), algo.train()
     (restored := FlowSAC.from_checkpoint(tmp_path)).train()
     np.testing.assert_equal(restored.get_model().stored(), algo.get_model().stored())
-    evaluating = config.evaluation(evaluation_interval=1, evaluation_duration=1).build_algo()
-    assert evaluating.train()["evaluation"]["env_runners"]["episode_return_mean"] < 0
+
+
+def test_rllibs_own_evaluation_does_not_rescale_actions():
+    """The middle of the range scores 0.97, and the upper bound 0.72."""
+    config = FlowSACConfig().environment("Aim-v0").debugging(seed=0).training(warmup_steps=5000)
+    algo = config.evaluation(evaluation_interval=1, evaluation_duration=30).build_algo()
+    assert algo.train()["evaluation"]["env_runners"]["episode_return_mean"] > 0.93
 
 
 def test_inverse_rl_in_plain_rllib_takes_the_actor_critics_defaults():

@@ -31,6 +31,7 @@ from rayirl.service.privacy import environment
 SWEEP, PUBLIC = STORED / "sweep-1", STORED / "public.txt"
 ANSWERS = json.loads((STORED / "answers.json").read_text())
 ELSEWHERE = ["cameo.CompiledStep", "envs.extras.Atari", "envs.grids.RowCol"]
+ELSEWHERE += ["envs.wrappers.BoundAction"]
 MODELS = {
     "agents.model.ReturnModel": "act act_batch returns returns_batch with_risk save",
     "returns.distribution.ReturnDistribution": "cvar",
@@ -146,6 +147,13 @@ def test_a_flow_of_format_2_and_its_checkpoint():
     for model in (rayirl.load(STORED / "model-2"), loop.model(learner.status().weights)):
         known = [-0.026857, 0.000023, -0.026920, 0.030749]
         assert model.returns(14).cvar(0.5).tolist() == pytest.approx(known, abs=1e-5)
+
+
+def test_an_actor_critic_and_its_reward_of_format_2():
+    model = rayirl.load(STORED / "model-2-box")
+    answers = model.act([0.2])[0], model.returns([0.2], [1]).cvar(0.5).item()
+    reward = model.reward([0.2], [1], [0.3], False)
+    assert [*answers, reward] == pytest.approx([0.10509, -0.57973, 0.00207], rel=1e-3, abs=1e-5)
 
 
 def test_a_flow_of_format_1_keeps_its_meaning_when_saved_again(tmp_path):

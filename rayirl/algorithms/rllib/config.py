@@ -95,10 +95,12 @@ class OffPolicyConfig(AlgorithmConfig):
         return AlgorithmConfig.build_module_to_env_connector(config, *arguments, **options)
 
     def _without_connectors(self) -> Self:
-        """Return a copy without the user's connectors, which training does not use either."""
+        """Return a copy without the connectors that training does not use either."""
         config = copy(self)
         for name in ("_env_to_module_connector", "_module_to_env_connector"):
             object.__setattr__(config, name, None)  # A frozen config refuses setattr.
+        # The module gives the env's own actions, which RLlib would take to be within [-1, 1].
+        object.__setattr__(config, "normalize_actions", False)
         return config
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:

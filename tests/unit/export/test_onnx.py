@@ -47,7 +47,7 @@ def as_input(observations):
         ("qr_dqn", PICTURE, THREE, {"quantiles": 100}),
         ("dqn", NESTED, THREE, {"encoder": "players:Reshaping"}),
         ("flow_sac", VECTOR, spaces.Box(np.float32([[0, -9]]), np.float32([[1, 40]])), {}),
-        ("qr_sac", PICTURE, spaces.Box(-300, 300, (2,), int), {"critics": 2}),
+        ("qr_sac", PICTURE, spaces.Box(-30, 30, (2,), int), {"critics": 2}),
         ("sac", NESTED, spaces.Box(-1, 1, ()), {"encoder": "players:Reshaping"}),
         ("bc", spaces.Box(-1, 1, (2, 3)), LIMITS, {}),
         ("cameo", NESTED, LIMITS, {"hidden": (5,)}),
