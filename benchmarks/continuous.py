@@ -98,6 +98,7 @@ if __name__ == "__main__":
     main(
         pendulum=lambda: scores("pendulum", SEEDS),
         lander=lambda: scores("lunar_lander_continuous", SEEDS[:3]),
+        car=lambda: scores("mountain_car_continuous", SEEDS[:3]),
         hopper=lambda: scores("hopper", SEEDS[:3]),
         throttle=throttle,
         sizes=sizes,

@@ -113,8 +113,9 @@ class SACUpdate(Update):
         loss = (network.log_temperature.detach().exp() * log_pi - value).mean()
         if self.auxiliary_loss and auxiliary:
             inputs, *labels = auxiliary
-            actions = network.actor.mode(network.features(inputs).detach())
-            loss = loss + self.auxiliary_loss(actions, *labels)
+            with torch.no_grad():
+                demonstrated = network.features(inputs)
+            loss = loss + self.auxiliary_loss(network.actor.mode(demonstrated), *labels)
         log_pi = log_pi.detach()
         actor_gradients = torch.autograd.grad(loss, self.actor_optimizer.parameters[:-1])
         excess_entropy = -log_pi.mean() - self.target_entropy

@@ -17,7 +17,7 @@ TABLE = re.compile(r"(<!-- params: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def params_table(names):
-    """Of `A`, or of `A beyond B` for the rows that B lacks. More may follow, each after `beyond`."""
+    """Of `A`, or of `A beyond B` for the rows that B lacks. Further `beyond`s may follow."""
     own, *base = (list(rows_of(name)) for name in names.split(" beyond "))
     rows = [row for row in own if not any(row in other for other in base)]
     return "\n".join(["| Param | Default | Meaning |", "|---|---|---|", *rows, ""])

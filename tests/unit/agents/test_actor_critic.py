@@ -157,6 +157,6 @@ def test_a_model_refuses_what_it_cannot_answer():
     assert model.returns(obs, model.act(obs)).mean.isclose(model.returns(obs).mean, rtol=1e-4)
     with pytest.raises(InputError, match=r"action\[0\] is 3, outside its space of -2 to 2"):
         model.returns(obs, [3])
-    with pytest.raises(InputError, match="cannot act by another.*init_from"):
+    with pytest.raises(InputError, match=r"cannot act by another.*init_from"):
         model.with_risk("cvar")
     assert model.with_risk("mean").act(obs) == model.act(obs)

@@ -88,7 +88,7 @@ def test_a_param_of_the_actor_is_refused_with_discrete_actions(tmp_path):
 
 def test_unbounded_actions_work_with_the_wrapper_that_the_error_names():
     wrappers = ["gymnasium.wrappers:ClipAction"]
-    with pytest.raises(InputError, match="entry 0 .* unbounded.*rayirl.envs.wrappers:BoundAction"):
+    with pytest.raises(InputError, match=r"entry 0 .* unbounded.*rayirl.envs.wrappers:BoundAction"):
         checked("sac", wrappers=wrappers)
     env = checked("sac", wrappers=[*wrappers, BOUND]).env
     assert abs(train(box_loop(env, "sac"), 300).act([0])) <= 1
