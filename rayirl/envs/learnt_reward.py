@@ -18,6 +18,8 @@ from rayirl.io.storage import Arrays
 ENV_REWARD = "env_reward"
 PREFIX = "reward."
 """Marks the reward's weights among those of a stored model."""
+CHUNK_ROWS = 4_096
+"""Transitions that go through the network at once, which bounds the memory of its layers."""
 RewardInputs = Literal["next_obs", "obs_action"]
 
 
@@ -61,6 +63,9 @@ class Reward:
 
     def step_rewards(self, steps: Transitions[np.ndarray]) -> np.ndarray:
         """Return r [N] without the absorbing factor, in float64, so batch size cannot matter."""
+        if len(steps) > CHUNK_ROWS:
+            starts = range(0, len(steps), CHUNK_ROWS)
+            return np.concatenate([self.step_rewards(steps[i : i + CHUNK_ROWS]) for i in starts])
         obs = steps.next_obs if self.inputs == "next_obs" else steps.obs
         (first, bias), *layers = self._layers
         numbers = self.encoding.numbers

@@ -117,9 +117,8 @@ class IRLMetrics:
         for name, (steps, lengths) in groups.items():
             firsts = lengths.cumsum() - lengths
             age = np.arange(len(steps)) - firsts.repeat(lengths)
-            parts = [reward.rewards(steps[i : i + 65_536]) for i in range(0, len(steps), 65_536)]
             usable = self.demonstrated.usable(reward.inputs) if name == "expert" else True
-            rewards = np.concatenate(parts) * usable
+            rewards = reward.rewards(steps) * usable
             returns[name] = np.add.reduceat(rewards * self.gamma**age, firsts)
         return returns
 

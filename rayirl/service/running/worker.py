@@ -1,5 +1,6 @@
 """The Tune trainable that runs a trial of any algorithm."""
 
+import gc
 import logging
 import warnings
 from typing import Any
@@ -30,6 +31,7 @@ class TrialWorker(tune.Trainable):
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
+        gc.collect()  # The last trial's replay buffer and envs are held by reference cycles.
         self.setup(new_config)
         return True
 
