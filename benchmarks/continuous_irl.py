@@ -23,7 +23,8 @@ EPISODES = 50
 
 
 def scratch(name):
-    return Path(os.environ["RAYIRL_HOME"]) / name
+    (home := Path(os.environ["RAYIRL_HOME"])).mkdir(parents=True, exist_ok=True)
+    return home / name
 
 
 def trials(name, env, algorithm, steps, seeds, **keys):
