@@ -1,5 +1,6 @@
 """The gradient of an MLP Q-network, written out. At this size, autograd's overhead dominates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,11 +20,17 @@ def supports(network: QNetwork) -> bool:
 
 @torch.no_grad()
 def gradients(
-    network: QNetwork, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor
+    network: QNetwork,
+    inputs: Tensor,
+    action: Tensor,
+    targets: Tensor,
+    weight: Tensor,
+    penalty: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """Return the losses [B], and the gradient of their weighted sum for each Q-parameter.
 
-    `action` [B, 1, P] repeats each transition's action, as an index into the outputs.
+    `action` [B, 1, P] repeats each transition's action, as an index into the outputs. A `penalty`
+    maps all outputs [B, A, P] to further losses [B], which count only in the gradient.
     """
     head, x, activations = network.head, inputs, list[tuple[Any, ...]]()
     layer: Any
@@ -36,10 +43,13 @@ def gradients(
     outputs = head(x)
     chosen = outputs.gather(1, action).squeeze(1)
     losses, chosen_grad = network.family.loss_and_gradient(chosen, targets, weight)
-    chosen_grad = chosen_grad[:, None]
-    grad = torch.zeros_like(outputs).scatter_(1, action, chosen_grad)
+    grad = torch.zeros_like(outputs).scatter_(1, action, chosen_grad[:, None])
+    if penalty:
+        with torch.enable_grad():
+            grad += torch.autograd.grad(penalty(outputs.requires_grad_()), outputs, weight)[0]
     if head.dueling:
-        grad = torch.cat([chosen_grad, grad - chosen_grad / head.shape[0]], 1)
+        value_grad = grad.sum(1, keepdim=True)
+        grad = torch.cat([value_grad, grad - value_grad / head.shape[0]], 1)
     grad, next_matrix = grad.flatten(1), head.linear.weight
     last_first = [grad.sum(0), grad.T @ x]
     for matrix, layer_input, linear, mean, rstd in reversed(activations):

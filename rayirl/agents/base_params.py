@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 from gymnasium.wrappers import FrameStackObservation
 from pydantic import Field, model_validator
 
-from rayirl.core.catalogue import Q_LEARNER_OF
+from rayirl.core.catalogue import Q_LEARNER_OF, find_algorithm
+from rayirl.core.inputs import TrainingData
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.core.stop import Stop
+from rayirl.core.training import EVALUATION_UPDATES
 from rayirl.envs.actions import Actions
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Bounds, Encoding, Image
@@ -66,7 +68,20 @@ class ScheduledParams(AlgorithmParams):
         return self.lr * linear_decay(self.lr_final_share, env_steps, self.schedule_steps)
 
 
-class OffPolicyParams(ScheduledParams):
+class DatasetParams(AlgorithmParams):
+    """An algorithm that can train on a dataset, and is then scored by off-policy evaluation."""
+
+    holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.2
+    """The fraction of a dataset's episodes that is held out from training, to test on."""
+    evaluation_updates: Count = EVALUATION_UPDATES
+    """Gradient updates of a fitted evaluation, which learns the exported model's returns."""
+
+    def check_dataset(self, dataset: TrainingData, metric: str) -> None:
+        needs_rewards = not find_algorithm(self.algorithm).data or metric.startswith("ope/")
+        dataset.content.check(self.holdout, needs_rewards)
+
+
+class OffPolicyParams(ScheduledParams, DatasetParams):
     gamma: Fraction = 0.99
     """The discount factor."""
     hidden: Widths = (128, 128)
@@ -105,6 +120,8 @@ class OffPolicyParams(ScheduledParams):
     """The risk measure that ranks actions, in acting and in the Bellman target."""
     risk_level: Real | None = None
     """The parameter of `risk`. Defaults: `cvar` 0.1, `wang` -0.75, `mean_variance` 0.1."""
+    conservative_weight: Annotated[Real, Field(ge=0)] = 0
+    """Scales the penalty on unlogged actions. With a dataset 1, or if tabular 0.02."""
 
     is_distributional: ClassVar[bool] = True
     distributional_algorithms: ClassVar[str]
@@ -112,6 +129,12 @@ class OffPolicyParams(ScheduledParams):
     network_params = frozenset(
         {"hidden", "convolutions", "encoder", "encoder_config", "encoder_bounds"}
     )
+
+    fixed_offline = {"steps_per_update": 1, "warmup_steps": 0, "n_step": 1} | {
+        "prioritised_replay": False,
+        "buffer_size": 1,
+        "num_envs_per_env_runner": 1,
+    }
 
     def return_family(self) -> "ReturnFamily":
         raise NotImplementedError
@@ -165,6 +188,10 @@ class OffPolicyParams(ScheduledParams):
         # A stored model or trial with no `convolutions` has them only for a lone 3-D image.
         images = {"convolutions": True} if Encoding.of(env.observation_space).images else {}
         return images | cls.defaults_for_actions(env.action_space)
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        return {"conservative_weight": 1, "batch_size": 128, "lr": 1e-3, "holdout": 0.2}
 
     def defaults_from_code(self, env_spec: EnvSpec) -> dict[str, Any]:
         with closing(env_spec.make()) as env:
@@ -228,7 +255,8 @@ class OffPolicyParams(ScheduledParams):
             check_user_encoder(self, Encoding.of(env.observation_space), observations)
 
     def why_not_logged(self, metric: str, env: Env | None) -> str | None:
-        assert env
+        if env is None:
+            return None if metric.startswith(("ope/", "train/")) else "it needs an env"
         if metric == "eval/learnt_return" and not isinstance(env, Relabelled):
             return "it needs reward_from"
         if metric.startswith("truth/") and not find_solvable(env, self.gamma):

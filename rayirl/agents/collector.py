@@ -26,10 +26,12 @@ class Rollout(NamedTuple):
     """The return and the length of each episode that ended."""
     max_abs_return: float
     """The largest absolute `running_return` at any step."""
+    transitions_per_step: int = 1
+    """In a sample of a dataset, a whole minibatch counts as one step of the schedules."""
 
     @classmethod
     def join(cls, parts: Sequence["Rollout"]) -> "Rollout":
-        transitions, episodes, max_abs_returns = zip(*parts, strict=True)
+        transitions, episodes, max_abs_returns, _ = zip(*parts, strict=True)
         ended = [episode for each in episodes for episode in each]
         return cls(Transitions.join(transitions), ended, max(max_abs_returns))
 

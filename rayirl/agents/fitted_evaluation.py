@@ -36,13 +36,15 @@ def fit_returns(
     updates: int,
     gamma: float,
     width: int,
+    seed: int = 0,
 ) -> None:
     """Train `critic` towards Z(s, a) = r + gamma Z(s', pi(s')), with no bonus and no pessimism.
 
     Each copy to the target network shrinks the error of the starting weights by gamma. `width` is
     the size of an observation, which bounds how many are sampled at once.
     """
-    generator, optimizer = Generator().manual_seed(0), Adam(critic.parameters())
+    trained = [each for each in critic.parameters() if each.requires_grad]
+    generator, optimizer = Generator().manual_seed(seed), Adam(trained)
     target = deepcopy(critic).requires_grad_(False)
     in_memory = MAX_VALUES_PER_SAMPLE // (BATCH_SIZE * width)
     target_every = max(min(int(updates * (1 - gamma) / HORIZONS), MAX_TARGET_EVERY, in_memory), 1)
@@ -52,7 +54,6 @@ def fit_returns(
         targets = family.targets(target(batch.next_inputs), batch.reward, batch.discount, generator)
         lr = LEARNING_RATE * (1 - done / updates)
         for inputs, part in zip(batch.inputs.chunk(count), targets.chunk(count), strict=True):
-            optimizer.minimize(family.loss(critic(inputs), part).mean(), lr)
-        with torch.no_grad():
-            for copy, source in zip(target.parameters(), optimizer.parameters, strict=True):
-                copy.copy_(source)
+            loss = family.loss(critic(inputs), part).mean()
+            optimizer.step(torch.autograd.grad(loss, trained, materialize_grads=True), lr)
+        target.load_state_dict(critic.state_dict())

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rayirl.agents.base_params import OffPolicyParams
 from rayirl.agents.collector import Rollout
+from rayirl.agents.evaluation_critic import CRITIC_PREFIX
 from rayirl.agents.network import Network
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.replay import DemonstrationReplay, ReplayBuffer
@@ -71,8 +72,8 @@ class Learner:
 
         Its policy then acts from the first step, with the final epsilon.
         """
-        given = with_current_names(without_reward(weights))
-        given = {name: value for name, value in given.items() if not name.startswith("ensemble.")}
+        given, unused = with_current_names(without_reward(weights)), ("ensemble.", CRITIC_PREFIX)
+        given = {name: value for name, value in given.items() if not name.startswith(unused)}
         fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith("ensemble.")}
         for network in (self.network, self.updater.target):
             load_weights(network, given | fresh)
@@ -94,11 +95,12 @@ class Learner:
         self.replay.add(self.rewards.observe(transitions, self.updates))
         self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
         self.fit_return_scale(self.own_abs_return)
-        self.env_steps += len(transitions)
+        steps = len(transitions) // rollout.transitions_per_step
+        self.env_steps += steps
         self.exploration.advance(self.env_steps)
         if self.max_abs_return or not self.exploration.needs_reward:
             past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
-            self.updates_due += min(len(transitions), past_warmup) / self.params.steps_per_update
+            self.updates_due += min(steps, past_warmup) / self.params.steps_per_update
 
     def update(self, max_updates: float = math.inf) -> LearnerStatus:
         """Make the gradient updates that are due, until the lifetime count is `max_updates`."""

@@ -15,9 +15,11 @@ import numpy as np
 
 from rayirl.agents.base_params import STEPS_PER_ITERATION, OffPolicyParams
 from rayirl.agents.collector import Collector, Rollout
+from rayirl.agents.dataset_sampler import DatasetSampler
 from rayirl.agents.learner import Learner, LearnerStatus
 from rayirl.agents.model import ReturnModel
 from rayirl.agents.parallel import DataParallelGroup
+from rayirl.core.params import Env
 from rayirl.core.training import Budget, Metrics
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -29,7 +31,7 @@ Result = TypeVar("Result")
 
 
 class TransitionSource(Protocol):
-    """A `Collector`, or several in RLlib's env runners."""
+    """A `Collector`, several in RLlib's env runners, or a `DatasetSampler`."""
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout: ...
 
@@ -162,9 +164,36 @@ class OffPolicyLoop:
         envs = [env_spec.make() for _ in range(params.num_envs_per_env_runner)]
         params = params.with_defaults_for(envs[0].action_space)
         collector = Collector(envs, params, np.random.SeedSequence(seed, spawn_key=(0,)))
-        encoding, actions = collector.encoding, collector.actions
+        return cls._in_this_process(collector, envs[0], params, seed, demos, device)
+
+    @classmethod
+    def offline(
+        cls,
+        sampler: DatasetSampler,
+        spaces: Env,
+        params: OffPolicyParams,
+        seed: int,
+        demos: Any = None,
+        device: str = "cpu",
+    ) -> Self:
+        """Build a loop on a dataset, in which a step is one update. `spaces` is never stepped."""
+        return cls._in_this_process(
+            sampler, spaces, sampler.loop_params(params), seed, demos, device
+        )
+
+    @classmethod
+    def _in_this_process(
+        cls,
+        source: TransitionSource,
+        env: Env,
+        params: OffPolicyParams,
+        seed: int,
+        demos: Any,
+        device: str,
+    ) -> Self:
+        encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
         with seeded(seed):
             network = params.agent_params(actions).build_network(encoding, actions).to(device)
-        make_learner = params.learner_factory(demos, lambda function: function(envs[0]))
+        make_learner = params.learner_factory(demos, lambda function: function(env))
         learner = make_learner(network, seed, DataParallelGroup())
-        return cls(collector, lambda function: function(learner), params, encoding, actions)
+        return cls(source, lambda function: function(learner), params, encoding, actions)

@@ -9,6 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from rayirl.agents.base_params import OffPolicyParams
+from rayirl.agents.evaluation_critic import CRITIC_PREFIX, EvaluationCritic
+from rayirl.agents.network import ReturnNetwork
 from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -42,6 +44,13 @@ class ReturnModel(Player):
         self.learnt_reward, self.predicts_env_reward = learnt_reward, learnt_reward is None
         build = partial(params.agent_params(actions).build_network, encoding, actions)
         self.network = restored(build, weights, runs_user_code=bool(params.encoder))
+        self.critic: EvaluationCritic | None = None
+        """A critic that was fitted to the policy after training, and predicts in its place."""
+
+    @property
+    def predictor(self) -> ReturnNetwork:
+        """The network that predicts its returns."""
+        return self.critic or self.network
 
     @property
     def gamma(self) -> float:
@@ -54,7 +63,7 @@ class ReturnModel(Player):
     @property
     def is_distributional(self) -> bool:
         """Whether it predicts more of a return than its mean."""
-        return self.network.family.is_distributional
+        return self.predictor.family.is_distributional
 
     def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         return self.network.greedy(obs, mask)
@@ -82,7 +91,7 @@ class ReturnModel(Player):
         encoded, valid = self.encoding.encode([obs]), self.actions.values
         if action is not None and valid and np.asarray(action).tolist() not in valid:
             raise InputError(f"action {action!r} is not one of {valid[0]} to {valid[-1]}.")
-        return self.network.returns(encoded, None if action is None else self._read([action]), 0)
+        return self._returns(encoded, None if action is None else self._read([action]), 0)
 
     def returns_batch(
         self, observations: Sequence[Any], actions: Sequence[Any] | None = None
@@ -92,16 +101,23 @@ class ReturnModel(Player):
             raise InputError("there are no observations. Give one or more.")
         encoded = self.encoding.encode(observations)
         if actions is None:
-            return self.network.returns(encoded)
+            return self._returns(encoded, None)
         if np.shape(actions)[:1] != (len(encoded),):
             raise InputError(f"give one action for each of the {len(encoded):,} observations.")
-        return self.network.returns(encoded, self._read(actions))
+        return self._returns(encoded, self._read(actions))
 
     def greedy_returns(self, observations: Sequence[Any], masks: Any = None) -> ReturnDistribution:
         """Predict the return [B] of acting greedily from each observation, as `act_batch` does."""
         encoded = self.encoding.encode(observations)
         greedy = self.network.greedy(encoded, self.legal(observations, masks))
-        return self.network.returns(encoded, greedy)
+        return self._returns(encoded, greedy)
+
+    def _returns(
+        self, obs: np.ndarray, action: np.ndarray | None, row: Any = ...
+    ) -> ReturnDistribution:
+        if action is None and not self.actions.count:
+            action = self.network.greedy(obs)
+        return self.predictor.returns(obs, action, row)
 
     def _read(self, given: Any) -> np.ndarray:
         """Convert env actions as `Actions.read` does, and refuse those outside a Box."""
@@ -111,12 +127,18 @@ class ReturnModel(Player):
         return action
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
-        description = {
+        description: dict[str, Any] = {
             "observations": self.encoding.model_dump(),
             "actions": self.actions.model_dump(),
             "predicts_env_reward": self.predicts_env_reward,
         }
-        return description, weights_of(self.network)
+        weights = weights_of(self.network)
+        if self.has_inferred_spaces:
+            description["inferred_spaces"] = True
+        if self.critic:
+            description["evaluation_critic"] = self.critic.kind
+            weights |= {CRITIC_PREFIX + name: x for name, x in weights_of(self.critic).items()}
+        return description, weights
 
     @classmethod
     def from_stored(
@@ -126,7 +148,11 @@ class ReturnModel(Player):
         actions = Actions.parse(description["actions"])
         env = description["env"] and EnvSpec.parse(description["env"])
         reward = Reward.from_stored(description, weights)
-        model = cls(params, encoding, actions, without_reward(weights), env, reward)
+        own = {k: v for k, v in without_reward(weights).items() if not k.startswith(CRITIC_PREFIX)}
+        model = cls(params, encoding, actions, own, env, reward)
+        model.has_inferred_spaces = description.get("inferred_spaces", False)
+        if kind := description.get("evaluation_critic"):
+            model.critic = EvaluationCritic.from_stored(kind, encoding, actions, params, weights)
         model.predicts_env_reward &= description.get("predicts_env_reward", True)
         return model
 

@@ -46,27 +46,21 @@ class QHead(nn.Module):
         self.linear.bias.view(-1, self.shape[1])[:, outputs] *= factor
 
 
-class Network(nn.Module, ABC):
-    """Predicts returns divided by `return_scale`, which the learner fits to the rewards.
+class ReturnNetwork(nn.Module, ABC):
+    """Predicts returns divided by `return_scale`, which is fitted to the rewards.
 
     Its methods take encoded observations [B, width], and actions as `Transitions` holds them.
     """
 
     return_scale: Tensor
     family: ReturnFamily
-    outputs_per_state: int
-    """How many numbers its critic gives for one observation."""
 
     def __init__(self, encoding: Encoding, params: OffPolicyParams) -> None:
         super().__init__()
-        self.encoding, self.risk = encoding, Risk.of(params.risk, params.risk_level)
+        self.encoding = encoding
         self.normalizer, self.encoder = _normalizer(encoding, params), _encoder(encoding, params)
         # Until a reward is seen, every predicted return is almost exactly 0.
         self.register_buffer("return_scale", torch.tensor(1e-12, dtype=torch.float64))
-
-    @abstractmethod
-    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        """Return the exported policy's action for each observation."""
 
     @abstractmethod
     def predicted_outputs(self, obs: np.ndarray, action: np.ndarray | None) -> Tensor:
@@ -74,24 +68,6 @@ class Network(nn.Module, ABC):
 
         Without it, they are those of every discrete action [B, A, P], or of the policy's own.
         """
-
-    @abstractmethod
-    def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Return the outputs [B, P] of the critic that training improves the policy by."""
-
-    @abstractmethod
-    def greedy_outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
-        """Return `outputs` for the actions that `greedy` takes."""
-
-    @abstractmethod
-    def log_pi(
-        self, obs: Tensor, action: Tensor, mask: Tensor | None, temperature: float
-    ) -> Tensor:
-        """Return log pi(a | s) [B], under softmax(Q / temperature) or under the actor."""
-
-    @abstractmethod
-    def rescale(self, factor: float) -> None:
-        """Multiply every scaled return that the network predicts by `factor`."""
 
     @property
     def device(self) -> torch.device:
@@ -117,6 +93,39 @@ class Network(nn.Module, ABC):
         """Return the distributions of `predicted_outputs` in the reward's units, or one `row`'s."""
         outputs = self.predicted_outputs(obs, action)[row]
         return self.family.distribution(outputs, float(self.return_scale))
+
+
+class Network(ReturnNetwork):
+    """A policy, and the critic by which training improves it."""
+
+    outputs_per_state: int
+    """How many numbers its critic gives for one observation."""
+
+    def __init__(self, encoding: Encoding, params: OffPolicyParams) -> None:
+        super().__init__(encoding, params)
+        self.risk = Risk.of(params.risk, params.risk_level)
+
+    @abstractmethod
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """Return the exported policy's action for each observation."""
+
+    @abstractmethod
+    def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        """Return the outputs [B, P] of the critic that training improves the policy by."""
+
+    @abstractmethod
+    def greedy_outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
+        """Return `outputs` for the actions that `greedy` takes."""
+
+    @abstractmethod
+    def log_pi(
+        self, obs: Tensor, action: Tensor, mask: Tensor | None, temperature: float
+    ) -> Tensor:
+        """Return log pi(a | s) [B], under softmax(Q / temperature) or under the actor."""
+
+    @abstractmethod
+    def rescale(self, factor: float) -> None:
+        """Multiply every scaled return that the network predicts by `factor`."""
 
     def scaled_values(self, outputs: Tensor) -> Tensor:
         """Return Q-values divided by the return scale: the risk measure of outputs [*batch, P]."""

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from rayirl.agents.base_params import OffPolicyParams, Quantiles, linear_decay
 from rayirl.agents.head_params import FlowHead, QuantileHead, ScalarHead
 from rayirl.core.catalogue import ACTOR_CRITIC_OF
+from rayirl.core.params import Env
 from rayirl.envs.actions import MAX_ACTIONS, Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
@@ -41,6 +42,15 @@ class QParams(OffPolicyParams):
 
     distributional_algorithms = "flow_dqn or qr_dqn"
     network_params = OffPolicyParams.network_params | {"dueling"}
+    fixed_offline = OffPolicyParams.fixed_offline | {"exploration": "epsilon"}
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        """In a tabular dataset the unlogged actions are known exactly, so CQL can be weak."""
+        is_tabular = Encoding.of(env.observation_space).states
+        return OffPolicyParams.defaults_for_dataset(env) | {
+            "conservative_weight": 0.02 if is_tabular else 1
+        }
 
     def build_network(self, encoding: Encoding, actions: Actions) -> "Network":
         from rayirl.agents.q_network import QNetwork

@@ -1,11 +1,13 @@
 """The distributional Q-learning update, which every return family shares."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Generator, Tensor
 
 from rayirl.agents import backprop
+from rayirl.agents.conservative import cql_penalty
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import QParams
 from rayirl.agents.q_network import QNetwork, masked
@@ -42,6 +44,8 @@ class QUpdate(Update):
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
         # The weights are divided by the minibatch size, so that a weighted sum is a mean.
         columns = [inputs, action, targets, weight * (count / len(weight))]
+        mask = batch.transitions.mask
+        columns.append(torch.ones_like(action[:, :, 0], dtype=torch.bool) if mask is None else mask)
         if self.auxiliary_loss:
             columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
         losses = []
@@ -69,11 +73,23 @@ class QUpdate(Update):
             self.target.encoder.load_state_dict(self.network.encoder.state_dict())
 
     def _gradients(
-        self, inputs: Tensor, action: Tensor, targets: Tensor, weight: Tensor, *auxiliary: Tensor
+        self,
+        inputs: Tensor,
+        action: Tensor,
+        targets: Tensor,
+        weight: Tensor,
+        mask: Tensor,
+        *auxiliary: Tensor,
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """Return one minibatch's TD losses [B], and the gradients, any auxiliary loss included."""
+        strength = self.params.conservative_weight
+        penalty = (
+            partial(cql_penalty, self.network, action[:, 0, 0], mask, strength)
+            if strength
+            else None
+        )
         if self.manual_backprop and not auxiliary:
-            return backprop.gradients(self.network, inputs, action, targets, weight)
+            return backprop.gradients(self.network, inputs, action, targets, weight, penalty)
         auxiliary_loss: Tensor | float = 0.0
         if self.auxiliary_loss and auxiliary:
             auxiliary_inputs, *labels = auxiliary
@@ -83,6 +99,8 @@ class QUpdate(Update):
         else:
             outputs = self.network(inputs)
         losses = self.network.family.loss(outputs.gather(1, action).squeeze(1), targets)
+        if penalty:
+            auxiliary_loss = auxiliary_loss + penalty(outputs)
         # The scalar auxiliary loss is added to every sample, and the weights sum to about 1.
         gradients = torch.autograd.grad(
             losses + auxiliary_loss, self.optimizer.parameters, weight, materialize_grads=True

@@ -16,6 +16,7 @@ from rayirl.agents.base_params import (
 )
 from rayirl.agents.head_params import FlowHead, QuantileHead, ScalarHead
 from rayirl.core.catalogue import Q_LEARNER_OF
+from rayirl.core.params import Env
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.errors import InputError
@@ -55,11 +56,13 @@ class ActorCriticParams(OffPolicyParams):
     """The critics' updates for each update of the actor."""
     target_entropy: Annotated[Real, Field(ge=-10, le=0.6)] = -0.5
     """The policy's entropy per entry of an action scaled to [-1, 1]. Uniform noise has 0.69."""
-    evaluation_updates: Count = 4_000
-    """Gradient updates of the fitted evaluation, which learns the exported model's returns."""
 
     distributional_algorithms = "flow_sac or qr_sac"
     network_params = OffPolicyParams.network_params | {"critics"}
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        return OffPolicyParams.defaults_for_dataset(env) | {"critics": 2}
 
     def build_network(self, encoding: Encoding, actions: Actions) -> "Network":
         from rayirl.agents.actor_critic import ActorCritic

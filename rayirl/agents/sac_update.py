@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from rayirl.agents.actor_critic import ActorCritic
+from rayirl.agents.conservative import cloning_penalty
 from rayirl.agents.fitted_evaluation import EvaluationBatch, fit_returns
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.replay import Batch, ReplayBuffer
@@ -68,7 +69,9 @@ class SACUpdate(Update):
                 losses.append(self._update_critics(features, action, targets, weight, lr))
                 self.updates += 1
                 if self.updates % self.params.actor_every == 0:
-                    log_pis.append(self._update_actor(features.detach(), noise, auxiliary, lr))
+                    log_pis.append(
+                        self._update_actor(features.detach(), action, noise, auxiliary, lr)
+                    )
         if log_pis:
             self.entropy = -float(torch.cat(log_pis).mean()) / len(network.centre)
         return torch.cat(losses)
@@ -100,7 +103,7 @@ class SACUpdate(Update):
         return losses.detach()
 
     def _update_actor(
-        self, features: Tensor, noise: Tensor, auxiliary: list[Tensor], lr: float
+        self, features: Tensor, logged: Tensor, noise: Tensor, auxiliary: list[Tensor], lr: float
     ) -> Tensor:
         """Raise the risk measure plus the entropy, tune the temperature, and return log pi [B].
 
@@ -111,6 +114,10 @@ class SACUpdate(Update):
         critic = network.critics[self.updates // self.params.actor_every % len(network.critics)]
         value = network.scaled_values(critic(network.critic_inputs(features, action)))
         loss = (network.log_temperature.detach().exp() * log_pi - value).mean()
+        if conservative_weight := self.params.conservative_weight:
+            loss = loss + conservative_weight * cloning_penalty(
+                action, logged, network.action_gain > 0
+            )
         if self.auxiliary_loss and auxiliary:
             inputs, *labels = auxiliary
             with torch.no_grad():

@@ -8,6 +8,7 @@ from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.errors import InputError
+from rayirl.evaluation.trial_dataset import TrialDataset
 from rayirl.io.storage import State
 from rayirl.irl.evaluator import ImitationEvaluator
 from rayirl.irl.model import PolicyModel
@@ -23,7 +24,8 @@ class ImitationTraining(GradientTraining):
         params_class = cast(type[OfflineParams], find_algorithm(trial.algorithm).params)
         self.params = params = params_class.parse(trial.params)
         self.steps_per_update, self.schedule_steps = params.steps_per_update, params.schedule_steps
-        self.evaluator = ImitationEvaluator(trial, params)
+        self.data = TrialDataset(trial, params) if trial.dataset else None
+        self.evaluator = ImitationEvaluator(trial, params, self.data.stored if self.data else None)
         self.learner = params.learner(self.evaluator.metrics, trial.seed)
         if initial := trial.initial_model():
             try:
@@ -36,10 +38,18 @@ class ImitationTraining(GradientTraining):
         return self.learner.update(self.params.learning_rate(self.updates * self.steps_per_update))
 
     def evaluate(self) -> Metrics:
-        return self.evaluator.evaluate(self._model(), self.env_steps)
+        metrics = self.evaluator.evaluate(model := self._model(), self.env_steps)
+        return metrics | self.data.evaluate(model) if self.data else metrics
 
     def finish(self) -> Outcome:
-        return self.evaluator.finish(self._model(), self.env_steps)[0]
+        outcome = self.evaluator.finish(model := self._model(), self.env_steps)[0]
+        if data := self.data:
+            outcome.notes = list(dict.fromkeys(data.notes + outcome.notes))
+        if data and data.has_rewards:
+            data.finish(
+                outcome, data.off_policy(model), self.trial.title(model.gamma, self.env_steps)
+            )
+        return outcome
 
     def _model(self) -> PolicyModel:
         network, reward = self.learner.export()

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from rayirl.baselines.plug_in import PlugIn
 from rayirl.baselines.plug_in_params import PlugInParams
 from rayirl.core.model import Player
@@ -30,6 +32,9 @@ class PlugInModel(Player):
         self.encoding.encode(observations)  # It refuses a malformed observation.
         chosen = self.plug_in.act(observations, self.legal(observations, masks))
         return list(self.actions.for_env(chosen.reshape(len(observations), -1)))
+
+    def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        return self.actions.read(self.act_batch(self.encoding.decode(obs), mask))
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         spaces = {"observations": self.encoding.model_dump(), "actions": self.actions.model_dump()}

@@ -23,6 +23,8 @@ from rayirl.cli.common import (
     show,
     with_env,
 )
+from rayirl.cli.logs import ActionWords, Columns, Decimal, TimeLimit, log_setting
+from rayirl.envs.noise import Noise
 from rayirl.errors import InputError
 from rayirl.service import models, playing
 from rayirl.service.containment import watching
@@ -34,23 +36,6 @@ app = typer.Typer(no_args_is_help=True, help="Record, inspect and convert demons
 
 Paths = Annotated[
     list[str], Argument(metavar="PATH...", help="Files, a folder, or a pattern such as logs/*.csv.")
-]
-Columns = Annotated[
-    list[str] | None,
-    Option("--column", metavar="ROLE=NAME", help="A role's columns, such as obs=temp,flow."),
-]
-ActionWords = Annotated[
-    str | None,
-    Option(
-        metavar="WORD,...",
-        help="The actions' words in the env's order, as left,right; or discrete or continuous.",
-    ),
-]
-Decimal = Annotated[
-    str | None, Option(metavar="MARK", help="A CSV's decimal mark, if it cannot be inferred.")
-]
-TimeLimit = Annotated[
-    int | None, Option(min=1, help="The recording's time limit, to interpret a single done flag.")
 ]
 Out = Annotated[Path, Option("--out", "--output", "-o", help="A .parquet or .csv file.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
@@ -67,6 +52,10 @@ def record(
     env: OtherEnv = None,
     overrides: EnvOverrides = None,
     max_steps: MaxSteps = None,
+    epsilon: Annotated[float, Option(min=0, max=1, help="The probability of a random action.")] = 0,
+    noise: Annotated[
+        float, Option(min=0, max=10, help="For a Box: Gaussian noise, relative to half its range.")
+    ] = 0,
     trust: Trust = False,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -79,7 +68,7 @@ def record(
         env_spec = playing.env_for(model.env, env, overrides or ())
         for note in env_spec.notes_on_folder(models.project_of(reference)):
             tables.say(f"Note: {note}")
-        return playing.record(model, env_spec, episodes, seed, max_steps)
+        return playing.record(model, env_spec, episodes, seed, max_steps, Noise(epsilon, noise))
 
     _write(with_env(play), out, as_json)
 
@@ -143,22 +132,9 @@ def _read(
     decimal: str | None,
     time_limit: int | None,
 ) -> "Demonstrations":
-    """Read demonstrations, with the command-line options as the `demos` setting."""
-    from rayirl.data.demos.columns import ACTION_KINDS
     from rayirl.data.demos.source import read_demos
 
-    names: dict[str, list[str] | None] = {}
-    for assignment in columns or ():
-        role, equals, listed = map(str.strip, assignment.partition("="))
-        if listed:
-            names[role] = [*(names.get(role) or ()), *listed.split(",")]
-        elif equals and role in ("step", "time"):
-            names[role] = None
-        else:
-            raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")
-    words = actions if actions is None or actions in ACTION_KINDS else actions.split(",")
-    settings = {"actions": words, "decimal": decimal, "time_limit": time_limit}
-    return read_demos({"path": paths, "columns": names} | settings)
+    return read_demos(log_setting(paths, columns, actions, decimal, time_limit))
 
 
 def _write(demos: "Demonstrations", out: Path, as_json: bool) -> None:

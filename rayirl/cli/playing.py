@@ -3,13 +3,15 @@
 import operator
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Option
 
-from rayirl.cli import common, tables
+from rayirl.cli import common, logs, tables
 from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed, Trust
-from rayirl.core.training import Metrics
+from rayirl.core.model import Player
+from rayirl.core.training import EVALUATION_UPDATES, Metrics
 from rayirl.core.trial import Evaluation
 from rayirl.envs.info import PREFIX, default_reduction
 from rayirl.envs.spec import EnvSpec
@@ -52,30 +54,80 @@ def evaluate(
     info: Annotated[
         list[str] | None, Option(metavar="KEY[=HOW]", help="Report this key of the env's info.")
     ] = None,
+    dataset: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="Estimate its value from this log, with no env."),
+    ] = None,
+    columns: logs.Columns = None,
+    actions: logs.ActionWords = None,
+    decimal: logs.Decimal = None,
+    time_limit: logs.TimeLimit = None,
+    gamma: Annotated[
+        float | None,
+        Option(min=0, max=1, help="With --dataset: the discount. By default the model's."),
+    ] = None,
+    cvar_level: Annotated[
+        float | None, Option(min=1e-4, max=1, help="With --dataset: the level of the CVaR.")
+    ] = None,
+    updates: Annotated[
+        int | None, Option(min=1, help="With --dataset: the critic's updates. By default 4,000.")
+    ] = None,
+    figure: Annotated[
+        Path | None, Option(metavar="FILE.png", help="With --dataset: draw the returns.")
+    ] = None,
     trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
-    """Play a model on fresh episodes, and check its predictions against them.
+    """Play a model on fresh episodes and check its predictions, or estimate its value from a log.
 
     Without --env, this imports the env that the model names, and any class that it is built on.
 
     \b
     rayirl evaluate pole --episodes 20
     rayirl evaluate lake --set env_config.is_slippery=false
+    rayirl evaluate pole --dataset logs.csv --cvar-level 0.05
     """
-
+    if dataset:
+        _refuse(
+            {"--env": env, "--set": overrides, "--max-steps": max_steps, "--info": info},
+            "plays an env, so it has no effect with --dataset",
+        )
+        if figure:
+            common.check_target("--figure", figure, (".png", ".svg", ".pdf"), overwrite=True)
+        model = _with_risk(models.load_player(reference, trust), reference, risk, risk_level)
+        setting = logs.log_setting(dataset, columns, actions, decimal, time_limit)
+        logs.evaluate_off_policy(
+            model,
+            reference,
+            setting,
+            gamma,
+            cvar_level,
+            updates or EVALUATION_UPDATES,
+            seed,
+            figure,
+            as_json,
+        )
+        return
+    reading = {
+        "--column": columns,
+        "--actions": actions,
+        "--decimal": decimal,
+        "--time-limit": time_limit,
+    }
+    estimating = {
+        "--gamma": gamma,
+        "--cvar-level": cvar_level,
+        "--updates": updates,
+        "--figure": figure,
+    }
+    _refuse(reading | estimating, "has no effect without --dataset")
     pairs = (each.partition("=") for each in info or ())
     keys = Evaluation.parse({"info": {k: how or default_reduction(k) for k, _, how in pairs}}).info
 
     def play() -> tuple[EnvSpec, Metrics, list[str]]:
-        model = playing.load_to_play(reference, env, trust)
-        if changes_risk := bool(risk) or risk_level is not None:
-            if not model.can("predict_returns"):
-                raise InputError(f"'{reference}' predicts no returns, so it takes no risk measure.")
-            predictor = cast("ReturnModel", model)
-            model = predictor.with_risk(risk or predictor.params.risk, risk_level)
+        model = _with_risk(playing.load_to_play(reference, env, trust), reference, risk, risk_level)
         env_spec = playing.env_for(model.env, env, overrides or ())
-        cause = OTHER_RISK if changes_risk else ""
+        cause = OTHER_RISK if risk or risk_level is not None else ""
         metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause, keys)
         return env_spec, metrics, env_spec.notes_on_folder(models.project_of(reference)) + notes
 
@@ -86,6 +138,23 @@ def evaluate(
     common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:
         tables.say(f"Note: {note}")
+
+
+def _refuse(options: dict[str, Any], reason: str) -> None:
+    """Raise an InputError if any of these options was given."""
+    for name, value in options.items():
+        if value not in (None, []):
+            raise InputError(f"{name} {reason}. Leave it out.")
+
+
+def _with_risk(model: Player, reference: str, risk: str | None, level: float | None) -> Player:
+    """Return the model as it acts under --risk and --risk-level."""
+    if not risk and level is None:
+        return model
+    if not model.can("predict_returns"):
+        raise InputError(f"'{reference}' predicts no returns, so it takes no risk measure.")
+    predictor = cast("ReturnModel", model)
+    return predictor.with_risk(risk or predictor.params.risk, level)
 
 
 def policies(

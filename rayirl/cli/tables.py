@@ -13,6 +13,7 @@ from rich import box
 from rich.table import Table
 
 from rayirl.core.catalogue import find_algorithm
+from rayirl.core.training import counts_updates
 from rayirl.envs.info import PREFIX
 from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
@@ -22,6 +23,7 @@ from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.plan import Plan
 
 MAX_ROWS = 40
+OPE_METRICS = ("ope/value", "ope/cvar", "ope/coverage")
 MAX_FAILURES = 5
 MAX_CELL_WIDTH = 60
 
@@ -44,7 +46,7 @@ def summary(result: SweepResult) -> Table:
         risks = [CVAR, PREDICTED_CVAR, CVAR_LEVEL] if len(levels) > 1 else [CVAR, PREDICTED_CVAR]
     others = [name for t in result.trials for name in find_algorithm(t.algorithm).summary_metrics]
     own = [name for t in result.trials for name in t.metrics if name.startswith(PREFIX)]
-    wanted = dict.fromkeys([result.metric, *risks, *others, *own])
+    wanted = dict.fromkeys([result.metric, *OPE_METRICS, *risks, *others, *own])
     metrics = [metric for metric in wanted if result.scores(result.trials, metric)]
     rows = [
         [
@@ -92,7 +94,8 @@ def closing_message(result: SweepResult) -> str:
         lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
         spec = find_algorithm(best.algorithm)
         lines += ["Next:", f"  rayirl report {name}"] if len(result.trials) > 1 else ["Next:"]
-        needs_env = " --env ID" if spec.env == "optional" and not best.env else ""
+        needs_env = " --env ID" if spec.env != "none" and not best.env else ""
+        needs_env = " --dataset PATH" if needs_env and OPE_METRICS[0] in best.metrics else needs_env
         lines += ["  rayirl ui", f"  {spec.next_command.format(sweep=name)}{needs_env}"]
     return "\n".join(lines)
 
@@ -110,6 +113,7 @@ def trials(result: SweepResult) -> Table:
     """
     clocks = {find_algorithm(trial.algorithm).clocks[0] for trial in result.trials}
     clock = clocks.pop() if len(clocks) == 1 else "env_steps"
+    clock = "updates" if any(counts_updates(trial.metrics) for trial in result.trials) else clock
     rows = [
         [
             trial.id,

@@ -63,6 +63,13 @@ class AlgorithmSpec:
     """For the off-policy loop: what evaluates it, and chooses the model to export."""
     plug_in: str = ""
     """For an algorithm of the user's: its `module:Class`."""
+    offline: Mapping[str, Any] | None = None
+    """If it can train on a `dataset`: the fields that then differ."""
+
+    @property
+    def step_name(self) -> str:
+        """What the steps of its learning curves count."""
+        return "env steps" if "env_steps" in self.clocks else "updates"
 
     @property
     def params(self) -> type[AlgorithmParams]:
@@ -93,6 +100,7 @@ _Q_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
     "truth/q_error": "min",
     "truth/policy_value": "max",
 }
+_ONLINE_SCORES = {"train/return_mean", "eval/learnt_return", "truth/w1", "truth/q_error"}
 _IMITATION_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
     "irl/log_likelihood": "max",
     "irl/state_distance": "min",
@@ -107,6 +115,22 @@ _REWARD_SCORES: dict[str, Mode] = _IMITATION_SCORES | {
     "irl/epic": "min",
     "irl/starc": "min",
 }
+OPE_SCORES: dict[str, Mode] = dict.fromkeys(["ope/value_low", "ope/value", "ope/cvar"], "max")
+_OPE_PROXIES = dict.fromkeys(OPE_SCORES, "ope/value")
+
+
+def _offline(scores: Mapping[str, Mode]) -> dict[str, Any]:
+    """Return the fields of an algorithm that runs the off-policy loop on a dataset."""
+    return {
+        "training": "rayirl.algorithms.offline:OfflineTraining",
+        "evaluator": "rayirl.evaluation.offline_evaluator:OfflineEvaluator",
+        "scores": {name: mode for name, mode in scores.items() if name not in _ONLINE_SCORES},
+        "proxy_metrics": _OPE_PROXIES | {"eval/calibration_error": "train/loss"},
+        "env": "optional",
+        "clocks": ("updates",),
+        "reserve": Reservation.for_one_learner,
+        "resources": frozenset({"gpus"}),
+    }
 
 
 def q_learning(params_class: str, rllib_name: str) -> AlgorithmSpec:
@@ -122,14 +146,17 @@ def q_learning(params_class: str, rllib_name: str) -> AlgorithmSpec:
         summary_metrics=("eval/return_mean", "truth/w1"),
         rllib_name=rllib_name,
         evaluator="rayirl.evaluation.q_evaluator:QEvaluator",
+        offline=_offline(OPE_SCORES | _Q_SCORES),
     )
 
 
 def actor_critic(params_class: str, rllib_name: str) -> AlgorithmSpec:
     """Return the row of such an algorithm for Box actions."""
+    scores = {name: mode for name, mode in _Q_SCORES.items() if not name.startswith("truth/")}
     return replace(
         q_learning(params_class, rllib_name),
-        scores={name: mode for name, mode in _Q_SCORES.items() if not name.startswith("truth/")},
+        scores=scores,
+        offline=_offline(OPE_SCORES | scores),
         proxy_metrics={"eval/calibration_error": "train/loss"},
         summary_metrics=("eval/return_mean",),
         starter=Starter(env="Pendulum-v1"),
@@ -146,6 +173,7 @@ def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
         summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
         starter=Starter(params={"gamma": 0.9}),
         evaluator="rayirl.irl.evaluator:InverseRLEvaluator",
+        offline=None,
     )
 
 
@@ -160,6 +188,7 @@ _BC = AlgorithmSpec(
     clocks=("updates", "env_steps"),
     summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
     starter=Starter(params={"gamma": 0.9}),
+    offline={"scores": OPE_SCORES | _IMITATION_SCORES, "proxy_metrics": _OPE_PROXIES},
 )
 
 _PLUG_IN = AlgorithmSpec(
@@ -228,7 +257,11 @@ ALGORITHMS = (
             starter=Starter("env_steps: 1e7", {"success_return": 475}),
             sample_env_starter=Starter("env_steps: 5e5", {"success_return": 150}),
         ),
-        "dist_irl": inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
+        "dist_irl": replace(
+            inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
+            offline=_offline(_REWARD_SCORES | OPE_SCORES)
+            | {"evaluator": "rayirl.irl.evaluator:OfflineInverseRLEvaluator"},
+        ),
         "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
         "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),
         "airl": inverse_rl("rayirl.irl.params:AIRLParams", "AIRL"),
@@ -239,6 +272,7 @@ ALGORITHMS = (
             params_class="rayirl.irl.params:MaxEntParams",
             scores=_REWARD_SCORES,
             env="required",
+            offline=None,
             sample_env_starter=None,
         ),
         "c2m": AlgorithmSpec(
@@ -272,8 +306,16 @@ SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"
 """The name of the trained model that comes with the package, and the function that loads it."""
 
 
-def find_algorithm(name: str) -> AlgorithmSpec:
-    """Return the row of an algorithm of ours, or of a `module:Class`, which is not imported."""
+def find_algorithm(name: str, offline: bool = False) -> AlgorithmSpec:
+    """Return the row of an algorithm of ours, or of a `module:Class`, which is not imported.
+
+    If `offline`, it is the row for training on a dataset.
+    """
+    if offline:
+        if (changes := (spec := find_algorithm(name)).offline) is None:
+            able = ", ".join(each for each, row in ALGORITHMS.items() if row.offline)
+            raise InputError(f"{name} cannot learn from a dataset. Use one of {able}.")
+        return replace(spec, **changes)
     if re.fullmatch(PLUG_IN_NAME, name):
         return replace(_PLUG_IN, plug_in=name)
     if name not in ALGORITHMS:

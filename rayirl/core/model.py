@@ -49,6 +49,8 @@ class Player(Model):
     learnt_reward: Reward | None = None
     predicts_env_reward = False
     """Whether it predicts returns, and these are of the env's own reward."""
+    has_inferred_spaces = False
+    """Whether it was trained on logs with no env."""
 
     @property
     def gamma(self) -> float:
@@ -123,8 +125,16 @@ class Player(Model):
         return np.array(self.act_batch(*read_request(inputs, self.encoding, self.needs_mask)))
 
     def fits(self, encoding: Encoding, actions: Actions) -> bool:
-        """Return whether it can act in an env with these observations and actions."""
-        return (encoding, actions) == (self.encoding, self.actions)
+        """Return whether it can act in an env with these observations and actions.
+
+        Of spaces that were inferred from logs, only the sizes and the logged actions are compared.
+        """
+        if not self.has_inferred_spaces:
+            return (encoding, actions) == (self.encoding, self.actions)
+        if (encoding.width, actions.columns) != (self.encoding.width, self.actions.columns):
+            return False
+        logged = set(self.actions.values) if not actions.sizes else set()
+        return not actions.count or (bool(logged) and logged <= set(actions.values))
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         if not self.fits(Encoding.of(observations), Actions.of(actions)):

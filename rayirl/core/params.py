@@ -20,6 +20,16 @@ class AlgorithmParams(Settings):
     """The params that name files. A configuration's id depends on the files' contents instead."""
     network_params: ClassVar[frozenset[str]] = frozenset()
     """The params that a warm start must share with its model. Without any, it has no warm start."""
+    fixed_offline: ClassVar[dict[str, Any]] = {}
+    """The params that have no effect with a dataset, each with the value that it then takes."""
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        """Return the defaults for training on a dataset with the spaces of `env`."""
+        return {}
+
+    def check_dataset(self, dataset: TrainingData, metric: str) -> None:
+        """Raise an InputError if the trial cannot train on it, and be ranked by `metric`."""
 
     @classmethod
     def defaults_for_env(cls, env: Env) -> dict[str, Any]:

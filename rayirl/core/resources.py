@@ -68,6 +68,10 @@ class Reservation:
         return cls([{"CPU": resources.cpus}], "PACK")
 
     @classmethod
+    def for_one_learner(cls, resources: Resources) -> Self:
+        return cls([{"CPU": resources.cpus, "GPU": resources.gpus}], "PACK")
+
+    @classmethod
     def for_chains(cls, resources: Resources) -> Self:
         """Reserve for the actors only, since the trial's own process mostly waits for them."""
         return cls([{}, *[{"CPU": resources.cpus_per_actor}] * resources.actors], "SPREAD")

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
@@ -13,6 +14,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Metrics = dict[str, float]
+EVALUATION_UPDATES = 4_000
+"""The default number of gradient updates in a fitted evaluation."""
+NO_GPU = "A GPU was reserved, but torch finds none there: it trained on the CPU."
+
+
+def counts_updates(metrics: Mapping[str, float]) -> bool:
+    """Return whether these are the metrics of a trial that takes no env steps."""
+    return not metrics.get("env_steps") and bool(metrics.get("updates"))
+
+
+def step_of(metrics: Mapping[str, float], default: float = 0) -> float:
+    """Return the step at which metrics are plotted: the env steps, or without any the updates."""
+    return metrics.get("updates" if counts_updates(metrics) else "env_steps", default)
 
 
 class Budget(NamedTuple):

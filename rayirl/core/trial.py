@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
+from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
 from rayirl.core.params import AlgorithmParams
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
@@ -39,7 +40,7 @@ InfoSetting = str | list[str] | dict[str, Reduction]
 class Evaluation(Settings):
     episodes: Annotated[Count, Field(le=MAX_EPISODES)] = 100
     every: Count | None = None
-    """Env steps between evaluations. By default, ten short ones of 10 episodes."""
+    """Env steps, or with a dataset updates, between evaluations. By default, ten short ones."""
     env_config: dict[str, Any] = {}
     """Overrides the trial's own `env_config` in evaluation."""
     max_steps: Count | None = None
@@ -77,10 +78,12 @@ class Trial(Settings):
     """`env.folder`, relative to the sweep's folder, to find it in a project that was copied."""
     demos: str | None = None
     """The path of the sweep's copy of its training data, of whatever kind the algorithm takes."""
+    dataset: str | None = None
+    """The path of the sweep's folder for its dataset."""
     init_from: str | None = None
     """The path of the sweep's copy of the model that it starts from."""
     inputs: dict[str, Any] = {}
-    """`demos`, `reward_from` and `init_from`, as the experiment gave them."""
+    """`demos`, `dataset`, `reward_from` and `init_from`, as the experiment gave them."""
     params: dict[str, Any]
     seed: int
     swept: dict[str, Any]
@@ -95,6 +98,11 @@ class Trial(Settings):
         assert self.env
         return self.env
 
+    @property
+    def spec(self) -> AlgorithmSpec:
+        """Its algorithm's row of the catalogue."""
+        return find_algorithm(self.algorithm, offline=bool(self.dataset))
+
     def located(self, sweep: StoragePath) -> Self:
         """Return a copy with full paths. Stored ones are relative, so that a sweep can be moved."""
         env = self.env
@@ -104,7 +112,7 @@ class Trial(Settings):
                 env = env.model_copy(update={"folder": beside})
         if env and env.reward:
             env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
-        paths = self.model_dump(include={"demos", "init_from"}, exclude_none=True)
+        paths = self.model_dump(include={"demos", "dataset", "init_from"}, exclude_none=True)
         uris = {name: uri_of(sweep / path) for name, path in paths.items()}
         return self.model_copy(update={"env": env} | uris)
 
@@ -123,6 +131,7 @@ class Trial(Settings):
         identity += [env.config, env.wrappers] if env else []
         # These paths hold digests of the files' contents.
         identity += filter(None, [self.demos, env and env.reward and env.reward[0], self.init_from])
+        identity += filter(None, [self.dataset])
         identity += ["action_mask"] if env and env.action_mask else []
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         where = re.sub(r"[^A-Za-z0-9_.-]", ".", env.id if env else self.algorithm)[-100:]
@@ -137,9 +146,10 @@ class Trial(Settings):
         stem = self.id.removesuffix(f"-s{self.seed}")
         return self.model_copy(update={"id": f"{stem}-s{seed}", "seed": seed})
 
-    def title(self, gamma: float, env_steps: int) -> str:
-        """Return a title for the figures of a model that has trained for `env_steps`."""
-        return f"{self.env_spec.id}, gamma {gamma:g}, {env_steps:,} env steps"
+    def title(self, gamma: float, steps: int) -> str:
+        """Return a title for a model's figures. `steps` are env steps, or updates on a dataset."""
+        where = f"{self.env.id}, " if self.env else ""
+        return f"{where}gamma {gamma:g}, {steps:,} {self.spec.step_name}"
 
     def describe(self) -> dict[str, Any]:
         """Return the keys that identify a trial in `--json` output."""

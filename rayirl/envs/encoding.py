@@ -1,9 +1,9 @@
 """Encodes observations of any supported space as flat float32 rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, reduce
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Settings
 
 MAX_FEATURES, MIN_IMAGE_SIZE = 1_000_000, 7
+MAX_STATES = 100_000
 Bounds = tuple[tuple[tuple[float, ...], tuple[float, ...]], ...]
 """The lows and the highs of each part's entries, or one of each if all entries share them."""
 UNBOUNDED = 1e39
@@ -166,6 +167,12 @@ class Encoding(Settings):
         """The layout of the image, if the observation is nothing but one."""
         return self.images.get(self.parts[0].path) if len(self.parts) == 1 else None
 
+    @cached_property
+    def states(self) -> int | None:
+        """The number of possible observations, if it is small enough for a table."""
+        count = math.prod(self.categories)
+        return count if not self.numbers and count <= MAX_STATES else None
+
     @property
     def width(self) -> int:
         """The length of a row."""
@@ -189,6 +196,43 @@ class Encoding(Settings):
         """Encode B observations as float32 [B, width]."""
         columns = [part.read(observations) for part in self.parts]
         return np.concatenate(columns, axis=1, dtype=np.float32)
+
+    def decode(self, rows: np.ndarray) -> list[Any]:
+        """Undo `encode`. Numbers become float32, categories integers, and images bytes."""
+        columns = []
+        for part in self.parts:
+            values = rows[:, self.columns_of(part.path)]
+            if part.sizes:
+                values = values.astype(int) + part.starts
+            columns.append(
+                (values.astype(np.uint8) if part.brightest else values).reshape(-1, *part.shape)
+            )
+        return [self.nest(values) for values in zip(*columns, strict=True)]
+
+    def columns_of(self, path: tuple[int | str, ...]) -> slice | None:
+        """Return the columns of a row that hold the part at `path`, if there is one."""
+        ends = pairwise(accumulate((math.prod(part.shape) for part in self.parts), initial=0))
+        found = (
+            slice(*pair) for part, pair in zip(self.parts, ends, strict=True) if part.path == path
+        )
+        return next(found, None)
+
+    def nest(
+        self,
+        values: Iterable[Any],
+        mapping: Callable[[Any], Any] = dict,
+        sequence: Callable[[Any], Any] = tuple,
+    ) -> Any:
+        """Arrange one value for each part as an observation's parts are, in dicts and tuples."""
+
+        def nested(by_path: dict[tuple[int | str, ...], Any]) -> Any:
+            if () in by_path:
+                return by_path[()]
+            keys = sorted({path[0] for path in by_path})
+            inner = {k: nested({p[1:]: x for p, x in by_path.items() if p[0] == k}) for k in keys}
+            return mapping(inner) if isinstance(keys[0], str) else sequence(inner.values())
+
+        return nested({part.path: x for part, x in zip(self.parts, values, strict=True)})
 
 
 def _parts(space: spaces.Space, path: tuple[int | str, ...]) -> Iterator[Part]:

@@ -64,7 +64,7 @@ class Calibration:
 
     @property
     def is_distributional(self) -> bool:
-        return self.model.network.family.is_distributional
+        return self.model.predictor.family.is_distributional
 
     @property
     def w1(self) -> float:
@@ -169,7 +169,7 @@ class Calibration:
 
     def _advice(self) -> str:
         remedies, is_discrete = (
-            ["train for longer", *self.model.network.family.remedies],
+            ["train for longer", *self.model.predictor.family.remedies],
             self.model.actions.count,
         )
         if not is_discrete:

@@ -65,7 +65,7 @@ class ExactSolution:
     def compare(self, model: ReturnModel) -> ExactComparison:
         first = model.encoding.parts[0].starts[0]
         rows = model.encoding.encode(range(first, first + len(self.optimal)))
-        means = model.network.returns(rows).mean.numpy()
+        means = model.predictor.returns(rows).mean.numpy()
         greedy = model.network.greedy(rows, self.table.mask)
         optimal = best_legal(means, self.optimal)
         atoms = self._solve(optimal if model.network.risk.measure == "mean" else greedy)
@@ -92,4 +92,4 @@ class ExactSolution:
 
 def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:
     levels = torch.tensor(LEVELS, dtype=torch.float32)
-    return model.network.returns(row[None], row=0).quantiles(levels).numpy().T
+    return model.predictor.returns(row[None], row=0).quantiles(levels).numpy().T

@@ -1,7 +1,7 @@
 """Figures of a model's predicted returns against true ones, and of the states that it visited."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ from rayirl.agents.model import ReturnModel
 from rayirl.envs.episodes import Episode
 from rayirl.evaluation.calibration import Calibration, Statistic
 from rayirl.evaluation.exact import LEVELS, ExactComparison
+from rayirl.evaluation.observed import empirical_cvar
+from rayirl.evaluation.off_policy import MIN_COVERAGE, OffPolicyEvaluation
 
 MAX_STATES, MAX_ACTIONS, MAX_STEPS = 16, 8, 300
 PLOTTED_LEVELS = [0.9, 0.7, 0.5, 0.3, 0.1]
@@ -68,10 +70,7 @@ def densities(comparison: ExactComparison, title: str) -> Figure:
 
 
 def calibration(result: Calibration, title: str) -> Figure:
-    """Draw the predicted returns from the start over the evaluation's, with their mean and CVaR.
-
-    The second panel's levels are on a logit scale, which gives rare outcomes room.
-    """
+    """Draw the predicted returns from the start over the evaluation's, with their mean and CVaR."""
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     density, quantiles = figure.subplots(1, 2)
     seen, predicted = (np.quantile(x, LEVELS) for x in (result.observed, result.predicted))
@@ -88,24 +87,59 @@ def calibration(result: Calibration, title: str) -> Figure:
     density.fill_between([], [], color=TRUE, label="real")
     density.plot([], [], color=GREEDY, label="predicted")
     density.legend(edgecolor="none", framealpha=1, loc="upper left", ncols=2)
-
-    episodes = len(result.observed)
-    rarest = np.clip(1 / episodes, 1e-3, 0.05)
-    levels = expit(np.linspace(logit(rarest), -logit(rarest), 400))
-    real = np.quantile(result.observed, levels, method="inverted_cdf")
-    quantiles.plot(levels, real, color=TRUE, linewidth=5, label=f"real, in {episodes:,} episodes")
-    quantiles.plot(levels, np.quantile(result.predicted, levels), color=GREEDY, label="predicted")
-    quantiles.set(
-        xscale="logit", xlabel="quantile level", ylabel="discounted return from the start"
+    _draw_quantiles(
+        quantiles, result.observed, result.predicted, len(result.observed), ("real", "predicted")
     )
-    ticks = [tick for tick in TICKS if rarest <= min(tick, 1 - tick) + 1e-9]
-    quantiles.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
-    quantiles.minorticks_off()
-    quantiles.ticklabel_format(axis="y", useOffset=False)
-    quantiles.spines[["top", "right"]].set_visible(False)
-    quantiles.legend(frameon=False, loc="best")
     figure.suptitle(f"Predicted returns against those of real episodes\n{title}", parse_math=False)
     return figure
+
+
+def off_policy(evaluation: OffPolicyEvaluation, metrics: Mapping[str, float], title: str) -> Figure:
+    """Draw a policy's estimated returns over those that were logged, with the value's interval."""
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
+    density, quantiles = figure.subplots(1, 2)
+    logged, estimated = evaluation.logged_returns, evaluation.returns
+    pair = [np.quantile(x, LEVELS) for x in (logged, estimated)]
+    _draw(density, _grid(*pair), pair[0], pair[1], GREEDY)
+    value, low, high, cvar = (
+        metrics[f"ope/{x}"] for x in ("value", "value_low", "value_high", "cvar")
+    )
+    density.axvspan(low, high, color=GREEDY, alpha=0.15, linewidth=0, label="value: 90% interval")
+    density.axvline(cvar, color=LEARNT, linestyle=":", label="estimated CVaR")
+    density.legend(edgecolor="none", framealpha=1, loc="upper left", ncols=2)
+    density.set(xlabel="discounted return from the start", ylabel="density (smoothed)")
+    level, coverage = metrics["ope/cvar_level"], metrics["ope/coverage"]
+    doubt = "" if coverage >= MIN_COVERAGE else ", too little to rely on this"
+    summary = (
+        f"value: {value:.3g} ({low:.3g} to {high:.3g}) estimated, {logged.mean():.3g} logged\n"
+        f"CVaR at {level:g}: {cvar:.3g} estimated, {empirical_cvar(logged, level):.3g} logged\n"
+        f"coverage: {coverage:.0%}{doubt}"
+    )
+    density.set_title(summary, size=10, loc="left")
+    _draw_quantiles(
+        quantiles, logged, estimated, len(logged), ("logged", "estimated for the policy")
+    )
+    heading = f"The policy's estimated returns against those of the log\n{title}"
+    figure.suptitle(heading, parse_math=False)
+    return figure
+
+
+def _draw_quantiles(
+    axes: Axes, real: np.ndarray, predicted: np.ndarray, episodes: int, names: tuple[str, str]
+) -> None:
+    """Plot two quantile functions, on a logit scale of levels that gives rare outcomes room."""
+    rarest = np.clip(1 / episodes, 1e-3, 0.05)
+    levels = expit(np.linspace(logit(rarest), -logit(rarest), 400))
+    steps = np.quantile(real, levels, method="inverted_cdf")
+    axes.plot(levels, steps, color=TRUE, linewidth=5, label=f"{names[0]}, in {episodes:,} episodes")
+    axes.plot(levels, np.quantile(predicted, levels), color=GREEDY, label=names[1])
+    axes.set(xscale="logit", xlabel="quantile level", ylabel="discounted return from the start")
+    ticks = [tick for tick in TICKS if rarest <= min(tick, 1 - tick) + 1e-9]
+    axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
+    axes.minorticks_off()
+    axes.ticklabel_format(axis="y", useOffset=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="best")
 
 
 def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:

@@ -15,7 +15,7 @@ from rayirl.errors import Damaged, InputError, StorageError, warn
 from rayirl.io import fs
 from rayirl.io.fs import StoragePath, replacing
 
-VERSIONS = {"sweep": 2, "checkpoint": 2, "model": 2, "demos": 1}
+VERSIONS = {"sweep": 2, "checkpoint": 2, "model": 2, "demos": 1, "dataset": 1}
 MODEL_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 CHECKSUM, FILE_CHECKSUMS = "crc32", "files_crc32"
 _LINE_CHECKSUM = f', "{CHECKSUM}": "'.encode()

@@ -2,17 +2,24 @@
 
 from dataclasses import replace
 
+from matplotlib.figure import Figure
+
 from rayirl.agents.loop import OffPolicyLoop
 from rayirl.agents.model import ReturnModel
 from rayirl.agents.notes import training_notes
 from rayirl.core.training import Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.data.demos.source import read_demos
+from rayirl.data.stored_dataset import StoredDataset
 from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds, periodic_seeds
+from rayirl.envs.transitions import Transitions
 from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import Calibration
 from rayirl.evaluation.exact import ExactSolution
+from rayirl.evaluation.off_policy import MIN_COVERAGE
+from rayirl.evaluation.trial_dataset import TrialDataset
 from rayirl.io.storage import State
+from rayirl.irl.figures import reward_by_feature
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.model import PolicyModel
 from rayirl.irl.params import DemoParams, IRLParams
@@ -23,6 +30,10 @@ MOVING_REWARD = (
     "They were learnt while the reward still changed; the policy and the reward may well be sound. "
     "For reliable returns, train flow_dqn with reward_from."
 )
+UNCOVERED_RETURNS = (
+    "The log does not cover the policy's actions, so do not rely on its predicted returns. Add "
+    "the demonstrations to the dataset, or raise conservative_weight."
+)
 UNTRAINED = "The model is untrained: it stopped within params.warmup_steps. Raise the stop."
 
 
@@ -32,10 +43,19 @@ class ImitationEvaluator:
     `eval/` metrics follow `evaluation.env_config`. `irl/` metrics come from the training env.
     """
 
-    def __init__(self, trial: Trial, params: DemoParams) -> None:
+    def __init__(
+        self, trial: Trial, params: DemoParams, dataset: StoredDataset | None = None
+    ) -> None:
+        """A `dataset` gives the spaces if there is no env, and is imitated if no demos are."""
         self.trial, self.params, evaluation = trial, params, trial.evaluation
         overrides, max_steps = evaluation.env_config, evaluation.max_steps
-        self.metrics = IRLMetrics(read_demos(trial.demos), params, trial.env, overrides, max_steps)
+        demos = (
+            dataset.demonstrations(trial.env)
+            if dataset and not trial.demos
+            else read_demos(trial.demos)
+        )
+        spaces = (dataset.encoding, dataset.actions) if dataset else None
+        self.metrics = IRLMetrics(demos, params, trial.env, overrides, max_steps, spaces)
         env_specs = [trial.env] if trial.env else []
         if trial.env and overrides:
             env_specs.append(trial.env.with_config(overrides))
@@ -119,6 +139,52 @@ class InverseRLEvaluator:
 
     def restore(self, state: State) -> None:
         """Do nothing: it keeps no snapshots."""
+
+    def close(self) -> None:
+        self.imitation.close()
+
+
+class OfflineInverseRLEvaluator:
+    """Evaluates inverse RL on a dataset. Any rewards that it has serve only for `ope/` metrics."""
+
+    def __init__(self, trial: Trial, loop: OffPolicyLoop, data: TrialDataset) -> None:
+        assert isinstance(loop.params, IRLParams)
+        self.trial, self.loop, self.data = trial, loop, data
+        self.imitation = ImitationEvaluator(trial, loop.params, data.stored)
+
+    def evaluate(self) -> Metrics:
+        policy = self.loop.policy()
+        return self.imitation.evaluate(policy, self.loop.status.updates) | self.data.evaluate(
+            policy
+        )
+
+    def finish(self) -> Outcome:
+        model, updates, data = (
+            self.loop.policy(env=self.trial.env),
+            self.loop.status.updates,
+            self.data,
+        )
+        outcome, title = (
+            self.imitation.finish(model, updates)[0],
+            self.trial.title(model.gamma, updates),
+        )
+        outcome.notes += self.imitation.metrics.demonstrated.notes(model.reward.inputs)
+        learnt = data.off_policy(model, model.reward)
+        model.critic, model.has_inferred_spaces = learnt.critic, not self.trial.env
+        outcome.figures.setdefault("reward", self._reward_figure(model, learnt.steps, title))
+        if data.has_rewards:
+            return data.finish(outcome, data.off_policy(model), title)
+        outcome.metrics["ope/coverage"] = learnt.coverage
+        outcome.notes += [UNCOVERED_RETURNS] * (learnt.coverage < MIN_COVERAGE)
+        return outcome
+
+    def _reward_figure(self, model: ReturnModel, logged: Transitions, title: str) -> Figure:
+        metrics = self.imitation.metrics
+        steps = {
+            "expert": metrics.expert[metrics.demonstrated.usable(model.reward.inputs)],
+            "log": logged,
+        }
+        return reward_by_feature(model.reward, steps, title, metrics.demos.feature_names)
 
     def close(self) -> None:
         self.imitation.close()

@@ -11,7 +11,7 @@ from rayirl.envs.feature_names import feature_names
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.transitions import Transitions
 
-COLOURS = {"expert": "#d9730d", "agent": "#1565c0", "random": "#9aa0a6"}
+COLOURS = {"expert": "#d9730d", "agent": "#1565c0", "random": "#9aa0a6", "log": "#9aa0a6"}
 MAX_FEATURES, MAX_POINTS, LABELLED_CELLS = 12, 1_500, 100
 
 

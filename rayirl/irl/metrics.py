@@ -43,12 +43,13 @@ class IRLMetrics:
         env: EnvSpec | None,
         overrides: dict[str, Any],
         max_steps: int | None,
+        logged_spaces: tuple[Encoding, Actions] | None = None,
     ) -> None:
         self.demos, self.gamma, self.env, self.max_steps = demos, params.gamma, env, max_steps
         self.benchmark: TabularBenchmark | None = None
         self.transfer_benchmark: TabularBenchmark | None = None
         if env is None:
-            self.encoding, self.actions = spaces_of(demos)
+            self.encoding, self.actions = logged_spaces or spaces_of(demos)
         else:
             with env.make() as made:
                 self.encoding = Encoding.of(made.observation_space)

@@ -30,7 +30,7 @@ class PolicyModel(Player):
     ) -> None:
         self.params = params
         self.network = network
-        self.env = env
+        self.env, self.has_inferred_spaces = env, env is None
         self.learnt_reward = learnt_reward
         self.encoding, self.actions = network.encoding, network.actions
 
@@ -41,17 +41,6 @@ class PolicyModel(Player):
     def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """Return the most likely legal action for each observation."""
         return self.network.greedy(obs, mask)
-
-    def fits(self, encoding: Encoding, actions: Actions) -> bool:
-        """If it was trained with no env, compare only the sizes, and the demonstrated actions."""
-        if self.env:
-            return super().fits(encoding, actions)
-        if (encoding.width, actions.columns) != (self.encoding.width, self.actions.columns):
-            return False
-        if actions.sizes:
-            return False
-        demonstrated = set(self.actions.values)
-        return not actions.count or (bool(demonstrated) and demonstrated <= set(actions.values))
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         description = {

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from rayirl.agents.base_params import (
     BatchSize,
     CallEnv,
+    DatasetParams,
     OffPolicyParams,
     Rate,
     ScheduledParams,
@@ -46,15 +47,19 @@ else:
     _EveryHeadParams = type("EveryHeadParams", _bases, {"__module__": __name__})
 
 
-class DemoParams(AlgorithmParams):
+class DemoParams(DatasetParams):
     gamma: Annotated[Real, Field(gt=0, le=0.999)] = 0.99
     """The discount factor, in training and in the exact returns of the evaluation."""
     holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.1
-    """The fraction of the demonstrations that is held out from training, to test on."""
+    """The fraction of the demonstrations, and of a dataset, that is held out to test on."""
 
     def why_not_logged(self, metric: str, env: Env | None) -> str | None:
         if env is None:
-            return None if metric in ("irl/log_likelihood", "train/loss") else "it needs an env"
+            return (
+                None
+                if metric.startswith(("irl/log_likelihood", "train/", "ope/"))
+                else "it needs an env"
+            )
         if metric in TABULAR_METRICS and not find_mdp(env):
             return "it needs a transition table that no wrapper changes"
         return None
@@ -223,6 +228,15 @@ class DistIRLParams(IRLParams):
     discrete_params = IRLParams.discrete_params | {"margin", "margin_weight", "margin_pause"}
     box_params = IRLParams.box_params | {"cloning_weight"}
 
+    fixed_offline = QParams.fixed_offline
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        """Offline, no rollout can expose the reward's errors, so demos apply throughout."""
+        if isinstance(env.action_space, Box):
+            return ActorCriticParams.defaults_for_dataset(env) | {"demo_delay_share": 0}
+        return QParams.defaults_for_dataset(env) | {"margin_pause": (0, 0), "margin_weight": 0.01}
+
     def reward_objective(self) -> "Objective":
         from rayirl.irl import objectives
 
@@ -308,6 +322,10 @@ class CloningParams(OfflineParams):
     """The widths of the hidden layers."""
     batch_size: BatchSize = 64
     """Demonstrated steps per update."""
+
+    @classmethod
+    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
+        return {"holdout": 0.2}
 
     def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
         from rayirl.irl.cloning import Cloning

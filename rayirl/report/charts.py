@@ -5,7 +5,7 @@ import io
 import json
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import matplotlib
@@ -15,6 +15,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
+from rayirl.core.training import counts_updates
 from rayirl.report.comparison import Summary
 from rayirl.report.groups import CPU_SECONDS, ENV_STEPS, SECONDS, Group
 from rayirl.report.ranking import iqm
@@ -88,7 +89,7 @@ def curves(
     axes.add_collection(LineCollection(others, colors=GREY, linewidths=0.6, zorder=1))
     pruned = [line[-1] for group, line in lines.items() if group.status == "pruned"]
     axes.plot(*np.reshape(pruned, (-1, 2)).T, "x", color="#555", markersize=4)
-    axes.set(xlabel=CLOCK_LABELS[clock], ylabel=_wrapped(metric, 40))
+    axes.set(xlabel=clock_label(groups, clock), ylabel=_wrapped(metric, 40))
     ends = [line[-1, 0] for group, line in lines.items() if group.status != "pruned"]
     if clock != ENV_STEPS and _spans_orders(ends):
         _log_x(axes)
@@ -179,3 +180,13 @@ def _wrapped(text: str, width: int = LINE_LENGTH) -> str:
     if len(text) > MAX_LABEL_LENGTH:
         text = f"{text[:half]}…{text[-half:]}"
     return textwrap.fill(text, width, break_on_hyphens=False)
+
+
+def clock_label(groups: Iterable[Group], clock: str) -> str:
+    """Return what the x axis counts. A trial on a dataset counts updates in place of env steps."""
+    on_dataset = {
+        counts_updates(run.metrics) for group in groups for run in group.runs if run.metrics
+    }
+    if clock != ENV_STEPS or True not in on_dataset:
+        return CLOCK_LABELS[clock]
+    return "updates" if all(on_dataset) else "env steps, or updates on a dataset"

@@ -124,7 +124,7 @@ def _learning_curves(
     name = f"{metric} (a proxy for {comparison.metric})" if is_proxy else metric
     for clock, text in captions.items():
         address = chart(charts.curves, groups, colours, metric, clock, exported)
-        yield Image(f"{name} against {charts.CLOCK_LABELS[clock]}", address, text, legend)
+        yield Image(f"{name} against {charts.clock_label(groups, clock)}", address, text, legend)
 
 
 def _intervals(rows: list[Summary], colours: Colours, name: str, sign: int) -> Image:

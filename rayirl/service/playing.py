@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
 from rayirl.core.model import Player
 from rayirl.core.training import Metrics
+from rayirl.envs.actions import Actions
 from rayirl.envs.checks import checked_spec
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
 from rayirl.envs.info import InfoKeys
+from rayirl.envs.noise import Noise
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import EnvError, InputError, describe
 from rayirl.evaluation.observed import observed_risk
@@ -70,7 +74,12 @@ def evaluate(
 
 
 def record(
-    model: Player, env_spec: EnvSpec, episodes: int, seed: int, max_steps: int | None
+    model: Player,
+    env_spec: EnvSpec,
+    episodes: int,
+    seed: int,
+    max_steps: int | None,
+    noise: Noise | None = None,
 ) -> "Demonstrations":
     """Play fresh episodes, and return them as demonstrations.
 
@@ -85,8 +94,10 @@ def record(
             policies = cast(Sequence[Player], model)
             count = min(len(policies), episodes)
             players = [policies[turn * len(policies) // count] for turn in range(count)]
+        actions, rng = Actions.of(evaluator.envs[0].action_space), np.random.default_rng(seed)
         for turn, player in enumerate(players):
-            played += evaluator.play(player.act_batch, seeds[turn :: len(players)], traced=True)
+            act = noise.around(player.act_batch, actions, rng) if noise else player.act_batch
+            played += evaluator.play(act, seeds[turn :: len(players)], traced=True)
         demos = from_episodes(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
@@ -152,7 +163,9 @@ def _logged_names(reference: str) -> Sequence[str]:
     """Return the columns that held the observation in the log that a model learnt from, if any."""
     with suppress(InputError):
         match trial.stored.inputs if (trial := _trial_of(reference)) else None:
-            case {"demos": {"columns": {"obs": [_, _, *_] as names}}}:
+            case {"demos": {"columns": {"obs": [_, _, *_] as names}}} | {
+                "dataset": {"columns": {"obs": [_, _, *_] as names}}
+            }:
                 return names
     return ()
 

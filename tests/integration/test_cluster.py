@@ -8,15 +8,18 @@ from collections import Counter
 from contextlib import suppress
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from commands import rayirl_cli
+from logs import always, offline_plan, training_of, write_log
 from mlflow import MlflowClient
 from paths import SUPPORT
 from stack import MISSING, Stack, wait_for
 
 import rayirl
+from rayirl.envs.spec import EnvSpec
 from rayirl.io import fs, storage
 from rayirl.io.s3 import retrying_outages
 from rayirl.service.clusters.jobs import Jobs
@@ -245,3 +248,14 @@ def test_the_driver_outlasts_a_short_outage(gateway):
         fs.read(where)
     with retrying_outages():
         assert fs.read(where) is None
+
+
+def test_a_dataset_in_s3_is_read_from_there_and_not_copied(stack, tmp_path, home):
+    policy, remote = always(EnvSpec(id="CartPole-v1"), 0), fs.parse_path("s3://runs/logs/a.csv")
+    fs.copy(Path(write_log(policy, 10, tmp_path / "a.csv", epsilon=1)), remote)
+    plan = offline_plan("s3://runs/logs/*.csv")
+    assert len(training_of(plan, tmp_path).data.dataset.ends) == 10
+    assert [each.name for each in tmp_path.glob("*/inputs/*/*")] == ["dataset.json"]
+    fs.copy(Path(write_log(policy, 10, tmp_path / "a.csv", seed=1, epsilon=1)), remote)
+    with pytest.raises(rayirl.InputError, match="have changed"):
+        training_of(plan, tmp_path)

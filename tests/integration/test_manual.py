@@ -20,12 +20,15 @@ from rayirl.service.running.plan import make_plan
 ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
 DEMO = "rayirl run tune_configs/demo.yaml\nrayirl run tune_configs/rare_loss.yaml"
 PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]
-PAGES += ["experiments", "commands", "networks", "shipping", "continuous"]
+PAGES += ["experiments", "commands", "networks", "shipping", "continuous", "offline"]
 
 
 def shortened(source):
     algorithm = source.data["algorithm"]
-    if algorithm != "cameo":
+    if "dataset" in source.data:
+        source.override("stop.updates=100")
+        source.override("params.evaluation_updates=100")
+    elif algorithm != "cameo":
         source.override(f"stop={{env_steps: {20 if algorithm == 'c2m' else 2000}}}")
         source.override("params.sets=4" if algorithm == "c2m" else "params.steps_per_update=20")
     source.override("evaluation.episodes=2")

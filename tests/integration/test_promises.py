@@ -23,6 +23,7 @@ from paths import ROOT, STORED
 import rayirl
 from rayirl.cli.main import app
 from rayirl.core.catalogue import ALGORITHMS
+from rayirl.data.stored_dataset import StoredDataset
 from rayirl.errors import ResultWarning
 from rayirl.io import storage
 from rayirl.service.experiments.experiment import Experiment
@@ -98,6 +99,13 @@ def json_keys(scratch):
         "check": ["check", ROOT / "tune_configs/cartpole.yaml"],
         "report": ["report", SWEEP, "--out", scratch],
         "evaluate": ["evaluate", SWEEP, "--episodes=1"],
+        "evaluate --dataset": [
+            "evaluate",
+            STORED / "model-2",
+            "--updates=1",
+            "--dataset",
+            STORED / "dataset-1",
+        ],
         "policies": ["policies", SWEEP / ANSWERS["cameo"]["trial"]],
         "demos": ["demos", "inspect", STORED / "demos-1.parquet"],
         "c2m": ["c2m", STORED / "demos-1.parquet", "--score=action"],
@@ -154,6 +162,15 @@ def test_an_actor_critic_and_its_reward_of_format_2():
     answers = model.act([0.2])[0], model.returns([0.2], [1]).cvar(0.5).item()
     reward = model.reward([0.2], [1], [0.3], False)
     assert [*answers, reward] == pytest.approx([0.10509, -0.57973, 0.00207], rel=1e-3, abs=1e-5)
+
+
+def test_an_offline_model_and_its_dataset():
+    model = rayirl.load(STORED / "model-2-offline")
+    assert model.returns(14).mean.tolist() == pytest.approx(
+        [0.0756, 0.40728, 0.09057, 0.17405], rel=1e-3
+    )
+    dataset = StoredDataset.open(str(STORED / "dataset-1")).load(None)
+    assert (len(dataset), len(dataset.ends), dataset.reward.sum()) == (989, 30, 9)
 
 
 def test_a_flow_of_format_1_keeps_its_meaning_when_saved_again(tmp_path):
@@ -223,6 +240,7 @@ def test_a_newer_format_is_refused_in_words(tmp_path, monkeypatch):
         "sweep": lambda: rayirl.load(SWEEP),
         "model": lambda: rayirl.load(STORED / "c2m-1"),
         "demos": lambda: rayirl.read_demos(STORED / "demos-1.parquet"),
+        "dataset": lambda: StoredDataset.open(str(STORED / "dataset-1")),
         "checkpoint": lambda: storage.read_checkpoint(checkpoint),
     }.items():
         with monkeypatch.context() as patch, pytest.raises(rayirl.InputError, match="Upgrade"):

@@ -14,7 +14,7 @@ from rayirl.algorithms.rllib.envs import SpecEnv
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
-from rayirl.core.training import Budget, Metrics, Outcome
+from rayirl.core.training import NO_GPU, Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.watchdog import active_limits
 from rayirl.errors import EnvError
@@ -75,9 +75,7 @@ class RLlibTraining:
     def finish(self) -> Outcome:
         outcome = self.evaluator.finish()
         if self.trial.resources.gpus and self.loop.status.device == "cpu":
-            outcome.notes.append(
-                "A GPU was reserved, but torch finds none there: it trained on the CPU."
-            )
+            outcome.notes.append(NO_GPU)
         return outcome
 
     def state(self) -> State:

@@ -56,6 +56,9 @@ class Demonstrations:
     origin: Origin
     ends_known: bool = True
     """False if the format has a single `done` flag, so that `terminated` includes time-outs."""
+    keeps_returns: bool = True
+    """Whether a dropped last step's reward is added to the step before, to keep the episode's
+    return. A dataset needs each step's own reward instead."""
     obs_names: tuple[str, ...] = ()
     """The columns of a log that make up its observation."""
     feature_names: tuple[str, ...] = ()
@@ -226,7 +229,8 @@ class Demonstrations:
         terminated, truncated = self.terminated & ~timed_out, self.truncated | timed_out
         demos = replace(self, terminated=terminated, truncated=truncated, ends_known=True)
         if (dropped := timed_out & ~self.has_next_obs).any():
-            last, reward = move_ends_back(dropped, terminated | truncated, self.reward, notes)
+            ends = terminated | truncated
+            last, reward = move_ends_back(dropped, ends, self.reward, notes, self.keeps_returns)
             demos = replace(demos, truncated=last & ~terminated, reward=reward)._take(~dropped)
         return demos.with_notes(*notes)
 
@@ -245,9 +249,13 @@ class Demonstrations:
 
 
 def move_ends_back(
-    dropped: np.ndarray, last: np.ndarray, reward: np.ndarray | None, notes: list[str]
+    dropped: np.ndarray,
+    last: np.ndarray,
+    reward: np.ndarray | None,
+    notes: list[str],
+    keeps_returns: bool,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Move the end and the reward of each `dropped` last step to the step before it.
+    """Move the end of each `dropped` last step to the step before, and its reward if asked.
 
     `dropped` and `last` are masks [N]. Returns the new `last` and `reward`, and adds a note to
     `notes`. The caller then removes the dropped steps.
@@ -257,7 +265,11 @@ def move_ends_back(
         "unknown. Those episodes count as truncated."
     )
     before = np.roll(dropped, -1) & ~last
-    if reward is not None:
+    if reward is not None and keeps_returns:
+        if np.nan_to_num(reward[dropped]).any():
+            notes[-1] += (
+                " Its reward is added to the step before, except in a `dataset` read from this log."
+            )
         reward = reward + np.where(before, np.nan_to_num(np.roll(reward, -1)), 0)
     return last | before, reward
 
@@ -281,5 +293,5 @@ def check_size(source: object, steps: int = 0, size: int = 0) -> None:
     if steps > MAX_STEPS or size > MAX_BYTES:
         raise InputError(
             f"{source} is past the limit of {MAX_STEPS:,} steps or {MAX_BYTES // 2**30} GB of "
-            "demonstrations. Use a part of it."
+            "data. Use a part of it."
         )

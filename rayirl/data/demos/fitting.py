@@ -15,10 +15,12 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import BadRow, Encoding, Part
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import time_limit
-from rayirl.errors import InputError
+from rayirl.errors import InputError, Key
 
 BOUNDS_TOLERANCE = 0.1
 """How far values may lie outside a Box, as a fraction of its range. Many envs overshoot a bit."""
+RARE_ROWS, RARE_TOLERANCE = 0.02, 1.0
+"""This fraction of the observations may lie that far out, as a lander's do that flies off."""
 
 
 class EnvSpaces(NamedTuple):
@@ -49,21 +51,28 @@ def fit_to_env(demos: Demonstrations, env: EnvSpaces) -> Demonstrations:
         _check_bounds("action", steps.action, env.action_space)
         for part in encoding.parts:
             space = part.pick(env.observation_space)
-            _check_bounds(part.name, obs[path_of(part.path)], space)
-            _check_bounds(f"next {part.name}", next_obs[path_of(part.path)], space)
+            _check_bounds(part.name, obs[path_of(part.path)], space, RARE_ROWS)
+            _check_bounds(f"next {part.name}", next_obs[path_of(part.path)], space, RARE_ROWS)
     return replace(demos, action=_as_kind_of(actions, demos.action)).with_notes(*notes)
 
 
-def check_actions(demos: Demonstrations, actions: Actions) -> None:
+def fit_to_spaces(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Demonstrations:
+    """Return `demos` ready for `encode`, where a model's spaces are known and its env is not."""
+    demos = replace(_from_words(demos, actions), action_notes=())
+    return demos.with_notes(*_note_on_order(demos, encoding))
+
+
+def check_actions(demos: Demonstrations, actions: Actions, key: Key = ("demos",)) -> None:
     """Raise an InputError, with the file and row, for an action beyond a Box and its rounding.
 
-    A critic knows only actions within the bounds, so inverse RL is stricter than `fit_to_env`.
+    A critic knows only actions within the bounds, so its data is checked more strictly than
+    by `fit_to_env`.
     """
     if not actions.count and (found := actions.first_outside(actions.read(demos.action))):
         raise InputError(
             f"{demos.origin.of(found[0])}: {found[1]} If the env clips its actions, clip them in "
             "the file too. Otherwise check their units, and the env's wrappers.",
-            ("demos",),
+            key,
         )
 
 
@@ -109,22 +118,23 @@ def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Trans
 def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:
     """Infer the observation encoding and the actions from demonstrations, when there is no env.
 
-    Observations are taken as continuous. Scalar integer actions are discrete, and any others are
-    continuous within the bounds that were seen.
+    Observations are taken as continuous.
     """
     parts = []
     for path, values in demos.obs.items():
         keys = tuple(int(key) if key.isdecimal() else key for key in path.split(".")[1:])
         parts.append(Part(path=keys, shape=values.shape[1:]))
-    action = demos.action
+    return Encoding(parts=tuple(parts)), actions_of(demos.action)
+
+
+def actions_of(action: np.ndarray) -> Actions:
+    """Infer the actions: scalar integers are discrete, and others a Box of the bounds seen."""
     low, high = min(action.min(), 0), action.max()
     if action.dtype.kind != "f" and action.size == len(action) and int(high) - low < MAX_ACTIONS:
-        actions = Actions(count=int(high) - int(low) + 1, start=int(low))
-    else:
-        flat = action.reshape(len(action), -1)
-        bounds = np.stack([flat.min(0), flat.max(0)], 1).tolist()
-        actions = Actions(shape=action.shape[1:] or (1,), bounds=bounds, dtype="float32")
-    return Encoding(parts=tuple(parts)), actions
+        return Actions(count=int(high) - int(low) + 1, start=int(low))
+    flat = action.reshape(len(action), -1)
+    bounds = np.stack([flat.min(0), flat.max(0)], 1).tolist()
+    return Actions(shape=action.shape[1:] or (1,), bounds=bounds, dtype="float32")
 
 
 def _by_part(leaves: Leaves, encoding: Encoding, names: tuple[str, ...]) -> Leaves:
@@ -176,7 +186,7 @@ def _by_lower_path(leaves: Leaves, names: tuple[str, ...]) -> Leaves:
     return known
 
 
-def _check_bounds(name: str, values: np.ndarray, space: spaces.Space[Any]) -> None:
+def _check_bounds(name: str, values: np.ndarray, space: spaces.Space[Any], rare: float = 0) -> None:
     """Raise a BadRow if values lie outside a Box or MultiBinary by more than the tolerance."""
     if isinstance(space, spaces.MultiBinary):
         space = spaces.Box(0, 1, space.shape)
@@ -184,8 +194,9 @@ def _check_bounds(name: str, values: np.ndarray, space: spaces.Space[Any]) -> No
         return
     values, low, high = values.reshape(len(values), -1), space.low.ravel(), space.high.ravel()
     span = high.astype(float) - low
-    tolerance = BOUNDS_TOLERANCE * np.where(span < 1e30, span, 1)
-    if (outside := (values < low - tolerance) | (values > high + tolerance)).any():
+    excess = np.maximum(low - values, values - high) / np.where(span < 1e30, span, 1).clip(1e-30)
+    is_rare = (excess > BOUNDS_TOLERANCE).any(1).mean() <= rare
+    if (outside := excess > (RARE_TOLERANCE if is_rare else BOUNDS_TOLERANCE)).any():
         row, entry = np.argwhere(outside)[0]
         bounds = f"its space of {low[entry]:g} to {high[entry]:g}"
         raise BadRow(f"{name}[{entry}] is {values[row, entry]:g}, outside {bounds}.", int(row))

@@ -20,11 +20,16 @@ _RESTARTS = "restarts"
 
 
 def read_logs(
-    sheets: Iterable[Sheet], columns: Columns, actions: tuple[str, ...] | str | None, source: object
+    sheets: Iterable[Sheet],
+    columns: Columns,
+    actions: tuple[str, ...] | str | None,
+    source: object,
+    keeps_returns: bool = True,
 ) -> Demonstrations:
     """Read the tables as one log, and split it into episodes.
 
     `actions` lists the actions' words, or gives their kind. `source` names the data in messages.
+    `keeps_returns` is as in `Demonstrations`.
     """
     words, kind = (actions, "discrete") if isinstance(actions, tuple) else ((), actions)
     logs, stored = [], []
@@ -38,7 +43,7 @@ def read_logs(
             reader = LogReader(sheet, RLLIB if rllib else columns)
             log = reader.read(words)
             logs.append(log if rllib else _in_order(log, reader, notes))
-            notes += reader.notes()
+            notes += [*sheet.notes, *reader.notes()]
             stored.append(stored_notes(sheet))
             integers = integers and reader.has_integer_actions()
             own = own and is_own(sheet)
@@ -47,7 +52,7 @@ def read_logs(
     log, same = _group_by_episode(concatenate(logs), ids_span_files=rllib)
     if rllib:
         _refuse_repeats(log, same)
-    demos = _split_episodes(log, same, notes)
+    demos = _split_episodes(log, same, notes, keeps_returns)
     action = demos.action
     action, guesses = as_kind(action, kind, integers) if kind or not own else (action, [])
     if len(stored) == 1 and stored[0] is not None:
@@ -122,7 +127,9 @@ def _refuse_repeats(log: Log, same: np.ndarray) -> None:
             raise InputError(f"{origin.of(row)}: it repeats the rows of {first}. {RERECORD}")
 
 
-def _split_episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrations:
+def _split_episodes(
+    log: Log, same: np.ndarray, notes: list[str], keeps_returns: bool
+) -> Demonstrations:
     """Split the rows into episodes, and add what was dropped or assumed to `notes`.
 
     A last step with no next observation is kept if it is terminal, and is otherwise dropped.
@@ -141,7 +148,7 @@ def _split_episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrati
     else:
         log, last, missing = _with_next_obs(log, same)
     if (dropped := missing & (~_terminated(log) | log.lacks_action())).any():
-        last, reward = move_ends_back(dropped, last, log.arrays.get("reward"), notes)
+        last, reward = move_ends_back(dropped, last, log.arrays.get("reward"), notes, keeps_returns)
         log.arrays |= {} if reward is None else {"reward": reward}
         log, last, missing = log[~dropped], last[~dropped], missing[~dropped]
     if not log.arrays.keys() & {"terminated", "done"}:
@@ -158,6 +165,7 @@ def _split_episodes(log: Log, same: np.ndarray, notes: list[str]) -> Demonstrati
         has_next_obs=~missing,
         origin=log.origin,
         ends_known=has_separate_flags or not terminated.any(),
+        keeps_returns=keeps_returns,
     )
 
 

@@ -88,6 +88,13 @@ def read_imitation_folder(folder: Path) -> Demonstrations:
     return join(folder, trajectories(), ends_known=False)
 
 
+def is_imitation_npz(path: Path) -> bool:
+    """Return whether an archive is not a file of plain arrays: it has `indices`, or a pickle."""
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    return {"indices.npy", "acts.npy"} <= set(names) or any(x.endswith(".pkl") for x in names)
+
+
 def read_imitation_npz(path: Path) -> Demonstrations:
     """Read imitation's legacy `.npz` file, except for its `infos`, which are pickled."""
     with zipfile.ZipFile(path) as archive:

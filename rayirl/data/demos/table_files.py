@@ -108,13 +108,13 @@ def write_table(demos: Demonstrations, path: Path, with_notes: bool = False) -> 
             flat = dict(pair for column in columns.items() for pair in _csv_columns(*column))
             pyarrow.csv.write_csv(pa.table(flat), scratch)
         else:
-            nested = {name: _nested(values) for name, values in columns.items()}
+            arrays = {name: nested(values) for name, values in columns.items()}
             metadata = {_STAMP: json.dumps(format_header("demos"))}
             if demos.feature_names:
                 metadata[_FEATURES] = json.dumps(demos.feature_names)
             if with_notes:
                 metadata[_NOTES] = json.dumps(demos.reading_notes + demos.action_notes)
-            pq.write_table(pa.table(nested, metadata=metadata), scratch, write_page_checksum=True)
+            pq.write_table(pa.table(arrays, metadata=metadata), scratch, write_page_checksum=True)
 
 
 def _csv_columns(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]]:
@@ -128,7 +128,7 @@ def _csv_columns(name: str, values: np.ndarray) -> Iterator[tuple[str, pa.Array]
         yield name if values.ndim == 1 else f"{name}_{index}", column
 
 
-def _nested(values: np.ndarray) -> pa.Array:
+def nested(values: np.ndarray) -> pa.Array:
     """Convert `values` [N, ...] to one Arrow column of nested fixed-size lists."""
     array = pa.array(values.ravel())
     for size in values.shape[:0:-1]:

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import gzip
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
 from rayirl.data.sheets.lines import Splits, is_comment, split, splits_of
@@ -20,7 +22,8 @@ from rayirl.errors import InputError, describe
 
 HEADER_WITHIN = 50
 """The header must be among this many first lines."""
-BATCH_ROWS = 50_000
+BATCH_ROWS, MAX_LINE_BYTES = 50_000, 2**24
+CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
 
 
@@ -61,9 +64,43 @@ def read_parquet(path: Path, check: Callable[[int, int, dict[bytes, bytes]], Non
         check(file.metadata.num_rows, values, file.metadata.metadata or {})
         # In batches, since decoding a whole column of lists takes several times its size.
         table = pa.Table.from_batches(file.iter_batches(), file.schema_arrow)
+    return Sheet(path, _flattened(table), np.arange(len(table)))
+
+
+def read_json_lines(path: Path) -> Sheet:
+    """Read a file with one JSON object in each line, with the keys of inner objects as columns."""
+    try:
+        table = pyarrow.json.read_json(path, pyarrow.json.ReadOptions(block_size=MAX_LINE_BYTES))
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{path} is not JSON Lines that a table can hold ({str(error)[:200]}). Write one "
+            "object in each line, with the same kind of value for a key in every line."
+        ) from None
+    return Sheet(path, _flattened(table), np.arange(len(table)) + 1)
+
+
+def _flattened(table: pa.Table) -> pa.Table:
     for _ in range(MAX_NESTING):
         table = table.flatten()  # A struct's fields become obs.goal and the like.
-    return Sheet(path, table, np.arange(len(table)))
+    return table
+
+
+def format_of(path: Path) -> str:
+    """Return a file's suffix in lower case: for a gzipped text file, the one before `.gz`."""
+    inner = Path(path.stem).suffix.lower()
+    return inner if _is_gzipped(path) and inner in (*CSV, *JSON_LINES) else path.suffix.lower()
+
+
+def text_size(path: Path, limit: int) -> int:
+    """Return a file's size in bytes. A gzipped one is unpacked to count them, up to `limit`."""
+    if not _is_gzipped(path):
+        return path.stat().st_size
+    with gzip.open(path) as file:
+        return file.seek(limit)
+
+
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
 
 
 def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
@@ -71,7 +108,8 @@ def read_csv(path: Path, find_header: Callable[[Splits], Header]) -> Sheet:
 
     `find_header` chooses the separator and the header from the first lines.
     """
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+    opener = gzip.open if _is_gzipped(path) else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
         lines = list(islice(file, HEADER_WITHIN))
         if "\0" in "".join(lines):
             raise InputError(f"{path} {NOT_UTF8}")

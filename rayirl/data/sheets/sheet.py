@@ -47,6 +47,11 @@ class Sheet:
     separator: str = ","
     decimal: str | None = None
     """The decimal mark, where the user stated it."""
+    notes: tuple[str, ...] = ()
+    """What was left out or assumed in reading the file."""
+
+    def __getitem__(self, rows: slice) -> Self:
+        return replace(self, table=self.table[rows], rows=self.rows[rows])
 
     def select(self, columns: Sequence[str] | Sequence[int]) -> Self:
         """Return these columns alone, so that no other affects which decimal mark is inferred."""

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, field_validator, model_validator
 
+from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
 from rayirl.core.trial import Evaluation
-from rayirl.errors import InputError, redact
+from rayirl.errors import InputError, redact, under
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.utils.settings import Count, Integer, Real, Settings
 
@@ -79,6 +80,8 @@ class Experiment(Settings):
     """The folder or s3:// URI that holds the sweep. By default RAYIRL_HOME."""
     demos: Any = None
     """Demonstrations: a path, or a mapping with `path`, `columns` and `actions`."""
+    dataset: Any = None
+    """Logged transitions with rewards, given as `demos` are. With it, `env` only evaluates."""
     reward_from: Any = None
     """A model whose learnt reward replaces the env's."""
     init_from: Any = None
@@ -135,6 +138,12 @@ class Experiment(Settings):
                 "read it from an environment variable."
             )
         return given
+
+    @property
+    def specs(self) -> dict[str, AlgorithmSpec]:
+        """Each algorithm's row of the catalogue."""
+        with under("algorithm"):
+            return {name: find_algorithm(name, self.dataset is not None) for name in self.algorithm}
 
     def params_for(self, algorithm: str) -> dict[str, Any]:
         """Return the params that the file gives an algorithm, search spaces included."""

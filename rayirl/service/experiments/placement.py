@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import psutil
 
-from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
+from rayirl.core.catalogue import AlgorithmSpec
 from rayirl.core.resources import Reservation, Resources
 from rayirl.errors import InputError
 from rayirl.service.experiments.experiment import Experiment
@@ -48,7 +48,7 @@ def _requested(resources: Resources) -> list[str]:
 
 def reservations(experiment: Experiment) -> list[Reservation]:
     """Return what a trial of each algorithm reserves on Ray."""
-    return [find_algorithm(name).reserve(experiment.resources) for name in experiment.algorithm]
+    return [spec.reserve(experiment.resources) for spec in experiment.specs.values()]
 
 
 def check_this_machine(experiment: Experiment, memory: int = 0) -> None:

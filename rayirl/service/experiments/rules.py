@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Any
 
-from rayirl.core.catalogue import ALGORITHMS, AlgorithmSpec, find_algorithm
+from rayirl.core.catalogue import ALGORITHMS, AlgorithmSpec
 from rayirl.core.inputs import DEMOS
 from rayirl.core.params import AlgorithmParams
 from rayirl.core.trial import Evaluation
@@ -14,12 +14,6 @@ from rayirl.service.experiments.search_space import Axis
 
 MAX_STARTUP_SAMPLES = 10
 NEED_AN_ENV = ("eval/return_mean", "eval/return_std", "eval/length_mean")
-
-
-def algorithm_of(name: str) -> AlgorithmSpec:
-    """Return an algorithm's catalogue row. An unknown name is an error of the key `algorithm`."""
-    with under("algorithm"):
-        return find_algorithm(name)
 
 
 def check_no_stray_param(data: dict[str, Any]) -> None:
@@ -55,7 +49,7 @@ def parse_params(spec: AlgorithmSpec, given: dict[str, Any]) -> AlgorithmParams:
 
 def check_inputs_and_stop(experiment: Experiment) -> None:
     """Check that the experiment gives each algorithm its inputs, and a stop that it can reach."""
-    specs = {name: algorithm_of(name) for name in experiment.algorithm}
+    specs = experiment.specs
     if experiment.env is None:
         env_keys = {"env_config", "wrappers", "reward_from", "action_mask"}
         uses_env = any(experiment.model_dump(include=env_keys).values())
@@ -63,8 +57,14 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
         if uses_env or any(spec.env == "required" for spec in specs.values()):
             raise InputError("this key is required.", ("env",))
     imitators = [name for name, spec in specs.items() if spec.data == DEMOS]
-    if imitators and experiment.demos is None:
-        message = f"{imitators[0]} learns from demonstrations. Add `demos: PATH`."
+    # An algorithm that steps no env anyway can imitate the dataset itself.
+    lacking = [
+        name
+        for name in imitators
+        if experiment.dataset is None or "env_steps" not in specs[name].clocks
+    ]
+    if lacking and experiment.demos is None:
+        message = f"{lacking[0]} learns from demonstrations. Add `demos: PATH`."
         raise InputError(message, ("algorithm",))
     if experiment.demos is not None and not imitators:
         message = f"{next(iter(specs))} takes none. Use dist_irl or bc, or remove this key."
@@ -73,11 +73,19 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
         if experiment.stop.updates and "updates" not in spec.clocks:
             message = f"{name} counts no gradient updates. Use env_steps or seconds."
             raise InputError(message, ("stop", "updates"))
+        if experiment.stop.env_steps and "env_steps" not in spec.clocks:
+            message = (
+                f"on a dataset, {name} takes no env steps. Write {{updates: 20000}}, or seconds."
+            )
+            raise InputError(message, ("stop", "env_steps"))
+    if experiment.dataset is not None and experiment.reward_from is not None:
+        message = "a dataset brings its own rewards. To learn them, use dist_irl with `demos`."
+        raise InputError(message, ("reward_from",))
 
 
 def with_ranking(experiment: Experiment) -> Tune:
     """Return `tune` with its metric and mode filled in. Every algorithm must log that metric."""
-    scores = [algorithm_of(name).scores for name in experiment.algorithm]
+    scores = [spec.scores for spec in experiment.specs.values()]
     shared = [metric for metric in scores[0] if all(metric in each for each in scores)]
     default = next((each for each in shared if experiment.env or each not in NEED_AN_ENV), None)
     if default is None:
@@ -100,7 +108,7 @@ def _ranking_by_info(experiment: Experiment, metric: str) -> Tune:
             f"say whether {metric} is better high or low: max or min.", ("tune", "mode")
         )
     for name in experiment.algorithm if tune.scheduler else ():
-        if NEED_AN_ENV[0] in algorithm_of(name).proxy_metrics:
+        if NEED_AN_ENV[0] in experiment.specs[name].proxy_metrics:
             message = f"{name} logs {metric} only at its end. Remove tune.scheduler."
             raise InputError(message, ("tune", "metric"))
     return tune.model_copy(update={"mode": mode})

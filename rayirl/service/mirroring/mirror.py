@@ -10,6 +10,7 @@ from pathlib import Path
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Run, RunTag, ViewType
 
+from rayirl.core.training import step_of
 from rayirl.errors import Damaged, InputError, StorageError, describe, redact
 from rayirl.io import fs
 from rayirl.service.embedded_ray import scratch_folder
@@ -31,7 +32,7 @@ _PARENT = ""
 class Mirror:
     """One sweep's runs in MLflow: a parent run, with a child run for each trial.
 
-    Existing runs are found by their tags, and the last `env_steps` of each says how far it has been
+    Existing runs are found by their tags, and the last step of each says how far it has been
     copied.
     """
 
@@ -50,7 +51,7 @@ class Mirror:
         for run in _runs(self.client, self.experiment_id, record.uid):
             key = run.data.tags.get(TRIAL, _PARENT)
             self.runs[key], self.tags[key] = run.info.run_id, dict(run.data.tags)
-            self.sent[key] = run.data.metrics.get("env_steps", -1)
+            self.sent[key] = step_of(run.data.metrics, -1)
             if run.info.lifecycle_stage == "deleted":
                 self.deleted.add(key)
 
@@ -188,7 +189,7 @@ class Mirror:
         trial, run = record.stored, self.runs[record.id]
         numbers = run_contents.swept_numbers(trial, self.record.created)
         self.client.log_batch(run, numbers, run_contents.params(trial))
-        if inputs := run_contents.demonstrations(self.record, trial):
+        if inputs := run_contents.training_data(self.record, trial):
             self.client.log_inputs(run, inputs)
         configuration = {"configuration": label(trial.swept, trial.algorithm)}
         self._tag(record.id, self.versions | configuration | {STATUS: "running"})
@@ -260,7 +261,7 @@ class Mirror:
         run, tags = self.runs[record.id], self.tags[record.id]
         folder = tags.get(tracking.MODEL_TAG, "model")
         if ENDED in tags and self.client.search_model_versions(f"run_id = '{run}'"):
-            folder = f"model-{result.metrics['env_steps']}"
+            folder = f"model-{step_of(result.metrics)}"
         record.check_model()
         with scratch_folder() as scratch:
             fs.copy(record.model, copy := Path(scratch, "model"))

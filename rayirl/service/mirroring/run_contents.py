@@ -7,7 +7,6 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 
-from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics
 from rayirl.core.trial import Trial
 from rayirl.report.comparison import Comparison
@@ -75,15 +74,22 @@ def numeric_swept(trial: Trial) -> Metrics:
     }
 
 
-def demonstrations(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
-    """Return the trial's training data, if it has any, as an MLflow dataset."""
-    if not (trial.demos and (data := find_algorithm(trial.algorithm).data)):
-        return []
-    digest = trial.demos.rpartition("-")[2].partition(".")[0]
-    source = json.dumps({"uri": str(record.folder / trial.demos)})
-    name = _text(data.value_in(trial.inputs | {"params": trial.params}))[:500]
-    dataset = Dataset(name, digest, "s3" if "://" in source else "local", source)
-    return [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+def training_data(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
+    """Return the trial's demonstrations and its dataset, where it has them, as MLflow datasets."""
+    given = {trial.dataset: trial.inputs["dataset"]} if trial.dataset else {}
+    if trial.demos and (data := trial.spec.data):
+        given[trial.demos] = data.value_in(trial.inputs | {"params": trial.params})
+    inputs = []
+    for path, setting in given.items():
+        digest, source = (
+            path.rpartition("-")[2].partition(".")[0],
+            json.dumps({"uri": str(record.folder / path)}),
+        )
+        dataset = Dataset(
+            _text(setting)[:500], digest, "s3" if "://" in source else "local", source
+        )
+        inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", "training")]))
+    return inputs
 
 
 def curves(comparison: Comparison, time: float) -> Iterator[Metric]:

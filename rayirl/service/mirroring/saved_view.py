@@ -20,7 +20,7 @@ def of(record: SweepRecord) -> str:
 
     tune, trial = record.experiment.tune, next(iter(record.trials.values()), None)
     swept = list(run_contents.numeric_swept(trial.stored)) if trial else []
-    metrics = [run_contents.SCORE, "env_steps"]
+    metrics = [run_contents.SCORE, "env_steps" if record.experiment.dataset is None else "updates"]
     columns = [f"metrics.`{key}`" for key in metrics + swept[:MAX_SWEPT_COLUMNS]]
     length = len(run_contents.run_name(trial.stored) if trial else "") + len(" (pruned)")
     width = min(max(CHARACTER_WIDTH * length + 80, MIN_WIDTH), MAX_WIDTH)

@@ -9,7 +9,7 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.catalogue import find_algorithm
+from rayirl.core.catalogue import OPE_SCORES, find_algorithm
 from rayirl.envs.info import PREFIX, SUCCESS
 from rayirl.errors import InputError, suggest
 from rayirl.io import fs
@@ -41,7 +41,7 @@ class SweepReport:
         results = [SweepResult.read(record) for record in records]
         _check_comparable(records)
         metric, mode = _ranking(results, metric, mode)
-        specs = [find_algorithm(name) for each in records for name in each.experiment.algorithm]
+        specs = [spec for each in records for spec in each.experiment.specs.values()]
         proxy_metrics = {spec.proxy_metrics.get(metric, metric) for spec in specs}
         curve_metric = proxy_metrics.pop() if len(proxy_metrics) == 1 else metric
         groups = _groups(dict(zip(records, results, strict=True)), metric, curve_metric)
@@ -135,7 +135,7 @@ def _ranking(results: list[SweepResult], metric: str | None, mode: str | None) -
     elif metric not in logged:
         raise InputError(f"no trial logged '{metric}'. {suggest(metric, logged, most=60)}")
     known = [find_algorithm(name).scores for name in {trial.algorithm for trial in trials}]
-    known.append({PREFIX + SUCCESS: "max"})
+    known += [{PREFIX + SUCCESS: "max"}, OPE_SCORES]
     modes: set[str] = {result.mode for result in results if result.metric == metric}
     modes = {mode} if mode else modes or {each[metric] for each in known if metric in each}
     if len(modes) != 1:

@@ -7,7 +7,6 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.catalogue import find_algorithm
 from rayirl.core.trial import Trial
 from rayirl.envs.info import PREFIX as INFO_PREFIX
 from rayirl.io import fs
@@ -23,12 +22,13 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     trial, old = _trials_of(record, config_id)[0], record.experiment.to_record()
     used = [seed for each in records for seed in each.experiment.seeds]
     first = (max(used) // SEED_GAP + 1) * SEED_GAP % (2**31 - 100 * SEED_GAP)
-    can_rank = metric in find_algorithm(trial.algorithm).scores or metric.startswith(INFO_PREFIX)
+    can_rank = metric in trial.spec.scores or metric.startswith(INFO_PREFIX)
     experiment: dict[str, Any] = {
         "name": f"{record.name.encode()[:90].decode(errors='ignore')}-best",
         **_env_keys(_trials_of(record, config_id)),
         "algorithm": trial.algorithm,
         "params": {key: trial.params[key] for key in record.experiment.params_for(trial.algorithm)},
+        "dataset": trial.dataset and _dataset(trial),
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
         "init_from": trial.init_from,
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
@@ -41,11 +41,23 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         | _modules(trial.located(record.folder), old["runtime"].get("py_modules", [])),
         "storage": old.get("storage") and str(record.folder.parent),
     }
-    if trial.demos and (data := find_algorithm(trial.algorithm).data):
+    if trial.demos and (data := trial.spec.data):
         reduce(getitem, data.key[:-1], experiment)[data.key[-1]] = trial.demos
-    for path in filter(None, [trial.demos, experiment["reward_from"], trial.init_from]):
+    for path in filter(
+        None, [trial.demos, trial.dataset, experiment["reward_from"], trial.init_from]
+    ):
         fs.copy(record.folder / path, to.parent / path)
     write_yaml(to, {key: value for key, value in experiment.items() if value})
+
+
+def _dataset(trial: Trial) -> dict[str, Any]:
+    """Return the setting that reads the sweep's copy of the dataset, or the one in S3."""
+    from rayirl.data.demos.source import DatasetSource  # It imports pandas.
+
+    source = DatasetSource.of(trial.inputs["dataset"])
+    if source.is_remote:
+        return source.model_dump(mode="json", exclude_unset=True)
+    return {"path": trial.dataset} | source.model_dump(include={"observations"}, exclude_none=True)
 
 
 def _trials_of(record: SweepRecord, config_id: str) -> list[Trial]:
@@ -64,7 +76,7 @@ def _env_keys(trials: list[Trial]) -> dict[str, Any]:
 
 def _resources(trial: Trial) -> dict[str, Any]:
     """Return the trial's resources, without those that only the sweep's other algorithms use."""
-    uses = find_algorithm(trial.algorithm).resources | {"cpus", "cpus_per_actor", "wait_seconds"}
+    uses = trial.spec.resources | {"cpus", "cpus_per_actor", "wait_seconds"}
     return trial.resources.model_dump(include=set(uses), exclude_defaults=True)
 
 

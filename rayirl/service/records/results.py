@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from rayirl.core.training import step_of
 from rayirl.core.trial import Trial
 from rayirl.report.ranking import MeanScore, Results, Seeds, disagreement, mean_ranks, mean_score
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
@@ -47,8 +48,8 @@ class TrialResult:
         if status == "running" and (stall := record.reported_stall()):
             notes.append(stall)
         if kept := status != "finished" and record.result_before_resume():
-            steps = kept["metrics"].get("env_steps", 0)
-            notes.append(f"Its model is the one with which it finished at {steps:,} env steps.")
+            steps = f"{step_of(kept['metrics']):,} {trial.spec.step_name}"
+            notes.append(f"Its model is the one with which it finished at {steps}.")
         return cls(
             **trial.describe(),
             status=status,
@@ -136,6 +137,11 @@ class SweepResult:
                 f"In {CVAR}, a model that predicts returns adds its prediction beyond a time "
                 "limit, and the others add nothing. Compare the two kinds by eval/return_mean."
             )
+        if self.metric.startswith("ope/") and len({t.params.get("gamma") for t in finished}) > 1:
+            notes.append(
+                f"Each trial discounts {self.metric} by its own gamma, and these differ, so it "
+                "cannot rank them. Compare them with `rayirl evaluate --dataset PATH --gamma G`."
+            )
         labels = {trial.config_id: configuration_label(trial) for trial in self.trials}
         if (best := self.best) and (note := disagreement(self._results(), best.config_id, labels)):
             notes.append(note)
@@ -165,7 +171,7 @@ def trained_for(trial: TrialResult) -> float:
 
     This breaks ties between seeds: the longest trained is best.
     """
-    return trial.metrics.get("model/env_steps", trial.metrics.get("env_steps", 0))
+    return trial.metrics.get("model/env_steps", step_of(trial.metrics))
 
 
 def configured(trial: TrialResult | Trial) -> dict[str, Any]:

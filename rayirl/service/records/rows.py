@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any
 
-from rayirl.core.training import Metrics
+from rayirl.core.training import Metrics, step_of
 from rayirl.io import storage
 
 Row = dict[str, Any]
@@ -19,7 +19,7 @@ _KEYS = {"step", "time", "metrics", "training", "not_finite"}
 def new_row(metrics: Metrics, training: Metrics | None) -> Row:
     """Return the row of an iteration. JSON has no NaN, so such metrics are listed by name."""
     finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-    row = {"step": metrics["env_steps"], "time": time.time(), "metrics": finite}
+    row = {"step": step_of(metrics), "time": time.time(), "metrics": finite}
     if training:
         row["training"] = {name: x for name, x in training.items() if math.isfinite(x)}
     # A train/ metric is NaN in an iteration that has nothing to average, which is no fault.
@@ -65,6 +65,6 @@ def training_metrics(row: Row) -> Metrics:
 
 
 def curve(rows: list[Row], metric: str) -> list[tuple[float, float]]:
-    """Return the learning curve of a metric, as pairs of env steps and value."""
+    """Return the learning curve of a metric, as pairs of step and value."""
     values = (training_metrics(row).get(metric) for row in rows)
     return [(row["step"], x) for row, x in zip(rows, values, strict=True) if x is not None]

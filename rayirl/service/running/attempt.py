@@ -14,9 +14,8 @@ from pkgutil import resolve_name
 import ray
 from ray.exceptions import ObjectLostError, RayActorError, RayTaskError
 
-from rayirl.core.catalogue import find_algorithm
 from rayirl.core.resources import Reservation
-from rayirl.core.training import Budget, Metrics, Training
+from rayirl.core.training import Budget, Metrics, Training, step_of
 from rayirl.core.trial import Trial
 from rayirl.envs.checks import checked_spec
 from rayirl.envs.conforming import is_sigterm
@@ -60,7 +59,7 @@ class Job:
     def of(
         cls, sweep: SweepRecord, trial: TrialRecord, lease: StoragePath, until: float = 1
     ) -> "Job":
-        reservation = find_algorithm(trial.stored.algorithm).reserve(trial.stored.resources)
+        reservation = trial.stored.spec.reserve(trial.stored.resources)
         names = tuple(sweep.experiment.runtime.env_vars)
         return cls(trial.folder, lease, reservation, sweep.experiment.tune, names, until)
 
@@ -136,7 +135,7 @@ class Attempt:
         state = journal.with_retries(journal.rewind)
         self.trial = trial = journal.with_retries(lambda: record.trial)
         self.progress = state.get("progress", self.progress)
-        update.began_at, update.notes = int(self.progress["env_steps"]), list(journal.notes)
+        update.began_at, update.notes = int(step_of(self.progress)), list(journal.notes)
         if trial.stop.reached(self.progress):
             if journal.with_retries(record.has_intact_result):  # Its process died at the very end.
                 journal.set_status("finished", notes=state["notes"])
@@ -152,7 +151,7 @@ class Attempt:
             check_or_record = env_checks.check_spaces if state else env_checks.record_spaces
             journal.with_retries(lambda: check_or_record(record, spaces))
         with unwatched():
-            training_class = _import_training(find_algorithm(trial.algorithm).training)
+            training_class = _import_training(trial.spec.training)
         self.training = training = training_class(trial)
         if state:
             training.restore(state["training"])
@@ -217,7 +216,7 @@ class Attempt:
             "iterations": self.progress["iterations"] + 1,
             "seconds": seconds + time.monotonic() - began,
             **({"cpu_seconds": cpu_seconds} if is_known else {}),
-            **{clock: metrics[clock] for clock in find_algorithm(self.trial.algorithm).clocks},
+            **{clock: metrics[clock] for clock in self.trial.spec.clocks},
         }
         self.latest = metrics | self.progress
 

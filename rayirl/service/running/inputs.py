@@ -22,7 +22,8 @@ from rayirl.service.records.record import Writers
 class SweepInputs:
     """Reads each input once, and names its copy by a digest of its contents.
 
-    The copies are held in memory, since `--overwrite` may remove the sweep that they came from.
+    The copies are held in memory or in a temporary folder, since `--overwrite` may remove the
+    sweep that they came from.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -37,16 +38,26 @@ class SweepInputs:
         self, kind: DataInput, given: Any, params: AlgorithmParams, env: Env | None
     ) -> tuple[str, TrainingData]:
         """Return the path of the data's copy within the sweep's folder, and the data."""
-        spaces = env and repr((env.observation_space, env.action_space, time_limit(env)))
         files = params.model_dump(include=set(params.file_params))
-        key = json.dumps([kind.reader, given, files, spaces])
+        key = json.dumps([kind.reader, given, files, _spaces(env)])
         if key not in self._data:
             with under(*kind.key):
-                data = resolve_name(kind.reader)(given, params, env, self.folder)
-            name = f"inputs/{data.name.format(_digest(data.arrays))}"
-            self._data[key], self.writers[name] = (name, data), data.write
-            self.notes += data.notes
+                self._add(key, resolve_name(kind.reader)(given, params, env, self.folder))
         return self._data[key]
+
+    def dataset(self, given: Any, env: Env | None, demos: Any) -> tuple[str, TrainingData]:
+        """Return the path of the dataset's folder within the sweep's, and its description."""
+        from rayirl.data import stored_dataset  # It imports pandas.
+
+        if (key := json.dumps(["dataset", given, _spaces(env)])) not in self._data:
+            with under("dataset"):
+                self._add(key, stored_dataset.read(given, env, self.folder, demos))
+        return self._data[key]
+
+    def _add(self, key: str, data: TrainingData) -> None:
+        name = f"inputs/{data.name.format(_digest(data.arrays))}"
+        self._data[key], self.writers[name] = (name, data), data.write
+        self.notes += data.notes
 
     def reward(self, model: object, env: Env) -> tuple[str, Reward]:
         """Return the path of a learnt reward's copy within the sweep's folder, and the reward."""
@@ -78,6 +89,10 @@ class SweepInputs:
                 name = f"inputs/model-{_digest(loaded.stored()[1])}"
                 self._models[model], self.writers[name] = (name, loaded), loaded.save
         return self._models[model]
+
+
+def _spaces(env: Env | None) -> str | None:
+    return repr((env.observation_space, env.action_space, time_limit(env))) if env else None
 
 
 def _reference(model: object) -> str:

@@ -9,7 +9,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.inputs import DEMOS
+from rayirl.core.catalogue import AlgorithmSpec
+from rayirl.core.inputs import DEMOS, TrainingData
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.core.trial import Trial
 from rayirl.envs.learnt_reward import Relabelled
@@ -19,7 +20,6 @@ from rayirl.io.fs import StoragePath, parse_path
 from rayirl.service.experiments import entry_points, rules, search_space
 from rayirl.service.experiments.experiment import MAX_TRIALS, Experiment, redacted
 from rayirl.service.experiments.placement import check_resources_are_used, notes_on_unused
-from rayirl.service.experiments.rules import algorithm_of
 from rayirl.service.experiments.search_space import Axis, Point
 from rayirl.service.experiments.secrets import Withheld
 from rayirl.service.experiments.source import Source
@@ -27,7 +27,7 @@ from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running import env_checks, video, warm_start
 from rayirl.service.running.inputs import SweepInputs
 
-INPUTS = ("demos", "reward_from", "init_from")
+INPUTS = ("demos", "dataset", "reward_from", "init_from")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def make_plan(source: Source) -> Plan:
         with env_checks.like_a_trial(experiment, runtime):
             trials = planner.trials()
             planner.notes += video.notes_before(trials)
-        specs = [algorithm_of(name) for name in experiment.algorithm]
+        specs = list(experiment.specs.values())
         check_resources_are_used(experiment.resources, specs)
         planner.notes += notes_on_unused(experiment.resources, specs)
     notes = list(dict.fromkeys(planner.inputs.notes + planner.notes + runtime.notes()))
@@ -84,6 +84,7 @@ class _Planner:
         self, experiment: Experiment, folder: Path, sweep: StoragePath, names: dict[str, str]
     ) -> None:
         self.experiment, self.folder, self.sweep, self.names = experiment, folder, sweep, names
+        self.specs = experiment.specs
         self.notes: list[str] = []
         self.memory = 0
         self.inputs = SweepInputs(folder)
@@ -114,7 +115,7 @@ class _Planner:
             with self._locating_errors(name):
                 for point in search_space.extremes(each):
                     given = search_space.fill(self._settings(name), point)["params"]
-                    rules.parse_params(algorithm_of(name), given)
+                    rules.parse_params(self.specs[name], given)
                     if tune.searcher:  # Its later proposals are not checked against the env.
                         self._trial(name, point)
                 for point in search_space.points(each, samples):
@@ -129,16 +130,16 @@ class _Planner:
     def _settings(self, name: str) -> dict[str, Any]:
         """Return the settings of the algorithm `name` that may hold search spaces."""
         experiment = self.experiment
-        swept = {"env", "env_config", "wrappers", "reward_from", "init_from"}
+        swept = {"env", "env_config", "wrappers", "dataset", "reward_from", "init_from"}
         shared = experiment.model_dump(include=swept)
-        shared["demos"] = experiment.demos if algorithm_of(name).data == DEMOS else None
+        shared["demos"] = experiment.demos if self.specs[name].data == DEMOS else None
         return shared | {"params": experiment.params_for(name)}
 
     def _axes(self, name: str) -> list[Axis]:
         with self._locating_errors(name):
             axes = list(search_space.find_axes(self._settings(name)))
             for axis in axes if self.experiment.tune.searcher else ():
-                rules.check_for_optuna(axis, algorithm_of(name))
+                rules.check_for_optuna(axis, self.specs[name])
         return axes
 
     def _max_points(self, axes: list[Axis]) -> int:
@@ -152,7 +153,7 @@ class _Planner:
         Params that are not given get their defaults from the learnt reward, the env, the model to
         start from and the stop.
         """
-        experiment, spec = self.experiment, algorithm_of(name)
+        experiment, spec = self.experiment, self.specs[name]
         settings = search_space.fill(self._settings(name), point)
         given = settings["params"]
         parse: Any = partial(rules.parse_params, spec)
@@ -166,8 +167,16 @@ class _Planner:
             defaults["gamma"] = parse({"gamma": reward.gamma} | given).gamma
             with under("params", "gamma"):
                 env = Relabelled(env, reward, defaults["gamma"])
-        defaults |= spec.params.defaults_for_env(env)
-        if env_spec and parse(defaults | given).names_modules():
+        dataset_path, dataset, spaces = None, None, env
+        if settings["dataset"] is not None:
+            dataset_path, dataset = self.inputs.dataset(settings["dataset"], env, experiment.demos)
+            spaces, given = env or dataset.content.spaces(), self._with_effect_offline(spec, given)
+        defaults |= spec.params.defaults_for_env(spaces)
+        if dataset:
+            defaults |= spec.params.defaults_for_dataset(spaces) | spec.params.fixed_offline
+        if parse(defaults | given).names_modules():
+            if not env_spec:
+                raise InputError("your own code in params needs an env, for its spaces.", ("env",))
             env_spec = env_spec.model_copy(update={"folder": str(self.folder)})
             env_spec.extend_import_path()
             defaults = parse(defaults | given).defaults_from_code(env_spec) | defaults
@@ -176,12 +185,14 @@ class _Planner:
             model_path, model = self.inputs.model(settings["init_from"], parse(defaults | given))
             cold = parse(defaults | given)
             defaults |= warm_start.shared_params(model, spec.params)
-            warm_start.check(model, parse(defaults | given), env)
+            warm_start.check(model, parse(defaults | given), spaces)
             self.notes += warm_start.notes_on_changes(cold, parse(defaults | given))
             env_spec = env_spec and warm_start.with_model_statistics(env_spec, model)
         defaults |= parse(defaults | given).defaults_for_stop(experiment.stop)
         params, evaluation = parse(defaults | given), rules.evaluation_of(experiment, spec.episodes)
         self._check(params, env_spec, env)
+        if dataset:
+            self._check_dataset(params, dataset, spaces)
         if env_spec and reward_path:
             env_spec = env_spec.model_copy(update={"reward": (reward_path, defaults["gamma"])})
 
@@ -193,7 +204,8 @@ class _Planner:
             algorithm=name,
             env=env_spec,
             modules_from_sweep=modules and os.path.relpath(modules, str(self.sweep)),
-            demos=self._data(settings, params, env),
+            demos=self._data(settings, params, spaces),
+            dataset=dataset_path,
             init_from=model_path,
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
@@ -219,9 +231,25 @@ class _Planner:
         if reason := params.why_not_logged(str(self.experiment.tune.metric), env):
             raise InputError(f"{where} cannot give it: {reason}.", ("tune", "metric"))
 
+    def _with_effect_offline(self, spec: AlgorithmSpec, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the given params that have an effect with a dataset, and note the others."""
+        if ignored := sorted(given.keys() & spec.params.fixed_offline.keys()):
+            self.notes.append(f"With a dataset, these params have no effect: {', '.join(ignored)}.")
+        return {name: value for name, value in given.items() if name not in ignored}
+
+    def _check_dataset(self, params: AlgorithmParams, dataset: TrainingData, spaces: Env) -> None:
+        """Check that the algorithm can learn from the dataset, whose spaces may be inferred."""
+        try:
+            params.check_spaces(spaces.observation_space, spaces.action_space)
+        except InputError as error:
+            raise InputError(
+                error.message.replace("the env's", "the log's"), error.key or ("dataset",)
+            ) from None
+        params.check_dataset(dataset, str(self.experiment.tune.metric))
+
     def _data(self, settings: dict[str, Any], params: AlgorithmParams, env: Env) -> str | None:
         """Read and check any training data, and return the path of its copy in the sweep."""
-        kind = algorithm_of(params.algorithm).data
+        kind = self.specs[params.algorithm].data
         if kind is None or (given := kind.value_in(settings)) is None:
             return None
         path, data = self.inputs.data(kind, given, params, env)

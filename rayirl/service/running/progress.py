@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics
 from rayirl.core.trial import Trial
 from rayirl.service.records.record import SweepRecord
@@ -70,7 +69,7 @@ class ProgressDisplay:
         for note in update.notes:
             self.say(f"{name}: {note}")
         if update.began_at and trial_id not in self.paused:
-            self.say(f"{name} continues from {update.began_at:,} env steps")
+            self.say(f"{name} continues from {update.began_at:,} {trial.spec.step_name}")
         detail = self._detail(trial, latest)
         if update.ended or update.paused:
             self.bars.remove_task(self.running.pop(trial_id)[0])
@@ -96,7 +95,7 @@ class ProgressDisplay:
 
         The score is `tune.metric`, or until that has been logged, the first of the others that has.
         """
-        spec, limits = find_algorithm(trial.algorithm), dict(trial.stop)
+        spec, limits = trial.spec, dict(trial.stop)
         clocks = [clock for clock in spec.clocks if clock == spec.clocks[0] or limits[clock]]
         counts = [f"{metrics.get(clock, 0):,} {clock.replace('_', ' ')}" for clock in clocks]
         names = [str(self.record.experiment.tune.metric), *spec.scores]

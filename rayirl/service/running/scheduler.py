@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import Metrics
 from rayirl.report.ranking import MeanScore, RungScores, mean_score, ranks
 from rayirl.service.records.record import SweepRecord
@@ -151,7 +150,7 @@ class Scheduler:
         """
         metric = str(self.tune.metric)
         if rung < 1:
-            metric = find_algorithm(algorithm).proxy_metrics.get(metric, metric)
+            metric = self.record.experiment.specs[algorithm].proxy_metrics.get(metric, metric)
         if not all(metric in latest(rows) for rows in seeds if rows):
             return []
         curves = [[value for _, value in curve(rows, metric)] for rows in seeds if rows]

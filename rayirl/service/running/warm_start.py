@@ -14,6 +14,7 @@ from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
 
 KEY = ("init_from",)
+BOUNDS_TOLERANCE = 0.05
 
 
 def shared_params(model: Player, kind: type[AlgorithmParams]) -> dict[str, Any]:
@@ -44,8 +45,31 @@ def check(model: Player, params: AlgorithmParams, env: Env | None) -> None:
             f"{env.action_space}. Use the same wrappers, and settings that keep the spaces.",
             KEY,
         )
+    if (
+        env
+        and model.has_inferred_spaces
+        and model.can("predict_returns")
+        and not _shares_spaces(model, env)
+    ):
+        raise InputError(
+            "the model's spaces were inferred from its log, and differ from these. Train it again "
+            "with `env:` beside `dataset:`.",
+            KEY,
+        )
     if isinstance(model, Sized) and not len(model):
         raise InputError("the policy set is empty, so there is nothing to start from.", KEY)
+
+
+def _shares_spaces(model: Player, env: Env) -> bool:
+    """Return whether the spaces are equal, but for bounds that the logged actions came near."""
+    own, actions = model.actions, Actions.of(env.action_space)
+    if (model.encoding, own.values) != (Encoding.of(env.observation_space), actions.values):
+        return False
+    return bool(
+        (
+            np.abs(own.limits - actions.limits) <= BOUNDS_TOLERANCE * np.ptp(actions.limits, axis=0)
+        ).all()
+    )
 
 
 def notes_on_changes(cold: AlgorithmParams, warm: AlgorithmParams) -> list[str]:

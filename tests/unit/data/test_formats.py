@@ -246,7 +246,7 @@ def test_a_folders_hidden_copies_are_skipped_and_unread_files_are_named(tmp_path
     demos = read_demos({"path": tmp_path, "columns": COLUMNS})
     assert demos.lengths.tolist() == [2, 1]
     write_table(demos, tmp_path / "all.parquet")
-    assert "log.csv and other CSV are unread" in read_demos(tmp_path).notes[-1]
+    assert "log.csv and others like it are unread" in read_demos(tmp_path).notes[-1]
 
 
 def test_columns_for_a_dict_go_by_name_or_say_their_order(tmp_path):
