@@ -80,11 +80,11 @@ def d3rlpy(name, env, path, seed, seconds):
     return tuple(map(float, kept.read_text().split()[-2:]))
 
 
-def control(env):
+def control(env, qualities=("medium", "mixed")):
     algorithm, updates = AGENTS[env]
     peers = (f"d3rlpy's {name}, for twice as long" for name in PEERS[env])
     header(env, "Logged", f"`{algorithm}`, {updates:,} updates", "`bc`", *peers)
-    for quality in ("medium", "mixed", "random"):
+    for quality in qualities:
         keys = {"env": env, "dataset": (path := log(env, quality))}
         ours = trials(f"{env}-{quality}", algorithm, updates, **keys)
         seconds = [trial.metrics["cpu_seconds"] for trial in ours]
@@ -142,6 +142,7 @@ if __name__ == "__main__":
         tabular=tabular,
         pendulum=lambda: control(PENDULUM),
         lander=lambda: control(LANDER),
+        random=lambda: [control(env, ["random"]) for env in AGENTS],
         inverse_pendulum=lambda: inverse(PENDULUM),
         inverse_lander=lambda: inverse(LANDER),
     )

@@ -81,7 +81,7 @@ class DatasetParams(AlgorithmParams):
         dataset.content.check(self.holdout, needs_rewards)
 
 
-class OffPolicyParams(ScheduledParams, DatasetParams):
+class OffPolicyParams(DatasetParams, ScheduledParams):
     gamma: Fraction = 0.99
     """The discount factor."""
     hidden: Widths = (128, 128)

@@ -97,8 +97,8 @@ def check_rewards(extremes: tuple[float, float] | None) -> None:
     if not any(extremes or ()):
         raise InputError(
             f"{'all its rewards are 0' if extremes else 'it has no rewards'}. Name their column: "
-            "`columns: {reward: NAME}`, or --column reward=NAME. To learn a reward instead, use "
-            "dist_irl with `demos` too.",
+            "`columns: {reward: NAME}`, or --column reward=NAME. A reward on an episode's last row "
+            "needs `terminated` or `next_obs` there. To learn one, use dist_irl with `demos` too.",
             ("dataset",),
         )
 

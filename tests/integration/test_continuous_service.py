@@ -40,7 +40,8 @@ def test_a_model_is_evaluated_watched_exported_and_trained_on(without_tune, tmp_
         assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "a.csv")["predicted_mean"][0] == pytest.approx(1, abs=0.2)
     assert Image.open(tmp_path / "a.gif").n_frames == 2
-    careful = trial("careful", "flow_sac", params={"risk": "cvar"}, init_from="aim")
+    params = {"risk": "cvar", "encoder": "box_envs:Encoder"}
+    careful = trial("careful", "flow_sac", params=params, init_from="aim")
     assert careful.metrics["eval/return_mean"] > 0.9
 
 

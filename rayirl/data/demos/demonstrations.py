@@ -13,6 +13,10 @@ MAX_STEPS, MAX_BYTES = 20_000_000, 4 * 2**30
 ROUND_LIMIT, MIN_TIMEOUTS = 50, 3
 """The thresholds for inferring a time limit. See `Demonstrations.with_time_limit`."""
 LOG_LAST_OBS = "Log each episode's last observation, as one more row with no action."
+REWARD_MOVED = " Its reward is added to the step before, except in a `dataset` read from this log."
+REWARD_LOST = (
+    " Their last rewards are lost. If the episodes ended there, add a `terminated` column."
+)
 
 Leaves = dict[str, np.ndarray]
 """N observations as arrays [N, ...] by path: "" if not nested, else such as ".goal" or ".0"."""
@@ -265,11 +269,9 @@ def move_ends_back(
         "unknown. Those episodes count as truncated."
     )
     before = np.roll(dropped, -1) & ~last
+    if reward is not None and np.nan_to_num(reward[dropped]).any():
+        notes[-1] += REWARD_MOVED if keeps_returns else REWARD_LOST
     if reward is not None and keeps_returns:
-        if np.nan_to_num(reward[dropped]).any():
-            notes[-1] += (
-                " Its reward is added to the step before, except in a `dataset` read from this log."
-            )
         reward = reward + np.where(before, np.nan_to_num(np.roll(reward, -1)), 0)
     return last | before, reward
 

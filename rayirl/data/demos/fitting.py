@@ -192,8 +192,8 @@ def _check_bounds(name: str, values: np.ndarray, space: spaces.Space[Any], rare:
         space = spaces.Box(0, 1, space.shape)
     if not isinstance(space, spaces.Box):
         return
-    values, low, high = values.reshape(len(values), -1), space.low.ravel(), space.high.ravel()
-    span = high.astype(float) - low
+    low, high = (end.astype(float).ravel() for end in (space.low, space.high))
+    values, span = values.reshape(len(values), -1), high - low
     excess = np.maximum(low - values, values - high) / np.where(span < 1e30, span, 1).clip(1e-30)
     is_rare = (excess > BOUNDS_TOLERANCE).any(1).mean() <= rare
     if (outside := excess > (RARE_TOLERANCE if is_rare else BOUNDS_TOLERANCE)).any():

@@ -16,6 +16,7 @@ import rayirl
 from rayirl.data import stored_dataset
 from rayirl.data.dataset import Dataset, discounted_sums
 from rayirl.data.demos import pieces
+from rayirl.data.demos.fitting import EnvSpaces, fit_to_env
 from rayirl.data.stored_dataset import StoredDataset
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -115,6 +116,7 @@ def test_a_lerobot_folder(tmp_path):
 def test_a_dropped_step_keeps_its_reward_to_itself(tmp_path):
     dataset = loaded(csv(tmp_path, next_obs=None), tmp_path)
     assert dataset.reward.tolist() == REWARD[~LAST | TERMINAL].tolist()
+    assert "last rewards are lost" in str(StoredDataset.open(str(tmp_path / "copy")).notes)
 
 
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=8), st.integers(1, 40), st.integers(0, 99))
@@ -226,3 +228,17 @@ def test_a_copy_that_lacks_a_part_is_refused(tmp_path, monkeypatch):
     (tmp_path / "copy/part-1.parquet").unlink()
     with pytest.raises(InputError, match="have changed"):
         StoredDataset.open(str(tmp_path / "copy")).load(None)
+
+
+def test_only_rare_observations_may_lie_well_outside_their_space(tmp_path):
+    def fit(outliers):
+        obs = np.r_[[1.5] * outliers, [0.5] * (100 - outliers)].astype(np.float32)[:, None]
+        np.savez(
+            tmp_path / "a.npz", obs=obs, next_obs=obs, actions=np.zeros(100, int), done=np.ones(100)
+        )
+        env = EnvSpaces(spaces.Box(0, 1, (1,)), spaces.Discrete(2), None)
+        return fit_to_env(rayirl.read_demos(tmp_path / "a.npz"), env)
+
+    assert len(fit(2)) == 100
+    with pytest.raises(InputError, match="is 1.5, outside its space"):
+        fit(3)
