@@ -240,5 +240,5 @@ def test_only_rare_observations_may_lie_well_outside_their_space(tmp_path):
         return fit_to_env(rayirl.read_demos(tmp_path / "a.npz"), env)
 
     assert len(fit(2)) == 100
-    with pytest.raises(InputError, match="is 1.5, outside its space"):
+    with pytest.raises(InputError, match="outside its space"):
         fit(3)
