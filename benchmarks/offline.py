@@ -48,7 +48,7 @@ def tabular():
     header(
         "Share of the optimum", "Steps", "The logging policy, less its noise", "`flow_dqn`", "`bc`"
     )
-    for env, wrong, episodes in ((LAKE, 0.3, 10_000), (TAXI, 0.03, 3_000)):
+    for env, wrong, episodes, budget in ((LAKE, 0.3, 10_000, 8_000), (TAXI, 0.03, 3_000, 20_000)):
         logger = TablePolicy(env, wrong)
         path, table = record(f"{env}-flawed", [logger], episodes, epsilon=0.5), logger.table
         states = list(range(len(logger.policy)))
@@ -57,7 +57,7 @@ def tabular():
             return table.start_value(GAMMA, np.array(policy)) / table.start_value(GAMMA)
 
         cells = []
-        for name, updates in {"flow_dqn": 8_000, "bc": 2_000}.items():
+        for name, updates in {"flow_dqn": budget, "bc": 2_000}.items():
             models = [
                 rayirl.load(t.model)
                 for t in trials(f"{env}-{name}", name, updates, dataset=path, env=env)

@@ -107,12 +107,15 @@ def test_remote_runners_and_two_learners(tmp_path):
 def test_in_a_users_own_tuner(tmp_path):
     results = tune.Tuner(
         FlowDQN,
-        param_space=cartpole().training(lr=tune.grid_search([1e-2]), lr_final_share=1),
+        param_space=cartpole().training(
+            lr=tune.grid_search([1e-2]), lr_final_share=1, evaluation_updates=7
+        ),
         run_config=tune.RunConfig(storage_path=tmp_path, stop={"training_iteration": 2}, verbose=0),
     ).fit()
     assert not results.errors
     assert {each.metrics["learners"]["default_policy"]["lr"] for each in results} == {1e-2}
-    assert FlowDQN.from_checkpoint(results[0].checkpoint).loop.status.env_steps == 2000
+    loop = FlowDQN.from_checkpoint(results[0].checkpoint).loop
+    assert (loop.status.env_steps, loop.params.evaluation_updates) == (2000, 7)
 
 
 @pytest.mark.parametrize(

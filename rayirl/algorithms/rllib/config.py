@@ -57,6 +57,15 @@ class OffPolicyConfig(AlgorithmConfig):
                 raise InputError(f"unknown setting. {suggest(name, own)}", (name,))
         return super().training(**settings)
 
+    def update_from_dict(self, config_dict: Any) -> Self:
+        """Set params of ours that start with `evaluation_`, which RLlib would take for its own."""
+        settings = dict(config_dict.items())
+        for name in settings.keys() & self.params_class.model_fields.keys():
+            if name.startswith("evaluation_"):
+                setattr(self, name, settings.pop(name))
+        super().update_from_dict(settings)
+        return self
+
     @property
     def params(self) -> OffPolicyParams:
         """The params, checked. Those left at their defaults may change with the action space."""
