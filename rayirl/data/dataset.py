@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.signal import lfilter
 
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
@@ -121,6 +120,8 @@ def _compact(steps: Transitions[np.ndarray], rows: int, count: int) -> dict[str,
 
 def discounted_sums(values: np.ndarray, is_first: np.ndarray, gamma: float) -> np.ndarray:
     """Return G [N], where G = value + gamma * (the G before), and `is_first` starts it afresh."""
+    from scipy.signal import lfilter  # It is slow to import, and an online trial does not need it.
+
     sums, steps = lfilter([1], [1, -gamma], values.astype(float)), np.arange(len(values))
     first = np.maximum.accumulate(steps * is_first)
     own = sums - np.r_[0, sums][first] * gamma ** (steps - first + 1)

@@ -153,7 +153,7 @@ class TestOnOneRay:
         assert "time.sleep(1e6)" in trial.error
 
     def test_stop_seconds_ends_a_hung_trial_after_it_is_reported(self, capsys):
-        keys = {"env_config": {"fault": "hang", "after": 100}, "stop": {"seconds": 25}}
+        keys = {"env_config": {"fault": "hang", "after": 100}, "stop": {"seconds": 40}}
         (trial,) = rayirl.run(UNSOUND | keys).trials
         assert "time.sleep(1e6)" in trial.error
         assert "the env's step has not returned for 30 s" in capsys.readouterr().err
