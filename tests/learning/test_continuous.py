@@ -51,12 +51,12 @@ def test_cvar_finds_the_cautious_action():
 @pytest.mark.parametrize("algorithm", ["dist_irl", "gail", "airl", "gcl", "wail"])
 def test_inverse_rl_imitates(algorithm):
     """The expert scores about -1.3, and standing still -20."""
-    model = train(box_loop(GLIDE, algorithm, SEED, gamma=0.9, schedule_steps=3_000))
+    model = train(box_loop(GLIDE, algorithm, SEED, gamma=0.9, schedule_steps=6_000))
     assert mean_return(model, GLIDE) > -5
 
 
 def test_a_new_agent_learns_from_the_reward_alone(tmp_path):
-    options = {"gamma": 0.9, "schedule_steps": 3_000}
+    options = {"gamma": 0.9, "schedule_steps": 6_000}
     train(box_loop(GLIDE, "dist_irl", SEED, **options)).save(tmp_path)
     relabelled = GLIDE.model_copy(update={"reward": (str(tmp_path), 0.9)})
     assert mean_return(train(box_loop(relabelled, "sac", SEED, **options)), GLIDE) > -5
