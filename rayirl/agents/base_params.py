@@ -130,7 +130,10 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
         {"hidden", "convolutions", "encoder", "encoder_config", "encoder_bounds"}
     )
 
-    fixed_offline = {"steps_per_update": 1, "warmup_steps": 0, "n_step": 1} | {
+    fixed_offline = {
+        "steps_per_update": 1,
+        "warmup_steps": 0,
+        "n_step": 1,
         "prioritised_replay": False,
         "buffer_size": 1,
         "num_envs_per_env_runner": 1,

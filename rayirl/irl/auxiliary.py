@@ -9,6 +9,7 @@ from torch import Generator, Tensor
 from rayirl.agents.actor_critic import ActorCritic
 from rayirl.agents.q_network import QNetwork
 from rayirl.envs.transitions import Transitions
+from rayirl.evaluation.occupancy import distinct_rows
 from rayirl.irl.losses import margin_loss
 from rayirl.irl.params import IRLParams
 from rayirl.returns.families.base import MAX_SCALED_RETURN
@@ -58,8 +59,7 @@ class CloningLoss:
 
 def demonstrated_actions(expert: Transitions[np.ndarray], actions: int) -> np.ndarray:
     """Return a mask [N, A] of the actions that the expert ever took on each observation."""
-    as_bytes = np.ascontiguousarray(expert.obs).view(f"V{expert.obs[0].nbytes}")[:, 0]
-    distinct, state = np.unique(as_bytes, return_inverse=True)
+    distinct, state = distinct_rows(expert.obs)
     taken = np.zeros((len(distinct), actions), bool)
     taken[state, expert.action] = True
     return taken[state]
