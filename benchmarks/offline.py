@@ -28,7 +28,7 @@ import rayirl
 from rayirl.data.demos.table_files import write_table
 
 EPISODES = 30
-AGENTS = {LANDER: ("flow_dqn", 15_000), PENDULUM: ("flow_sac", 4_000)}
+AGENTS = {LANDER: ("flow_dqn", 10_000), PENDULUM: ("flow_sac", 4_000)}
 PEERS = {LANDER: ["DiscreteCQL"], PENDULUM: ["CQL", "IQL", "TD3PlusBC"]}
 
 

@@ -121,7 +121,7 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
     risk_level: Real | None = None
     """The parameter of `risk`. Defaults: `cvar` 0.1, `wang` -0.75, `mean_variance` 0.1."""
     conservative_weight: Annotated[Real, Field(ge=0)] = 0
-    """Scales the penalty on unlogged actions. With a dataset 1, or if tabular 0.02."""
+    """Scales the penalty on unlogged actions. With a dataset 1, or if tabular 0.04."""
 
     is_distributional: ClassVar[bool] = True
     distributional_algorithms: ClassVar[str]

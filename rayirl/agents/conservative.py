@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rayirl.agents.network import Network
 
-CQL_WEIGHT, CQL_TEMPERATURE = 0.03, 0.02
+CQL_WEIGHT, CQL_TEMPERATURE = 0.015, 0.02
 MARGIN, MARGIN_WEIGHT = 0.2, 0.2
 SCALAR_FACTOR = 0.1
 """A squared error has a smaller gradient than a quantile loss, so it takes a smaller penalty."""

@@ -44,10 +44,8 @@ class EvaluationCritic(ReturnNetwork):
         self.is_discrete, columns = bool(actions.count), 0 if actions.count else actions.columns
         self.trunk = MLP((self.encoder or encoding).features + columns, params.hidden)
         self.family = params.return_family()
-        initial, dueling = (
-            self.family.initial_outputs(),
-            isinstance(params, QParams) and params.dueling,
-        )
+        initial = self.family.initial_outputs()
+        dueling = isinstance(params, QParams) and params.dueling
         self.head = QHead(self.trunk.out_features, actions.count or 1, initial, dueling)
         self.family.build()
         self.register_buffer("centre", torch.zeros(columns))

@@ -49,7 +49,7 @@ class QParams(OffPolicyParams):
         """In a tabular dataset the unlogged actions are known exactly, so CQL can be weak."""
         is_tabular = Encoding.of(env.observation_space).states
         return OffPolicyParams.defaults_for_dataset(env) | {
-            "conservative_weight": 0.02 if is_tabular else 1
+            "conservative_weight": 0.04 if is_tabular else 1
         }
 
     def build_network(self, encoding: Encoding, actions: Actions) -> "Network":

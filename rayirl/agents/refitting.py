@@ -31,9 +31,8 @@ def refitted_weights(learner: Learner, weights: Arrays) -> Arrays:
     def sample(count: int, generator: Generator) -> tuple[Transitions[Tensor], Tensor]:
         steps = learner.replay.uniform(count, generator)
         values = network.scaled_values(network(network.normalize(steps.next_obs)))
-        return replace(steps, reward=learner.rewards(steps)), masked(
-            values, steps.next_mask
-        ).argmax(1)
+        next_action = masked(values, steps.next_mask).argmax(1)
+        return replace(steps, reward=learner.rewards(steps)), next_action
 
     critic.fit(sample, params.gamma, min(params.evaluation_updates, learner.updates))
     return {CRITIC_PREFIX + name: value for name, value in weights_of(critic).items()}

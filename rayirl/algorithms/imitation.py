@@ -46,9 +46,8 @@ class ImitationTraining(GradientTraining):
         if data := self.data:
             outcome.notes = list(dict.fromkeys(data.notes + outcome.notes))
         if data and data.has_rewards:
-            data.finish(
-                outcome, data.off_policy(model), self.trial.title(model.gamma, self.env_steps)
-            )
+            title = self.trial.title(model.gamma, self.env_steps)
+            data.finish(outcome, data.off_policy(model), title)
         return outcome
 
     def _model(self) -> PolicyModel:

@@ -78,11 +78,9 @@ def evaluate_off_policy(
     }
     report |= {name.removeprefix("ope/"): value for name, value in metrics.items()}
     if figure:
-        title = f"{reference}, gamma {evaluation.gamma:g}"
+        drawn = figures.off_policy(evaluation, metrics, f"{reference}, gamma {evaluation.gamma:g}")
         with replacing(figure) as scratch:
-            figures.off_policy(evaluation, metrics, title).savefig(
-                scratch, format=figure.suffix[1:].lower()
-            )
+            drawn.savefig(scratch, format=figure.suffix[1:].lower())
     common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:
         tables.say(f"Note: {note}")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Option
 
 from rayirl.cli import common, logs, tables
-from rayirl.cli.common import AsJson, EnvOverrides, Episodes, MaxSteps, Model, OtherEnv, Seed, Trust
+from rayirl.cli.common import AsJson, EnvOverrides, MaxSteps, Model, OtherEnv, Seed, Trust
 from rayirl.core.model import Player
 from rayirl.core.training import EVALUATION_UPDATES, Metrics
-from rayirl.core.trial import Evaluation
+from rayirl.core.trial import MAX_EPISODES, Evaluation
 from rayirl.envs.info import PREFIX, default_reduction
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError, suggest
@@ -44,7 +44,9 @@ OTHER_RISK = (
 
 def evaluate(
     reference: Model,
-    episodes: Episodes = 100,
+    episodes: Annotated[
+        int | None, Option(min=1, max=MAX_EPISODES, help="The episodes to play. By default 100.")
+    ] = None,
     seed: Seed = 0,
     env: OtherEnv = None,
     overrides: EnvOverrides = None,
@@ -88,24 +90,17 @@ def evaluate(
     rayirl evaluate pole --dataset logs.csv --cvar-level 0.05
     """
     if dataset:
+        of_env = {"--env": env, "--set": overrides, "--max-steps": max_steps, "--info": info}
         _refuse(
-            {"--env": env, "--set": overrides, "--max-steps": max_steps, "--info": info},
-            "plays an env, so it has no effect with --dataset",
+            of_env | {"--episodes": episodes}, "plays an env, so it has no effect with --dataset"
         )
         if figure:
             common.check_target("--figure", figure, (".png", ".svg", ".pdf"), overwrite=True)
         model = _with_risk(models.load_player(reference, trust), reference, risk, risk_level)
         setting = logs.log_setting(dataset, columns, actions, decimal, time_limit)
+        updates = updates or EVALUATION_UPDATES
         logs.evaluate_off_policy(
-            model,
-            reference,
-            setting,
-            gamma,
-            cvar_level,
-            updates or EVALUATION_UPDATES,
-            seed,
-            figure,
-            as_json,
+            model, reference, setting, gamma, cvar_level, updates, seed, figure, as_json
         )
         return
     reading = {
@@ -121,6 +116,7 @@ def evaluate(
         "--figure": figure,
     }
     _refuse(reading | estimating, "has no effect without --dataset")
+    count = episodes or Evaluation().episodes
     pairs = (each.partition("=") for each in info or ())
     keys = Evaluation.parse({"info": {k: how or default_reduction(k) for k, _, how in pairs}}).info
 
@@ -128,12 +124,12 @@ def evaluate(
         model = _with_risk(playing.load_to_play(reference, env, trust), reference, risk, risk_level)
         env_spec = playing.env_for(model.env, env, overrides or ())
         cause = OTHER_RISK if risk or risk_level is not None else ""
-        metrics, notes = playing.evaluate(model, env_spec, episodes, seed, max_steps, cause, keys)
+        metrics, notes = playing.evaluate(model, env_spec, count, seed, max_steps, cause, keys)
         return env_spec, metrics, env_spec.notes_on_folder(models.project_of(reference)) + notes
 
     env_spec, metrics, notes = common.with_env(play)
     report: dict[str, Any] = {"model": reference, "env": env_spec.id, "env_config": env_spec.config}
-    report |= {"episodes": episodes} | {name: metrics.get(f"eval/{name}") for name in SHOWN}
+    report |= {"episodes": count} | {name: metrics.get(f"eval/{name}") for name in SHOWN}
     report |= {name[len("eval/") :]: x for name, x in metrics.items() if name.startswith(PREFIX)}
     common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:

@@ -52,10 +52,8 @@ def _classes(action: np.ndarray, logged: np.ndarray, actions: Actions) -> np.nda
     """Return the class [B, columns] of each entry, or -1 if it is well outside the logged range."""
     if actions.count:
         return np.where(np.isin(action, logged), action, -1).astype(int)[:, None]
-    low, width = (
-        logged.min(0),
-        np.ptp(logged, axis=0) / BINS + 1e-6 * (np.abs(logged).max(0) + 1e-6),
-    )
+    low = logged.min(0)
+    width = np.ptp(logged, axis=0) / BINS + 1e-6 * (np.abs(logged).max(0) + 1e-6)
     position = (action - low) / width
     is_inside = (position > -0.5) & (position < BINS + 0.5)
     return np.where(is_inside, position.clip(0, BINS - 1), -1).astype(int)

@@ -168,10 +168,8 @@ class Calibration:
         return max(float(np.sqrt(np.square(self.observed).mean())), abs(value))
 
     def _advice(self) -> str:
-        remedies, is_discrete = (
-            ["train for longer", *self.model.predictor.family.remedies],
-            self.model.actions.count,
-        )
+        remedies = ["train for longer", *self.model.predictor.family.remedies]
+        is_discrete = self.model.actions.count
         if not is_discrete:
             remedies.append("raise evaluation_updates")
         elif self.model.params.n_step > 1:

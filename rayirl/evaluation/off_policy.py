@@ -158,10 +158,8 @@ class OffPolicyEvaluation:
     def _whitening(self) -> tuple[ObservationNormalizer, Tensor]:
         encoding = self.policy.encoding
         stride = math.ceil(len(self.steps) * encoding.features / (8 * VALUES_PER_BATCH))
-        sample, normalizer = (
-            torch.from_numpy(self.steps.obs[::stride]),
-            ObservationNormalizer(encoding),
-        )
+        sample = torch.from_numpy(self.steps.obs[::stride])
+        normalizer = ObservationNormalizer(encoding)
         normalizer.update(sample)
         if encoding.features <= MAX_CHAIN_FEATURES:
             return normalizer, torch.eye(encoding.features)

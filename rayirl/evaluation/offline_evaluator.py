@@ -29,16 +29,13 @@ class OfflineEvaluator:
 
     def finish(self) -> Outcome:
         model = self.loop.policy(env=self.trial.env)
-        evaluation, title = (
-            self.data.off_policy(model),
-            self.trial.title(model.gamma, self.loop.status.updates),
-        )
+        evaluation = self.data.off_policy(model)
+        title = self.trial.title(model.gamma, self.loop.status.updates)
         model.critic, model.has_inferred_spaces = evaluation.critic, not self.env
         outcome = Outcome(model, {}, {})
         if self.env:
-            outcome = self.env.outcome(
-                model, self.env.play_final(model), title, True, FITTED_TO_LOG
-            )
+            episodes = self.env.play_final(model)
+            outcome = self.env.outcome(model, episodes, title, is_trained=True, cause=FITTED_TO_LOG)
         return self.data.finish(outcome, evaluation, title)
 
     def close(self) -> None:

@@ -82,10 +82,8 @@ class QEvaluator:
         """If a Q-network's predictions are off, add a fitted critic, if that does better."""
         if not (calibration := Calibration.of(model, episodes)).errors():
             return model
-        fitted, refitted = (
-            self.loop.call_learner(partial(refitted_weights, weights=weights)),
-            copy(model),
-        )
+        fitted = self.loop.call_learner(partial(refitted_weights, weights=weights))
+        refitted = copy(model)
         refitted.critic = EvaluationCritic.from_stored(
             "own", model.encoding, model.actions, model.params, fitted
         )

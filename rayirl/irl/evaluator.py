@@ -153,21 +153,13 @@ class OfflineInverseRLEvaluator:
         self.imitation = ImitationEvaluator(trial, loop.params, data.stored)
 
     def evaluate(self) -> Metrics:
-        policy = self.loop.policy()
-        return self.imitation.evaluate(policy, self.loop.status.updates) | self.data.evaluate(
-            policy
-        )
+        policy, updates = self.loop.policy(), self.loop.status.updates
+        return self.imitation.evaluate(policy, updates) | self.data.evaluate(policy)
 
     def finish(self) -> Outcome:
-        model, updates, data = (
-            self.loop.policy(env=self.trial.env),
-            self.loop.status.updates,
-            self.data,
-        )
-        outcome, title = (
-            self.imitation.finish(model, updates)[0],
-            self.trial.title(model.gamma, updates),
-        )
+        model, data = self.loop.policy(env=self.trial.env), self.data
+        outcome = self.imitation.finish(model, self.loop.status.updates)[0]
+        title = self.trial.title(model.gamma, self.loop.status.updates)
         outcome.notes += self.imitation.metrics.demonstrated.notes(model.reward.inputs)
         learnt = data.off_policy(model, model.reward)
         model.critic, model.has_inferred_spaces = learnt.critic, not self.trial.env

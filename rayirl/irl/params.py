@@ -55,11 +55,8 @@ class DemoParams(DatasetParams):
 
     def why_not_logged(self, metric: str, env: Env | None) -> str | None:
         if env is None:
-            return (
-                None
-                if metric.startswith(("irl/log_likelihood", "train/", "ope/"))
-                else "it needs an env"
-            )
+            is_logged = metric.startswith(("irl/log_likelihood", "train/", "ope/"))
+            return None if is_logged else "it needs an env"
         if metric in TABULAR_METRICS and not find_mdp(env):
             return "it needs a transition table that no wrapper changes"
         return None
@@ -235,7 +232,11 @@ class DistIRLParams(IRLParams):
         """Offline, no rollout can expose the reward's errors, so demos apply throughout."""
         if isinstance(env.action_space, Box):
             return ActorCriticParams.defaults_for_dataset(env) | {"demo_delay_share": 0}
-        return QParams.defaults_for_dataset(env) | {"margin_pause": (0, 0), "margin_weight": 0.01}
+        defaults = QParams.defaults_for_dataset(env)
+        if not Encoding.of(env.observation_space).states:
+            # A smooth reward also pays for the logged states that are near demonstrated ones.
+            defaults |= {"gradient_penalty": 1, "conservative_weight": 0.6}
+        return defaults | {"margin_pause": (0, 0), "margin_weight": 0.01}
 
     def reward_objective(self) -> "Objective":
         from rayirl.irl import objectives

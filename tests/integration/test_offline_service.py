@@ -121,6 +121,7 @@ def test_any_model_is_evaluated_on_a_log(pole_log, without_tune, tmp_path):
     for arguments, message in [
         (("--dataset", other), "has shape (3,), not (4,)"),
         (("--dataset", pole_log, "--env", POLE.id), "no effect with --dataset"),
+        (("--dataset", pole_log, "--episodes", 5), "--episodes plays an env"),
         (("--gamma", 0), "no effect without --dataset"),
     ]:
         refused = in_process("evaluate", "clone", *arguments)

@@ -81,10 +81,8 @@ def training_data(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
         given[trial.demos] = data.value_in(trial.inputs | {"params": trial.params})
     inputs = []
     for path, setting in given.items():
-        digest, source = (
-            path.rpartition("-")[2].partition(".")[0],
-            json.dumps({"uri": str(record.folder / path)}),
-        )
+        digest = path.rpartition("-")[2].partition(".")[0]
+        source = json.dumps({"uri": str(record.folder / path)})
         dataset = Dataset(
             _text(setting)[:500], digest, "s3" if "://" in source else "local", source
         )
