@@ -1,7 +1,6 @@
 """An experiment's `dataset`: checked once, and then kept in the sweep's folder or left in S3."""
 
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -26,7 +25,7 @@ from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
 from rayirl.errors import InputError, redact
 from rayirl.io import storage
-from rayirl.io.fs import parse_path
+from rayirl.io.fs import ScratchFolder, parse_path
 from rayirl.utils.settings import Settings
 
 DESCRIPTION = "dataset.json"
@@ -132,7 +131,7 @@ def read(given: object, env: Env | None, folder: Path, demos: object = None) -> 
     With no env, the spaces are inferred from the dataset and any `demos`. The copy waits in a
     temporary folder, since it may be too large for memory.
     """
-    source, summary, scratch = DatasetSource.of(given), LogSummary(), tempfile.TemporaryDirectory()
+    source, summary, scratch = DatasetSource.of(given), LogSummary(), ScratchFolder()
     if any(redact(path) != path for path in source.path):
         raise InputError("the URI holds a password, and this would be recorded. Remove it.")
     inference = SpaceInference(source.observations)
@@ -142,7 +141,7 @@ def read(given: object, env: Env | None, folder: Path, demos: object = None) -> 
         else:
             inference.add(piece)
         if not source.is_remote:
-            write_table(piece, Path(scratch.name, f"part-{number}.parquet"))
+            write_table(piece, scratch.path / f"part-{number}.parquet")
     notes: list[str] = []
     if env:
         encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)
@@ -163,11 +162,11 @@ def read(given: object, env: Env | None, folder: Path, demos: object = None) -> 
         setting = source.model_dump(exclude_unset=True)
         stored = stored.model_copy(update={"source": setting, "digest": digest})
     description = storage.format_header("dataset") | stored.model_dump()
-    storage.write_json(Path(scratch.name, DESCRIPTION), description)
+    storage.write_json(scratch.path / DESCRIPTION, description)
     identity = (digest + stored.model_dump_json(include={"encoding", "actions"})).encode()
 
     def write(to: Path) -> None:
-        shutil.copytree(scratch.name, to, copy_function=shutil.copyfile)
+        shutil.copytree(scratch.path, to, copy_function=shutil.copyfile)
 
     return TrainingData(
         stored, {"": np.frombuffer(identity, np.uint8)}, "dataset-{}", write, stored.notes

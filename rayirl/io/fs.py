@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,21 @@ from rayirl.errors import InputError, StorageError
 from rayirl.io.s3 import S3Path
 
 StoragePath = Path | S3Path
+
+
+class ScratchFolder:
+    """A temporary folder that is removed with this object. Pickling hands it to the receiver.
+
+    A command plans its sweep in a child process, and the plan's files must outlive that.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path or Path(tempfile.mkdtemp())
+        self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def __reduce__(self) -> tuple[type["ScratchFolder"], tuple[Path]]:
+        self._removal.detach()
+        return ScratchFolder, (self.path,)
 
 
 def parse_path(given: str | StoragePath, start: Path = Path()) -> StoragePath:

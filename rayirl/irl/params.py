@@ -326,7 +326,7 @@ class CloningParams(OfflineParams):
 
     @classmethod
     def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
-        return {"holdout": 0.2}
+        return {"holdout": 0.2, "steps_per_update": 1}  # So that all curves count updates.
 
     def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
         from rayirl.irl.cloning import Cloning

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import gc
 import multiprocessing
 import signal
 import sys
@@ -94,6 +95,8 @@ def _run_child(work: Callable[[], object], sender: Connection, dump: Path) -> No
         answer = None, RuntimeError("".join(traceback.format_exception(error)))
     with suppress(KeyboardInterrupt):
         sender.send_bytes(cloudpickle.dumps(answer))
+        del answer
+        gc.collect()  # This removes the scratch folders of work that failed.
         atexit._run_exitfuncs()  # An env may stop its simulator there.
 
 

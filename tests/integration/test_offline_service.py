@@ -1,9 +1,12 @@
 """Datasets in sweeps and in the commands."""
 
+import json
+from functools import partial
+
 import mlflow
 import numpy as np
 import pytest
-from commands import assert_mirrored, in_process
+from commands import assert_mirrored, in_process, rayirl_cli
 from logs import always, offline_plan, training_of, write_log
 from loops import POLE
 from PIL import Image
@@ -157,3 +160,24 @@ def test_an_online_trial_whose_predictions_are_off_gets_a_fitted_critic(without_
     trial = run("slow", "flow_dqn", **keys, evaluation={"episodes": 50}).best
     real, predicted = (trial.metrics[f"eval/{x}_return"] for x in ("discounted", "predicted"))
     assert predicted == pytest.approx(real, rel=0.2) and rayirl.load(trial.model).critic
+
+
+def test_the_real_command_keeps_the_copy_that_its_child_made_and_leaves_none_behind(
+    pole_log, tmp_path
+):
+    (scratch := tmp_path / "scratch").mkdir()
+    experiment = {"algorithm": "dqn", "dataset": pole_log, "params": QUICK, "stop": {"updates": 9}}
+    (file := tmp_path / "real.yaml").write_text(json.dumps(experiment))
+    cli = partial(rayirl_cli, home=tmp_path / "own")
+    assert cli("check", file, TMPDIR=str(scratch)).returncode == 0
+    assert cli(
+        "check",
+        file,
+        "--set",
+        "params.holdout=0.2",
+        "--set",
+        "algorithm=flow_sac",
+        TMPDIR=str(scratch),
+    ).returncode
+    assert not list(scratch.rglob("*.parquet"))
+    assert cli("run", file).returncode == 0
