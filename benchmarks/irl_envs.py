@@ -6,13 +6,24 @@ from gymnasium.envs.toy_text.frozen_lake import FrozenLakeEnv
 from gymnasium.wrappers import TimeAwareObservation
 
 
-class CostlyLake(FrozenLakeEnv):
+class WindyLake(FrozenLakeEnv):
+    """With the probability `wind`, a move goes to the right instead."""
+
+    def __init__(self, wind=0, **options):
+        super().__init__(**options)
+        for moves in self.P.values() if wind else ():
+            blown = [(wind * chance, *rest) for chance, *rest in moves[2]]
+            for action, outcomes in moves.items():
+                moves[action] = [((1 - wind) * chance, *rest) for chance, *rest in outcomes] + blown
+
+
+class CostlyLake(WindyLake):
     """The short way to the goal leads over cells that cost 0.5 each to enter."""
 
     COSTLY = (1, 2, 5, 6)
 
-    def __init__(self, is_slippery=True):
-        super().__init__(desc=["SFFG", "FFFF", "FFFF", "HFFF"], is_slippery=is_slippery)
+    def __init__(self, is_slippery=True, wind=0):
+        super().__init__(wind, desc=["SFFG", "FFFF", "FFFF", "HFFF"], is_slippery=is_slippery)
         for moves in self.P.values():
             for action, outcomes in moves.items():
                 moves[action] = [
@@ -21,11 +32,11 @@ class CostlyLake(FrozenLakeEnv):
                 ]
 
 
-class EndlessLake(FrozenLakeEnv):
+class EndlessLake(WindyLake):
     """The goal pays 1 and does not end the episode: any move from it leads back to the start."""
 
-    def __init__(self, is_slippery=True):
-        super().__init__(is_slippery=is_slippery)
+    def __init__(self, is_slippery=True, wind=0):
+        super().__init__(wind, is_slippery=is_slippery)
         goal = len(self.P) - 1
         for moves in self.P.values():
             for action, outcomes in moves.items():

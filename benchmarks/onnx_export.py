@@ -26,8 +26,8 @@ from rayirl.export.checking import same_actions
 from rayirl.export.conversion import to_onnx
 from rayirl.export.graphs import graph_of
 from rayirl.irl.cloning import Cloning
+from rayirl.irl.demo_params import CloningParams
 from rayirl.irl.model import PolicyModel
-from rayirl.irl.params import CloningParams
 
 POLE, OBSERVATIONS, ENV_STEPS = EnvSpec(id="CartPole-v1"), 10_000, 2_000
 RUNTIME = """

@@ -5,12 +5,12 @@ The parts need torch, which checking an experiment does not, so each is imported
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from gymnasium.wrappers import FrameStackObservation
 from pydantic import Field, model_validator
 
-from rayirl.core.catalogue import Q_LEARNER_OF, find_algorithm
+from rayirl.core.catalogue import HEADS, Q_LEARNER_OF, find_algorithm
 from rayirl.core.inputs import TrainingData
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.core.stop import Stop
@@ -18,6 +18,7 @@ from rayirl.core.training import EVALUATION_UPDATES
 from rayirl.envs.actions import Actions
 from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Bounds, Encoding, Image
+from rayirl.envs.episode_risk import is_small
 from rayirl.envs.learnt_reward import Relabelled
 from rayirl.envs.solvable import find_solvable
 from rayirl.envs.spec import EnvSpec
@@ -25,11 +26,12 @@ from rayirl.envs.walks import preserving_global_rngs, random_walk
 from rayirl.envs.wrapping import is_masked, layers
 from rayirl.errors import InputError
 from rayirl.returns.risk import Measure, Risk
-from rayirl.utils.settings import Count, Fraction, Integer, Real
+from rayirl.utils.settings import Count, Fraction, Integer, Real, expecting
 
 if TYPE_CHECKING:
     from rayirl.agents.exploration import Exploration
     from rayirl.agents.learner import LearnerFactory
+    from rayirl.agents.model import ReturnModel
     from rayirl.agents.network import Network
     from rayirl.agents.parallel import DataParallelGroup
     from rayirl.agents.policies import BehaviourPolicy
@@ -117,13 +119,15 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
     priority_exponent: Fraction = 0.5
     """A transition's sampling probability is in proportion to this power of its loss."""
     risk: Measure = "mean"
-    """The risk measure that ranks actions, in acting and in the Bellman target."""
-    risk_level: Real | None = None
-    """The parameter of `risk`. Defaults: `cvar` 0.1, `wang` -0.75, `mean_variance` 0.1."""
+    """The risk measure that ranks actions at each step; `episode_cvar` is that of the episode."""
+    risk_level: Annotated[Real | Literal["fit"] | None, expecting("a number, or fit")] = None
+    """The parameter of `risk`. Defaults: a CVaR's 0.1, `wang` -0.75, `mean_variance` 0.1.
+    With `fit`, `dist_irl` estimates the demonstrator's CVaR level."""
     conservative_weight: Annotated[Real, Field(ge=0)] = 0
     """Scales the penalty on unlogged actions. With a dataset 1, or if tabular 0.04."""
 
     is_distributional: ClassVar[bool] = True
+    can_fit_risk_level: ClassVar[bool] = False
     distributional_algorithms: ClassVar[str]
     """The algorithms to suggest where a mean is not enough."""
     network_params = frozenset(
@@ -160,6 +164,24 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         """Return the policy of a collector that steps this many envs."""
         raise NotImplementedError
+
+    def model_class(self) -> "type[ReturnModel]":
+        from rayirl.agents import budget_model, model
+
+        return budget_model.BudgetModel if self.has_memory else model.ReturnModel
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the policy depends on the episode's rewards so far."""
+        return self.risk == "episode_cvar"
+
+    @property
+    def fits_risk_level(self) -> bool:
+        return self.risk_level == "fit"
+
+    def initial_risk(self) -> Risk:
+        """Return the risk measure. A level that is to be fitted starts as the mean's."""
+        return Risk.of(self.risk, 1 if self.risk_level == "fit" else self.risk_level)
 
     def learner_factory(self, demos: Any, call_env: CallEnv) -> "LearnerFactory":
         """Return what builds the learner, with its reward source and any auxiliary loss."""
@@ -214,6 +236,9 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
         return self.encoder
 
     def can_start_from(self, source: AlgorithmParams) -> bool:
+        if isinstance(source, OffPolicyParams) and source.has_memory != self.has_memory:
+            message = "episode_cvar needs a network of its own. Give it to both or to neither."
+            raise InputError(message, ("params", "risk"))
         head = source.head_params.algorithm if isinstance(source, OffPolicyParams) else ""
         return Q_LEARNER_OF.get(head, head) == Q_LEARNER_OF.get(self.algorithm, self.algorithm)
 
@@ -227,7 +252,15 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
     def _check_risk_and_encoder(self) -> Self:
         if self.risk != "mean":
             self.require_distribution("risk")
-        Risk.of(self.risk, self.risk_level)
+        if self.fits_risk_level and not self.can_fit_risk_level:
+            message = "fit needs `demos`, and dist_irl with a head other than dqn. Give a number."
+            raise InputError(message, ("risk_level",))
+        if self.fits_risk_level and self.risk != "cvar":
+            raise InputError("only the level of cvar can be fitted. Write cvar.", ("risk",))
+        self.initial_risk()
+        if self.has_memory and self.algorithm not in HEADS:
+            message = "episode_cvar needs a Q-learner, such as flow_dqn. Here, use cvar."
+            raise InputError(message, ("risk",))
         if self.encoder_config and not self.encoder:
             raise InputError("this has no effect without `encoder`.", ("encoder_config",))
         return self
@@ -264,7 +297,15 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
             return "it needs reward_from"
         if metric.startswith("truth/") and not find_solvable(env, self.gamma):
             return "it needs a transition table that no wrapper changes, and returns that converge"
+        if self.has_memory and metric in ("truth/w1", "truth/q_error"):
+            return "with episode_cvar, a state has no single return distribution"
+        if metric == "truth/cvar" and not self.logs_exact_cvar(env):
+            return "it needs a small transition table, and cvar or episode_cvar as the risk"
         return None
+
+    def logs_exact_cvar(self, env: Env) -> bool:
+        found = self.risk.endswith("cvar") and find_solvable(env, self.gamma)
+        return bool(found and is_small(found[0]))
 
     def priority_beta(self, env_steps: int) -> float:
         """Return the exponent of prioritised replay's importance weights, which rises to 1."""

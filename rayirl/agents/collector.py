@@ -115,6 +115,7 @@ class Collector:
             mask=mask,
             next_mask=next_mask,
         )
+        self.policy.observe(transitions)
         max_abs_return = np.float32(max(abs(episode.running_return) for episode in episodes))
         return Rollout(transitions, ended, float(max_abs_return))
 

@@ -54,8 +54,9 @@ class Learner:
         demonstrations: DemonstrationReplay | None = None,
     ) -> None:
         self.network, self.params, self.group = network, params, group
-        self.replay = ReplayBuffer(params, network.device, params.byte_images(network.encoding))
         self.rewards, self.demonstrations = rewards or EnvReward(), demonstrations
+        images = params.byte_images(network.encoding)
+        self.replay = ReplayBuffer(params, network.device, images, self.rewards.reads_episodes)
         self.updater = params.build_update(network, group, auxiliary_loss)
         self.exploration = params.build_exploration(self.updater, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
@@ -74,7 +75,8 @@ class Learner:
         """
         given, unused = with_current_names(without_reward(weights)), ("ensemble.", CRITIC_PREFIX)
         given = {name: value for name, value in given.items() if not name.startswith(unused)}
-        fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith("ensemble.")}
+        own = ("ensemble.", "risk_level")
+        fresh = {k: v for k, v in weights_of(self.network).items() if k.startswith(own)}
         for network in (self.network, self.updater.target):
             load_weights(network, given | fresh)
         self.max_abs_return = self.warm_abs_return = self.network.max_abs_return
@@ -92,6 +94,7 @@ class Learner:
         """Add new transitions to the replay buffer, and count the updates that they make due."""
         transitions = rollout.transitions.map(partial(torch.tensor, device=self.network.device))
         self.network.normalizer.update(transitions.obs)
+        self.updater.observe(transitions)
         self.replay.add(self.rewards.observe(transitions, self.updates))
         self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
         self.fit_return_scale(self.own_abs_return)

@@ -122,7 +122,8 @@ class OffPolicyLoop:
         """As `model`, but quick. An actor-critic's can only act: its returns are not fitted."""
         reward = self.call_learner(lambda learner: learner.rewards.export())
         weights = weights or self.status.weights
-        return ReturnModel(self.params, self.encoding, self.actions, weights, env, reward)
+        model_class = self.params.model_class()
+        return model_class(self.params, self.encoding, self.actions, weights, env, reward)
 
     def _metrics(self, losses: list[float]) -> Metrics:
         returns = [episode_return for episode_return, _ in self.recent_episodes]

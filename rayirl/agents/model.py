@@ -14,6 +14,7 @@ from rayirl.agents.network import ReturnNetwork
 from rayirl.core.model import Player
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Episode
 from rayirl.envs.learnt_reward import Reward, without_reward
 from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
@@ -75,6 +76,11 @@ class ReturnModel(Player):
                 "an actor is trained for one risk measure, and cannot act by another. Train one "
                 "with that params.risk, and with this model as init_from."
             )
+        if (risk == "episode_cvar") != self.has_memory:
+            raise InputError(
+                "a network for episode_cvar has an input that others lack, so a model cannot "
+                "change to it or from it. Train one with that params.risk."
+            )
         model = deepcopy(self)
         changes = {"risk": risk, "risk_level": risk_level}
         model.params = self.params.parse(self.params.model_dump() | changes)
@@ -105,6 +111,14 @@ class ReturnModel(Player):
         if np.shape(actions)[:1] != (len(encoded),):
             raise InputError(f"give one action for each of the {len(encoded):,} observations.")
         return self._returns(encoded, self._read(actions))
+
+    def returns_along(self, episode: Episode, steps: Sequence[int]) -> ReturnDistribution:
+        """Predict the returns of the actions that were taken at these steps of a traced episode."""
+        return self.returns_batch(*zip(*((episode.trace or [])[t] for t in steps), strict=True))
+
+    def returns_at(self, episode: Episode, step: int) -> ReturnDistribution:
+        """As `returns` with no action, at one step of a traced episode."""
+        return self.returns((episode.trace or [])[step][0])
 
     def greedy_returns(self, observations: Sequence[Any], masks: Any = None) -> ReturnDistribution:
         """Predict the return [B] of acting greedily from each observation, as `act_batch` does."""
@@ -143,13 +157,13 @@ class ReturnModel(Player):
     @classmethod
     def from_stored(
         cls, params: OffPolicyParams, description: dict[str, Any], weights: Arrays, folder: Path
-    ) -> Self:
+    ) -> "ReturnModel":
         encoding = Encoding.parse(description["observations"])
         actions = Actions.parse(description["actions"])
         env = description["env"] and EnvSpec.parse(description["env"])
         reward = Reward.from_stored(description, weights)
         own = {k: v for k, v in without_reward(weights).items() if not k.startswith(CRITIC_PREFIX)}
-        model = cls(params, encoding, actions, own, env, reward)
+        model = params.model_class()(params, encoding, actions, own, env, reward)
         model.has_inferred_spaces = description.get("inferred_spaces", False)
         if kind := description.get("evaluation_critic"):
             model.critic = EvaluationCritic.from_stored(kind, encoding, actions, params, weights)

@@ -100,10 +100,23 @@ class Network(ReturnNetwork):
 
     outputs_per_state: int
     """How many numbers its critic gives for one observation."""
+    risk_level: Any
+    """A level that is being fitted, as a buffer, so that env runners get it with the weights."""
 
     def __init__(self, encoding: Encoding, params: OffPolicyParams) -> None:
         super().__init__(encoding, params)
-        self.risk = Risk.of(params.risk, params.risk_level)
+        self._risk = params.initial_risk()
+        self.register_buffer("risk_level", torch.ones(()) if params.fits_risk_level else None)
+
+    @property
+    def risk(self) -> Risk:
+        """The measure that ranks actions. Setting it ends any fitting of its level."""
+        is_fixed = self.risk_level is None
+        return self._risk if is_fixed else Risk("cvar", round(float(self.risk_level), 6))
+
+    @risk.setter
+    def risk(self, risk: Risk) -> None:
+        self._risk, self.risk_level = risk, None
 
     @abstractmethod
     def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:

@@ -26,7 +26,9 @@ def training_notes(learner: Learner) -> list[str]:
     sizes = learner.rewards(sample).abs() / float(learner.network.return_scale)
     typical_reward = float(sizes[sizes > 0].median()) if sizes.any() else math.inf
     family = learner.updater.target.family
-    outliers = _outlier_notes(learner) if family.is_distributional else []
+    # With memory, the replayed steps lack the budgets that their predictions depend on.
+    can_check = family.is_distributional and not learner.params.has_memory
+    outliers = _outlier_notes(learner) if can_check else []
     return (
         family.notes(typical_reward)
         + outliers

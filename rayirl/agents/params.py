@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from rayirl.agents.base_params import OffPolicyParams, Quantiles, linear_decay
 from rayirl.agents.head_params import FlowHead, QuantileHead, ScalarHead
 from rayirl.core.catalogue import ACTOR_CRITIC_OF
+from rayirl.core.inputs import TrainingData
 from rayirl.core.params import Env
 from rayirl.envs.actions import MAX_ACTIONS, Actions
 from rayirl.envs.encoding import Encoding
@@ -53,16 +54,18 @@ class QParams(OffPolicyParams):
         }
 
     def build_network(self, encoding: Encoding, actions: Actions) -> "Network":
+        from rayirl.agents.budget import BudgetQNetwork
         from rayirl.agents.q_network import QNetwork
 
-        return QNetwork(encoding, actions.count or 0, self)
+        return (BudgetQNetwork if self.has_memory else QNetwork)(encoding, actions.count or 0, self)
 
     def build_update(
         self, network: Any, group: "DataParallelGroup", auxiliary_loss: "AuxiliaryLoss | None"
     ) -> "Update":
+        from rayirl.agents.budget import BudgetUpdate
         from rayirl.agents.q_update import QUpdate
 
-        return QUpdate(network, self, group, auxiliary_loss)
+        return (BudgetUpdate if self.has_memory else QUpdate)(network, self, group, auxiliary_loss)
 
     def build_exploration(self, update: Any, seed: int) -> "Exploration":
         from rayirl.agents.exploration import EXPLORATIONS
@@ -70,8 +73,11 @@ class QParams(OffPolicyParams):
         return EXPLORATIONS[self.exploration](update, seed)
 
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
+        from rayirl.agents.budget import BudgetPolicy
         from rayirl.agents.policies import EpsilonGreedy
 
+        if self.has_memory:
+            return BudgetPolicy(actions.count or 0, envs, self.gamma)
         return EpsilonGreedy(self.action_scores(), actions.count or 0)
 
     def action_scores(self) -> "ActionScores":
@@ -89,6 +95,28 @@ class QParams(OffPolicyParams):
         if self.exploration == "optimism":
             self.require_distribution("exploration")
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_for_memory(cls, given: Any) -> Any:
+        """A network that learns a policy for every budget needs larger and more exact steps."""
+        has_memory = isinstance(given, dict) and given.get("risk") == "episode_cvar"
+        return {"lr": 2e-3, "batch_size": 128} | given if has_memory else given
+
+    @model_validator(mode="after")
+    def _check_memory(self) -> Self:
+        if self.has_memory and self.n_step > 1:
+            message = "with episode_cvar, the later actions were for another budget. Leave it out."
+            raise InputError(message, ("n_step",))
+        if self.has_memory and self.exploration in ("optimism", "thompson"):
+            raise InputError("with episode_cvar, use epsilon or curiosity.", ("exploration",))
+        return self
+
+    def check_dataset(self, dataset: TrainingData, metric: str) -> None:
+        if self.has_memory:
+            message = "off-policy evaluation needs a policy with no memory. On a dataset, use cvar."
+            raise InputError(message, ("params", "risk"))
+        super().check_dataset(dataset, metric)
 
     def check_spaces(self, observations: Any, actions: Any) -> None:
         if not (count := Actions.of(actions).count):

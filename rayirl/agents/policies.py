@@ -12,6 +12,7 @@ from torch import Tensor
 from rayirl.agents.actor_critic import ActorCritic
 from rayirl.agents.q_network import QNetwork
 from rayirl.envs.masks import best_legal, random_legal
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.returns.distribution import ReturnDistribution
 
@@ -32,6 +33,9 @@ class BehaviourPolicy(ABC):
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Return the actions of the first B envs, each at random with probability `epsilon`."""
+
+    def observe(self, transitions: Transitions[np.ndarray]) -> None:
+        """Take note of the steps that its actions led to."""
 
     def state(self) -> State:
         return {}

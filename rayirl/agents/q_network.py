@@ -27,10 +27,12 @@ class QNetwork(Network):
     """
 
     exploration_coef: Tensor
+    extra_inputs = 0
+    """The number of inputs that follow the observation's features."""
 
     def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
         super().__init__(encoding, params)
-        self.trunk = MLP((self.encoder or encoding).features, params.hidden)
+        self.trunk = MLP((self.encoder or encoding).features + self.extra_inputs, params.hidden)
         family = params.return_family()
         features = self.trunk.out_features
         self.head = QHead(features, actions, family.initial_outputs(), params.dueling)
@@ -45,6 +47,10 @@ class QNetwork(Network):
     def forward(self, inputs: Tensor) -> Tensor:
         """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
         return self.head(self.trunk(self.features(inputs)))
+
+    def action_values(self, inputs: Tensor, outputs: Tensor) -> Tensor:
+        """Return the scaled values [B, A] that rank the actions, given the outputs for `inputs`."""
+        return self.scaled_values(outputs)
 
     def q_parameters(self) -> list[Tensor]:
         """Return the parameters that Q-learning trains: all but frozen ones and the ensemble's."""
@@ -72,7 +78,8 @@ class QNetwork(Network):
     @torch.inference_mode()
     def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """Return the index [B] of the best legal action for each encoded observation."""
-        return best_legal(self.scaled_values(self(self.normalize(obs))).cpu().numpy(), mask)
+        inputs = self.normalize(obs)
+        return best_legal(self.action_values(inputs, self(inputs)).cpu().numpy(), mask)
 
     @torch.inference_mode()
     def values(self, obs: np.ndarray) -> np.ndarray:

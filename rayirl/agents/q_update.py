@@ -36,11 +36,11 @@ class QUpdate(Update):
     def __call__(
         self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
     ) -> Tensor:
+        inputs, next_inputs = self.inputs(batch, generator)
         with torch.no_grad():
-            next_outputs = self.next_outputs(batch)
+            next_outputs = self._greedy_outputs(next_inputs, batch.next_mask)
             family = self.target.family
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
-        inputs = self.network.normalize(batch.transitions.obs)
         action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
         # The weights are divided by the minibatch size, so that a weighted sum is a mean.
         columns = [inputs, action, targets, weight * (count / len(weight))]
@@ -56,14 +56,21 @@ class QUpdate(Update):
                 losses.append(loss)
         return torch.cat(losses)
 
+    def inputs(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor]:
+        """Return the network's inputs before the transitions, and after them."""
+        normalize = self.network.normalize
+        return normalize(batch.transitions.obs), normalize(batch.next_obs)
+
     def next_outputs(self, batch: Batch) -> Tensor:
-        inputs = self.network.normalize(batch.next_obs)
+        return self._greedy_outputs(self.network.normalize(batch.next_obs), batch.next_mask)
+
+    def _greedy_outputs(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
         outputs = self.target(inputs)
         if self.params.double_q:
-            values = self.network.scaled_values(self.network(inputs))
+            values = self.network.action_values(inputs, self.network(inputs))
         else:
-            values = self.target.scaled_values(outputs)
-        return outputs[torch.arange(len(outputs)), masked(values, batch.next_mask).argmax(-1)]
+            values = self.target.action_values(inputs, outputs)
+        return outputs[torch.arange(len(outputs)), masked(values, mask).argmax(-1)]
 
     @torch.no_grad()
     def sync_target(self) -> None:

@@ -29,12 +29,17 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """A ring of transitions. Prioritised replay adds a `priority` column; n-step, `successor`."""
+    """A ring of transitions. Prioritised replay adds a `priority` column; linking, `successor`."""
 
     def __init__(
-        self, params: OffPolicyParams, device: torch.device, images: Sequence[Image] = ()
+        self,
+        params: OffPolicyParams,
+        device: torch.device,
+        images: Sequence[Image] = (),
+        links_steps: bool = False,
     ) -> None:
         self.params, self.device = params, device
+        self.links_steps = links_steps or params.n_step > 1
         self.ring = RingBuffer(params.buffer_size, device, images)
         self.new_priority = 1.0
         """The priority of a new transition: the largest in the latest batch."""
@@ -50,10 +55,10 @@ class ReplayBuffer:
         episodes, done = columns.pop("episode"), columns.pop("truncated") | transitions.terminated
         if self.params.prioritised_replay:
             columns["priority"] = torch.full(done.shape, self.new_priority, device=self.device)
-        if self.params.n_step > 1:
+        if self.links_steps:
             columns["successor"] = torch.full(done.shape, -1, device=self.device)
         self.ring.add(columns)
-        if self.params.n_step > 1:
+        if self.links_steps:
             self._link_successors(first, episodes.tolist(), done.tolist())
 
     def get(self, index: Tensor) -> Transitions[Tensor]:

@@ -12,7 +12,10 @@ from rayirl.io.storage import Arrays, State
 
 
 class RewardSource(ABC):
-    """`EnvReward`, or `irl.learner.RewardLearner`."""
+    """`EnvReward`, or `irl.reward_learner.RewardLearner`."""
+
+    reads_episodes = False
+    """Whether it follows replayed transitions to their successors."""
 
     @abstractmethod
     def __call__(self, transitions: Transitions[Tensor]) -> Tensor:

@@ -13,6 +13,7 @@ from rayirl.agents.network import Network
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.replay import Batch, ReplayBuffer
 from rayirl.agents.rewards import RewardSource
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
 from rayirl.nn.adam import Adam
 
@@ -63,6 +64,9 @@ class Update(ABC):
     @abstractmethod
     def sync_target(self) -> None:
         """Update the target network. It is called every `target_every` updates."""
+
+    def observe(self, transitions: Transitions[Tensor]) -> None:
+        """Take note of new transitions, in the order in which they were collected."""
 
     def exported(self, weights: Arrays, replay: ReplayBuffer, rewards: RewardSource) -> Arrays:
         """Return a network's `weights` as a model needs them, to predict its policy's returns."""

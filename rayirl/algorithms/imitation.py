@@ -10,9 +10,9 @@ from rayirl.core.trial import Trial
 from rayirl.errors import InputError
 from rayirl.evaluation.trial_dataset import TrialDataset
 from rayirl.io.storage import State
+from rayirl.irl.demo_params import OfflineParams
 from rayirl.irl.evaluator import ImitationEvaluator
 from rayirl.irl.model import PolicyModel
-from rayirl.irl.params import OfflineParams
 from rayirl.nn.weights import load_weights
 
 

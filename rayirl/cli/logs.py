@@ -44,7 +44,7 @@ def log_setting(
         role, equals, listed = map(str.strip, assignment.partition("="))
         if listed:
             names[role] = [*(names.get(role) or ()), *listed.split(",")]
-        elif equals and role in ("step", "time"):
+        elif equals and role in ("step", "time", "action"):
             names[role] = None
         else:
             raise InputError(f"--column takes ROLE=NAME, such as action=valve; got '{assignment}'.")

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 import rayirl
-from rayirl.cli import clusters, common, demos, playing, shipping, tables
+from rayirl.cli import clusters, common, demos, explain, playing, shipping, tables
 from rayirl.cli.c2m import c2m
 from rayirl.cli.common import AsJson, Detach, File, Overrides, Overwrite, Sweep, conclude, show
 from rayirl.cli.report import report
@@ -211,6 +211,7 @@ def list_(
 
 
 app.command()(playing.evaluate)
+app.command()(explain.explain)
 app.command()(playing.policies)
 app.command()(shipping.watch)
 app.command()(shipping.export)

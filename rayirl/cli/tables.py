@@ -15,6 +15,7 @@ from rich.table import Table
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.training import counts_updates
 from rayirl.envs.info import PREFIX
+from rayirl.io import fs
 from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, reference
@@ -91,12 +92,15 @@ def closing_message(result: SweepResult) -> str:
     if result.status == "interrupted":
         lines.append(f"Interrupted. To continue from the last checkpoints: rayirl resume {name}")
     if best := result.best:
-        lines.append(f"Figures of the best trial: {TrialRecord(folder / best.id).figures}")
+        figures = TrialRecord(folder / best.id).figures
+        lines.append(f"Figures of the best trial: {figures}")
         spec = find_algorithm(best.algorithm)
         lines += ["Next:", f"  rayirl report {name}"] if len(result.trials) > 1 else ["Next:"]
         needs_env = " --env ID" if spec.env != "none" and not best.env else ""
         needs_env = " --dataset PATH" if needs_env and OPE_METRICS[0] in best.metrics else needs_env
         lines += ["  rayirl ui", f"  {spec.next_command.format(sweep=name)}{needs_env}"]
+        if fs.is_file(figures / "reward.png"):
+            lines.append(f"  rayirl explain {name}")
     return "\n".join(lines)
 
 
@@ -166,13 +170,16 @@ def jobs(found: list[dict[str, Any]]) -> Table:
     return of(["job", "started", "status", "sweep"], rows)
 
 
-def records(rows: list[dict[str, Any]], limit: int | None) -> Table:
+def records(rows: list[dict[str, Any]], limit: int | None, title: str | None = None) -> Table:
     """Tabulate dicts that have the same keys, one in each row."""
 
     def cell(value: Any) -> str:
-        return _number(value) if isinstance(value, float) else shorten(str(value), MAX_CELL_WIDTH)
+        text = "" if value is None else shorten(str(value), MAX_CELL_WIDTH)
+        return _number(value) if isinstance(value, float) else text
 
-    return of(rows[0], [list(map(cell, row.values())) for row in rows], limit)
+    table = of(rows[0], [list(map(cell, row.values())) for row in rows], limit)
+    table.title, table.title_justify = title, "left"
+    return table
 
 
 def facts(report: dict[str, Any]) -> Table:

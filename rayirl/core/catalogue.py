@@ -65,6 +65,8 @@ class AlgorithmSpec:
     """For an algorithm of the user's: its `module:Class`."""
     offline: Mapping[str, Any] | None = None
     """If it can train on a `dataset`: the fields that then differ."""
+    multitask: Mapping[str, Any] | None = None
+    """If it can learn from several `tasks`: the fields that then differ."""
 
     @property
     def step_name(self) -> str:
@@ -99,6 +101,7 @@ _Q_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
     "truth/w1": "min",
     "truth/q_error": "min",
     "truth/policy_value": "max",
+    "truth/cvar": "max",
 }
 _ONLINE_SCORES = {"train/return_mean", "eval/learnt_return", "truth/w1", "truth/q_error"}
 _IMITATION_SCORES: dict[str, Mode] = _EPISODE_SCORES | {
@@ -115,6 +118,8 @@ _REWARD_SCORES: dict[str, Mode] = _IMITATION_SCORES | {
     "irl/epic": "min",
     "irl/starc": "min",
 }
+_IMITATION_SUMMARY = ("eval/return_mean", "irl/log_likelihood", "irl/replanned_return")
+_RISK_LEVEL = ("irl/risk_level", "irl/risk_level_low", "irl/risk_level_high")
 OPE_SCORES: dict[str, Mode] = dict.fromkeys(["ope/value_low", "ope/value", "ope/cvar"], "max")
 _OPE_PROXIES = dict.fromkeys(OPE_SCORES, "ope/value")
 
@@ -143,7 +148,7 @@ def q_learning(params_class: str, rllib_name: str) -> AlgorithmSpec:
         scores=_Q_SCORES,
         reserve=Reservation.for_learning,
         resources=frozenset({"gpus", "env_runners", "learners"}),
-        summary_metrics=("eval/return_mean", "truth/w1"),
+        summary_metrics=("eval/return_mean", "truth/w1", "truth/cvar", "truth/optimal_cvar"),
         rllib_name=rllib_name,
         evaluator="rayirl.evaluation.q_evaluator:QEvaluator",
         offline=_offline(OPE_SCORES | _Q_SCORES),
@@ -170,7 +175,7 @@ def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
         q_learning(params_class, rllib_name),
         scores=_REWARD_SCORES,
         data=DEMOS,
-        summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
+        summary_metrics=_IMITATION_SUMMARY + _RISK_LEVEL,
         starter=Starter(params={"gamma": 0.9}),
         evaluator="rayirl.irl.evaluator:InverseRLEvaluator",
         offline=None,
@@ -178,7 +183,7 @@ def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
 
 
 _BC = AlgorithmSpec(
-    "rayirl.irl.params:CloningParams",
+    "rayirl.irl.demo_params:CloningParams",
     training="rayirl.algorithms.imitation:ImitationTraining",
     model="rayirl.irl.model:PolicyModel",
     capabilities=frozenset({"act"}),
@@ -186,7 +191,7 @@ _BC = AlgorithmSpec(
     env="optional",
     data=DEMOS,
     clocks=("updates", "env_steps"),
-    summary_metrics=("eval/return_mean", "irl/log_likelihood", "irl/replanned_return"),
+    summary_metrics=_IMITATION_SUMMARY,
     starter=Starter(params={"gamma": 0.9}),
     offline={"scores": OPE_SCORES | _IMITATION_SCORES, "proxy_metrics": _OPE_PROXIES},
 )
@@ -261,6 +266,11 @@ ALGORITHMS = (
             inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
             offline=_offline(_REWARD_SCORES | OPE_SCORES)
             | {"evaluator": "rayirl.irl.evaluator:OfflineInverseRLEvaluator"},
+            multitask={
+                "training": "rayirl.algorithms.tasks:MultiTaskTraining",
+                "reserve": Reservation.for_one_learner,
+                "resources": frozenset({"gpus"}),
+            },
         ),
         "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
         "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),
@@ -269,7 +279,7 @@ ALGORITHMS = (
         "bc": _BC,
         "maxent_irl": replace(
             _BC,
-            params_class="rayirl.irl.params:MaxEntParams",
+            params_class="rayirl.irl.demo_params:MaxEntParams",
             scores=_REWARD_SCORES,
             env="required",
             offline=None,
@@ -306,11 +316,14 @@ SHIPPED_MODEL, SHIPPED_MODEL_LOADER = "rayirl/c2m", "rayirl.c2m.model:shipped"
 """The name of the trained model that comes with the package, and the function that loads it."""
 
 
-def find_algorithm(name: str, offline: bool = False) -> AlgorithmSpec:
+def find_algorithm(name: str, offline: bool = False, multitask: bool = False) -> AlgorithmSpec:
     """Return the row of an algorithm of ours, or of a `module:Class`, which is not imported.
 
-    If `offline`, it is the row for training on a dataset.
+    If `offline`, it is the row for training on a dataset. If `multitask`, it is that for several
+    tasks, where the algorithm has one.
     """
+    if multitask:
+        return replace(spec := find_algorithm(name), **spec.multitask or {})
     if offline:
         if (changes := (spec := find_algorithm(name)).offline) is None:
             able = ", ".join(each for each, row in ALGORITHMS.items() if row.offline)

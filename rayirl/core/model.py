@@ -11,6 +11,7 @@ from rayirl.core.catalogue import Capability, find_algorithm
 from rayirl.core.params import AlgorithmParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.episodes import Episode, on_last_obs
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.masks import in_mapping, read_mask
 from rayirl.envs.spec import EnvSpec
@@ -18,6 +19,11 @@ from rayirl.errors import InputError
 from rayirl.io.storage import Arrays, write_model
 
 DEFAULT_CVAR_LEVEL = 0.1
+NEEDS_MEMORY = (
+    "with risk: episode_cvar, an action depends on the episode's rewards so far, and not on the "
+    "observation alone. In Python, call actor = model.start_episode() at each reset, and then "
+    "actor.act(obs, reward=last_reward). For a policy with no memory, train with risk: cvar."
+)
 
 
 class NoReward(InputError, AttributeError):
@@ -51,6 +57,8 @@ class Player(Model):
     """Whether it predicts returns, and these are of the env's own reward."""
     has_inferred_spaces = False
     """Whether it was trained on logs with no env."""
+    has_memory = False
+    """Whether it acts on an episode's earlier rewards, and so only through `start_episode`."""
 
     @property
     def gamma(self) -> float:
@@ -93,6 +101,14 @@ class Player(Model):
             return []
         obs, mask = self.encoding.encode(observations), self.legal(observations, masks)
         return list(self.actions.for_env(self.choose(obs, mask)))
+
+    def start_episode(self) -> "Actor":
+        """Return what acts in one episode. It serves every model, with memory or without."""
+        return Actor(self)
+
+    def act_in(self, episodes: Sequence[Episode]) -> Sequence[Any]:
+        """Return the next action of each unfinished episode."""
+        return on_last_obs(self.act_batch, episodes)
 
     def choose(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         """Map encoded observations and any mask [B, A] to action indices [B], or [B, columns]."""
@@ -155,3 +171,14 @@ class Player(Model):
         reward, reward_weights = self.learnt_reward.stored() if self.learnt_reward else ({}, {})
         description = common | {"env": env} | description | reward
         write_model(Path(folder), description, weights | reward_weights, self.other_files())
+
+
+class Actor:
+    """A model's policy within one episode."""
+
+    def __init__(self, model: Player) -> None:
+        self.model = model
+
+    def act(self, obs: Any, reward: float | None = None, mask: Any = None) -> Any:
+        """Return the next action. `reward` is that of the step before, and none on the first."""
+        return self.model.act(obs, mask)

@@ -31,6 +31,9 @@ class AlgorithmParams(Settings):
     def check_dataset(self, dataset: TrainingData, metric: str) -> None:
         """Raise an InputError if the trial cannot train on it, and be ranked by `metric`."""
 
+    def check_tasks(self) -> None:
+        """Raise an InputError if the trial cannot learn from several `tasks`."""
+
     @classmethod
     def defaults_for_env(cls, env: Env) -> dict[str, Any]:
         """Return the defaults that depend on the env."""

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from operator import not_
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -67,6 +68,13 @@ class Evaluation(Settings):
         return self.episodes if self.every else min(self.episodes, PERIODIC_EPISODES)
 
 
+class Task(Settings):
+    """An env, and the path of the sweep's copy of its demonstrations."""
+
+    env: EnvSpec
+    demos: str
+
+
 class Trial(Settings):
     """One configuration on one env with one seed. `params` is complete, defaults included."""
 
@@ -80,10 +88,12 @@ class Trial(Settings):
     """The path of the sweep's copy of its training data, of whatever kind the algorithm takes."""
     dataset: str | None = None
     """The path of the sweep's folder for its dataset."""
+    tasks: list[Task] = Field(default=[], exclude_if=not_)
+    """All tasks that it learns from, if they are several. `env` and `demos` are the first one's."""
     init_from: str | None = None
     """The path of the sweep's copy of the model that it starts from."""
     inputs: dict[str, Any] = {}
-    """`demos`, `dataset`, `reward_from` and `init_from`, as the experiment gave them."""
+    """`demos`, `dataset`, `tasks`, `reward_from` and `init_from`, as the experiment gave them."""
     params: dict[str, Any]
     seed: int
     swept: dict[str, Any]
@@ -101,7 +111,7 @@ class Trial(Settings):
     @property
     def spec(self) -> AlgorithmSpec:
         """Its algorithm's row of the catalogue."""
-        return find_algorithm(self.algorithm, offline=bool(self.dataset))
+        return find_algorithm(self.algorithm, bool(self.dataset), bool(self.tasks))
 
     def located(self, sweep: StoragePath) -> Self:
         """Return a copy with full paths. Stored ones are relative, so that a sweep can be moved."""
@@ -114,7 +124,12 @@ class Trial(Settings):
             env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
         paths = self.model_dump(include={"demos", "dataset", "init_from"}, exclude_none=True)
         uris = {name: uri_of(sweep / path) for name, path in paths.items()}
-        return self.model_copy(update={"env": env} | uris)
+        folder = {"folder": env.folder} if env and env.folder else {}
+        tasks = [
+            Task(env=task.env.model_copy(update=folder), demos=uri_of(sweep / task.demos))
+            for task in self.tasks
+        ]
+        return self.model_copy(update={"env": env, "tasks": tasks} | uris)
 
     def initial_model(self) -> tuple[dict[str, Any], Arrays] | None:
         """Return the description and the weights of the model that it starts from, if any."""
@@ -132,6 +147,7 @@ class Trial(Settings):
         # These paths hold digests of the files' contents.
         identity += filter(None, [self.demos, env and env.reward and env.reward[0], self.init_from])
         identity += filter(None, [self.dataset])
+        identity += [[task.env.id, task.env.config, task.demos] for task in self.tasks[1:]]
         identity += ["action_mask"] if env and env.action_mask else []
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         where = re.sub(r"[^A-Za-z0-9_.-]", ".", env.id if env else self.algorithm)[-100:]
@@ -140,7 +156,8 @@ class Trial(Settings):
 
     def modules(self) -> list[str]:
         """Return the top-level modules that its settings name, as `module:Name`."""
-        return modules_in([self.algorithm, self.env and self.env.model_dump(), self.params])
+        envs = [self.env and self.env.model_dump(), *(task.env.id for task in self.tasks)]
+        return modules_in([self.algorithm, envs, self.params])
 
     def with_seed(self, seed: int) -> Self:
         stem = self.id.removesuffix(f"-s{self.seed}")

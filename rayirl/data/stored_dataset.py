@@ -148,7 +148,8 @@ def read(given: object, env: Env | None, folder: Path, demos: object = None) -> 
     else:
         if demos is not None:
             with suppress(InputError):  # It is raised where the demonstrations are read.
-                inference.add(DemoSource.of(demos).read(folder))
+                if (demonstrated := DemoSource.of(demos).read(folder)).has_actions:
+                    inference.add(demonstrated)
         encoding, actions, notes = inference.result()
     stored = StoredDataset(
         encoding=encoding,
@@ -176,6 +177,7 @@ def read(given: object, env: Env | None, folder: Path, demos: object = None) -> 
 def _fitted(pieces: Iterable[Demonstrations], env: Env | None) -> Iterator[Demonstrations]:
     """Yield the pieces with their time-outs marked, and in the layout of any env."""
     for piece in pieces:
+        piece.require_actions("a dataset", ())
         if env:
             yield fit_to_env(piece, EnvSpaces.of(env))
         elif piece.ends_known:

@@ -4,6 +4,7 @@ import gymnasium
 
 for _name in ("Modes", "TwoEnds", "TwoSteps", "Bimodal", "Trimodal", "TwinActions", "TwoRoutes"):
     gymnasium.register(f"rayirl/{_name}-v0", f"rayirl.envs.small_mdps:{_name}")
+gymnasium.register("rayirl/CoinThenGamble-v0", "rayirl.envs.small_mdps:CoinThenGamble")
 gymnasium.register("rayirl/ShapedLake-v0", "rayirl.envs.lakes:ShapedLake", max_episode_steps=100)
 gymnasium.register(
     "rayirl/Gridworld-v0", "rayirl.envs.grids:Gridworld", max_episode_steps=50, reward_threshold=-49

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -47,6 +48,16 @@ class Episode:
         return discounted(self.rewards, gamma)
 
 
+EpisodePolicy = Callable[[Sequence[Episode]], Sequence[Any]]
+"""Maps unfinished episodes to their next actions, and so can depend on their rewards so far."""
+
+
+def on_last_obs(policy: Policy, episodes: Sequence[Episode]) -> Sequence[Any]:
+    """Return the actions of a policy with no memory, in unfinished episodes."""
+    observations, masks = [e.last_obs for e in episodes], [e.last_mask for e in episodes]
+    return policy(observations) if masks[0] is None else policy(observations, masks)
+
+
 def discounted(rewards: Sequence[float], gamma: float) -> float:
     return float(np.dot(rewards, gamma ** np.arange(len(rewards))))
 
@@ -77,6 +88,12 @@ class Evaluator:
         self.max_steps = max_steps or time_limit(self.envs[0]) or DEFAULT_MAX_STEPS
 
     def play(self, policy: Policy, seeds: Sequence[int], traced: bool = False) -> list[Episode]:
+        """As `roll_out`, for a policy with no memory."""
+        return self.roll_out(partial(on_last_obs, policy), seeds, traced)
+
+    def roll_out(
+        self, policy: EpisodePolicy, seeds: Sequence[int], traced: bool = False
+    ) -> list[Episode]:
         """Play one episode for each seed, and return them in the order of the seeds."""
         episodes: list[Episode] = []
         playing: list[tuple[gymnasium.Env[Any, Any], Episode]] = []
@@ -87,8 +104,7 @@ class Evaluator:
                 episodes.append(self._begin(env, seeds[len(episodes)], traced))
                 playing.append((env, episodes[-1]))
             envs, active = zip(*playing, strict=True)
-            observations, masks = [e.last_obs for e in active], [e.last_mask for e in active]
-            actions = policy(observations) if masks[0] is None else policy(observations, masks)
+            actions = policy(active)
             for episode, action in zip(active, actions, strict=True):
                 if episode.trace is not None:
                     episode.trace.append((deepcopy(episode.last_obs), copy(action)))

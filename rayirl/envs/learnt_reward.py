@@ -1,7 +1,7 @@
 """A learnt reward, and a wrapper that gives it. They use NumPy alone, and need no torch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.reward_sample import SAMPLE_PREFIX, RewardSample
 from rayirl.envs.transitions import Transitions
 from rayirl.errors import InputError
 from rayirl.io.storage import Arrays
@@ -41,6 +42,8 @@ class Reward:
     """A discounted return near those of the demonstrations and the trained agent."""
     baseline: float = 0.0
     max_absorbing_factor: float | None = None
+    sample: RewardSample | None = None
+    """Steps on which to explain it."""
 
     def __call__(
         self, obs: Any, action: Any, next_obs: Any, terminated: bool, gamma: float | None = None
@@ -118,7 +121,9 @@ class Reward:
             "baseline": self.baseline,
             "max_absorbing_factor": self.max_absorbing_factor,
         }
-        return {"reward": described}, {PREFIX + name: each for name, each in self.weights.items()}
+        weights = {PREFIX + name: each for name, each in self.weights.items()}
+        about_sample, sample = self.sample.stored() if self.sample else ({}, {})
+        return {"reward": described} | about_sample, weights | sample
 
     @classmethod
     def from_stored(cls, description: dict[str, Any], weights: Arrays) -> Self | None:
@@ -129,6 +134,7 @@ class Reward:
         encoding = Encoding.parse(description["observations"])
         actions, described = Actions.parse(description["actions"]), dict(description["reward"])
         reward = cls(encoding, actions, described.pop("sees"), weights=own, **described)
+        reward = replace(reward, sample=RewardSample.from_stored(description, weights))
         # Weights of the wrong shape fail here, and not in the middle of training.
         obs = np.zeros((1, encoding.width), np.float32)
         action = np.zeros(1 if actions.count else (1, actions.columns), int)
@@ -141,7 +147,9 @@ def reward_weights(weights: Arrays) -> Arrays:
 
 
 def without_reward(weights: Arrays) -> Arrays:
-    return {name: each for name, each in weights.items() if not name.startswith(PREFIX)}
+    return {
+        name: each for name, each in weights.items() if not name.startswith((PREFIX, SAMPLE_PREFIX))
+    }
 
 
 class Relabelled(gymnasium.Wrapper[Any, Any, Any, Any]):

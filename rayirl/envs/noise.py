@@ -1,15 +1,14 @@
 """Random actions and Gaussian noise on a policy, to record logs that explore."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rayirl.envs.actions import Actions
+from rayirl.envs.episodes import Episode, EpisodePolicy
 from rayirl.envs.masks import random_legal
 from rayirl.errors import InputError
-
-Act = Callable[..., list[Any]]
 
 
 class Noise(NamedTuple):
@@ -18,22 +17,21 @@ class Noise(NamedTuple):
     std: float = 0
     """The standard deviation of the noise on a Box's entries, relative to half their range."""
 
-    def around(self, act: Act, actions: Actions, rng: np.random.Generator) -> Act:
-        """Return a policy like `act`, which maps observations and any masks to env actions."""
+    def around(
+        self, act: EpisodePolicy, actions: Actions, rng: np.random.Generator
+    ) -> EpisodePolicy:
+        """Return the policy `act` with this noise."""
         if self.std and actions.count:
             raise InputError("--noise needs continuous actions. For discrete ones, give --epsilon.")
         if any(self) and not np.isfinite(actions.limits).all():
             raise InputError("the actions are unbounded, so leave out --epsilon and --noise.")
+        anything = np.ones(actions.count or 0, bool)
 
-        def noisy(observations: Sequence[Any], masks: Any = None) -> list[Any]:
-            chosen = actions.read(act(observations, masks))
+        def noisy(episodes: Sequence[Episode]) -> list[Any]:
+            chosen = actions.read(act(episodes))
             if actions.count:
-                legal = (
-                    np.ones((len(chosen), actions.count), bool)
-                    if masks is None
-                    else np.array(masks, bool)
-                )
-                random = random_legal(legal, rng)
+                masks = [e.last_mask if e.last_mask is not None else anything for e in episodes]
+                random = random_legal(np.array(masks, bool), rng)
             else:
                 low, high = actions.limits
                 chosen = rng.normal(chosen, self.std * (high - low) / 2).clip(low, high)

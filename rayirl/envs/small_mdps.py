@@ -104,3 +104,12 @@ class TwoRoutes(SmallMDP):
         [[(1, 5, -2)], [(1, 3, -2)]],
         [_one_of(20), [(1, 4, -2)]],
     ]
+
+
+class CoinThenGamble(SmallMDP):
+    """A coin pays 0 or 10. Then action 0 pays 4, and action 1 pays 0 or 10 again.
+
+    With gamma 1, the best CVaR at 0.75 is 8, by gambling only after a 0. Without memory it is 7.33.
+    """
+
+    moves = [[[(0.5, 1, 0), (0.5, 1, 10)]] * 2, [_one_of(4), _one_of(0, 10)]]

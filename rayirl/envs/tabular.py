@@ -32,6 +32,11 @@ class ExactReturn(NamedTuple):
         found = np.searchsorted(np.cumsum(self.masses), levels)
         return self.values[np.minimum(found, len(self.values) - 1)]
 
+    def cvar(self, level: float) -> float:
+        """Return the mean of the worst fraction `level` of returns."""
+        weights = np.diff(np.cumsum(self.masses).clip(max=level), prepend=0)
+        return float(np.average(self.values, weights=weights))
+
 
 @dataclass(frozen=True)
 class TabularMDP:

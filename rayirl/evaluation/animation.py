@@ -59,7 +59,7 @@ def _predict(model: "ReturnModel", recording: Recording, step: int) -> list[Pred
     """Predict the returns of the chosen action, and of the best other discrete ones."""
     import torch
 
-    z, mask = model.returns(recording.observations[step]), recording.episode.masks[step]
+    z, mask = model.returns_at(recording.episode, step), recording.episode.masks[step]
     levels = (torch.arange(QUANTILES) + 0.5) / QUANTILES
     if not model.actions.count:
         return [Prediction("taken", True, float(z.mean), z.quantiles(levels).numpy())]

@@ -6,12 +6,12 @@ from rayirl.agents.base_params import OffPolicyParams
 from rayirl.agents.model import ReturnModel
 from rayirl.core.training import Metrics, Outcome
 from rayirl.core.trial import Trial
+from rayirl.envs.episode_risk import is_small
 from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds, periodic_seeds
 from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import OTHER_ENV, Calibration
-from rayirl.evaluation.exact import ExactComparison, ExactSolution
+from rayirl.evaluation.exact import ExactComparison, ExactRisk, ExactSolution
 from rayirl.evaluation.observed import observed_risk
-from rayirl.returns.risk import Risk
 
 
 class EnvEvaluation:
@@ -21,6 +21,9 @@ class EnvEvaluation:
         copies = min(copies, settings.episodes)
         self.evaluator = Evaluator(self.env_spec, copies, settings.max_steps, settings.info)
         self.exact = ExactSolution.of(trial.env_spec, params.gamma)
+        risk, self.exact_risk = params.initial_risk(), None
+        if self.exact and risk.is_cvar and is_small(self.exact.table):
+            self.exact_risk = ExactRisk(self.exact, risk.level)
         self.final_seeds = episode_seeds(trial.seed, "final", settings.episodes)
 
     @property
@@ -29,10 +32,10 @@ class EnvEvaluation:
 
     def play_periodic(self, model: ReturnModel, steps: int) -> list[Episode]:
         seeds = periodic_seeds(self.trial.seed, steps, self.trial.evaluation.periodic_episodes)
-        return self.evaluator.play(model.act_batch, seeds)
+        return self.evaluator.roll_out(model.act_in, seeds)
 
     def play_final(self, model: ReturnModel) -> list[Episode]:
-        return self.evaluator.play(model.act_batch, self.final_seeds)
+        return self.evaluator.roll_out(model.act_in, self.final_seeds)
 
     def outcome(
         self,
@@ -49,7 +52,7 @@ class EnvEvaluation:
         metrics, calibration, comparison = self.assess(model, episodes)
         plots = figures.of_predictions(comparison or calibration, title)
         if len(episodes[0].rewards) > 1 and is_trained:
-            (traced,) = self.evaluator.play(model.act_batch, self.final_seeds[:1], traced=True)
+            (traced,) = self.evaluator.roll_out(model.act_in, self.final_seeds[:1], traced=True)
             plots["quantiles"] = figures.quantiles_along(model, traced, title)
         notes = calibration.notes(cause=OTHER_ENV if self.is_other_env else cause)
         return Outcome(model, metrics, plots, notes * is_trained + self.evaluator.notes(episodes))
@@ -59,15 +62,17 @@ class EnvEvaluation:
     ) -> tuple[Metrics, Calibration, ExactComparison | None]:
         """Return the metrics, the check against the episodes, and any against an exact solution."""
         calibration = Calibration.of(model, episodes)
-        comparison = self.exact.compare(model) if self.exact else None
+        comparison = self.exact.compare(model) if self.exact and not model.has_memory else None
         metrics = self.observed(episodes) | calibration.metrics()
+        if self.exact_risk:
+            metrics |= self.exact_risk.metrics(model)
         if comparison:
             metrics |= comparison.metrics()
         return metrics, calibration, comparison
 
     def observed(self, episodes: list[Episode]) -> Metrics:
         """Return the metrics that need no predictions."""
-        level = Risk.of(self.params.risk, self.params.risk_level).cvar_level
+        level = self.params.initial_risk().cvar_level
         metrics = episode_metrics(episodes) | observed_risk(episodes, self.params.gamma, level)
         if self.trial.env_spec.reward:
             metrics["eval/learnt_return"] = float(self.returns(episodes).mean())

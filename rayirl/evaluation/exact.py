@@ -6,7 +6,9 @@ from typing import Self
 import numpy as np
 import torch
 
+from rayirl.agents.budget import BudgetQNetwork
 from rayirl.agents.model import ReturnModel
+from rayirl.envs import episode_risk
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.masks import best_legal
 from rayirl.envs.solvable import find_solvable, relabel
@@ -63,8 +65,7 @@ class ExactSolution:
         return cls(relabel(*found, reward, gamma) if reward else found[0], gamma)
 
     def compare(self, model: ReturnModel) -> ExactComparison:
-        first = model.encoding.parts[0].starts[0]
-        rows = model.encoding.encode(range(first, first + len(self.optimal)))
+        first, rows = model.encoding.parts[0].starts[0], _encoded_states(model, self.table)
         means = model.predictor.returns(rows).mean.numpy()
         greedy = model.network.greedy(rows, self.table.mask)
         optimal = best_legal(means, self.optimal)
@@ -88,6 +89,37 @@ class ExactSolution:
         if key not in self._solved:
             self._solved = {key: self.table.return_distributions(self.gamma, policy)}
         return self._solved[key]
+
+
+class ExactRisk:
+    """The CVaR of a model's episodes, and the best of any policy, with memory or without."""
+
+    def __init__(self, solution: ExactSolution, level: float) -> None:
+        self.solution, self.level, table = solution, level, solution.table
+        self.budgets = episode_risk.budget_grid(table, solution.gamma)
+        self.optimal = episode_risk.optimal_cvar(table, solution.gamma, level, self.budgets)
+
+    def metrics(self, model: ReturnModel) -> dict[str, float]:
+        table, budgets, network = self.solution.table, self.budgets, model.network
+        rows = _encoded_states(model, table)
+        if isinstance(network, BudgetQNetwork):
+            scores = (network.scores(row[None].repeat(len(budgets), 0), budgets) for row in rows)
+            policy = np.array(list(map(best_legal, scores, table.legal[:, None])))
+            initial = network.initial_budget
+        else:
+            policy, initial = network.greedy(rows, table.mask)[:, None].repeat(len(budgets), 1), 0
+        z = episode_risk.episode_return(table, self.solution.gamma, policy, budgets, initial)
+        return {
+            "truth/cvar": z.cvar(self.level),
+            "truth/optimal_cvar": max(self.optimal, z.cvar(self.level)),  # The grid rounds it down.
+            "truth/policy_value": z.cvar(1),
+            "truth/optimal_value": self.solution.optimal_value,
+        }
+
+
+def _encoded_states(model: ReturnModel, table: TabularMDP) -> np.ndarray:
+    first = model.encoding.parts[0].starts[0]
+    return model.encoding.encode(range(first, first + len(table.start)))
 
 
 def _quantiles(model: ReturnModel, row: np.ndarray) -> np.ndarray:

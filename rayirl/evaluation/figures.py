@@ -146,7 +146,7 @@ def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     """Plot five predicted quantiles at each step of a traced episode, and the realised return."""
     trace = episode.trace or []
     steps = np.arange(0, len(trace), math.ceil(len(trace) / MAX_STEPS))
-    z = model.returns_batch(*zip(*(trace[step] for step in steps), strict=True))
+    z = model.returns_along(episode, steps.tolist())
     predicted = z.quantiles(torch.tensor(PLOTTED_LEVELS))
     rest = model.greedy_returns(
         [episode.last_obs], [episode.last_mask] if model.needs_mask else None

@@ -80,7 +80,7 @@ class QEvaluator:
         self, model: ReturnModel, weights: Arrays, episodes: list[Episode]
     ) -> ReturnModel:
         """If a Q-network's predictions are off, add a fitted critic, if that does better."""
-        if not (calibration := Calibration.of(model, episodes)).errors():
+        if model.has_memory or not (calibration := Calibration.of(model, episodes)).errors():
             return model
         fitted = self.loop.call_learner(partial(refitted_weights, weights=weights))
         refitted = copy(model)

@@ -73,17 +73,17 @@ def record_episode(
     env_spec, notes = checked_spec(with_rendering(env_spec) if rendered else env_spec)
     evaluator, frames, step = Evaluator(env_spec, 1, max_steps or model.max_steps), Frames(), 0
 
-    def act(observations: Sequence[Any], masks: Any = None) -> list[Any]:
+    def act(episodes: Sequence[Episode]) -> Sequence[Any]:
         nonlocal step
         if rendered and step % frames.stride == 0:
             frames.add(step, render(env))
         step += 1
-        return model.act_batch(observations, masks)
+        return model.act_in(episodes)
 
     with closing(evaluator.envs[0]) as env:
         model.check_spaces(env.observation_space, env.action_space)
         try:
-            (episode,) = evaluator.play(act, episode_seeds(seed, "evaluate", 1), traced=True)
+            (episode,) = evaluator.roll_out(act, episode_seeds(seed, "evaluate", 1), traced=True)
         except (InputError, EnvError):
             raise
         except Exception as error:

@@ -77,8 +77,8 @@ def _predictions(recording: Recording) -> Columns:
         return {}
     percents, batches = PERCENTS if model.is_distributional else (), []
     for start in range(0, len(recording.actions), BATCH):
-        batch = slice(start, start + BATCH)
-        z: Any = model.returns_batch(recording.observations[batch], recording.actions[batch])
+        steps = range(len(recording.actions))[start : start + BATCH]
+        z: Any = model.returns_along(recording.episode, steps)
         batches.append([z.mean.numpy(), *(z.icdf(each / 100).numpy() for each in percents)])
     prefix = "predicted" if model.predicts_env_reward else "predicted_learnt"
     names = [f"{prefix}_mean", *(f"{prefix}_q{each:02}" for each in percents)]

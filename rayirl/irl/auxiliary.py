@@ -32,7 +32,7 @@ class MarginLoss:
         return inputs, self.expert.action[index], self.demonstrated[index]
 
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
-        (action, demonstrated), q = labels, self.network.family.means(outputs)
+        (action, demonstrated), q = labels, self.network.scaled_values(outputs)
         # `q` is scaled so that a return of 1 / (1 - gamma) is MAX_SCALED_RETURN.
         losses = margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN)
         return self.weight * losses.mean()

@@ -13,7 +13,7 @@ from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.masks import best_legal
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
-from rayirl.irl.params import CloningParams
+from rayirl.irl.demo_params import CloningParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.layers import MLP, ObservationNormalizer
 from rayirl.nn.weights import load_weights, seeded, weights_of

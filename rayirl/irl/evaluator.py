@@ -1,8 +1,7 @@
 """The evaluation of a trial that learns from demonstrations."""
 
 from dataclasses import replace
-
-from matplotlib.figure import Figure
+from typing import cast
 
 from rayirl.agents.loop import OffPolicyLoop
 from rayirl.agents.model import ReturnModel
@@ -12,18 +11,18 @@ from rayirl.core.trial import Trial
 from rayirl.data.demos.source import read_demos
 from rayirl.data.stored_dataset import StoredDataset
 from rayirl.envs.episodes import Episode, Evaluator, episode_metrics, episode_seeds, periodic_seeds
-from rayirl.envs.transitions import Transitions
 from rayirl.evaluation import figures
 from rayirl.evaluation.calibration import Calibration
 from rayirl.evaluation.exact import ExactSolution
 from rayirl.evaluation.off_policy import MIN_COVERAGE
 from rayirl.evaluation.trial_dataset import TrialDataset
 from rayirl.io.storage import State
-from rayirl.irl.figures import reward_by_feature
+from rayirl.irl.demo_params import DemoParams
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.model import PolicyModel
-from rayirl.irl.params import DemoParams, IRLParams
-from rayirl.irl.summary import length_notes, summarise
+from rayirl.irl.params import IRLParams
+from rayirl.irl.risk_learner import RiskFittingLearner
+from rayirl.irl.summary import explained, length_notes, summarise
 
 ENV_COPIES = 16
 MOVING_REWARD = (
@@ -111,26 +110,44 @@ class InverseRLEvaluator:
         self.imitation = ImitationEvaluator(trial, loop.params)
 
     def evaluate(self) -> Metrics:
-        return self.imitation.evaluate(self.loop.policy(), self.loop.status.env_steps)
+        metrics = self.imitation.evaluate(policy := self.loop.policy(), self.loop.status.env_steps)
+        return (
+            metrics | {"irl/risk_level": policy.cvar_level}
+            if self.params.fits_risk_level
+            else metrics
+        )
 
     def finish(self) -> Outcome:
         status, env_spec, metrics = self.loop.status, self.trial.env_spec, self.imitation.metrics
-        model = self.loop.model(env=env_spec.with_own_reward())
+        model, fit = self.loop.model(env=env_spec.with_own_reward()), None
+        model.predicts_env_reward &= not env_spec.reward
+        if self.params.fits_risk_level:
+            fit = self.loop.call_learner(
+                lambda learner: cast(RiskFittingLearner, learner).estimate()
+            )
+            model = model.with_risk("cvar", fit.level)
         outcome, episodes = self.imitation.finish(model, status.env_steps)
-        relabelled = [
-            replace(each, rewards=model.reward.rewards(metrics.transitions_of([each])).tolist())
-            for each in episodes
-        ]
-        calibration = Calibration.of(model, relabelled)
-        exact = ExactSolution.of(env_spec, model.gamma, model.reward)
-        title = f"{self.trial.title(model.gamma, status.env_steps)}, learnt reward"
+        if fit:
+            outcome.metrics |= fit.metrics()
+            outcome.notes += fit.notes(self.params.is_reward_known, metrics.demos.lengths.max() > 1)
+        title = self.trial.title(model.gamma, status.env_steps)
+        if reward := model.learnt_reward:
+            title += ", learnt reward"
+            outcome.notes += metrics.demonstrated.notes(reward.inputs)
+            episodes = [
+                replace(each, rewards=reward.rewards(metrics.transitions_of([each])).tolist())
+                for each in episodes
+            ]
+        calibration = Calibration.of(model, episodes)
+        exact = ExactSolution.of(env_spec, model.gamma, reward)
         comparison = exact.compare(model) if exact else calibration
         outcome.figures |= figures.of_predictions(comparison, title)
-        outcome.notes += metrics.demonstrated.notes(model.reward.inputs)
         outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)
         outcome.notes += self.loop.call_learner(training_notes)
         is_trained = status.updates or self.trial.init_from
-        cause = MOVING_REWARD if model.actions.count else ""  # A Box's are fitted at the end.
+        cause = (
+            MOVING_REWARD if reward and model.actions.count else ""
+        )  # A Box's are fitted at the end.
         outcome.notes += calibration.notes(cause=cause) if is_trained else [UNTRAINED]
         return outcome
 
@@ -163,20 +180,16 @@ class OfflineInverseRLEvaluator:
         outcome.notes += self.imitation.metrics.demonstrated.notes(model.reward.inputs)
         learnt = data.off_policy(model, model.reward)
         model.critic, model.has_inferred_spaces = learnt.critic, not self.trial.env
-        outcome.figures.setdefault("reward", self._reward_figure(model, learnt.steps, title))
+        if not self.trial.env:
+            model.learnt_reward, plots = explained(
+                self.imitation.metrics, model.reward, learnt.steps, title
+            )
+            outcome.figures |= plots
         if data.has_rewards:
             return data.finish(outcome, data.off_policy(model), title)
         outcome.metrics["ope/coverage"] = learnt.coverage
         outcome.notes += [UNCOVERED_RETURNS] * (learnt.coverage < MIN_COVERAGE)
         return outcome
-
-    def _reward_figure(self, model: ReturnModel, logged: Transitions, title: str) -> Figure:
-        metrics = self.imitation.metrics
-        steps = {
-            "expert": metrics.expert[metrics.demonstrated.usable(model.reward.inputs)],
-            "log": logged,
-        }
-        return reward_by_feature(model.reward, steps, title, metrics.demos.feature_names)
 
     def close(self) -> None:
         self.imitation.close()

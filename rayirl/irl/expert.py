@@ -36,7 +36,10 @@ class ExpertTransitions:
 
         In a masked env, add the masks if `mdp` or the observations give them.
         """
-        steps, known = encode(demos, encoding, actions), demos.has_next_obs.copy()
+        steps = replace(encode(demos, encoding, actions), episode=demos.episode)
+        known = demos.has_next_obs.copy()
+        if not demos.has_actions:
+            return cls(steps, known)
         if mdp and not known.all():
             (table, state_obs), missing = mdp, np.flatnonzero(~known)
             state = states_of(state_obs, steps.obs[missing])

@@ -1,18 +1,13 @@
 """Figures of a learnt reward, and of the returns of the expert, the agent and random play."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayirl.envs.feature_names import feature_names
-from rayirl.envs.learnt_reward import Reward
-from rayirl.envs.transitions import Transitions
-
-COLOURS = {"expert": "#d9730d", "agent": "#1565c0", "random": "#9aa0a6", "log": "#9aa0a6"}
-MAX_FEATURES, MAX_POINTS, LABELLED_CELLS = 12, 1_500, 100
+COLOURS = {"expert": "#d9730d", "agent": "#1565c0", "random": "#9aa0a6"}
+MAX_POINTS, LABELLED_CELLS = 1_500, 100
 
 
 def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title: str) -> Figure:
@@ -37,47 +32,6 @@ def reward_map(rewards: np.ndarray, visits: np.ndarray, ends: np.ndarray, title:
                 size = min(11, 60 / columns)
                 axes.text(column, row, f"{value:.2f}", ha="center", va="center", c=ink, size=size)
     figure.suptitle(f"{title}. Framed cells are terminal, and absorbing.", parse_math=False)
-    return figure
-
-
-def reward_by_feature(
-    reward: Reward, played: Mapping[str, Transitions], title: str, logged_names: Sequence[str] = ()
-) -> Figure:
-    """Plot the reward of each policy's transitions against each entry of the observation.
-
-    `logged_names` are the names that the demonstrations' table gives those entries.
-    """
-    encoding = reward.encoding
-    names = feature_names(encoding, logged_names)
-    starts = [0] * encoding.numbers + [each for part in encoding.parts for each in part.starts]
-    count = min(len(names), MAX_FEATURES)
-    columns = count if count <= 4 else math.ceil(count / math.ceil(count / 4))
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(3 * columns, 7), 1.2 + 2.6 * rows), layout="constrained")
-    panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
-    for who, steps in reversed(list(played.items())):
-        steps = steps[np.random.default_rng(0).permutation(len(steps))[:MAX_POINTS]]
-        obs = steps.next_obs if reward.inputs == "next_obs" else steps.obs
-        r = reward.step_rewards(steps)
-        for column, axes in enumerate(panels[:count]):
-            x, ends = obs[:, column] + starts[column], steps.terminated
-            axes.scatter(x[~ends], r[~ends], s=5, c=COLOURS[who], alpha=0.4, lw=0, label=who)
-            axes.scatter(x[ends], r[ends], s=25, c=COLOURS[who], marker="x", lw=1)
-    for axes, name in zip(panels[:count], names, strict=False):
-        axes.set_xlabel(name, parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-    for axes in panels[count:]:
-        axes.set_visible(False)
-    panels[0].set(ylabel="learnt reward", ylim=(-1.08, 1.08))
-    handles = panels[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside lower center", ncols=3, markerscale=4, frameon=False)
-    state = "next state" if reward.inputs == "next_obs" else "state"
-    heading = f"The learnt reward of each step, against the features of its {state}"
-    if count < len(names):
-        heading += f" ({count} of {len(names):,})"
-    if any(steps.terminated.any() for steps in played.values()):
-        title += ". Crosses are terminal steps."
-    figure.suptitle(f"{heading}\n{title}", parse_math=False)
     return figure
 
 

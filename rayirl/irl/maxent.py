@@ -11,9 +11,9 @@ from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
 from rayirl.io.storage import State
 from rayirl.irl.cloning import PolicyNetwork
+from rayirl.irl.demo_params import MaxEntParams
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.network import RewardNetwork
-from rayirl.irl.params import MaxEntParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.weights import load_weights, seeded, weights_of
 

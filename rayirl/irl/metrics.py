@@ -24,9 +24,9 @@ from rayirl.envs.transitions import Transitions
 from rayirl.irl import holdout
 from rayirl.irl.benchmark import TabularBenchmark
 from rayirl.irl.cloning import MIN_STD, PolicyNetwork
+from rayirl.irl.demo_params import DemoParams
 from rayirl.irl.distances import Coverage, state_distance
 from rayirl.irl.expert import ExpertTransitions
-from rayirl.irl.params import DemoParams
 
 RANDOM_EPISODES, MAX_STEPS = 30, 4_000
 SUCCESS_TOLERANCE = 0.1
@@ -66,19 +66,28 @@ class IRLMetrics:
         self.expert = self.demonstrated.steps
         held = holdout.held_out(demos.episode, params.holdout)
         self.trained_on, self.held_out = self.expert[~held], self.expert[held]
+        self.other_tasks: list[IRLMetrics] = []
+        """Those of any other tasks whose demonstrations trained the same reward."""
+
+    def reward_steps(self, reward: Reward) -> Transitions:
+        """Return the demonstrated steps of all tasks that have the reward's inputs."""
+        tasks = self, *self.other_tasks
+        return Transitions.join([x.expert[x.demonstrated.usable(reward.inputs)] for x in tasks])
 
     def of_policy(
         self, network: Network | PolicyNetwork, episodes: Sequence[Episode]
     ) -> dict[str, float]:
         """Return the metrics of a policy, given traced `episodes` that it played."""
-        metrics = {"irl/log_likelihood": self._log_likelihood(network)}
+        has_actions = self.demos.has_actions
+        metrics = {"irl/log_likelihood": self._log_likelihood(network)} if has_actions else {}
         if not episodes:
             return metrics
         metrics["irl/state_distance"] = self._state_distance(self.transitions_of(episodes))
         if self.benchmark:
             policy = network.greedy(self.benchmark.state_obs, self.benchmark.table.mask)
             metrics["irl/normalised_return"] = self.benchmark.score(policy)
-            metrics["irl/agreement"] = self.benchmark.agreement(policy, self.expert)
+            if has_actions:
+                metrics["irl/agreement"] = self.benchmark.agreement(policy, self.expert)
         elif self.demos.returns is not None:
             agent = np.mean([each.env_return for each in episodes])
             random = np.mean([each.env_return for each in self.random_episodes])
@@ -146,14 +155,14 @@ class IRLMetrics:
 
     def notes(self) -> list[str]:
         """Return the notes on the demonstrations, and on what could not be tested."""
-        if len(self.held_out):
+        if len(self.held_out) or not self.demos.has_actions:
             return list(self.demos.notes)
         untested = "No steps were held out, so irl/log_likelihood is that of those trained on."
         return [*self.demos.notes, untested]
 
     def notes_on_masks(self, reads_policy: bool) -> list[str]:
         """Return a note if the values of illegal actions, which are untrained, were used."""
-        if not self.is_masked or self.expert.mask is not None:
+        if not (self.is_masked and self.demos.has_actions) or self.expert.mask is not None:
             return []
         used = "irl/log_likelihood" + (
             " and the reward's loss count" if reads_policy else " counts"

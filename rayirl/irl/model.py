@@ -12,7 +12,7 @@ from rayirl.envs.learnt_reward import Reward, without_reward
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import Arrays
 from rayirl.irl.cloning import PolicyNetwork
-from rayirl.irl.params import OfflineParams
+from rayirl.irl.demo_params import OfflineParams
 from rayirl.nn.weights import restored, weights_of
 
 

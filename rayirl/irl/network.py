@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +25,9 @@ def scalar_mlp(inputs: int, hidden: tuple[int, ...]) -> MLP:
 class RewardNetwork(nn.Module):
     """The trainable form of `Reward`, which `export` returns."""
 
+    is_used: Tensor
+    """[F], the inputs that it may depend on."""
+
     def __init__(
         self,
         encoding: Encoding,
@@ -31,12 +35,17 @@ class RewardNetwork(nn.Module):
         inputs: RewardInputs,
         hidden: tuple[int, ...],
         gamma: float,
+        features: np.ndarray | None = None,
     ) -> None:
         super().__init__()
         self.encoding, self.actions, self.inputs, self.gamma = encoding, actions, inputs, gamma
         self.action_features = (actions.count or actions.columns) if inputs == "obs_action" else 0
         self.normalizer = ObservationNormalizer(encoding)
         self.layers = scalar_mlp(encoding.features + self.action_features + 1, hidden)
+        widths = [1] * encoding.numbers + list(encoding.categories)
+        used = np.ones(len(widths), bool) if features is None else features
+        used = np.r_[used.repeat(widths), np.ones(self.action_features + 1, bool)]
+        self.register_buffer("is_used", torch.from_numpy(used), persistent=False)
         self.baseline = 0.0
         self.max_absorbing_factor: float | None = None
 
@@ -48,7 +57,7 @@ class RewardNetwork(nn.Module):
         elif self.action_features:
             centre, gain = torch.as_tensor(self.actions.scaling, device=steps.action.device)
             parts.append(((steps.action - centre) * gain).clamp(-1, 1))
-        return torch.cat([*parts, steps.terminated[:, None]], 1)
+        return torch.cat([*parts, steps.terminated[:, None]], 1) * self.is_used
 
     def pre_activation(self, steps: Transitions[Tensor]) -> Tensor:
         return self.layers(self.features(steps)).squeeze(-1)
@@ -76,6 +85,7 @@ class RewardNetwork(nn.Module):
     def export(self) -> Reward:
         statistics = weights_of(self.normalizer)
         weights = weights_of(self.layers) | {name: statistics[name] for name in ("shift", "gain")}
+        weights["0.weight"] *= self.is_used.cpu().numpy()
         spec = (self.encoding, self.actions, self.inputs, self.gamma)
         return Reward(
             *spec, weights, baseline=self.baseline, max_absorbing_factor=self.max_absorbing_factor

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -28,14 +29,26 @@ class RewardBatch:
     reward_network: RewardNetwork
     q_network: Network
     potential: nn.Module | None
+    discounts: Tensor | None = None
+    """[windows, length], if the steps are windows of consecutive ones."""
+
+    @cached_property
+    def r(self) -> Tensor:
+        return self.reward_network(self.steps)
 
     def reward(self) -> Pair:
         """Return r, within [-1, 1]."""
-        return Pair.split(self.reward_network(self.steps))
+        return Pair.split(self.r)
 
     def absorbing_factor(self) -> Pair:
         """Return c: 1, or up to 1 / (1 - gamma) at a terminal step."""
         return Pair.split(self.reward_network.absorbing_factor(self.steps))
+
+    def window_returns(self) -> Pair:
+        """Return each window's discounted return, over the sum of its weights: within [-1, 1]."""
+        assert self.discounts is not None
+        weights = self.discounts * self.absorbing_factor().both.view_as(self.discounts)
+        return Pair.split((weights * self.r.view_as(weights)).sum(1) / weights.sum(1))
 
     def features(self) -> Pair:
         return Pair.split(self.reward_network.features(self.steps))
@@ -83,11 +96,16 @@ class Objective:
     """Whether a shaping potential is trained beside the reward."""
     reads_policy: bool = False
     """Whether the loss depends on the agent's policy in the demonstrated states."""
+    reads_episodes: bool = False
+    """Whether the loss is on windows of consecutive steps."""
     centred_within: float = 0
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
 
 
 OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.reward(), batch.absorbing_factor()))
+DOMINANCE = Objective(
+    lambda batch: losses.dominance_loss(batch.window_returns(), batch.reward()), reads_episodes=True
+)
 BELLMAN_GAP = Objective(
     lambda batch: losses.bellman_gap_loss(*batch.return_quantiles()), reads_policy=True
 )

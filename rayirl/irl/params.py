@@ -1,19 +1,15 @@
-"""The params of the algorithms that learn from demonstrations."""
+"""The params of the algorithms that learn from demonstrations on the off-policy loop."""
 
-import math
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
-from gymnasium.spaces import Box, Discrete
-from pydantic import Field, model_validator
+from gymnasium.spaces import Box
+from pydantic import Field, StrictInt, model_validator
 
 from rayirl.agents.base_params import (
     BatchSize,
     CallEnv,
-    DatasetParams,
     OffPolicyParams,
     Rate,
-    ScheduledParams,
-    StepsPerUpdate,
     Widths,
 )
 from rayirl.agents.params import QParams
@@ -22,22 +18,23 @@ from rayirl.core.catalogue import ACTOR_CRITIC_OF, ACTOR_CRITICS, ALGORITHMS, HE
 from rayirl.core.inputs import TrainingData
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
+from rayirl.envs.conforming import closing
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.solvable import find_mdp
+from rayirl.envs.feature_names import selected_features
+from rayirl.envs.randomness import has_random_steps
 from rayirl.envs.spec import EnvSpec
-from rayirl.envs.wrapping import is_masked
-from rayirl.errors import InputError
-from rayirl.utils.settings import Count, Fraction, Integer, Positive, Real
+from rayirl.errors import InputError, under
+from rayirl.irl.demo_params import DemoParams
+from rayirl.utils.settings import Count, Fraction, Integer, Positive, Real, expecting
 
 if TYPE_CHECKING:
     from rayirl.agents.learner import LearnerFactory
     from rayirl.agents.policies import ActionScores
-    from rayirl.irl.cloning import OfflineLearner
-    from rayirl.irl.metrics import IRLMetrics
     from rayirl.irl.objectives import Objective
     from rayirl.returns.families.base import ReturnFamily
 
-TABULAR_METRICS = ("irl/replanned_return", "irl/transferred_return", "irl/rank", "irl/agreement")
+Feature = Annotated[StrictInt | str, expecting("a name or an index")]
+REWARD_METRICS = ("replanned_return", "transferred_return", "rank", "epic", "starc")
 if TYPE_CHECKING:
 
     class _EveryHeadParams(QParams, ActorCriticParams): ...
@@ -45,38 +42,6 @@ if TYPE_CHECKING:
 else:
     _bases = (*(spec.params for spec in HEADS.values()), ActorCriticParams)
     _EveryHeadParams = type("EveryHeadParams", _bases, {"__module__": __name__})
-
-
-class DemoParams(DatasetParams):
-    gamma: Annotated[Real, Field(gt=0, le=0.999)] = 0.99
-    """The discount factor, in training and in the exact returns of the evaluation."""
-    holdout: Annotated[Real, Field(ge=0, le=0.5)] = 0.1
-    """The fraction of the demonstrations, and of a dataset, that is held out to test on."""
-
-    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
-        if env is None:
-            is_logged = metric.startswith(("irl/log_likelihood", "train/", "ope/"))
-            return None if is_logged else "it needs an env"
-        if metric in TABULAR_METRICS and not find_mdp(env):
-            return "it needs a transition table that no wrapper changes"
-        return None
-
-    def check_data(self, data: TrainingData, env: Env | None, metric: str) -> None:
-        if env and is_masked(env):  # This refuses a demonstration of an illegal action.
-            from rayirl.irl.expert import ExpertTransitions
-
-            spaces = Encoding.of(env.observation_space), Actions.of(env.action_space)
-            ExpertTransitions.of(data.content, *spaces, find_mdp(env), is_masked=True)
-        if (
-            metric == "irl/normalised_return"
-            and data.content.returns is None
-            and not (env and find_mdp(env))
-        ):
-            raise InputError(
-                "it needs rewards in the demonstrations, or an env with a transition table. "
-                "Rank by irl/state_distance or eval/return_mean.",
-                ("tune", "metric"),
-            )
 
 
 class IRLParams(DemoParams, _EveryHeadParams):
@@ -96,7 +61,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
     reward_lr: Rate = 1e-3
     """Adam's initial learning rate for the reward. It decays as `lr` does."""
     reward_hidden: Widths = (64,)
-    """The widths of the reward's hidden layers."""
+    """The widths of the reward's hidden layers. With none, it is linear inside the tanh."""
+    reward_features: Annotated[tuple[Feature, ...], Field(min_length=1)] | None = None
+    """The observation's entries that the reward may depend on, by name or index. By default all."""
     updates_per_reward: Count = 4
     """The agent's updates for each update of the reward network."""
     reward_batch_size: BatchSize = 256
@@ -125,6 +92,11 @@ class IRLParams(DemoParams, _EveryHeadParams):
 
     def can_start_from(self, source: AlgorithmParams) -> bool:
         return source.algorithm == self.algorithm
+
+    @property
+    def is_reward_known(self) -> bool:
+        """Whether the agent keeps the env's reward, and learns none."""
+        return False
 
     def reward_objective(self) -> "Objective":
         """Return the loss that trains the reward, and what that reward depends on."""
@@ -186,6 +158,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
         super().check_data(data, env, metric)
         assert env
         check_actions(data.content, Actions.of(env.action_space))
+        encoding = Encoding.of(env.observation_space)
+        with under("params", "reward_features"):
+            selected_features(encoding, data.content.feature_names, self.reward_features)
 
     def return_family(self) -> "ReturnFamily":
         return self.head_params.return_family()
@@ -210,8 +185,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
 class DistIRLParams(IRLParams):
     algorithm = "dist_irl"
 
-    objective: Literal["signed", "printed"] = "signed"
-    """`signed`: occupancy matching, with margin. `printed`: the thesis's loss, with no margin."""
+    objective: Literal["signed", "dominance", "printed", "known"] = "signed"
+    """`signed` matches occupancy, and `dominance` return distributions. `printed` is the thesis's
+    loss as published. `known` keeps the env's reward, and fits only `risk_level`."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
     """The margin of DQfD's large-margin loss, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
@@ -226,6 +202,61 @@ class DistIRLParams(IRLParams):
     box_params = IRLParams.box_params | {"cloning_weight"}
 
     fixed_offline = QParams.fixed_offline
+    can_fit_risk_level = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_implied_risk(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("objective") == "known":
+            given = {"risk_level": "fit"} | given
+        is_fitted = isinstance(given, dict) and given.get("risk_level") == "fit"
+        return {"risk": "cvar"} | given if is_fitted else given
+
+    @property
+    def is_reward_known(self) -> bool:
+        return self.objective == "known"
+
+    def needs_actions(self) -> str:
+        if self.fits_risk_level:
+            return "risk_level: fit"
+        return "objective: printed" if self.objective == "printed" else ""
+
+    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
+        super().check_trial(env_spec, env, actors)
+        key = ("params", "risk_level")
+        if self.is_reward_known and not self.fits_risk_level:
+            raise InputError(
+                "with objective: known, this is all there is to learn. Write fit.", key
+            )
+        if not self.fits_risk_level:
+            return
+        if isinstance(env.action_space, Box):
+            raise InputError("fit compares discrete actions. For a Box, give a number.", key)
+        with closing(env_spec.make()) as new_env:
+            if not has_random_steps(new_env):
+                raise InputError(
+                    f"{env_spec.id} is deterministic, so every level makes the same choices. Leave "
+                    "out fit, and any objective: known. If it is not, let its step draw from "
+                    "self.np_random.",
+                    key,
+                )
+
+    def check_dataset(self, dataset: TrainingData, metric: str) -> None:
+        if self.fits_risk_level or self.objective in ("dominance", "known"):
+            key = "risk_level" if self.objective in ("signed", "printed") else "objective"
+            message = "this needs the agent's own episodes. Leave it out, or remove `dataset`."
+            raise InputError(message, ("params", key))
+        super().check_dataset(dataset, metric)
+
+    def check_tasks(self) -> None:
+        if self.fits_risk_level:
+            message = "fit takes one env. Give `demos` in place of `tasks`, or a number here."
+            raise InputError(message, ("params", "risk_level"))
+
+    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
+        if self.is_reward_known and metric.removeprefix("irl/") in REWARD_METRICS:
+            return "objective: known learns no reward"
+        return super().why_not_logged(metric, env)
 
     @classmethod
     def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
@@ -241,14 +272,17 @@ class DistIRLParams(IRLParams):
     def reward_objective(self) -> "Objective":
         from rayirl.irl import objectives
 
-        return objectives.OCCUPANCY if self.objective == "signed" else objectives.BELLMAN_GAP
+        others = {"dominance": objectives.DOMINANCE, "printed": objectives.BELLMAN_GAP}
+        return others.get(self.objective, objectives.OCCUPANCY)
 
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:
         paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
-        return None if paused or self.objective == "printed" else (self.margin, self.margin_weight)
+        # A level that was fitted to values which the margin has moved would confirm itself.
+        is_off = paused or self.objective == "printed" or self.fits_risk_level
+        return None if is_off else (self.margin, self.margin_weight)
 
     def cloning_weight_at(self, env_steps: int) -> float:
-        is_on = self.objective == "signed" and env_steps >= self.demo_start
+        is_on = self.objective != "printed" and env_steps >= self.demo_start
         return self.cloning_weight if is_on else 0.0
 
 
@@ -298,64 +332,3 @@ class AIRLParams(SoftmaxParams):
         from rayirl.irl import objectives
 
         return objectives.airl(self.temperature)
-
-
-class OfflineParams(DemoParams, ScheduledParams):
-    """An algorithm that learns without stepping an env."""
-
-    lr: Rate = 1e-3
-    """Adam's initial learning rate."""
-    steps_per_update: StepsPerUpdate = 4
-    """The env steps that an update counts as, so that `stop.env_steps` serves here too."""
-
-    def env_steps_for(self, updates: int) -> int:
-        return math.ceil(updates * self.steps_per_update)
-
-    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
-        raise NotImplementedError
-
-
-class CloningParams(OfflineParams):
-    algorithm = "bc"
-    network_params = frozenset({"hidden"})
-
-    hidden: Widths = (128, 128)
-    """The widths of the hidden layers."""
-    batch_size: BatchSize = 64
-    """Demonstrated steps per update."""
-
-    @classmethod
-    def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
-        return {"holdout": 0.2, "steps_per_update": 1}  # So that all curves count updates.
-
-    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
-        from rayirl.irl.cloning import Cloning
-
-        return Cloning(data.trained_on, data.encoding, data.actions, self, seed)
-
-    def check_spaces(self, observations: Any, actions: Any) -> None:
-        Encoding.of(observations)
-        Actions.of(actions)
-
-
-class MaxEntParams(OfflineParams):
-    algorithm = "maxent_irl"
-
-    lr: Rate = 0.03
-    """Adam's initial learning rate."""
-    steps_per_update: StepsPerUpdate = 20
-    """The env steps that an update counts as, so that `stop.env_steps` serves here too."""
-    hidden: Widths = ()
-    """The widths of the reward's hidden layers. With none, each state has a reward of its own."""
-    temperature: Positive = 0.2
-    """The expert is assumed to act by softmax(Q / temperature), for rewards within [-1, 1]."""
-
-    def learner(self, data: "IRLMetrics", seed: int) -> "OfflineLearner":
-        from rayirl.irl.maxent import MaxEnt
-
-        return MaxEnt(data, self, seed)
-
-    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
-        with env_spec.make() as new_env:
-            if not (isinstance(new_env.observation_space, Discrete) and find_mdp(new_env)):
-                raise InputError("it needs a transition table, as FrozenLake has. Use dist_irl.")

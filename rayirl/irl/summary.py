@@ -1,6 +1,7 @@
 """The metrics, figures and notes of the final evaluation of a policy and its learnt reward."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,14 @@ from rayirl.data.demos.demonstrations import Demonstrations
 from rayirl.envs.episodes import Episode
 from rayirl.envs.grids import grid_shape
 from rayirl.envs.learnt_reward import Reward
+from rayirl.envs.reward_sample import RewardSample
 from rayirl.envs.solvable import states_of
+from rayirl.envs.transitions import Transitions
 from rayirl.irl import figures
 from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.metrics import IRLMetrics, with_success_return
+from rayirl.report.explanation import Explanation
+from rayirl.report.explanation_figure import explanation_figure
 
 MAX_LENGTH_RATIO, MIN_STANDARD_ERRORS = 1.5, 3
 
@@ -23,7 +28,7 @@ class Summary(NamedTuple):
     metrics: dict[str, float]
     figures: dict[str, Figure]
     reward: Reward | None
-    """The reward that was given, now with its `success_return`."""
+    """The reward that was given, now with its `success_return` and `sample`."""
 
 
 def summarise(
@@ -46,14 +51,23 @@ def summarise(
         learnt = irl_metrics.learnt_returns(reward, episodes)
         panels["discounted return under the learnt reward"] = learnt
         reward = with_success_return(reward, learnt)
-        expert = irl_metrics.expert[irl_metrics.demonstrated.usable(reward.inputs)]
-        plots["reward"] = _grid_figure(irl_metrics, reward, title) or figures.reward_by_feature(
-            reward,
-            {"expert": expert} | {who: irl_metrics.transitions_of(e) for who, e in played.items()},
-            title,
-            irl_metrics.demos.feature_names,
-        )
+        others = irl_metrics.transitions_of([*episodes, *irl_metrics.random_episodes])
+        reward, plots = explained(irl_metrics, reward, others, title)
+        if grid := _grid_figure(irl_metrics, reward, title):
+            plots |= {"explanation": plots["reward"], "reward": grid}
     return Summary(metrics, plots | {"returns": figures.returns(panels, title)}, reward)
+
+
+def explained(
+    irl_metrics: IRLMetrics, reward: Reward, others: Transitions, title: str
+) -> tuple[Reward, dict[str, Figure]]:
+    """Return `reward` with a sample of demonstrated and `others` steps, and its figure on them."""
+    names = irl_metrics.demos.feature_names
+    sample = RewardSample.of(irl_metrics.reward_steps(reward), others, names)
+    if not sample:
+        return reward, {}
+    reward = replace(reward, sample=sample)
+    return reward, {"reward": explanation_figure(Explanation([reward]), title)}
 
 
 def length_notes(demos: Demonstrations, episodes: Sequence[Episode]) -> list[str]:

@@ -32,6 +32,7 @@ class Run:
     """For each plotted metric and clock, pairs of env steps and its value during training."""
     error: str | None = None
     figures: StoragePath | None = None
+    model: StoragePath | None = None
     trained_for: float = 0
     """The env step at which its exported weights were taken."""
     metrics: dict[str, float] = field(default_factory=dict)

@@ -1,12 +1,19 @@
 """The report as one HTML file, which has no scripts and loads no external resources."""
 
 from collections import defaultdict
+from contextlib import suppress
+from io import BytesIO
 
 import jinja2
 
+from rayirl.envs.learnt_reward import Reward
+from rayirl.errors import InputError
 from rayirl.io import fs
+from rayirl.io.storage import MODEL_FILE, read_json, read_model
 from rayirl.report.charts import data_uri
 from rayirl.report.comparison import Comparison
+from rayirl.report.explanation import MAX_SEEDS, Explanation
+from rayirl.report.explanation_figure import explanation_figure
 from rayirl.report.groups import Group, Run
 from rayirl.report.sections import CHARTED_ENVS, Image, sections_of
 
@@ -24,7 +31,10 @@ def render(comparison: Comparison, advice: list[str], run_best: str) -> str:
     sections, failures = sections_of(comparison), defaultdict(list)
     for run in (run for group in comparison.groups for run in group.runs if run.error):
         failures[run.error].append(f"{run.sweep}/{run.id}")
-    best = [(group, run, _figures(run)) for group, run in _best_trials(comparison)]
+    best = [
+        (group, run, _explanations(group) + _figures(run))
+        for group, run in _best_trials(comparison)
+    ]
     return pages.get_template("page.html").render(
         comparison=comparison,
         advice=advice,
@@ -53,6 +63,24 @@ def _best_trials(comparison: Comparison) -> list[tuple[Group, Run]]:
         return run.score is not None, comparison.sign * (run.score or 0), run.trained_for
 
     return [(group, max(group.runs, key=key)) for group in groups]
+
+
+def _explanations(group: Group) -> list[Image]:
+    """Return the figure of what the group's seeds learnt as a reward, if several learnt one."""
+    rewards = []
+    for run in group.runs[:MAX_SEEDS]:
+        if run.status == "finished" and run.model and fs.is_file(run.model / MODEL_FILE):
+            with suppress(InputError):  # A damaged model is reported where it is used.
+                if "feature_names" in read_json(run.model / MODEL_FILE):
+                    rewards.append(Reward.from_stored(*read_model(run.model)))
+    if len(rewards) < 2:
+        return []
+    figure, file = (
+        explanation_figure(Explanation(list(filter(None, rewards))), group.label),
+        BytesIO(),
+    )
+    figure.savefig(file, format="png")
+    return [Image("The reward, over all seeds", data_uri("png", file.getvalue()))]
 
 
 def _figures(run: Run) -> list[Image]:

@@ -48,6 +48,10 @@ class Atoms(ReturnDistribution):
     def cvar(self, level: float) -> Tensor:
         return self._distorted(lambda u: (u / checked_level(level)).clamp_max(1))
 
+    def shortfall(self, budget: Tensor) -> Tensor:
+        """Return E(budget - Z)+, the expected shortfall below each `budget` [*batch]."""
+        return ((budget[..., None] - self.values).relu() * self.masses).sum(-1)
+
     def wang(self, shift: float) -> Tensor:
         return self._distorted(lambda u: ndtr(ndtri(u) - shift))
 

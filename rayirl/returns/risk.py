@@ -10,15 +10,12 @@ if TYPE_CHECKING:
 
     from rayirl.returns.distribution import ReturnDistribution
 
-Measure = Literal["mean", "cvar", "wang", "mean_variance"]
+Measure = Literal["mean", "cvar", "episode_cvar", "wang", "mean_variance"]
+_CVAR = DEFAULT_CVAR_LEVEL, 1e-4, 1.0, "cvar's is a fraction of the returns, from 0.0001 to 1"
 MEASURES = {
     "mean": (1.0, 1.0, 1.0, "the mean takes no level. Set `risk` to cvar, wang or mean_variance"),
-    "cvar": (
-        DEFAULT_CVAR_LEVEL,
-        1e-4,
-        1.0,
-        "cvar's is a fraction of the returns, from 0.0001 to 1",
-    ),
+    "cvar": _CVAR,
+    "episode_cvar": _CVAR,
     "wang": (-0.75, -4.0, 4.0, "wang's is a shift from -4 to 4, risk-averse below 0"),
     "mean_variance": (0.1, 0.0, 1e9, "mean_variance's is the weight of the variance, 0 or more"),
 }
@@ -41,11 +38,15 @@ class Risk(NamedTuple):
     @property
     def cvar_level(self) -> float:
         """The level at which to report a CVaR: its own, or else the default."""
-        return self.level if self.measure == "cvar" else DEFAULT_CVAR_LEVEL
+        return self.level if self.is_cvar else DEFAULT_CVAR_LEVEL
+
+    @property
+    def is_cvar(self) -> bool:
+        return self.measure in ("cvar", "episode_cvar")
 
     def __call__(self, z: "ReturnDistribution") -> "Tensor":
         match self.measure:
-            case "cvar":
+            case "cvar" | "episode_cvar":
                 return z.cvar(self.level)
             case "wang":
                 return z.wang(self.level)

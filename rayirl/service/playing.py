@@ -61,7 +61,7 @@ def evaluate(
     `cause` is a known reason for which the predictions may be off.
     """
     with _evaluator(model, spec, episodes, max_steps, info) as (evaluator, notes):
-        played = evaluator.play(model.act_batch, episode_seeds(seed, "evaluate", episodes))
+        played = evaluator.roll_out(model.act_in, episode_seeds(seed, "evaluate", episodes))
         notes += evaluator.check_info(played)
     metrics = episode_metrics(played)
     if not model.predicts_env_reward:
@@ -96,8 +96,8 @@ def record(
             players = [policies[turn * len(policies) // count] for turn in range(count)]
         actions, rng = Actions.of(evaluator.envs[0].action_space), np.random.default_rng(seed)
         for turn, player in enumerate(players):
-            act = noise.around(player.act_batch, actions, rng) if noise else player.act_batch
-            played += evaluator.play(act, seeds[turn :: len(players)], traced=True)
+            act = noise.around(player.act_in, actions, rng) if noise else player.act_in
+            played += evaluator.roll_out(act, seeds[turn :: len(players)], traced=True)
         demos = from_episodes(env_spec.id, played, Encoding.of(evaluator.envs[0].observation_space))
         return replace(demos, reading_notes=(*demos.reading_notes, *notes))
 
@@ -146,11 +146,11 @@ def watch(
 
 def is_in_home(reference: str) -> bool:
     """Return whether a model belongs to a sweep under RAYIRL_HOME."""
-    sweep = trial.sweep if (trial := _trial_of(reference)) else None
+    sweep = trial.sweep if (trial := trial_of(reference)) else None
     return isinstance(sweep, Path) and sweep.parent.resolve() == home().resolve()
 
 
-def _trial_of(reference: str) -> TrialRecord | None:
+def trial_of(reference: str) -> TrialRecord | None:
     """Return the trial whose folder holds a model, if there is one."""
     with suppress(InputError):
         trial = TrialRecord((folder := models.model_folder(reference)).parent)
@@ -162,7 +162,7 @@ def _trial_of(reference: str) -> TrialRecord | None:
 def _logged_names(reference: str) -> Sequence[str]:
     """Return the columns that held the observation in the log that a model learnt from, if any."""
     with suppress(InputError):
-        match trial.stored.inputs if (trial := _trial_of(reference)) else None:
+        match trial.stored.inputs if (trial := trial_of(reference)) else None:
             case {"demos": {"columns": {"obs": [_, _, *_] as names}}} | {
                 "dataset": {"columns": {"obs": [_, _, *_] as names}}
             }:

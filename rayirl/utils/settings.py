@@ -1,9 +1,10 @@
 """Typed settings that refuse unknown keys and explain what is wrong."""
 
 import reprlib
+from collections.abc import Callable
 from typing import Annotated, Any, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
 
 from rayirl.errors import InputError, Key, suggest
 
@@ -12,6 +13,18 @@ def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
     return value
+
+
+def expecting(what: str) -> WrapValidator:
+    """Return a validator that replaces the errors of a union's members by one plain message."""
+
+    def validate(given: Any, inner: Callable[[Any], Any]) -> Any:
+        try:
+            return inner(given)
+        except ValidationError:
+            raise InputError(f"should be {what}; got {reprlib.repr(given)}.") from None
+
+    return WrapValidator(validate)
 
 
 Integer = Annotated[int, BeforeValidator(_not_boolean)]

@@ -12,9 +12,9 @@ from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.transitions import Transitions
 from rayirl.irl.cloning import Cloning
+from rayirl.irl.demo_params import CloningParams, MaxEntParams
 from rayirl.irl.maxent import MaxEnt
 from rayirl.irl.metrics import IRLMetrics
-from rayirl.irl.params import CloningParams, MaxEntParams
 
 
 class Lock(gymnasium.Env):

@@ -28,7 +28,7 @@ SERVICE = [
     {"mirroring"},
     {"models", "clusters"},
     {"running", "playing"},
-    {"sweep"},
+    {"sweep", "explaining"},
 ]
 ALGORITHM_PACKAGES = {"returns", "nn", "agents", "irl", "cameo", "c2m", "baselines", "algorithms"}
 ALGORITHM_PACKAGES |= {"export"}

@@ -8,9 +8,11 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rayirl.core.model import NEEDS_MEMORY
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
+from rayirl.errors import InputError
 from rayirl.nn.weights import with_current_names
 
 
@@ -29,6 +31,8 @@ class QModule(TorchRLModule):
         super().set_state(with_current_names(state))
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        if self.model_config["params"].has_memory:
+            raise InputError(NEEDS_MEMORY)
         arrays = tree.map_structure(lambda x: torch.as_tensor(x).cpu().numpy(), batch[Columns.OBS])
         chosen = self.network.greedy(self.encoding.encode(unbatch(arrays)))
         return {Columns.ACTIONS: torch.as_tensor(self.actions.for_env(chosen))}

@@ -43,7 +43,7 @@ def read_arrays(path: Path, columns: Columns) -> Sheet:
     """Read the arrays that `columns` name, and for any other role those with its usual name."""
     with _hdf5(path) if path.suffix.lower() in HDF5 else _npz(path) as loaders:
         wanted = _column_names(list(loaders), columns)
-        for role in {"obs", "action"} - columns.model_fields_set:
+        for role in {"obs"} - columns.model_fields_set:
             if not any(name.partition(".")[0] == role for name in wanted.values()):
                 raise InputError(
                     f"{path} has no array '{role}', only {', '.join(loaders)[:300] or 'none'}. Say "

@@ -39,7 +39,8 @@ class Columns(Settings):
     """The column names of each role. A role that is left out defaults to its own name."""
 
     obs: Names = ("obs",)
-    action: Names = ("action",)
+    action: Names | None = ("action",)
+    """Null says that the log has only observations."""
     next_obs: Names = ("next_obs",)
     episode: Names = ("episode",)
     reward: Names = ("reward",)

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rayirl.errors import InputError
+from rayirl.errors import InputError, Key
 
 MAX_STEPS, MAX_BYTES = 20_000_000, 4 * 2**30
 ROUND_LIMIT, MIN_TIMEOUTS = 50, 3
 """The thresholds for inferring a time limit. See `Demonstrations.with_time_limit`."""
 LOG_LAST_OBS = "Log each episode's last observation, as one more row with no action."
+NAME_ACTIONS = "If the log has them: `columns: {action: NAME}`, or --column action=NAME."
 REWARD_MOVED = " Its reward is added to the step before, except in a `dataset` read from this log."
 REWARD_LOST = (
     " Their last rewards are lost. If the episodes ended there, add a `terminated` column."
@@ -58,6 +59,8 @@ class Demonstrations:
     has_next_obs: np.ndarray
     """False for a terminal step whose next observation was not logged. `next_obs` repeats `obs`."""
     origin: Origin
+    has_actions: bool = True
+    """False if only observations were logged. `action` is then a placeholder of zeros."""
     ends_known: bool = True
     """False if the format has a single `done` flag, so that `terminated` includes time-outs."""
     keeps_returns: bool = True
@@ -110,6 +113,10 @@ class Demonstrations:
     def notes(self) -> tuple[str, ...]:
         """Everything that the user should be told about these demonstrations."""
         notes = self.reading_notes + self.action_notes
+        if not self.has_actions:
+            notes += (
+                f"No actions were read, so only a reward of states can be learnt. {NAME_ACTIONS}",
+            )
         if count := np.sum(~self.has_next_obs):
             notes += (
                 f"{count:,} terminal steps have no next observation. They stay terminal, but a "
@@ -117,6 +124,15 @@ class Demonstrations:
                 f"unless the env's transition table tells where they led. {LOG_LAST_OBS}",
             )
         return notes
+
+    def require_actions(self, user: str, key: Key = ("demos",)) -> None:
+        """Raise an InputError if there are no actions, which `user` needs."""
+        if not self.has_actions:
+            raise InputError(
+                f"{self.origin} has no column 'action', and {user} needs actions. {NAME_ACTIONS} "
+                "dist_irl's default objective learns from demonstrations that have none.",
+                key,
+            )
 
     def with_notes(self, *notes: str) -> Self:
         """Return a copy with these notes added, without duplicates."""
@@ -137,7 +153,7 @@ class Demonstrations:
         return {
             "episode": self.episode,
             **{f"obs{path}": values for path, values in self.obs.items()},
-            "action": self.action,
+            **({"action": self.action} if self.has_actions else {}),
             **{f"next_obs{path}": values for path, values in next_obs.items()},
             "terminated": self.terminated,
             "truncated": self.truncated,

@@ -48,7 +48,8 @@ def fit_to_env(demos: Demonstrations, env: EnvSpaces) -> Demonstrations:
         demos = replace(demos, obs=obs, next_obs=next_obs, obs_names=(), action_notes=())
         demos = _from_words(demos, actions)
         steps = encode(demos, encoding, actions)
-        _check_bounds("action", steps.action, env.action_space)
+        if demos.has_actions:
+            _check_bounds("action", steps.action, env.action_space)
         for part in encoding.parts:
             space = part.pick(env.observation_space)
             _check_bounds(part.name, obs[path_of(part.path)], space, RARE_ROWS)
@@ -68,7 +69,9 @@ def check_actions(demos: Demonstrations, actions: Actions, key: Key = ("demos",)
     A critic knows only actions within the bounds, so its data is checked more strictly than
     by `fit_to_env`.
     """
-    if not actions.count and (found := actions.first_outside(actions.read(demos.action))):
+    if actions.count or not demos.has_actions:
+        return
+    if found := actions.first_outside(actions.read(demos.action)):
         raise InputError(
             f"{demos.origin.of(found[0])}: {found[1]} If the env clips its actions, clip them in "
             "the file too. Otherwise check their units, and the env's wrappers.",
@@ -112,7 +115,13 @@ def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Trans
 
     with _locating(demos):
         obs, next_obs = rows(demos.obs, ""), rows(demos.next_obs, "next ")
-        return Transitions(obs, actions.read(demos.action), next_obs, demos.terminated)
+        unknown = (
+            np.zeros(len(obs), int)
+            if actions.count
+            else np.zeros((len(obs), actions.columns), np.float32)
+        )
+        action = actions.read(demos.action) if demos.has_actions else unknown
+        return Transitions(obs, action, next_obs, demos.terminated)
 
 
 def spaces_of(demos: Demonstrations) -> tuple[Encoding, Actions]:

@@ -27,7 +27,7 @@ class Log:
     next_obs: Leaves
     """Empty if the tables have no such columns."""
     arrays: dict[str, np.ndarray]
-    """The action, and whichever of the reward and the end flags the tables have."""
+    """Whichever of the action, the reward and the end flags the tables have."""
     origin: Origin
 
     def __len__(self) -> int:
@@ -48,7 +48,7 @@ class Log:
 
     def lacks_action(self) -> np.ndarray:
         """Return a mask [N] of the rows whose action is empty."""
-        return is_empty(self.arrays["action"])
+        return is_empty(self.arrays.get("action", np.zeros(len(self))))
 
     def jumps(self) -> np.ndarray:
         """Return a mask [N - 1] of the rows whose `next_obs` differs from the next row's `obs`."""
@@ -113,7 +113,11 @@ class LogReader:
         gave `columns`.
         """
         obs = self._leaves("obs")
-        arrays = {"action": self._word_indices(words) if words else _stack(self._leaves("action"))}
+        arrays = {}
+        if self._has_actions() or (words and self.columns.action):
+            arrays["action"] = (
+                self._word_indices(words) if words else _stack(self._leaves("action"))
+            )
         for role in ("reward", *FLAGS):
             if leaves := self._leaves(role):
                 arrays[role] = self._scalars(role, _stack(leaves))
@@ -133,10 +137,19 @@ class LogReader:
         origin = Origin([str(self.sheet.path)], zeros, ids, self.sheet.rows)
         return Log(obs, next_obs, arrays, origin)
 
+    def _has_actions(self) -> bool:
+        """Return whether the actions are named, or a column's name is theirs or near it."""
+        if "action" in self.columns.model_fields_set:
+            return bool(self.columns.action)
+        (name,) = self.columns.action or ()
+        is_there = any(entry_of(column, name) for column in self.names)
+        unused = [column for column in self.names if not self.columns.includes(column)]
+        return is_there or bool(suggest(name, unused, most=0))
+
     def has_integer_actions(self) -> bool:
         """Return whether the action cells are written as integers, even if some are empty."""
         for name in self.names:
-            if any(entry_of(name, each) for each in self.columns.action):
+            if any(entry_of(name, each) for each in self.columns.action or ()):
                 column = storage_of(self.sheet.column(name))
                 while pa.types.is_nested(column.type):
                     column = column.flatten()
@@ -166,7 +179,7 @@ class LogReader:
             yield
         except BadRow as error:
             message = f"{self._where(error.row)}, column {column}: {error}"
-            is_action = any(column in self._matching(name) for name in self.columns.action)
+            is_action = any(column in self._matching(name) for name in self.columns.action or ())
             if isinstance(error, AmbiguousNumber):
                 message += f" Or {_DECIMAL}."
             elif is_action and error.message.endswith("is not a number."):
@@ -179,6 +192,7 @@ class LogReader:
         return InputError(
             f"{self.sheet.path} has no column '{name}'. {hint} "
             f"Say which to read as {role}: `columns: {{{role}: NAME}}`, or --column {role}=NAME."
+            + (" If there are none: `columns: {action: null}`." if role == "action" else "")
         )
 
     def _matching(self, name: str) -> list[str]:
@@ -235,7 +249,7 @@ class LogReader:
 
     def _word_indices(self, words: tuple[str, ...]) -> np.ndarray:
         """Return the action column as indices [N] into `words`."""
-        name, *others = (self.find(name, "action") for name in self.columns.action)
+        name, *others = (self.find(name, "action") for name in self.columns.action or ())
         if others or pa.types.is_nested(self.sheet.table[name].type):
             message = "words stand for actions that are one value in each row."
             raise InputError(message, ("actions",))

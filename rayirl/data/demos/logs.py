@@ -15,6 +15,10 @@ from rayirl.data.demos.table_files import is_own, stored_feature_names, stored_n
 from rayirl.data.sheets.sheet import Sheet
 from rayirl.errors import InputError
 
+LAST_ROW = (
+    "With no actions and no next_obs, an episode's last row is read as the observation that it "
+    "ended on. If it is the one before, add that row."
+)
 _RESTARTS = "restarts"
 """The key in `Log.arrays` of the mask of rows at which a clock restarts."""
 
@@ -53,8 +57,8 @@ def read_logs(
     if rllib:
         _refuse_repeats(log, same)
     demos = _split_episodes(log, same, notes, keeps_returns)
-    action = demos.action
-    action, guesses = as_kind(action, kind, integers) if kind or not own else (action, [])
+    action, is_inferred = demos.action, demos.has_actions and (kind or not own)
+    action, guesses = as_kind(action, kind, integers) if is_inferred else (action, [])
     if len(stored) == 1 and stored[0] is not None:
         notes = stored[0]
     return replace(
@@ -147,6 +151,7 @@ def _split_episodes(
         missing = _fill_next_obs(log, last)
     else:
         log, last, missing = _with_next_obs(log, same)
+        notes += [] if "action" in log.arrays else [LAST_ROW]
     if (dropped := missing & (~_terminated(log) | log.lacks_action())).any():
         last, reward = move_ends_back(dropped, last, log.arrays.get("reward"), notes, keeps_returns)
         log.arrays |= {} if reward is None else {"reward": reward}
@@ -157,7 +162,8 @@ def _split_episodes(
     has_separate_flags = bool(log.arrays.keys() & {"terminated", "truncated"})
     return Demonstrations(
         obs=log.obs,
-        action=log.arrays["action"],
+        action=log.arrays.get("action", np.zeros(len(log), int)),
+        has_actions="action" in log.arrays,
         next_obs=log.next_obs,
         terminated=terminated,
         truncated=last & ~terminated,
@@ -213,7 +219,8 @@ def _with_next_obs(log: Log, same: np.ndarray) -> tuple[Log, np.ndarray, np.ndar
     a mask of the last ones, and a mask of those that have no next observation.
     """
     flagged = log.flag(*FLAGS)
-    no_action = log.lacks_action() & np.r_[False, same]
+    no_action = log.lacks_action() if "action" in log.arrays else np.r_[~same, True] | flagged
+    no_action &= np.r_[False, same]
     final = no_action & (np.r_[~same, True] | flagged | np.r_[False, flagged[:-1]])
     before_final = np.r_[final[1:], False]
     has_next = (np.r_[same, False] & ~flagged) | before_final

@@ -14,7 +14,7 @@ from rayirl.errors import InputError, redact, under
 from rayirl.service.experiments.runtime import Runtime
 from rayirl.utils.settings import Count, Integer, Real, Settings
 
-MAX_TRIALS = 10_000
+MAX_TRIALS, MAX_TASKS = 10_000, 100
 
 
 class Tune(Settings):
@@ -53,6 +53,15 @@ class Tune(Settings):
         return self
 
 
+class TaskSetting(Settings):
+    env: str | None = None
+    """By default the experiment's."""
+    env_config: dict[str, Any] = {}
+    """Overrides the experiment's `env_config` for this task."""
+    demos: Any
+    """The demonstrations of this task, given as the experiment's `demos` are."""
+
+
 class Experiment(Settings):
     name: str
     """Names the sweep's folder and its MLflow experiment. By default the file's stem."""
@@ -80,6 +89,8 @@ class Experiment(Settings):
     """The folder or s3:// URI that holds the sweep. By default RAYIRL_HOME."""
     demos: Any = None
     """Demonstrations: a path, or a mapping with `path`, `columns` and `actions`."""
+    tasks: Annotated[list[TaskSetting], Field(min_length=1, max_length=MAX_TASKS)] | None = None
+    """In place of `demos`: several envs, each with its demonstrations, that share one reward."""
     dataset: Any = None
     """Logged transitions with rewards, given as `demos` are. With it, `env` only evaluates."""
     reward_from: Any = None
@@ -128,10 +139,11 @@ class Experiment(Settings):
             raise InputError("a seed is listed twice, and would only repeat its result.")
         return seeds
 
-    @field_validator("env_config", "wrappers", "evaluation")
+    @field_validator("env_config", "wrappers", "evaluation", "tasks")
     @classmethod
     def _check_no_password(cls, given: Any) -> Any:
-        plain = given.env_config if isinstance(given, Evaluation) else given
+        parts = given if isinstance(given, list) else [given]
+        plain = [x.env_config if isinstance(x, Evaluation | TaskSetting) else x for x in parts]
         if redacted(plain) != plain:
             raise InputError(
                 "a URI here holds a password or a token, and this would be recorded. Let the env "
@@ -143,7 +155,8 @@ class Experiment(Settings):
     def specs(self) -> dict[str, AlgorithmSpec]:
         """Each algorithm's row of the catalogue."""
         with under("algorithm"):
-            return {name: find_algorithm(name, self.dataset is not None) for name in self.algorithm}
+            kinds = self.dataset is not None, len(self.tasks or ()) > 1
+            return {name: find_algorithm(name, *kinds) for name in self.algorithm}
 
     def params_for(self, algorithm: str) -> dict[str, Any]:
         """Return the params that the file gives an algorithm, search spaces included."""

@@ -10,7 +10,7 @@ from rayirl.core.trial import Evaluation
 from rayirl.envs.info import PREFIX, SUCCESS, default_reduction
 from rayirl.errors import InputError, suggest, under
 from rayirl.service.experiments.experiment import Experiment, Tune
-from rayirl.service.experiments.search_space import Axis
+from rayirl.service.experiments.search_space import Axis, find_axes
 
 MAX_STARTUP_SAMPLES = 10
 NEED_AN_ENV = ("eval/return_mean", "eval/return_std", "eval/length_mean")
@@ -51,7 +51,7 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
     """Check that the experiment gives each algorithm its inputs, and a stop that it can reach."""
     specs = experiment.specs
     if experiment.env is None:
-        env_keys = {"env_config", "wrappers", "reward_from", "action_mask"}
+        env_keys = {"env_config", "wrappers", "reward_from", "action_mask", "tasks"}
         uses_env = any(experiment.model_dump(include=env_keys).values())
         uses_env |= bool(experiment.evaluation.info or experiment.evaluation.video)
         if uses_env or any(spec.env == "required" for spec in specs.values()):
@@ -63,7 +63,8 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
         for name in imitators
         if experiment.dataset is None or "env_steps" not in specs[name].clocks
     ]
-    if lacking and experiment.demos is None:
+    _check_tasks(experiment, imitators)
+    if lacking and experiment.demos is None and not experiment.tasks:
         message = f"{lacking[0]} learns from demonstrations. Add `demos: PATH`."
         raise InputError(message, ("algorithm",))
     if experiment.demos is not None and not imitators:
@@ -81,6 +82,21 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
     if experiment.dataset is not None and experiment.reward_from is not None:
         message = "a dataset brings its own rewards. To learn them, use dist_irl with `demos`."
         raise InputError(message, ("reward_from",))
+
+
+def _check_tasks(experiment: Experiment, imitators: list[str]) -> None:
+    if not experiment.tasks:
+        return
+    if not imitators:
+        message = f"{next(iter(experiment.specs))} takes none. Use dist_irl, or remove this key."
+        raise InputError(message, ("tasks",))
+    for key in experiment.model_dump(
+        include={"demos", "dataset", "reward_from"}, exclude_none=True
+    ):
+        raise InputError("each of `tasks` has its own env and `demos`. Remove this key.", (key,))
+    for number, task in enumerate(experiment.tasks):
+        for axis in find_axes(task.model_dump()):
+            raise InputError("tasks cannot be swept: give one value.", ("tasks", number, *axis.key))
 
 
 def with_ranking(experiment: Experiment) -> Tune:

@@ -79,6 +79,8 @@ def training_data(record: SweepRecord, trial: Trial) -> list[DatasetInput]:
     given = {trial.dataset: trial.inputs["dataset"]} if trial.dataset else {}
     if trial.demos and (data := trial.spec.data):
         given[trial.demos] = data.value_in(trial.inputs | {"params": trial.params})
+    for task, setting in zip(trial.tasks, trial.inputs.get("tasks", ()), strict=False):
+        given[task.demos] = setting["demos"]
     inputs = []
     for path, setting in given.items():
         digest = path.rpartition("-")[2].partition(".")[0]

@@ -106,6 +106,7 @@ def _groups(sweeps: dict[SweepRecord, SweepResult], metric: str, curve_metric: s
                     curves={name: curve(rows, name) for name in plotted},
                     error=trial.error,
                     figures=own.figures,
+                    model=own.model,
                     trained_for=trained_for(trial),
                     metrics=trial.metrics,
                     notes=trial.notes,

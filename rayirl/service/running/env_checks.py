@@ -148,3 +148,14 @@ def _layout(spaces: Spaces) -> dict[str, Any]:
 
 def _text(spaces: Spaces) -> str:
     return " and ".join(" ".join(str(space).split())[:200] for space in spaces)
+
+
+def check_same_spaces(first: Env, other: Env) -> None:
+    """Raise an InputError unless a task's env has the spaces of the first task's."""
+    for name, read in {"observation_space": Encoding.of, "action_space": Actions.of}.items():
+        theirs, own = getattr(first, name), getattr(other, name)
+        if read(theirs) != read(own):
+            raise InputError(
+                f"its {name.replace('_', ' ')} is {own}, and the first task's is {theirs}. One "
+                "reward needs the same spaces in every task: vary only the dynamics."
+            )

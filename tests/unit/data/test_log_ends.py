@@ -9,8 +9,8 @@ from sample_demos import FALLS, SUCCESSES, TO_THE_GOAL, save_log
 from rayirl import InputError, read_demos
 from rayirl.data.demos.table_files import write_table
 from rayirl.envs.spec import EnvSpec
+from rayirl.irl.demo_params import CloningParams
 from rayirl.irl.metrics import IRLMetrics
-from rayirl.irl.params import CloningParams
 
 
 def expert_transitions(demos, env_spec):

@@ -1,0 +1,176 @@
+"""Q-learning for the CVaR of the whole episode's return, after Bäuerle and Ott (2011).
+
+CVaR(G) = max over b of b - E(b - G)+ / level. For a fixed budget b, the least expected shortfall
+E(b - G)+ is an ordinary control problem once the state holds the remaining budget, which a reward r
+takes from b to (b - r) / gamma. An episode starts with the budget that attains the maximum.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from rayirl.agents.params import QParams
+from rayirl.agents.policies import EpsilonGreedy
+from rayirl.agents.q_network import QNetwork
+from rayirl.agents.q_update import QUpdate
+from rayirl.agents.replay import Batch
+from rayirl.envs.encoding import Encoding
+from rayirl.envs.transitions import Transitions
+from rayirl.io.storage import State
+from rayirl.returns.atoms import Atoms
+from rayirl.returns.families.base import MAX_SCALED_RETURN
+
+MAX_BUDGET = 1.1 * MAX_SCALED_RETURN
+"""Scaled budgets are clipped here. Beyond all returns, a further change alters no choice."""
+BUDGETS, FIRST_STATES, SYNCS_PER_FIT = 111, 128, 8
+"""The initial budget is the best of so many, on so many episodes' first states, at this period."""
+COSINES = 32
+"""The budget enters as so many cosines, since a small change in it can change the policy."""
+NEAR_FRACTION, NEAR_SPREAD = 0.8, 0.3
+"""This fraction of the replayed budgets is drawn around the predicted returns, where it matters."""
+MEAN_WEIGHT = 0.02
+"""The weight of the mean beside the CVaR. It decides among actions that all meet the budget."""
+
+
+class BudgetQNetwork(QNetwork):
+    """Predicts Z(s, b, a), the return of the policy that keeps the shortfall below b least.
+
+    Where no budget is given, it takes that with which an episode starts.
+    """
+
+    extra_inputs = COSINES + 1
+    budgets: Tensor
+    shortfalls: Tensor
+    """The least expected shortfall of an episode, for each of the scaled `budgets`."""
+
+    def __init__(self, encoding: Encoding, actions: int, params: QParams) -> None:
+        super().__init__(encoding, actions, params)
+        budgets = torch.linspace(-MAX_BUDGET, MAX_BUDGET, BUDGETS)
+        self.register_buffer("budgets", budgets, persistent=False)
+        self.register_buffer("shortfalls", torch.zeros(BUDGETS))
+
+    @property
+    def initial_budget(self) -> float:
+        """The budget with which an episode starts, in the reward's units."""
+        best = (self.budgets - self.shortfalls / self.risk.level).argmax()
+        return float(self.budgets[best] * self.return_scale)
+
+    def normalize(self, obs: np.ndarray | Tensor, budget: Any = None) -> Tensor:
+        """Append each budget [B], given in the reward's units, to the normalised observations."""
+        inputs = super().normalize(obs)
+        budget = torch.as_tensor(self.initial_budget if budget is None else budget).to(self.device)
+        return torch.cat([inputs, _embedded((budget / self.return_scale).expand(len(inputs)))], 1)
+
+    def features(self, inputs: Tensor) -> Tensor:
+        if not self.encoder:
+            return inputs
+        obs, budget = inputs.tensor_split([-self.extra_inputs], 1)
+        return torch.cat([self.encoder(obs), budget], 1)
+
+    def action_values(self, inputs: Tensor, outputs: Tensor) -> Tensor:
+        z = Atoms.approximate(self.family.distribution(outputs))
+        return MEAN_WEIGHT * z.mean - z.shortfall(MAX_BUDGET * inputs[:, -1:]) / self.risk.level
+
+    @torch.inference_mode()
+    def scores(self, obs: np.ndarray, budget: np.ndarray) -> np.ndarray:
+        """Return `action_values` [B, A] for encoded observations and their budgets."""
+        inputs = self.normalize(obs, budget)
+        return self.action_values(inputs, self(inputs)).cpu().numpy()
+
+    @torch.no_grad()
+    def fit_shortfalls(self, first_obs: Tensor) -> None:
+        """Estimate `shortfalls` from the first observations of some episodes."""
+        distinct, counts = first_obs.unique(dim=0, return_counts=True)
+        features = self.features(self.normalize(distinct)).repeat_interleave(BUDGETS, 0)
+        features[:, -self.extra_inputs :] = _embedded(self.budgets).repeat(len(distinct), 1)
+        z = Atoms.approximate(self.family.distribution(self.head(self.trunk(features))))
+        least = z.shortfall(MAX_BUDGET * features[:, -1:]).amin(1).view(len(distinct), BUDGETS)
+        self.shortfalls.copy_((counts / counts.sum()) @ least)
+
+
+class BudgetUpdate(QUpdate):
+    """Gives each replayed transition a random budget, on which the dynamics do not depend."""
+
+    network: BudgetQNetwork
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.first_obs = torch.zeros(0, self.network.encoding.width, device=self.network.device)
+        self.unfinished: set[int] = set()
+        self.syncs = 0
+
+    def observe(self, transitions: Transitions[Tensor]) -> None:
+        """Keep the first observations of the latest episodes."""
+        assert transitions.episode is not None and transitions.truncated is not None
+        ends, firsts = (transitions.terminated | transitions.truncated).tolist(), []
+        for index, episode in enumerate(transitions.episode.tolist()):
+            if episode not in self.unfinished:
+                firsts.append(index)
+            (self.unfinished.discard if ends[index] else self.unfinished.add)(episode)
+        self.first_obs = torch.cat([self.first_obs, transitions.obs[firsts]])[-FIRST_STATES:]
+
+    def inputs(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor]:
+        network, scale = self.network, self.network.return_scale
+        steps = batch.transitions
+        level, noise, kind = torch.rand(3, len(steps), generator=generator).to(network.device)
+        with torch.no_grad():
+            z = network.family.distribution(network.outputs(steps.obs, steps.action))
+            near = z.icdf(level.clamp(0.01, 0.99)) + NEAR_SPREAD * noise.logit(1e-3)
+        budget = torch.where(kind < NEAR_FRACTION, near, MAX_BUDGET * (2 * level - 1))
+        budget = budget.clamp(-MAX_BUDGET, MAX_BUDGET)
+        remaining = (budget - batch.reward) / batch.discount.clamp_min(1e-6)
+        inputs = network.normalize(batch.transitions.obs, budget * scale)
+        return inputs, network.normalize(batch.next_obs, remaining * scale)
+
+    def sync_target(self) -> None:
+        super().sync_target()
+        if self.syncs % SYNCS_PER_FIT == 0:
+            self.network.fit_shortfalls(self.first_obs)
+        self.syncs += 1
+
+    def state(self) -> State:
+        own = {"first_obs": self.first_obs.cpu().numpy(), "unfinished": sorted(self.unfinished)}
+        return super().state() | own | {"syncs": self.syncs}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.first_obs = torch.tensor(state["first_obs"], device=self.network.device)
+        self.unfinished, self.syncs = set(state["unfinished"]), state["syncs"]
+
+
+class BudgetPolicy(EpsilonGreedy):
+    """Acts epsilon-greedily on each env's remaining budget."""
+
+    def __init__(self, actions: int, envs: int, gamma: float) -> None:
+        super().__init__(self._scores, actions)
+        self.gamma, self.earned, self.discount = gamma, np.zeros(envs), np.ones(envs)
+
+    def _scores(self, network: Any, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        budget = remaining_budget(network.initial_budget, self.earned, self.discount)
+        return network.scores(obs, budget[: len(obs)])
+
+    def observe(self, transitions: Transitions[np.ndarray]) -> None:
+        earned, discount = self.earned[: len(transitions)], self.discount[: len(transitions)]
+        is_done = transitions.terminated | np.asarray(transitions.truncated)
+        earned[:] = np.where(is_done, 0, earned + discount * np.asarray(transitions.reward))
+        discount[:] = np.where(is_done, 1, discount * self.gamma)
+
+    def state(self) -> State:
+        return {"earned": self.earned.copy(), "discount": self.discount.copy()}
+
+    def restore(self, state: State) -> None:
+        self.earned, self.discount = state["earned"].copy(), state["discount"].copy()
+
+
+def _embedded(budget: Tensor) -> Tensor:
+    """Map scaled budgets [B] to cosines of rising frequency, and last to themselves in [-1, 1]."""
+    x = (budget / MAX_BUDGET).clamp(-1, 1).float()[:, None]
+    k = torch.arange(1, COSINES + 1, device=x.device)
+    return torch.cat([torch.cos(k * (x + 1) * torch.pi / 2) / k.sqrt(), x], 1)
+
+
+def remaining_budget(initial: float, earned: Any, discount: Any) -> np.ndarray:
+    """Return the budget after t steps, from their discounted return and `discount`, gamma^t."""
+    return (initial - np.asarray(earned)) / np.maximum(discount, 1e-30)

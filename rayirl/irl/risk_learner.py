@@ -1,0 +1,129 @@
+"""The parts of `risk_level: fit`: a learner that keeps its level at the demonstrator's."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from rayirl.agents.learner import Learner
+from rayirl.agents.q_network import QNetwork
+from rayirl.agents.replay import ReplayBuffer
+from rayirl.envs.solvable import mdp_transitions, states_of
+from rayirl.envs.tabular import TabularMDP
+from rayirl.envs.transitions import Transitions
+from rayirl.evaluation.occupancy import distinct_rows
+from rayirl.io.storage import State
+from rayirl.irl.reward_learner import RewardLearner
+from rayirl.irl.risk_level import RiskLevel, fit_risk_level
+from rayirl.returns.atoms import Atoms
+from rayirl.returns.distribution import midpoints
+from rayirl.returns.planning import CVaRPlanner
+
+FITS, TRAINING_LEVELS, FINAL_LEVELS = 12, 20, 40
+"""The level is fitted so many times in training, and once more on a finer grid at the end."""
+MAX_CHOICES, QUANTILES = 5_000, 100
+NETWORK_MARGIN = 0.05
+"""Widens the interval where the return distributions are a network's."""
+MAX_LOGIT = 50
+"""The exact agent's softmax gives a return of 1 / (1 - gamma) this logit."""
+
+Table = tuple[TabularMDP, np.ndarray]
+
+
+class RiskFittingLearner(Learner):
+    """Fits the level to the network's return distributions, or with a `table` to exact ones."""
+
+    network: QNetwork
+
+    def __init__(self, *parts: Any, expert: Transitions[np.ndarray], table: Table | None) -> None:
+        super().__init__(*parts)
+        self.table, self.is_reward_known = table, not isinstance(self.rewards, RewardLearner)
+        expert = expert if table else expert[:: math.ceil(len(expert) / MAX_CHOICES)]
+        first, state = distinct_rows(expert.obs)
+        self.obs = expert.obs[first]
+        self.counts = np.zeros((len(self.obs), self.network.head.shape[0]), int)
+        np.add.at(self.counts, (state, expert.action), 1)
+        self.legal = np.ones_like(self.counts, bool)
+        self.legal[state] = True if expert.mask is None else expert.mask
+
+    def _update_on_batch(self, count: int) -> Tensor:
+        params = self.params
+        period = max(params.schedule_steps / params.steps_per_update // FITS, params.target_every)
+        is_due = (self.updates - 1) // period != (self.updates + count - 1) // period
+        is_settled = self.table and self.is_reward_known and self.updates
+        if is_due and not is_settled:
+            level = self.estimate(TRAINING_LEVELS).level
+            for network in (self.network, self.updater.target):
+                network.risk_level.fill_(level)
+        return super()._update_on_batch(count)
+
+    @torch.no_grad()
+    def estimate(self, levels: int = FINAL_LEVELS) -> RiskLevel:
+        choices = self.counts, self.legal, self.is_reward_known, levels
+        if not self.table:
+            z = self.network.returns(self.obs)
+            atoms = Atoms(z.quantiles(midpoints(QUANTILES, z.mean)).movedim(0, -1).cpu())
+            return fit_risk_level(lambda level: atoms, *choices, NETWORK_MARGIN)
+        planner = CVaRPlanner(self.table[0], self.params.gamma)
+        states = states_of(self.table[1], self.obs)
+        reward = torch.tensor(self.table[0].reward, dtype=torch.float32)
+        if not self.is_reward_known:
+            reward = self.rewards(_entries(self.table, self.network.device)).cpu().view_as(reward)
+
+        def exact(level: float) -> Atoms:
+            z = planner.solve(reward, level)
+            return Atoms(z.values[states], z.masses[states])
+
+        return fit_risk_level(exact, *choices)
+
+
+class PlannedRewardLearner(RewardLearner):
+    """The signed objective on expected outcomes, from a transition table and an exact agent.
+
+    In each demonstrated state, it raises the rewards in the lower tail of the demonstrated action,
+    and lowers those of a softmax of CVaR. That is the gradient of the choices' likelihood. Sampled
+    outcomes would make a choice look good or bad by luck.
+    """
+
+    def __init__(self, *parts: Any, table: Table) -> None:
+        super().__init__(*parts)
+        self.table, self.entries = table[0], _entries(table, self.q_network.device)
+        self.planner = CVaRPlanner(self.table, self.params.gamma)
+        expert, frequency = self.expert.map(Tensor.cpu), np.zeros(self.table.legal.shape)
+        pairs = states_of(table[1], expert.obs.numpy()), expert.action.numpy()
+        np.add.at(frequency, pairs, 1 / len(expert))
+        self.demonstrated = torch.tensor(frequency)
+
+    def sampled_loss(self, replay: ReplayBuffer, generator: Generator) -> Tensor:
+        table, gamma, level = self.table, self.params.gamma, self.q_network.risk.level
+        reward = self.network.rewards(self.entries).cpu().view(table.probability.shape)
+        shifted = reward.detach().requires_grad_()
+        logits = MAX_LOGIT * (1 - gamma) * self.planner.back_up(shifted, level).cvar(level)
+        log_pi = logits.masked_fill(~self.planner.legal, -1e9).log_softmax(1)
+        (gradient,) = torch.autograd.grad(-(self.demonstrated * log_pi).sum(), shifted)
+        # Later rewards count by their expected visits, which ignores their rank in the return.
+        outcomes = log_pi.detach().exp().numpy()[..., None] * table.probability
+        total = step = gradient.numpy() / (MAX_LOGIT * (1 - gamma))
+        while np.abs(step).sum() > 1e-3 * np.abs(total).sum():
+            arriving = gamma * (step * ~table.terminated).ravel()
+            step = (
+                np.bincount(table.next_state.ravel(), arriving, len(step))[:, None, None] * outcomes
+            )
+            total = total + step
+        return (torch.tensor(total) * reward).sum()
+
+    def state(self) -> State:
+        atoms = {"values": self.planner.values.numpy(), "masses": self.planner.masses.numpy()}
+        return super().state() | atoms
+
+    def restore(self, state: State, updates: int) -> None:
+        super().restore(state, updates)
+        self.planner.values, self.planner.masses = (
+            torch.tensor(state[name]) for name in ("values", "masses")
+        )
+
+
+def _entries(table: Table, device: torch.device) -> Transitions[Tensor]:
+    return mdp_transitions(*table).map(lambda column: torch.tensor(column, device=device))
