@@ -1,7 +1,7 @@
 """How well inverse RL does, beside rewards that need no learning and beside cloning.
 
 CARTPOLE_DEMOS=final.npz python benchmarks/irl.py [lakes] [hard] [fall] [pole] [baselines]
-    [survival] [reading]
+    [survival] [dominance] [reading]
 
 CARTPOLE_DEMOS is imitation's tests/testdata/expert_models/cartpole_0/rollouts/final.npz.
 """
@@ -74,20 +74,40 @@ def both_ways(name, make, seeds):
     return {f"{name}, slippery": (make(True), seeds), f"{name}, not slippery": (make(False), seeds)}
 
 
-def lakes():
-    exact_rows(
-        both_ways("4x4, 10 demos", lambda slippery: lake(slippery, 10), 10)
-        | both_ways("4x4, 100 demos", lambda slippery: lake(slippery, 100), 10)
-        | both_ways("8x8, 100 demos", big_lake, 3)
-    )
+LAKES = (
+    both_ways("4x4, 10 demos", lambda slippery: lake(slippery, 10), 10)
+    | both_ways("4x4, 100 demos", lambda slippery: lake(slippery, 100), 10)
+    | both_ways("8x8, 100 demos", big_lake, 3)
+)
 
 
-def hard():
-    exact_rows(
-        both_ways("Costly cells", lambda s: lake(s, 100, "irl_envs:CostlyLake-v0"), 3)
-        | both_ways("Endless goal", lambda s: lake(s, 100, "irl_envs:EndlessLake-v0"), 3)
-        | {"Twin actions": (TWINS, 10)}
-    )
+HARD = (
+    both_ways("Costly cells", lambda s: lake(s, 100, "irl_envs:CostlyLake-v0"), 3)
+    | both_ways("Endless goal", lambda s: lake(s, 100, "irl_envs:EndlessLake-v0"), 3)
+    | {"Twin actions": (TWINS, 10)}
+)
+
+
+def dominance():
+    """The tasks of `lakes`, `hard`, `fall` and `pole`, under `objective: dominance`."""
+    method = {"dist_irl": {"objective": "dominance"}}
+    header("Task", "Agent", "Replanned", "Transfer")
+    for name, (task, _) in (LAKES | HARD).items():
+        trials = [learn(task, seed, method)[0] for seed in SEEDS[:5]]
+        row(
+            name,
+            *(
+                spread((t.metrics.get(f"irl/{key}", np.nan) for t in trials), min, 2)
+                for key in EXACT[:3]
+            ),
+        )
+    header("Task", "Return")
+    tasks = {"Clock": (FALL, None), "1 episode": (POLE, None)}
+    for name, (task, demos) in (
+        tasks | {"57 episodes": (POLE, os.environ["CARTPOLE_DEMOS"])}
+    ).items():
+        trials = [learn(task, seed, method, demos)[0] for seed in SEEDS[:5]]
+        row(name, spread((trial.metrics["eval/return_mean"] for trial in trials), min, 1))
 
 
 def fall():
@@ -176,8 +196,9 @@ def reading():
 
 if __name__ == "__main__":
     main(
-        lakes=lakes,
-        hard=hard,
+        lakes=lambda: exact_rows(LAKES),
+        hard=lambda: exact_rows(HARD),
+        dominance=dominance,
         fall=fall,
         pole=pole,
         baselines=baselines,

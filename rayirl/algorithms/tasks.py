@@ -29,8 +29,7 @@ class MultiTaskTraining:
         torch.set_num_threads(max(1, int(trial.resources.cpus)))
         self.trial, params = trial, cast(IRLParams, trial.spec.params.parse(trial.params))
         self.every = trial.evaluation.interval(params.schedule_steps)
-        own_steps = math.ceil(params.schedule_steps / len(trial.tasks))
-        self.params = params = params.model_copy(update={"schedule_steps": own_steps})
+        self.params = params = params.for_tasks(len(trial.tasks))
         device = "cuda" if trial.resources.gpus and torch.cuda.is_available() else "cpu"
         seeds = episode_seeds(trial.seed, "tasks", len(trial.tasks))
         self.loops = [

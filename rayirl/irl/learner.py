@@ -1,6 +1,7 @@
 """The parts that make the off-policy loop inverse RL: a learnt reward, and demonstrations."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -21,12 +22,12 @@ from rayirl.envs.feature_names import selected_features
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.wrapping import is_masked
 from rayirl.irl.auxiliary import CloningLoss, MarginLoss
+from rayirl.irl.expected_outcomes import PlannedRewardLearner, SuccessorRewardLearner, Table
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.holdout import held_out
-from rayirl.irl.objectives import OCCUPANCY
 from rayirl.irl.params import IRLParams
 from rayirl.irl.reward_learner import RewardLearner
-from rayirl.irl.risk_learner import PlannedRewardLearner, RiskFittingLearner
+from rayirl.irl.risk_learner import RiskFittingLearner
 from rayirl.returns.planning import can_plan
 
 
@@ -39,7 +40,8 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     if user := params.needs_actions():
         demos.require_actions(user)
     has_masks, objective = call_env(is_masked), params.reward_objective()
-    needs_mdp = has_masks or not demos.has_next_obs.all() or params.fits_risk_level
+    needs_mdp = has_masks or not demos.has_next_obs.all()
+    needs_mdp |= params.fits_risk_level or params.uses_expected_outcomes
     mdp = call_env(find_mdp) if needs_mdp else None
     demonstrated = ExpertTransitions.of(demos, encoding, actions, mdp, has_masks)
     is_held_out = held_out(demos.episode, params.holdout)
@@ -47,10 +49,8 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     is_known = params.is_reward_known
     expert = choices if is_known else demonstrated.for_reward(objective.inputs, is_held_out)
     features = selected_features(encoding, demos.feature_names, params.reward_features)
-    table = mdp if params.fits_risk_level and mdp and can_plan(mdp[0]) else None
-    make_rewards: Any = RewardLearner
-    if table and objective is OCCUPANCY:
-        make_rewards = partial(PlannedRewardLearner, table=table)
+    table = mdp if mdp and can_plan(mdp[0]) else None
+    make_rewards = _reward_learner(params, table, bool(actions.count) and demos.has_actions)
     has_actions = demos.has_actions
 
     def build(network: Network, seed: int, group: DataParallelGroup) -> Learner:
@@ -72,3 +72,15 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
         return Learner(*parts, CloningLoss(steps, network, params), replay if count else None)
 
     return build
+
+
+def _reward_learner(
+    params: IRLParams, table: Table | None, has_choices: bool
+) -> Callable[..., RewardLearner]:
+    """Return what trains the reward. Expected outcomes need discrete, demonstrated actions."""
+    if params.uses_expected_outcomes and has_choices:
+        if table and params.risk in ("mean", "cvar"):
+            return partial(PlannedRewardLearner, table=table)
+        if not params.reward_hidden and params.risk == "mean":
+            return SuccessorRewardLearner
+    return RewardLearner

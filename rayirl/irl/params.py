@@ -1,5 +1,6 @@
 """The params of the algorithms that learn from demonstrations on the off-policy loop."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 from gymnasium.spaces import Box
@@ -98,6 +99,14 @@ class IRLParams(DemoParams, _EveryHeadParams):
         """Whether the agent keeps the env's reward, and learns none."""
         return False
 
+    @property
+    def uses_expected_outcomes(self) -> bool:
+        return False
+
+    def for_tasks(self, count: int) -> Self:
+        """Return the params of one task's loop, among so many that share the trial's steps."""
+        return self.model_copy(update={"schedule_steps": math.ceil(self.schedule_steps / count)})
+
     def reward_objective(self) -> "Objective":
         """Return the loss that trains the reward, and what that reward depends on."""
         raise NotImplementedError
@@ -188,6 +197,9 @@ class DistIRLParams(IRLParams):
     objective: Literal["signed", "dominance", "printed", "known"] = "signed"
     """`signed` matches occupancy, and `dominance` return distributions. `printed` is the thesis's
     loss as published. `known` keeps the env's reward, and fits only `risk_level`."""
+    expected_outcomes: bool | None = None
+    """Whether `signed` compares the expected outcomes of choices, where it can, in place of sampled
+    ones. By default it does with `tasks`, with `risk_level: fit` and with a linear reward."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
     """The margin of DQfD's large-margin loss, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
@@ -215,6 +227,16 @@ class DistIRLParams(IRLParams):
     @property
     def is_reward_known(self) -> bool:
         return self.objective == "known"
+
+    @property
+    def uses_expected_outcomes(self) -> bool:
+        default = self.fits_risk_level or not self.reward_hidden
+        is_wanted = default if self.expected_outcomes is None else self.expected_outcomes
+        return is_wanted and self.objective == "signed"
+
+    def for_tasks(self, count: int) -> Self:
+        own = {"expected_outcomes": self.expected_outcomes is not False}
+        return super().for_tasks(count).model_copy(update=own)
 
     def needs_actions(self) -> str:
         if self.fits_risk_level:

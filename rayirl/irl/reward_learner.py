@@ -44,7 +44,7 @@ class RewardLearner(RewardSource):
         features: np.ndarray | None = None,
     ) -> None:
         """`features` [width] marks the entries of an observation that the reward may use."""
-        self.expert, self.q_network, self.params = expert, q_network, params
+        self.expert, self.q_network, self.params, self.seed = expert, q_network, params, seed
         self.objective, encoding = params.reward_objective(), q_network.encoding
         objective, hidden = self.objective, params.reward_hidden
         with seeded(seed):
@@ -84,15 +84,17 @@ class RewardLearner(RewardSource):
         self, replay: ReplayBuffer, updates: range, env_steps: int, generator: Generator
     ) -> None:
         params, every = self.params, self.params.updates_per_reward
-        lr = params.reward_lr * params.learning_rate(env_steps) / params.lr
+        decay = params.learning_rate(env_steps) / params.lr
         # These reward steps all run first. The agent's updates then share one fixed reward.
         for _ in range(updates.stop // every - updates.start // every):
-            self.optimizer.minimize(self.sampled_loss(replay, generator), lr)
+            self.optimizer.minimize(
+                self.sampled_loss(replay, generator, decay), params.reward_lr * decay
+            )
         if self.centring:
             self.centring.update()
 
-    def sampled_loss(self, replay: ReplayBuffer, generator: Generator) -> Tensor:
-        """Return the loss of one reward update, on single steps or on windows of them."""
+    def sampled_loss(self, replay: ReplayBuffer, generator: Generator, decay: float) -> Tensor:
+        """Return the loss of one reward update. `decay` is the factor on learning rates."""
         params, discounts = self.params, None
         half = math.ceil(params.reward_batch_size / (8 if self.reads_episodes else 2))
         recent = replay.ring.uniform_index(half, generator, newest=params.recent_steps)

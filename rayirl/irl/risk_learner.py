@@ -1,20 +1,18 @@
-"""The parts of `risk_level: fit`: a learner that keeps its level at the demonstrator's."""
+"""The learner of `risk_level: fit`, which keeps its level at the demonstrator's."""
 
 import math
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from rayirl.agents.learner import Learner
 from rayirl.agents.q_network import QNetwork
-from rayirl.agents.replay import ReplayBuffer
-from rayirl.envs.solvable import mdp_transitions, states_of
-from rayirl.envs.tabular import TabularMDP
+from rayirl.envs.solvable import states_of
 from rayirl.envs.transitions import Transitions
 from rayirl.evaluation.occupancy import distinct_rows
-from rayirl.io.storage import State
+from rayirl.irl.expected_outcomes import Table, entries_of
 from rayirl.irl.reward_learner import RewardLearner
 from rayirl.irl.risk_level import RiskLevel, fit_risk_level
 from rayirl.returns.atoms import Atoms
@@ -26,10 +24,6 @@ FITS, TRAINING_LEVELS, FINAL_LEVELS = 12, 20, 40
 MAX_CHOICES, QUANTILES = 5_000, 100
 NETWORK_MARGIN = 0.05
 """Widens the interval where the return distributions are a network's."""
-MAX_LOGIT = 50
-"""The exact agent's softmax gives a return of 1 / (1 - gamma) this logit."""
-
-Table = tuple[TabularMDP, np.ndarray]
 
 
 class RiskFittingLearner(Learner):
@@ -70,60 +64,10 @@ class RiskFittingLearner(Learner):
         states = states_of(self.table[1], self.obs)
         reward = torch.tensor(self.table[0].reward, dtype=torch.float32)
         if not self.is_reward_known:
-            reward = self.rewards(_entries(self.table, self.network.device)).cpu().view_as(reward)
+            reward = self.rewards(entries_of(self.table, self.network.device)).cpu().view_as(reward)
 
         def exact(level: float) -> Atoms:
             z = planner.solve(reward, level)
             return Atoms(z.values[states], z.masses[states])
 
         return fit_risk_level(exact, *choices)
-
-
-class PlannedRewardLearner(RewardLearner):
-    """The signed objective on expected outcomes, from a transition table and an exact agent.
-
-    In each demonstrated state, it raises the rewards in the lower tail of the demonstrated action,
-    and lowers those of a softmax of CVaR. That is the gradient of the choices' likelihood. Sampled
-    outcomes would make a choice look good or bad by luck.
-    """
-
-    def __init__(self, *parts: Any, table: Table) -> None:
-        super().__init__(*parts)
-        self.table, self.entries = table[0], _entries(table, self.q_network.device)
-        self.planner = CVaRPlanner(self.table, self.params.gamma)
-        expert, frequency = self.expert.map(Tensor.cpu), np.zeros(self.table.legal.shape)
-        pairs = states_of(table[1], expert.obs.numpy()), expert.action.numpy()
-        np.add.at(frequency, pairs, 1 / len(expert))
-        self.demonstrated = torch.tensor(frequency)
-
-    def sampled_loss(self, replay: ReplayBuffer, generator: Generator) -> Tensor:
-        table, gamma, level = self.table, self.params.gamma, self.q_network.risk.level
-        reward = self.network.rewards(self.entries).cpu().view(table.probability.shape)
-        shifted = reward.detach().requires_grad_()
-        logits = MAX_LOGIT * (1 - gamma) * self.planner.back_up(shifted, level).cvar(level)
-        log_pi = logits.masked_fill(~self.planner.legal, -1e9).log_softmax(1)
-        (gradient,) = torch.autograd.grad(-(self.demonstrated * log_pi).sum(), shifted)
-        # Later rewards count by their expected visits, which ignores their rank in the return.
-        outcomes = log_pi.detach().exp().numpy()[..., None] * table.probability
-        total = step = gradient.numpy() / (MAX_LOGIT * (1 - gamma))
-        while np.abs(step).sum() > 1e-3 * np.abs(total).sum():
-            arriving = gamma * (step * ~table.terminated).ravel()
-            step = (
-                np.bincount(table.next_state.ravel(), arriving, len(step))[:, None, None] * outcomes
-            )
-            total = total + step
-        return (torch.tensor(total) * reward).sum()
-
-    def state(self) -> State:
-        atoms = {"values": self.planner.values.numpy(), "masses": self.planner.masses.numpy()}
-        return super().state() | atoms
-
-    def restore(self, state: State, updates: int) -> None:
-        super().restore(state, updates)
-        self.planner.values, self.planner.masses = (
-            torch.tensor(state[name]) for name in ("values", "masses")
-        )
-
-
-def _entries(table: Table, device: torch.device) -> Transitions[Tensor]:
-    return mdp_transitions(*table).map(lambda column: torch.tensor(column, device=device))
