@@ -12,8 +12,8 @@ from rayirl.io.fs import replacing
 SHOWN_FEATURES = 30
 LEGEND = (
     "effect: the change in a step's reward for one standard deviation (std) more of the feature, "
-    "or for a category its best value less its worst. range: the change from worst to best. low and "
-    "high: the 90% interval for another seed, on the same demonstrations."
+    "or for a category its best value less its worst. range: the change from worst to best. low "
+    "and high: the 90% interval for another seed, on the same demonstrations."
 )
 
 
