@@ -42,6 +42,8 @@ class Reward:
     """A discounted return near those of the demonstrations and the trained agent."""
     baseline: float = 0.0
     max_absorbing_factor: float | None = None
+    from_expected_outcomes: bool = False
+    """Whether it was fitted to the expected outcomes of choices, and not to sampled steps."""
     sample: RewardSample | None = None
     """Steps on which to explain it."""
 
@@ -120,6 +122,7 @@ class Reward:
             "success_return": self.success_return,
             "baseline": self.baseline,
             "max_absorbing_factor": self.max_absorbing_factor,
+            "from_expected_outcomes": self.from_expected_outcomes,
         }
         weights = {PREFIX + name: each for name, each in self.weights.items()}
         about_sample, sample = self.sample.stored() if self.sample else ({}, {})

@@ -33,6 +33,10 @@ UNCOVERED_RETURNS = (
     "The log does not cover the policy's actions, so do not rely on its predicted returns. Add "
     "the demonstrations to the dataset, or raise conservative_weight."
 )
+SAMPLED_OUTCOMES = (
+    "The reward was learnt from sampled outcomes. Expected ones need objective: signed, discrete "
+    "demonstrated actions, and a small transition table or `reward_hidden: []`."
+)
 UNTRAINED = "The model is untrained: it stopped within params.warmup_steps. Raise the stop."
 
 
@@ -133,6 +137,8 @@ class InverseRLEvaluator:
         title = self.trial.title(model.gamma, status.env_steps)
         if reward := model.learnt_reward:
             title += ", learnt reward"
+            if dict(self.params).get("expected_outcomes") and not reward.from_expected_outcomes:
+                outcome.notes.append(SAMPLED_OUTCOMES)
             outcome.notes += metrics.demonstrated.notes(reward.inputs)
             episodes = [
                 replace(each, rewards=reward.rewards(metrics.transitions_of([each])).tolist())

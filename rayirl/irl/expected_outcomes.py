@@ -38,6 +38,8 @@ Table = tuple[TabularMDP, np.ndarray]
 class PlannedRewardLearner(RewardLearner):
     """With a transition table: the agent is an exact planner, for the mean or the current CVaR."""
 
+    uses_expected_outcomes = True
+
     def __init__(self, *parts: Any, table: Table) -> None:
         super().__init__(*parts)
         self.table, self.entries = table[0], entries_of(table, self.q_network.device)
@@ -73,9 +75,9 @@ class PlannedRewardLearner(RewardLearner):
 
     def restore(self, state: State, updates: int) -> None:
         super().restore(state, updates)
-        self.planner.values, self.planner.masses = (
-            torch.tensor(state[name]) for name in ("values", "masses")
-        )
+        if "values" in state:  # Older checkpoints were trained on sampled outcomes.
+            self.planner.values = torch.tensor(state["values"])
+            self.planner.masses = torch.tensor(state["masses"])
 
 
 def entries_of(table: Table, device: torch.device) -> Transitions[Tensor]:
@@ -90,6 +92,7 @@ class SuccessorRewardLearner(RewardLearner):
     """
 
     q_network: QNetwork
+    uses_expected_outcomes = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
@@ -136,5 +139,6 @@ class SuccessorRewardLearner(RewardLearner):
 
     def restore(self, state: State, updates: int) -> None:
         super().restore(state, updates)
-        load_weights(self.successors, state["successors"]["weights"])
-        self.successor_optimizer.restore(state["successors"]["optimizer"])
+        if own := state.get("successors"):
+            load_weights(self.successors, own["weights"])
+            self.successor_optimizer.restore(own["optimizer"])

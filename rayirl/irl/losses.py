@@ -34,17 +34,14 @@ def occupancy_loss(r: Pair, c: Pair) -> Tensor:
     return _mean_gap(r, c) + r.both.square().mean()
 
 
-MARGIN, PENALTY = 0.5, 0.1
-
-
-def dominance_loss(returns: Pair, r: Pair) -> Tensor:
+def dominance_loss(returns: Pair, r: Pair, margin: float = 0.5, penalty: float = 0.1) -> Tensor:
     """mean_k (margin + z_A(k) - z_E(k))+ + penalty E[r^2], with z(k) the k-th smallest return.
 
     The first term is the integral of (F_E - F_A)+, with the agent's returns raised by the margin.
     It is 0 only if the expert's returns dominate those stochastically, at every quantile.
     """
     gaps = returns.agent.sort().values - returns.expert.sort().values
-    return (MARGIN + gaps).relu().mean() + PENALTY * r.both.square().mean()
+    return (margin + gaps).relu().mean() + penalty * r.both.square().mean()
 
 
 def bellman_gap_loss(z: Pair, target: Pair) -> Tensor:

@@ -213,7 +213,7 @@ class DistIRLParams(IRLParams):
     discrete_params = IRLParams.discrete_params | {"margin", "margin_weight", "margin_pause"}
     box_params = IRLParams.box_params | {"cloning_weight"}
 
-    fixed_offline = QParams.fixed_offline
+    fixed_offline = QParams.fixed_offline | {"expected_outcomes": False}
     can_fit_risk_level = True
 
     @model_validator(mode="before")

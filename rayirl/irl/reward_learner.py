@@ -34,6 +34,8 @@ class RewardLearner(RewardSource):
     learners of a group sample alike, so their reward networks agree.
     """
 
+    uses_expected_outcomes = False
+
     def __init__(
         self,
         expert: Transitions[Tensor],
@@ -96,6 +98,7 @@ class RewardLearner(RewardSource):
     def sampled_loss(self, replay: ReplayBuffer, generator: Generator, decay: float) -> Tensor:
         """Return the loss of one reward update. `decay` is the factor on learning rates."""
         params, discounts = self.params, None
+        # A window has many steps, so a quarter as many are sampled.
         half = math.ceil(params.reward_batch_size / (8 if self.reads_episodes else 2))
         recent = replay.ring.uniform_index(half, generator, newest=params.recent_steps)
         # Old transitions keep penalising the mistakes that the agent has stopped making.
@@ -139,7 +142,7 @@ class RewardLearner(RewardSource):
         self.network.load(reward_weights(weights))
 
     def export(self) -> Reward:
-        return self.network.export()
+        return replace(self.network.export(), from_expected_outcomes=self.uses_expected_outcomes)
 
     def state(self) -> State:
         return {"weights": weights_of(self.networks), "optimizer": self.optimizer.state()}

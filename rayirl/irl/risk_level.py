@@ -76,7 +76,8 @@ def fit_risk_level(
     likelihoods = np.array([(counts * np.log(each)).sum() for each in fits])
     best = int(likelihoods.round(1).argmax())  # Of equals, it takes the least cautious.
     limit = CHI_SQUARED_90 / 2 * _dispersion(counts, fits[best], legal)
-    plausible, margin = grid[likelihoods >= likelihoods[best] - limit], margin + 0.5 / levels
+    # The margin also reaches most of the way to the next level of the grid.
+    plausible, margin = grid[likelihoods >= likelihoods[best] - limit], margin + 0.75 / levels
     chance = -(counts.sum(1) * np.log(legal.sum(1))).sum()
     low, high = max(plausible.min() - margin, 0), min(plausible.max() + margin, 1)
     return RiskLevel(*map(float, (grid[best], low, high, likelihoods[best] - chance)))

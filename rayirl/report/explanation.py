@@ -17,6 +17,15 @@ from rayirl.envs.transitions import Transitions
 
 MAX_SEEDS, AVERAGED_STEPS, CURVE_POINTS, MAX_CATEGORIES = 20, 200, 11, 64
 SHOWN_STATES, DISTINCT_ENDINGS, ENDING_CLUSTERS = 3, 8, 4
+OCCUPANCY = (
+    "This reward is high where the demonstrations went more often than the agent, by intent or by "
+    "chance, and seeds share that chance. To read priorities from discrete choices, train dist_irl "
+    "with `reward_hidden: []` or `expected_outcomes: true`."
+)
+DISAGREEMENT = (
+    "The seeds disagree even on the sign of the reward in some states that the demonstrations "
+    "never visit. Do not rely on it there, or add demonstrations."
+)
 ONE_SEED = (
     "With one seed there are no intervals, and another seed may learn another reward. Add some: "
     "rayirl resume SWEEP --set 'seeds=[0,1,2,3,4]'"
@@ -111,12 +120,12 @@ class Explanation:
         return found | {"endings": self._endings()}
 
     def notes(self) -> list[str]:
+        notes = [] if self.rewards[0].from_expected_outcomes else [OCCUPANCY]
         if len(self.rewards) == 1:
-            return [ONE_SEED]
-        return [
-            "The seeds disagree even on the sign of the reward in some states that the "
-            "demonstrations never visit. Do not rely on it there, or add demonstrations."
-        ][: len(self.states["disagreements"])]
+            notes.append(ONE_SEED)
+        if self.states["disagreements"]:
+            notes.append(DISAGREEMENT)
+        return notes
 
     def described(self) -> dict[str, Any]:
         """Return it as `rayirl explain --json` prints it."""

@@ -18,6 +18,7 @@ from rayirl.agents.learner import Learner
 from rayirl.agents.loop import OffPolicyLoop, Result
 from rayirl.agents.model import ReturnModel
 from rayirl.algorithms.rllib.config import OffPolicyConfig
+from rayirl.algorithms.rllib.envs import as_specified
 from rayirl.algorithms.rllib.ignored import notes_on_ignored
 from rayirl.algorithms.rllib.runner import CollectingEnvRunner
 from rayirl.core.catalogue import find_algorithm
@@ -147,7 +148,7 @@ class RunnerGroup:
         return Rollout.join([each for each in self.call_each(collect) if each])
 
     def call_env(self, function: Callable[[Any], Result]) -> Result:
-        return self.call_each(lambda runner: function(runner.collector.envs[0]))[0]
+        return self.call_each(lambda runner: function(as_specified(runner.collector.envs[0])))[0]
 
     def call_each(self, function: Callable[[CollectingEnvRunner], Any]) -> list[Any]:
         if not self.remote_count:

@@ -11,6 +11,7 @@ from rayirl.envs import normalizers
 from rayirl.envs.checks import check_copies
 from rayirl.envs.conforming import Conforming, closing, copied
 from rayirl.envs.spec import EnvSpec
+from rayirl.envs.wrapping import layers
 
 Env = gymnasium.Env[Any, Any]
 
@@ -20,6 +21,11 @@ class SpecEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(EnvSpec.parse(dict(config)).make())
+
+
+def as_specified(env: Env) -> Env:
+    """Return the env inside any `SpecEnv`, which would hide its transition table."""
+    return next((layer.env for layer in layers(env) if isinstance(layer, SpecEnv)), env)
 
 
 class EnvCreator:

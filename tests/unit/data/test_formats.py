@@ -198,7 +198,7 @@ def holding(name, content):
         (cell("action", 2), r"episode 0, row 5: action is 2, outside its space of 0 to 1"),
         (cell("obs_0", 99), r"row 5: observation\[0\] is 99, outside its space"),
         (cell("terminated", 2), "not true or false"),
-        (edited(lambda f: f.drop(columns="action")), "no column 'action'"),
+        (edited(lambda f: f.rename(columns={"action": "acton"})), "no column 'action'"),
         (
             edited(lambda f: f.drop(columns=["obs_3", "next_obs_3"])),
             r"shape \(3,\), not \(4,\)",
