@@ -54,7 +54,7 @@ def constant_rewards(env, steps, gamma):
 
 def episode_cvar():
     header("Exact CVaR", "Level", "Optimum", "`episode_cvar`", "`cvar`")
-    tasks = ("rayirl/CoinThenGamble-v0", 0.75, 8_000), ("risk_envs:TenGambles", 0.25, 100_000)
+    tasks = ("rayirl/CoinThenGamble-v0", 0.75, 8_000), ("risk_envs:TenGambles", 0.25, 50_000)
     for env, level, steps in tasks:
         trials = [
             train(env, "flow_dqn", own, gamma=1, params={"risk": risk, "risk_level": level})

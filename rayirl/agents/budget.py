@@ -24,12 +24,14 @@ from rayirl.returns.families.base import MAX_SCALED_RETURN
 
 MAX_BUDGET = 1.1 * MAX_SCALED_RETURN
 """Scaled budgets are clipped here. Beyond all returns, a further change alters no choice."""
-BUDGETS, FIRST_STATES, SYNCS_PER_FIT = 111, 128, 8
+BUDGETS, FIRST_STATES, SYNCS_PER_FIT = 221, 128, 16
 """The initial budget is the best of so many, on so many episodes' first states, at this period."""
-COSINES = 32
+COSINES = 48
 """The budget enters as so many cosines, since a small change in it can change the policy."""
 NEAR_FRACTION, NEAR_SPREAD = 0.8, 0.3
 """This fraction of the replayed budgets is drawn around the predicted returns, where it matters."""
+CVAR_TOLERANCE = 0.01
+"""The lowest budget within this scaled CVaR of the best is taken, since a high one costs more."""
 MEAN_WEIGHT = 0.02
 """The weight of the mean beside the CVaR. It decides among actions that all meet the budget."""
 
@@ -54,8 +56,8 @@ class BudgetQNetwork(QNetwork):
     @property
     def initial_budget(self) -> float:
         """The budget with which an episode starts, in the reward's units."""
-        best = (self.budgets - self.shortfalls / self.risk.level).argmax()
-        return float(self.budgets[best] * self.return_scale)
+        cvar = self.budgets - self.shortfalls / self.risk.level
+        return float(self.budgets[cvar >= cvar.max() - CVAR_TOLERANCE][0] * self.return_scale)
 
     def normalize(self, obs: np.ndarray | Tensor, budget: Any = None) -> Tensor:
         """Append each budget [B], given in the reward's units, to the normalised observations."""
