@@ -34,7 +34,8 @@ ANSWERS = json.loads((STORED / "answers.json").read_text())
 ELSEWHERE = ["cameo.CompiledStep", "envs.extras.Atari", "envs.grids.RowCol"]
 ELSEWHERE += ["envs.wrappers.BoundAction"]
 MODELS = {
-    "agents.model.ReturnModel": "act act_batch returns returns_batch with_risk save",
+    "agents.model.ReturnModel": "act act_batch returns returns_batch start_episode with_risk save",
+    "core.model.Actor": "act",
     "returns.distribution.ReturnDistribution": "cvar",
     "cameo.model.PolicySet": "act act_batch save",
     "c2m.model.ClusterModel": "cluster score save",
