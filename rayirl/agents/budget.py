@@ -5,6 +5,7 @@ E(b - G)+ is an ordinary control problem once the state holds the remaining budg
 takes from b to (b - r) / gamma. An episode starts with the budget that attains the maximum.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from torch import Generator, Tensor
 
 from rayirl.agents.params import QParams
 from rayirl.agents.policies import EpsilonGreedy
-from rayirl.agents.q_network import QNetwork
+from rayirl.agents.q_network import QNetwork, masked
 from rayirl.agents.q_update import QUpdate
-from rayirl.agents.replay import Batch
+from rayirl.agents.replay import Batch, ReplayBuffer
+from rayirl.agents.rewards import RewardSource
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.transitions import Transitions
-from rayirl.io.storage import State
+from rayirl.io.storage import Arrays, State
+from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
@@ -82,14 +85,17 @@ class BudgetQNetwork(QNetwork):
         return self.action_values(inputs, self(inputs)).cpu().numpy()
 
     @torch.no_grad()
-    def fit_shortfalls(self, first_obs: Tensor) -> None:
-        """Estimate `shortfalls` from the first observations of some episodes."""
-        distinct, counts = first_obs.unique(dim=0, return_counts=True)
-        features = self.features(self.normalize(distinct)).repeat_interleave(BUDGETS, 0)
-        features[:, -self.extra_inputs :] = _embedded(self.budgets).repeat(len(distinct), 1)
-        z = Atoms.approximate(self.family.distribution(self.head(self.trunk(features))))
-        least = z.shortfall(MAX_BUDGET * features[:, -1:]).amin(1).view(len(distinct), BUDGETS)
-        self.shortfalls.copy_((counts / counts.sum()) @ least)
+    def fit_shortfalls(self, first_states: Tensor) -> None:
+        """Estimate `shortfalls` from rows of a first observation, and then its mask."""
+        self.shortfalls.zero_()
+        budgets = _embedded(self.budgets)
+        for row, count in zip(*first_states.unique(dim=0, return_counts=True), strict=True):
+            obs, mask = row[None].tensor_split([self.encoding.width], 1)
+            features = self.features(self.normalize(obs)).repeat(BUDGETS, 1)
+            features[:, -self.extra_inputs :] = budgets
+            z = Atoms.approximate(self.family.distribution(self.head(self.trunk(features))))
+            least = -masked(-z.shortfall(self.budgets[:, None]), mask > 0).amax(1)
+            self.shortfalls += count / len(first_states) * least
 
 
 class BudgetUpdate(QUpdate):
@@ -99,19 +105,23 @@ class BudgetUpdate(QUpdate):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self.first_obs = torch.zeros(0, self.network.encoding.width, device=self.network.device)
+        width = self.network.encoding.width + self.network.head.shape[0]
+        self.first_states = torch.zeros(0, width, device=self.network.device)
         self.unfinished: set[int] = set()
         self.syncs = 0
 
     def observe(self, transitions: Transitions[Tensor]) -> None:
-        """Keep the first observations of the latest episodes."""
+        """Keep the first observations and masks of the latest episodes."""
         assert transitions.episode is not None and transitions.truncated is not None
         ends, firsts = (transitions.terminated | transitions.truncated).tolist(), []
         for index, episode in enumerate(transitions.episode.tolist()):
             if episode not in self.unfinished:
                 firsts.append(index)
             (self.unfinished.discard if ends[index] else self.unfinished.add)(episode)
-        self.first_obs = torch.cat([self.first_obs, transitions.obs[firsts]])[-FIRST_STATES:]
+        first = transitions[firsts]
+        legal = first.obs.new_ones(len(first), self.network.head.shape[0])
+        rows = torch.cat([first.obs, legal if first.mask is None else first.mask], 1)
+        self.first_states = torch.cat([self.first_states, rows])[-FIRST_STATES:]
 
     def inputs(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor]:
         network, scale = self.network, self.network.return_scale
@@ -129,16 +139,22 @@ class BudgetUpdate(QUpdate):
     def sync_target(self) -> None:
         super().sync_target()
         if self.syncs % SYNCS_PER_FIT == 0:
-            self.network.fit_shortfalls(self.first_obs)
+            self.network.fit_shortfalls(self.first_states)
         self.syncs += 1
 
+    def exported(self, weights: Arrays, replay: ReplayBuffer, rewards: RewardSource) -> Arrays:
+        load_weights(network := deepcopy(self.network), weights)
+        if len(self.first_states):
+            network.fit_shortfalls(self.first_states)
+        return weights_of(network)
+
     def state(self) -> State:
-        own = {"first_obs": self.first_obs.cpu().numpy(), "unfinished": sorted(self.unfinished)}
-        return super().state() | own | {"syncs": self.syncs}
+        own = {"first_states": self.first_states.cpu().numpy(), "syncs": self.syncs}
+        return super().state() | own | {"unfinished": sorted(self.unfinished)}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.first_obs = torch.tensor(state["first_obs"], device=self.network.device)
+        self.first_states = torch.tensor(state["first_states"], device=self.network.device)
         self.unfinished, self.syncs = set(state["unfinished"]), state["syncs"]
 
 

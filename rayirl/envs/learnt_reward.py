@@ -21,6 +21,12 @@ PREFIX = "reward."
 """Marks the reward's weights among those of a stored model."""
 CHUNK_ROWS = 4_096
 """Transitions that go through the network at once, which bounds the memory of its layers."""
+MIN_EXPLAINED = 0.3
+POOR_FIT = (
+    "No linear reward explains the choices nearly as well as a clone does, so even the signs of "
+    "its weights may be wrong. Add the features that the demonstrator cares about, such as the "
+    "last action or a distance to a target, or leave out `reward_hidden: []`."
+)
 RewardInputs = Literal["next_obs", "obs_action"]
 
 
@@ -44,6 +50,8 @@ class Reward:
     max_absorbing_factor: float | None = None
     from_expected_outcomes: bool = False
     """Whether it was fitted to the expected outcomes of choices, and not to sampled steps."""
+    explained_fraction: float | None = None
+    """For a linear reward: its gain over chance in the choices' log-likelihood, over a clone's."""
     sample: RewardSample | None = None
     """Steps on which to explain it."""
 
@@ -87,6 +95,10 @@ class Reward:
             x = np.maximum(x, 0) @ weight + bias
         return (np.tanh(x[:, 0]) - self.baseline).clip(-1, 1)
 
+    def notes(self) -> list[str]:
+        is_poor = self.explained_fraction is not None and self.explained_fraction < MIN_EXPLAINED
+        return [POOR_FIT] if is_poor else []
+
     def checked_gamma(self, gamma: float | None) -> float:
         if gamma is not None and not 0 <= gamma < 1:
             raise InputError(
@@ -123,6 +135,7 @@ class Reward:
             "baseline": self.baseline,
             "max_absorbing_factor": self.max_absorbing_factor,
             "from_expected_outcomes": self.from_expected_outcomes,
+            "explained_fraction": self.explained_fraction,
         }
         weights = {PREFIX + name: each for name, each in self.weights.items()}
         about_sample, sample = self.sample.stored() if self.sample else ({}, {})

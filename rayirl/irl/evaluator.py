@@ -139,7 +139,7 @@ class InverseRLEvaluator:
             title += ", learnt reward"
             if dict(self.params).get("expected_outcomes") and not reward.from_expected_outcomes:
                 outcome.notes.append(SAMPLED_OUTCOMES)
-            outcome.notes += metrics.demonstrated.notes(reward.inputs)
+            outcome.notes += metrics.demonstrated.notes(reward.inputs) + reward.notes()
             episodes = [
                 replace(each, rewards=reward.rewards(metrics.transitions_of([each])).tolist())
                 for each in episodes

@@ -6,14 +6,17 @@ agent's values in the same state, which is the gradient of the choices' log-like
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from rayirl.agents.q_network import QNetwork, masked
+from rayirl.agents.q_network import masked
 from rayirl.agents.replay import ReplayBuffer
+from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
 from rayirl.envs.transitions import Transitions
@@ -30,7 +33,12 @@ MAX_LOGIT, REWARD_PENALTY = 150, 0.1
 the smallest of the rewards that explain the choices wins."""
 INVERSE_TEMPERATURE, LINEAR_PENALTY = 10, 0.25
 """The same for a linear reward. Its penalty also keeps the tanh near its linear part."""
-HIDDEN, LEARNING_RATE = (64, 64), 3e-3
+NOISE = 0.15
+"""Successor features get noise of this fraction of their TD errors. Without it, the weights would
+fit the choices to the network's errors on a feature that no action changes."""
+HIDDEN, LEARNING_RATE, MAX_FEATURES = (64, 64), 3e-3, 1_000
+"""The successor features' network, and the most features that it predicts."""
+TESTED_STEPS = 2_000
 
 Table = tuple[TabularMDP, np.ndarray]
 
@@ -62,9 +70,8 @@ class PlannedRewardLearner(RewardLearner):
         total = step = gradient.numpy() / (MAX_LOGIT * (1 - gamma))
         while np.abs(step).sum() > 1e-3 * np.abs(total).sum():
             arriving = gamma * (step * ~table.terminated).ravel()
-            step = (
-                np.bincount(table.next_state.ravel(), arriving, len(step))[:, None, None] * outcomes
-            )
+            arrivals = np.bincount(table.next_state.ravel(), arriving, len(step))
+            step = arrivals[:, None, None] * outcomes
             total = total + step
         penalty = (reward * r.view_as(reward)).mean()
         return (torch.tensor(total) * reward).sum() + REWARD_PENALTY * penalty
@@ -87,48 +94,72 @@ def entries_of(table: Table, device: torch.device) -> Transitions[Tensor]:
 class SuccessorRewardLearner(RewardLearner):
     """For a linear reward w x: learns successor features, so that Q(s, a) = w psi(s, a).
 
-    psi(s, a) is the expected discounted sum of the reward's inputs x under the agent's policy
-    (Barreto et al., 2017). A feature that no action changes cancels out, and so earns no weight.
+    psi(s, a) is the expected discounted sum of the reward's inputs x (Barreto et al., 2017), under
+    a clone of the demonstrator (Hotz and Miller, 1993). A feature that no action changes cancels
+    out, and so earns no weight.
     """
 
-    q_network: QNetwork
     uses_expected_outcomes = True
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self.shape = self.q_network.head.shape[0], len(self.network.is_used)
+        inputs, actions = self.network.encoding.features, self.network.actions.count or 0
+        self.shape = actions, len(self.network.is_used)
         with seeded(self.seed):
-            self.successors = MLP(self.network.encoding.features, HIDDEN, math.prod(self.shape))
-        self.successors.to(self.q_network.device).scale_outputs(0.1)
+            self.psi, self.clone = (
+                MLP(inputs, HIDDEN, math.prod(self.shape)),
+                MLP(inputs, HIDDEN, actions),
+            )
+        self.psi.scale_outputs(0.1)
+        self.successors = nn.ModuleList([self.psi, self.clone]).to(self.q_network.device)
         self.successor_optimizer = Adam(self.successors.parameters())
 
     def sampled_loss(self, replay: ReplayBuffer, generator: Generator, decay: float) -> Tensor:
-        size = self.params.reward_batch_size
+        size, normalize = self.params.reward_batch_size, self.network.normalizer
         steps = replay.uniform(size, generator)
-        self._fit_successors(steps, decay)
         expert = self.expert[uniform_index(self.expert, size, generator)]
+        squared_errors = self._td_errors(steps).square().mean(0)
+        cloning = cross_entropy(
+            masked(self.clone(normalize(expert.obs)), expert.mask), expert.action
+        )
+        self.successor_optimizer.minimize(squared_errors.mean() + cloning, LEARNING_RATE * decay)
+
+        with torch.no_grad():
+            psi = self._psi(expert.obs)
+            noise = torch.randn(psi.shape, generator=generator).to(psi.device)
+            psi += NOISE * squared_errors.sqrt() * noise
         (layer,) = self.network.layers
-        q = self._psi(expert.obs).detach() @ layer.weight[0]
-        logits = masked(INVERSE_TEMPERATURE * q, expert.mask)
+        logits = masked(INVERSE_TEMPERATURE * psi @ layer.weight[0], expert.mask)
         penalty = LINEAR_PENALTY * self.network.pre_activation(steps).square().mean()
-        return torch.nn.functional.cross_entropy(logits, expert.action) + penalty
+        return cross_entropy(logits, expert.action) + penalty
+
+    @torch.no_grad()
+    def export(self) -> Reward:
+        expert, (layer,) = (
+            self.expert[:: math.ceil(len(self.expert) / TESTED_STEPS)],
+            self.network.layers,
+        )
+        own = INVERSE_TEMPERATURE * self._psi(expert.obs) @ layer.weight[0]
+        logits = torch.zeros_like(own), own, self.clone(self.network.normalizer(expert.obs))
+        chance, linear, clone = (
+            cross_entropy(masked(x, expert.mask), expert.action) for x in logits
+        )
+        fraction = float((chance - linear) / (chance - clone).clamp_min(1e-3))
+        return replace(super().export(), explained_fraction=fraction)
 
     def _psi(self, obs: Tensor) -> Tensor:
         """Return [B, A, inputs]. The part that all actions share grows with the horizon."""
-        outputs = self.successors(self.network.normalizer(obs)).view(-1, *self.shape)
+        outputs = self.psi(self.network.normalizer(obs)).view(-1, *self.shape)
         return outputs + (1 / (1 - self.params.gamma)) ** 0.5 * outputs.mean(1, keepdim=True)
 
-    def _fit_successors(self, steps: Transitions[Tensor], decay: float) -> None:
-        """Take one gradient step towards psi(s, a) = c x + gamma psi(s', a*)."""
-        rows, network = torch.arange(len(steps)), self.q_network
+    def _td_errors(self, steps: Transitions[Tensor]) -> Tensor:
+        """Return psi(s, a) - c x - gamma E psi(s', a'), as [B, inputs]."""
         with torch.no_grad():
-            values = network.scaled_values(network(network.normalize(steps.next_obs)))
-            after = self._psi(steps.next_obs)[rows, masked(values, steps.next_mask).argmax(1)]
-            x = self.network.features(steps)
-            target = self.network.absorbing_factor(steps)[:, None] * x
-            target += self.params.gamma * ~steps.terminated[:, None] * after
-        loss = (self._psi(steps.obs)[rows, steps.action] - target).square().mean()
-        self.successor_optimizer.minimize(loss, LEARNING_RATE * decay)
+            logits = masked(self.clone(self.network.normalizer(steps.next_obs)), steps.next_mask)
+            after = (logits.softmax(1)[..., None] * self._psi(steps.next_obs)).sum(1)
+            target = self.network.absorbing_factor(steps)[:, None] * self.network.features(steps)
+            target += self.params.gamma * after.masked_fill(steps.terminated[:, None], 0)
+        return self._psi(steps.obs)[torch.arange(len(steps)), steps.action] - target
 
     def state(self) -> State:
         own = {

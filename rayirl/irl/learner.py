@@ -22,7 +22,12 @@ from rayirl.envs.feature_names import selected_features
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.wrapping import is_masked
 from rayirl.irl.auxiliary import CloningLoss, MarginLoss
-from rayirl.irl.expected_outcomes import PlannedRewardLearner, SuccessorRewardLearner, Table
+from rayirl.irl.expected_outcomes import (
+    MAX_FEATURES,
+    PlannedRewardLearner,
+    SuccessorRewardLearner,
+    Table,
+)
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.holdout import held_out
 from rayirl.irl.params import IRLParams
@@ -50,7 +55,8 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
     expert = choices if is_known else demonstrated.for_reward(objective.inputs, is_held_out)
     features = selected_features(encoding, demos.feature_names, params.reward_features)
     table = mdp if mdp and can_plan(mdp[0]) else None
-    make_rewards = _reward_learner(params, table, bool(actions.count) and demos.has_actions)
+    has_choices = bool(actions.count) and demos.has_actions
+    make_rewards = _reward_learner(params, table, encoding, has_choices)
     has_actions = demos.has_actions
 
     def build(network: Network, seed: int, group: DataParallelGroup) -> Learner:
@@ -75,12 +81,12 @@ def learner_factory(params: IRLParams, demos: Any, call_env: CallEnv) -> Learner
 
 
 def _reward_learner(
-    params: IRLParams, table: Table | None, has_choices: bool
+    params: IRLParams, table: Table | None, encoding: Encoding, has_choices: bool
 ) -> Callable[..., RewardLearner]:
     """Return what trains the reward. Expected outcomes need discrete, demonstrated actions."""
     if params.uses_expected_outcomes and has_choices:
         if table and params.risk in ("mean", "cvar"):
             return partial(PlannedRewardLearner, table=table)
-        if not params.reward_hidden and params.risk == "mean":
+        if not params.reward_hidden and params.risk == "mean" and encoding.features <= MAX_FEATURES:
             return SuccessorRewardLearner
     return RewardLearner

@@ -121,6 +121,7 @@ class Explanation:
 
     def notes(self) -> list[str]:
         notes = [] if self.rewards[0].from_expected_outcomes else [OCCUPANCY]
+        notes += dict.fromkeys(note for each in self.rewards for note in each.notes())
         if len(self.rewards) == 1:
             notes.append(ONE_SEED)
         if self.states["disagreements"]:

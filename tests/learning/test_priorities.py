@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from choices import BETS, PRIZES, STATIONS, attendant, gambler
+from choices import BETS, PRIZES, STATIONS, attendant, demonstrations, gambler
 from imitation import metrics_of
 from loops import LAKE, SEED, demonstrate, irl_loop, learner_of, q_loop, train
 
+from rayirl.envs.learnt_reward import POOR_FIT
 from rayirl.envs.spec import EnvSpec
 from rayirl.evaluation.exact import ExactRisk, ExactSolution
 
@@ -44,9 +45,16 @@ def test_a_reward_and_a_level_are_learnt_together():
 
 def test_a_linear_reward_finds_the_priorities_and_ignores_what_no_action_changes():
     settings = {"reward_hidden": [], "schedule_steps": 10_000, "reward_lr": 3e-3}
-    weights = train(irl_loop(STATIONS, demos=attendant(), **settings)).reward.weights
+    reward = train(irl_loop(STATIONS, demos=attendant(), **settings)).reward
+    weights = reward.weights
     fuel, water, weather = weights["0.weight"][0, :3] * weights["gain"]
-    assert fuel > water > 0 and abs(weather) < 0.25 * fuel
+    assert fuel > water > 0 and abs(weather) < 0.15 * fuel and not reward.notes()
+
+
+def test_choices_that_no_linear_reward_explains_get_a_note():
+    demos = demonstrations(STATIONS, lambda obs: int(obs["weather"] > 0.5), 40)
+    loop = irl_loop(STATIONS, demos=demos, reward_hidden=[], schedule_steps=4000)
+    assert train(loop).reward.notes() == [POOR_FIT]
 
 
 @pytest.mark.parametrize("objective", ["signed", "dominance"])

@@ -7,7 +7,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-from rayirl.core.trial import Task, Trial
+from rayirl.core.trial import Trial
 from rayirl.envs.info import PREFIX as INFO_PREFIX
 from rayirl.io import fs
 from rayirl.service.records.record import SweepRecord, write_yaml
@@ -44,15 +44,19 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     if trial.demos and (data := trial.spec.data):
         reduce(getitem, data.key[:-1], experiment)[data.key[-1]] = trial.demos
     if trial.tasks:
-        experiment |= {"demos": None, "env_config": {}, "tasks": list(map(_task, trial.tasks))}
+        experiment |= {"demos": None, "env_config": {}, "tasks": _tasks(trial)}
     copied = [trial.demos, trial.dataset, experiment["reward_from"], trial.init_from]
     for path in filter(None, {*copied, *(task.demos for task in trial.tasks)}):
         fs.copy(record.folder / path, to.parent / path)
     write_yaml(to, {key: value for key, value in experiment.items() if value})
 
 
-def _task(task: Task) -> dict[str, Any]:
-    return {"env": task.env.id, "env_config": task.env.config, "demos": task.demos}
+def _tasks(trial: Trial) -> list[dict[str, Any]]:
+    return [
+        ({} if task.env.id == trial.env_spec.id else {"env": task.env.id})
+        | {"env_config": task.env.config, "demos": task.demos}
+        for task in trial.tasks
+    ]
 
 
 def _dataset(trial: Trial) -> dict[str, Any]:

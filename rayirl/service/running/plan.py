@@ -26,6 +26,7 @@ from rayirl.service.experiments.source import Source
 from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running import env_checks, video, warm_start
 from rayirl.service.running.inputs import SweepInputs
+from rayirl.service.running.tasks import locating_in_task, task_settings
 
 INPUTS = ("demos", "dataset", "tasks", "reward_from", "init_from")
 
@@ -155,14 +156,14 @@ class _Planner:
         """
         experiment, spec = self.experiment, self.specs[name]
         settings = search_space.fill(self._settings(name), point)
-        tasks = self._task_settings(settings)
+        tasks = task_settings(experiment, settings)
         settings = (tasks[0] if tasks else settings) | {"tasks": experiment.model_dump()["tasks"]}
         given = settings["params"]
         parse: Any = partial(rules.parse_params, spec)
         env_spec: EnvSpec | None = None
         env: Any = None
         if experiment.env is not None:
-            with self._locating_in_task(0):
+            with locating_in_task(experiment, 0):
                 env_spec, env = self._probe(json.dumps(self._env_spec(settings).model_dump()))
         defaults, reward_path = {}, None
         if settings["reward_from"] is not None:
@@ -199,7 +200,7 @@ class _Planner:
         if env_spec and reward_path:
             env_spec = env_spec.model_copy(update={"reward": (reward_path, defaults["gamma"])})
 
-        with self._locating_in_task(0):
+        with locating_in_task(experiment, 0):
             demos = self._data(settings, params, spaces)
         swept = {"algorithm": self.names[name]} if len(experiment.algorithm) > 1 else {}
         modules = env_spec.folder if env_spec and isinstance(self.sweep, Path) else None
@@ -222,15 +223,6 @@ class _Planner:
             resources=experiment.resources,
         ).configured(params, given)
 
-    def _task_settings(self, settings: dict[str, Any]) -> list[dict[str, Any]]:
-        """Return `settings` once for each task, with that task's env and demonstrations."""
-        return [
-            settings
-            | {"env": task.env or settings["env"], "demos": task.demos}
-            | {"env_config": settings["env_config"] | task.env_config}
-            for task in self.experiment.tasks or ()
-        ]
-
     def _tasks(
         self, tasks: list[dict[str, Any]], params: AlgorithmParams, first_spec: EnvSpec, first: Env
     ) -> list[Task]:
@@ -241,28 +233,16 @@ class _Planner:
             self.notes.append(f"{params.algorithm} trains on the first task alone.")
             return []
         params.check_tasks()
-        # One reward reads all tasks' observations, so any Normalize wrappers must scale them alike.
-        shared, checked = first_spec.model_dump(include={"statistics"}), []
+        checked = []
         for number, settings in enumerate(tasks):
-            with self._locating_in_task(number):
+            with locating_in_task(self.experiment, number):
                 spec, env = self._probe(json.dumps(self._env_spec(settings).model_dump()))
                 env_checks.check_same_spaces(first, env)
-                spec = EnvSpec.parse(
-                    spec.model_dump() | shared | {"folder": spec.folder or first_spec.folder}
-                )
+                # One reward reads all tasks' observations, so they must be normalised alike.
+                spec = spec.model_copy(update={"statistics": first_spec.statistics})
+                spec = spec.model_copy(update={"folder": spec.folder or first_spec.folder})
                 checked.append(Task(env=spec, demos=str(self._data(settings, params, env))))
         return checked
-
-    @contextmanager
-    def _locating_in_task(self, number: int) -> Iterator[None]:
-        """Put an error's key under `tasks.NUMBER`, if that task set what is wrong."""
-        try:
-            yield
-        except InputError as error:
-            tasks, key = self.experiment.tasks, error.key
-            if tasks and (not key or key[0] in tasks[number].model_dump(exclude_defaults=True)):
-                raise InputError(error.message, ("tasks", number, *key)) from None
-            raise
 
     def _check(self, params: AlgorithmParams, env_spec: EnvSpec | None, env: Env) -> None:
         """Check that the algorithm can run on the env and log `tune.metric`. Update `memory`."""

@@ -1,5 +1,7 @@
 """The CVaR of a whole episode: exact solutions, and a model that acts on its remaining budget."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import torch
@@ -86,6 +88,15 @@ def test_its_level_can_change_and_its_measure_cannot(model):
     assert budgets[0] < budgets[1]
     with pytest.raises(InputError, match="cannot change"):
         model.with_risk("mean")
+
+
+def test_an_illegal_first_action_does_not_set_the_budget(model):
+    network, shortfalls = deepcopy(model.network), []
+    for mask in ([1, 0], [0, 1], [1, 1]):
+        network.fit_shortfalls(torch.tensor([[1.0, *mask]]))
+        shortfalls.append(network.shortfalls.clone())
+    assert not shortfalls[0].equal(shortfalls[1])
+    assert shortfalls[2].equal(shortfalls[0].minimum(shortfalls[1]))
 
 
 def test_a_model_without_memory_starts_episodes_too():
