@@ -17,13 +17,15 @@ from rayirl.envs.transitions import Transitions
 
 MAX_SEEDS, AVERAGED_STEPS, CURVE_POINTS, MAX_CATEGORIES = 20, 200, 11, 64
 SHOWN_STATES, DISTINCT_ENDINGS, ENDING_CLUSTERS = 3, 8, 4
+MIN_DISAGREEMENT = 0.25
+"""Seeds disagree on a state if they differ by this fraction of the range of all rewards."""
 OCCUPANCY = (
     "This reward is high where the demonstrations went more often than the agent, by intent or by "
     "chance, and seeds share that chance. To read priorities from discrete choices, train dist_irl "
     "with `reward_hidden: []` or `expected_outcomes: true`."
 )
 DISAGREEMENT = (
-    "The seeds disagree even on the sign of the reward in some states that the demonstrations "
+    "The seeds disagree widely on the reward in some states that the demonstrations "
     "never visit. Do not rely on it there, or add demonstrations."
 )
 ONE_SEED = (
@@ -110,7 +112,9 @@ class Explanation:
         rows = rows[np.unique(self.obs[rows], axis=0, return_index=True)[1]]
         ranked = rows[self.r[:, rows].mean(0).argsort()]
         unseen = rows[~self._is_demonstrated[rows]]
-        unseen = unseen[np.ptp(np.sign(self.r[:, unseen]), axis=0) > 1]
+        unseen = unseen[
+            np.ptp(self.r[:, unseen], axis=0) > MIN_DISAGREEMENT * np.ptp(self.r.mean(0))
+        ]
         chosen = {
             "best_states": ranked[::-1],
             "worst_states": ranked,

@@ -40,7 +40,9 @@ def explanation_figure(explanation: Explanation, title: str) -> Figure:
         "reward per step for one standard deviation more; for a category, best less worst"
     )
 
-    panels = middle.subplots(rows, min(len(curves), COLUMNS), sharey=True, squeeze=False).ravel()
+    panels = middle.subplots(
+        rows, math.ceil(len(curves) / rows), sharey=True, squeeze=False
+    ).ravel()
     for axes, feature in zip(panels, curves, strict=False):
         _curve(axes, feature)
     for axes in panels[len(curves) :]:
