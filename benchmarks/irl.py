@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 from common import header, main, row, spread, sweep
 from irl_tasks import FALL, POLE, PUSH_RIGHT, TWINS, big_lake, lake
+from local import local_sweep
 
 from rayirl.data.demos.table_files import write_table
 from rayirl.data.demos.trajectories import Trajectory, join
@@ -30,12 +31,12 @@ RATES = {
 } | dict.fromkeys(["gcl", "gail", "airl", "wail"], ("reward_lr", [3e-4, 1e-3, 3e-3]))
 
 
-def learn(task, seed, algorithm, demos=None, **keys):
+def learn(task, seed, algorithm, demos=None, run=sweep, **keys):
     """The trials of one seed, on demonstrations of its own unless `demos` names some."""
     if demos is None and "reward_from" not in keys and "wrappers" not in keys:
         demos = Path(os.environ["RAYIRL_HOME"]) / "demos.parquet"
         write_table(task.demos(seed), demos)
-    return sweep(
+    return run(
         **{"name": "irl", "seeds": [seed]} | keys,
         env=task.env,
         env_config=task.config,
@@ -93,7 +94,7 @@ def dominance():
     method = {"dist_irl": {"objective": "dominance"}}
     header("Task", "Agent", "Replanned", "Transfer")
     for name, (task, _) in (LAKES | HARD).items():
-        trials = [learn(task, seed, method)[0] for seed in SEEDS[:5]]
+        trials = [learn(task, seed, method, run=local_sweep)[0] for seed in SEEDS[:5]]
         row(
             name,
             *(
@@ -106,7 +107,7 @@ def dominance():
     for name, (task, demos) in (
         tasks | {"57 episodes": (POLE, os.environ["CARTPOLE_DEMOS"])}
     ).items():
-        trials = [learn(task, seed, method, demos)[0] for seed in SEEDS[:5]]
+        trials = [learn(task, seed, method, demos, local_sweep)[0] for seed in SEEDS[:5]]
         row(name, spread((trial.metrics["eval/return_mean"] for trial in trials), min, 1))
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from common import SEEDS, header, main, row, spread, sweep
 from irl_tasks import lake
+from local import local_sweep
 from risk_envs import Driving
 from risk_tasks import (
     DESCRIBED,
@@ -34,11 +35,11 @@ from rayirl.service.explaining import explain
 LEVELS, WIND = (0.25, 0.5, 1), {"is_slippery": False, "wind": 0.3}
 
 
-def train(env, algorithm, steps, seeds=SEEDS, gamma=GAMMA, **keys):
+def train(env, algorithm, steps, seeds=SEEDS, gamma=GAMMA, run=local_sweep, **keys):
     keys["params"] = {"gamma": gamma} | keys.get("params", {})
     keys["evaluation"] = {"every": 10**9, "episodes": 30} | keys.get("evaluation", {})
     stop = {"env_steps": steps}
-    return sweep(name="priorities", env=env, algorithm=algorithm, seeds=seeds, stop=stop, **keys)
+    return run(name="priorities", env=env, algorithm=algorithm, seeds=seeds, stop=stop, **keys)
 
 
 def scores(trials, metric="eval/return_mean"):
@@ -144,7 +145,7 @@ def driving():
     row("The truth", *Driving.WEIGHTS.values(), "")
     for name, is_expected in {"Expected outcomes": None, "Sampled outcomes": False}.items():
         params = {"reward_hidden": [], "expected_outcomes": is_expected}
-        trials = train(DRIVING, "dist_irl", 30_000, demos=demos, params=params)
+        trials = train(DRIVING, "dist_irl", 30_000, run=sweep, demos=demos, params=params)
         slopes = {x.name: np.divide(x.effect, x.std) for x in explain(trials[0].model)[0].features}
         relative = (slopes[feature] / slopes["speed"][0] for feature in Driving.WEIGHTS)
         cells = ("{:.2f} ({:.2f} to {:.2f})".format(*each) for each in relative)

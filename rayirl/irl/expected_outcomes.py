@@ -106,10 +106,8 @@ class SuccessorRewardLearner(RewardLearner):
         inputs, actions = self.network.encoding.features, self.network.actions.count or 0
         self.shape = actions, len(self.network.is_used)
         with seeded(self.seed):
-            self.psi, self.clone = (
-                MLP(inputs, HIDDEN, math.prod(self.shape)),
-                MLP(inputs, HIDDEN, actions),
-            )
+            self.psi = MLP(inputs, HIDDEN, math.prod(self.shape))
+            self.clone = MLP(inputs, HIDDEN, actions)
         self.psi.scale_outputs(0.1)
         self.successors = nn.ModuleList([self.psi, self.clone]).to(self.q_network.device)
         self.successor_optimizer = Adam(self.successors.parameters())
@@ -119,33 +117,29 @@ class SuccessorRewardLearner(RewardLearner):
         steps = replay.uniform(size, generator)
         expert = self.expert[uniform_index(self.expert, size, generator)]
         squared_errors = self._td_errors(steps).square().mean(0)
-        cloning = cross_entropy(
-            masked(self.clone(normalize(expert.obs)), expert.mask), expert.action
-        )
+        cloning = _cross_entropy(self.clone(normalize(expert.obs)), expert)
         self.successor_optimizer.minimize(squared_errors.mean() + cloning, LEARNING_RATE * decay)
 
         with torch.no_grad():
             psi = self._psi(expert.obs)
             noise = torch.randn(psi.shape, generator=generator).to(psi.device)
             psi += NOISE * squared_errors.sqrt() * noise
-        (layer,) = self.network.layers
-        logits = masked(INVERSE_TEMPERATURE * psi @ layer.weight[0], expert.mask)
         penalty = LINEAR_PENALTY * self.network.pre_activation(steps).square().mean()
-        return cross_entropy(logits, expert.action) + penalty
+        return _cross_entropy(INVERSE_TEMPERATURE * psi @ self.w, expert) + penalty
 
     @torch.no_grad()
     def export(self) -> Reward:
-        expert, (layer,) = (
-            self.expert[:: math.ceil(len(self.expert) / TESTED_STEPS)],
-            self.network.layers,
-        )
-        own = INVERSE_TEMPERATURE * self._psi(expert.obs) @ layer.weight[0]
+        expert = self.expert[:: math.ceil(len(self.expert) / TESTED_STEPS)]
+        own = INVERSE_TEMPERATURE * self._psi(expert.obs) @ self.w
         logits = torch.zeros_like(own), own, self.clone(self.network.normalizer(expert.obs))
-        chance, linear, clone = (
-            cross_entropy(masked(x, expert.mask), expert.action) for x in logits
-        )
+        chance, linear, clone = (_cross_entropy(each, expert) for each in logits)
         fraction = float((chance - linear) / (chance - clone).clamp_min(1e-3))
         return replace(super().export(), explained_fraction=fraction)
+
+    @property
+    def w(self) -> Tensor:
+        """The linear reward's weights, [inputs]."""
+        return next(self.network.layers.parameters())[0]
 
     def _psi(self, obs: Tensor) -> Tensor:
         """Return [B, A, inputs]. The part that all actions share grows with the horizon."""
@@ -173,3 +167,7 @@ class SuccessorRewardLearner(RewardLearner):
         if own := state.get("successors"):
             load_weights(self.successors, own["weights"])
             self.successor_optimizer.restore(own["optimizer"])
+
+
+def _cross_entropy(logits: Tensor, expert: Transitions[Tensor]) -> Tensor:
+    return cross_entropy(masked(logits, expert.mask), expert.action)
