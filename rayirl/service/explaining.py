@@ -6,10 +6,12 @@ from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.noise import Noise
 from rayirl.envs.reward_sample import MAX_WIDTH, RewardSample
 from rayirl.errors import InputError
-from rayirl.io.fs import uri_of
+from rayirl.io.fs import parse_path, uri_of
+from rayirl.io.storage import MODEL_FILE, read_json
 from rayirl.report.explanation import MAX_SEEDS, Explanation
 from rayirl.service import models, playing
-from rayirl.service.records.record import SweepRecord
+from rayirl.service.records.record import SweepRecord, sweep_folder
+from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
 
 EPISODES = 20
@@ -18,8 +20,9 @@ PLAYED = "The model keeps no demonstrated steps, so its own episodes stand in fo
 
 def explain(reference: str) -> tuple[Explanation, list[str]]:
     """Return the explanation and its notes. Only a model that keeps no steps plays its env."""
-    trial = playing.trial_of(reference)
-    rewards = [models.load_reward(uri_of(trial.model) if trial else reference)[0]]
+    trial = _best_with_reward(reference) or playing.trial_of(reference)
+    model = uri_of(trial.model) if trial else reference
+    rewards = [models.load_reward(model)[0]]
     if (width := rewards[0].encoding.width) > MAX_WIDTH:
         raise InputError(
             f"its observations have {width:,} entries, and the limit for an explanation is "
@@ -29,8 +32,19 @@ def explain(reference: str) -> tuple[Explanation, list[str]]:
     rewards += [models.load_reward(uri_of(each.model))[0] for each in others]
     if any(each.sample for each in rewards):
         return (explanation := Explanation(rewards)), explanation.notes()
-    explanation = Explanation([_with_played_steps(rewards[0], reference), *rewards[1:]])
+    explanation = Explanation([_with_played_steps(rewards[0], model), *rewards[1:]])
     return explanation, [PLAYED, *explanation.notes()]
+
+
+def _best_with_reward(reference: str) -> TrialRecord | None:
+    """If `reference` is a sweep, return the best of its trials that learnt a reward."""
+    if not (folder := sweep_folder(parse_path(reference))):
+        return None
+    result = SweepResult.read(sweep := SweepRecord(folder))
+    finished = (each for each in result.trials if each.status == "finished")
+    able = [x for x in finished if "reward" in read_json(sweep.trials[x.id].model / MODEL_FILE)]
+    best = replace(result, trials=able).best
+    return sweep.trials[best.id] if best else None
 
 
 def _other_seeds(trial: TrialRecord) -> list[TrialRecord]:

@@ -147,3 +147,11 @@ def test_bad_input_names_its_cause(tasks, tmp_path):
             make_plan(Source.of(experiment(**keys), ()))
     both = experiment(tasks=tasks, algorithm=["dist_irl", "gail"])
     assert "gail trains on the first task alone." in make_plan(Source.of(both, ())).notes
+
+
+def test_a_sweep_that_a_clone_leads_is_explained_by_its_best_reward(tasks):
+    methods = {"dist_irl": {"warmup_steps": 600}, "bc": {}}
+    keys = experiment(algorithm=methods, **tasks[0]) | {"params": {}}
+    best = rayirl.run(keys, quiet=True).best
+    assert best.algorithm == "bc" and in_process("explain", "own", "--json").json["seeds"] == 1
+    assert "has no learnt reward" in in_process("explain", best.model).stderr
