@@ -50,7 +50,9 @@ def test_tables_links_and_experiments(page, tmp_path, home):
     for experiment in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         (tmp_path / "example.yaml").write_text(experiment)
         if re.search(
-            "^(demos|dataset|reward_from|init_from|runtime):|train_data", experiment, re.MULTILINE
+            "^(demos|tasks|dataset|reward_from|init_from|runtime):|train_data",
+            experiment,
+            re.MULTILINE,
         ):
             assert Experiment.parse({"name": "x"} | Source.of(tmp_path / "example.yaml").data)
         else:

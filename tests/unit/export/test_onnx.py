@@ -132,7 +132,7 @@ def test_the_users_class_needs_trust_outside_rayirl_home(home, tmp_path):
 
 
 def test_what_cannot_be_exported_is_refused(tmp_path, monkeypatch):
-    plug_in = SimpleNamespace(params=SimpleNamespace(algorithm="mine:PPO"))
+    plug_in = SimpleNamespace(params=SimpleNamespace(algorithm="mine:PPO"), has_memory=False)
     with pytest.raises(rayirl.InputError, match="mine:PPO acts through its own code"):
         conversion.to_onnx(plug_in)
     monkeypatch.chdir(tmp_path)
