@@ -52,7 +52,7 @@ def test_a_linear_reward_finds_the_priorities_and_ignores_what_no_action_changes
 
 
 def test_choices_that_no_linear_reward_explains_get_a_note():
-    demos = demonstrations(STATIONS, lambda obs: int(obs["weather"] > 0.5), 40)
+    demos = demonstrations(STATIONS, lambda obs: int(obs["weather"] * 6) % 2, 40)
     loop = irl_loop(STATIONS, demos=demos, reward_hidden=[], schedule_steps=4000)
     assert train(loop).reward.notes() == [POOR_FIT]
 
