@@ -305,7 +305,7 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
 
     def logs_exact_cvar(self, env: Env) -> bool:
         found = self.risk.endswith("cvar") and find_solvable(env, self.gamma)
-        return bool(found and is_small(found[0]))
+        return bool(found and is_small(found[0], self.gamma))
 
     def priority_beta(self, env_steps: int) -> float:
         """Return the exponent of prioritised replay's importance weights, which rises to 1."""

@@ -161,7 +161,7 @@ class Curiosity(DirectedExploration):
         load_weights(self.dynamics, state["dynamics"])
 
     def _columns(self, transitions: Transitions[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        normalize = self.network.normalize
+        normalize = self.network.normalizer
         return normalize(transitions.obs), transitions.action, normalize(transitions.next_obs)
 
 

@@ -8,12 +8,18 @@ import numpy as np
 
 from rayirl.envs.tabular import ExactReturn, TabularMDP
 
-BUDGETS, MAX_OUTCOMES, TOLERANCE = 2_002, 2_000, 1e-5
-"""Budgets lie on a grid of this size, in tables with at most so many outcomes."""
+BUDGETS, TOLERANCE = 2_002, 1e-4
+MAX_BACKED_UP = 120_000
+"""The most outcomes, times the backups until returns settle, that take only some seconds."""
 
 
-def is_small(table: TabularMDP) -> bool:
-    return int(np.count_nonzero(table.probability)) <= MAX_OUTCOMES
+def is_small(table: TabularMDP, gamma: float) -> bool:
+    discounts, remaining = gamma * table.probability * ~table.terminated, np.ones(len(table.start))
+    for _ in range(MAX_BACKED_UP // np.count_nonzero(table.probability)):
+        remaining = (discounts * remaining[table.next_state]).sum(-1).max(1)
+        if remaining.max() < 1e-3:
+            return True
+    return False
 
 
 def budget_grid(table: TabularMDP, gamma: float) -> np.ndarray:
@@ -63,8 +69,8 @@ def episode_return(
 ) -> ExactReturn:
     """Return the distribution of an episode's return under `policy` [S, BUDGETS].
 
-    It follows the probability of each state and return so far. Returns that are nearer than a
-    quarter of the budgets' spacing merge at their centre of mass.
+    It follows the probability of each state and return so far. Returns that are nearer than the
+    budgets' spacing merge at their centre of mass.
     """
     state = np.flatnonzero(table.start)
     earned, mass, discount = np.zeros(len(state)), table.start[state], 1.0
@@ -87,7 +93,7 @@ def _merged(
     state: np.ndarray, earned: np.ndarray, mass: np.ndarray, step: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     state, earned, mass = (each[mass > 1e-14] for each in (state, earned, mass))
-    keys = np.rint(4 * earned / step).astype(int) * (state.max(initial=0) + 1) + state
+    keys = np.rint(earned / step).astype(int) * (state.max(initial=0) + 1) + state
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     total = np.bincount(group, mass)
     return state[first], np.bincount(group, mass * earned) / total, total

@@ -22,7 +22,7 @@ class EnvEvaluation:
         self.evaluator = Evaluator(self.env_spec, copies, settings.max_steps, settings.info)
         self.exact = ExactSolution.of(trial.env_spec, params.gamma)
         risk, self.exact_risk = params.initial_risk(), None
-        if self.exact and risk.is_cvar and is_small(self.exact.table):
+        if self.exact and risk.is_cvar and is_small(self.exact.table, params.gamma):
             self.exact_risk = ExactRisk(self.exact, risk.level)
         self.final_seeds = episode_seeds(trial.seed, "final", settings.episodes)
 

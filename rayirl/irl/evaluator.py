@@ -115,11 +115,9 @@ class InverseRLEvaluator:
 
     def evaluate(self) -> Metrics:
         metrics = self.imitation.evaluate(policy := self.loop.policy(), self.loop.status.env_steps)
-        return (
-            metrics | {"irl/risk_level": policy.cvar_level}
-            if self.params.fits_risk_level
-            else metrics
-        )
+        if self.params.fits_risk_level:
+            metrics["irl/risk_level"] = policy.cvar_level
+        return metrics
 
     def finish(self) -> Outcome:
         status, env_spec, metrics = self.loop.status, self.trial.env_spec, self.imitation.metrics
@@ -151,9 +149,8 @@ class InverseRLEvaluator:
         outcome.notes += metrics.notes_on_masks(self.params.reward_objective().reads_policy)
         outcome.notes += self.loop.call_learner(training_notes)
         is_trained = status.updates or self.trial.init_from
-        cause = (
-            MOVING_REWARD if reward and model.actions.count else ""
-        )  # A Box's are fitted at the end.
+        # A Box's returns are fitted at the end, on the final reward.
+        cause = MOVING_REWARD if reward and model.actions.count else ""
         outcome.notes += calibration.notes(cause=cause) if is_trained else [UNTRAINED]
         return outcome
 

@@ -236,7 +236,7 @@ class DistIRLParams(IRLParams):
 
     def for_tasks(self, count: int) -> Self:
         own = {"expected_outcomes": self.expected_outcomes is not False}
-        return super().for_tasks(count).model_copy(update=own)
+        return super().for_tasks(count).model_copy(update=own if self.objective == "signed" else {})
 
     def needs_actions(self) -> str:
         if self.fits_risk_level:

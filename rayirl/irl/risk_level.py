@@ -17,7 +17,7 @@ from rayirl.returns.atoms import Atoms
 
 CHI_SQUARED_90, MIN_EVIDENCE = 2.706, 5
 UTILITY_PIECES, MAX_WEIGHT, MAX_RANDOM_RATE = 8, 100, 0.9
-WIDE_INTERVAL = 0.4
+WIDE_INTERVAL, TIE = 0.4, 2e-3
 UNEXPLAINED = (
     "At no CVaR level do the returns explain the demonstrated actions better than chance, so "
     "irl/risk_level means nothing. Check gamma and the demonstrations, or raise the stop."
@@ -116,7 +116,20 @@ def _fit_choices(features: np.ndarray, counts: np.ndarray, legal: np.ndarray) ->
     pieces = features.shape[-1]
     bounds = [(1e-4, MAX_RANDOM_RATE), *[(0, MAX_WEIGHT)] * pieces]
     found = minimize(loss_and_gradient, np.r_[0.05, np.ones(pieces)], jac=True, bounds=bounds)
-    return policies(found.x)[1]
+    values = np.where(legal, features @ found.x[1:], -np.inf)
+    candidates = policies(found.x)[1], _epsilon_greedy(values, counts, uniform)
+    return max(candidates, key=lambda policy: (counts * np.log(policy)).sum())
+
+
+def _epsilon_greedy(values: np.ndarray, counts: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """Return the limit of that policy as the softmax hardens, which the optimiser cannot reach.
+
+    Without it, a greedy demonstrator's level would be the one with the widest gaps between values.
+    """
+    is_best = values >= values.max(1, keepdims=True) - TIE * values[uniform > 0].std()
+    exposed = (counts.sum(1, keepdims=True) * uniform)[~is_best].sum()
+    rate = np.clip(counts[~is_best].sum() / max(exposed, 1), 1e-4, 1)
+    return ((1 - rate) * is_best / is_best.sum(1, keepdims=True) + rate * uniform).clip(1e-12)
 
 
 def _dispersion(counts: np.ndarray, policy: np.ndarray, legal: np.ndarray) -> float:

@@ -54,6 +54,7 @@ def test_every_run_has_its_evidence_and_figures(learnt):
         assert learnt[name].metrics["eval/return_mean"] == 1
     figures = Path(learnt["dist_irl"].model).with_name("figures")
     assert {file.stem for file in figures.iterdir()} == {
+        "explanation",
         "reward",
         "returns",
         "return_distributions",

@@ -43,12 +43,12 @@ def read_arrays(path: Path, columns: Columns) -> Sheet:
     """Read the arrays that `columns` name, and for any other role those with its usual name."""
     with _hdf5(path) if path.suffix.lower() in HDF5 else _npz(path) as loaders:
         wanted = _column_names(list(loaders), columns)
-        for role in {"obs"} - columns.model_fields_set:
-            if not any(name.partition(".")[0] == role for name in wanted.values()):
-                raise InputError(
-                    f"{path} has no array '{role}', only {', '.join(loaders)[:300] or 'none'}. Say "
-                    f"which to read: `columns: {{{role}: NAME}}`, or --column {role}=NAME."
-                )
+        roles = {name.partition(".")[0] for name in wanted.values()} | columns.model_fields_set
+        if "obs" not in roles:
+            raise InputError(
+                f"{path} has no array 'obs', only {', '.join(loaders)[:300] or 'none'}. Say which "
+                "to read: `columns: {obs: NAME}`, or --column obs=NAME."
+            )
         check_size(path, size=sum(loaders[name][0] for name in wanted))
         loaded = {name: loaders[name][1]() for name in wanted}
     arrays = {wanted[name]: values for name, values in loaded.items() if values is not None}

@@ -115,12 +115,12 @@ def encode(demos: Demonstrations, encoding: Encoding, actions: Actions) -> Trans
 
     with _locating(demos):
         obs, next_obs = rows(demos.obs, ""), rows(demos.next_obs, "next ")
-        unknown = (
-            np.zeros(len(obs), int)
-            if actions.count
-            else np.zeros((len(obs), actions.columns), np.float32)
-        )
-        action = actions.read(demos.action) if demos.has_actions else unknown
+        if demos.has_actions:
+            action = actions.read(demos.action)
+        elif actions.count:
+            action = np.zeros(len(obs), int)
+        else:
+            action = np.zeros((len(obs), actions.columns), np.float32)
         return Transitions(obs, action, next_obs, demos.terminated)
 
 

@@ -53,6 +53,13 @@ def test_the_exact_solutions_agree_with_value_iteration_on_random_mdps(seed):
     assert z.cvar(0.2) - 0.01 <= episode_risk.optimal_cvar(table, 0.8, 0.2, budgets) < best
 
 
+def test_tables_that_would_take_long_are_not_solved():
+    lake, cliff = (
+        TabularMDP.of(EnvSpec(id=x).make()) for x in ("FrozenLake-v1", "CliffWalkingSlippery-v1")
+    )
+    assert episode_risk.is_small(lake, 0.99) and not episode_risk.is_small(cliff, 0.99)
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     loop = q_loop(COIN.id, gamma=0.9, schedule_steps=600, **RISK)
@@ -105,7 +112,7 @@ def test_a_model_without_memory_starts_episodes_too():
 
 
 def test_a_checkpoint_continues_exactly(tmp_path):
-    first, second = (q_loop("CartPole-v1", **RISK) for _ in range(2))
+    first, second = (q_loop("CartPole-v1", exploration="curiosity", **RISK) for _ in range(2))
     storage.write_checkpoint(tmp_path / "state", first.run(500).state())
     second.restore(storage.read_checkpoint(tmp_path / "state"))
     np.testing.assert_equal(first.run(900).status.weights, second.run(900).status.weights)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from choices import BETS, ODDS, PRIZES, STATIONS, attendant, cvars, gambler
-from loops import LAKE, POLE, irl_loop
+from loops import LAKE, POLE, demonstrate, irl_loop, learner_of
 from scipy.special import softmax
 
 from rayirl.envs.randomness import has_random_steps
@@ -34,6 +34,12 @@ def test_the_level_is_found_and_its_interval_holds_it(level, noise):
     # Greedy choices stay the same over a range of levels, so they fix only an interval.
     assert noise == "epsilon" or max(abs(each.level - level) for each in fits) <= 0.1
     assert sum(each.low <= level <= each.high for each in fits) >= 4
+
+
+def test_a_greedy_risk_neutral_demonstrator_is_not_called_cautious():
+    lake = EnvSpec(id="FrozenLake-v1")
+    fit = learner_of(irl_loop(lake, demos=demonstrate(lake, 50), objective="known")).estimate()
+    assert fit.level == fit.high == 1
 
 
 def test_a_harsher_reward_does_not_pass_for_caution():
