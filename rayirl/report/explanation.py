@@ -24,6 +24,10 @@ OCCUPANCY = (
     "chance, and seeds share that chance. To read priorities from discrete choices, train dist_irl "
     "with `reward_hidden: []` or `expected_outcomes: true`."
 )
+SMALLEST = (
+    "This is the smallest reward that explains the choices, and every seed seeks that one. Narrow "
+    "intervals do not rule out other rewards, least of all in states that were not demonstrated."
+)
 DISAGREEMENT = (
     "The seeds disagree widely on the reward in some states that the demonstrations "
     "never visit. Do not rely on it there, or add demonstrations."
@@ -124,7 +128,7 @@ class Explanation:
         return found | {"endings": self._endings()}
 
     def notes(self) -> list[str]:
-        notes = [] if self.rewards[0].from_expected_outcomes else [OCCUPANCY]
+        notes = [SMALLEST if self.rewards[0].from_expected_outcomes else OCCUPANCY]
         notes += dict.fromkeys(note for each in self.rewards for note in each.notes())
         if len(self.rewards) == 1:
             notes.append(ONE_SEED)

@@ -1,5 +1,7 @@
 """Explanations of rewards whose weights are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
@@ -11,7 +13,14 @@ from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.reward_sample import RewardSample
 from rayirl.envs.transitions import Transitions
 from rayirl.errors import InputError
-from rayirl.report.explanation import DISAGREEMENT, OCCUPANCY, ONE_SEED, Explanation, Spread
+from rayirl.report.explanation import (
+    DISAGREEMENT,
+    OCCUPANCY,
+    ONE_SEED,
+    SMALLEST,
+    Explanation,
+    Spread,
+)
 from rayirl.report.explanation_figure import explanation_figure
 
 ENCODING = Encoding.of(Dict(gap=Box(-9, 9, ()), lane=Discrete(3, start=1), speed=Box(-9, 9, ())))
@@ -80,3 +89,8 @@ def test_features_are_selected_by_name_key_or_index():
     for wanted, message in [("sped", "Did you mean 'speed'"), (3, "0 to 2")]:
         with pytest.raises(InputError, match=message):
             selected_features(ENCODING, (), [wanted])
+
+
+def test_agreement_on_the_smallest_reward_is_not_called_certainty():
+    fitted = replace(reward(), from_expected_outcomes=True)
+    assert Explanation([fitted, fitted]).notes() == [SMALLEST]
