@@ -79,8 +79,6 @@ class BudgetActor(Actor):
         rewards = [*self.rewards, float(reward or 0)] if self.has_acted else []
         masks, budget = None if mask is None else [mask], self.model.budget_after(rewards)
         (action,) = self.model.act_on_budgets([obs], masks, [budget])
-        self.rewards, self.has_acted = (
-            rewards,
-            True,
-        )  # Last, so that a refused call can be repeated.
+        # These change last, so that a refused call can be repeated.
+        self.rewards, self.has_acted = rewards, True
         return action

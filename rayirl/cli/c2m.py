@@ -9,14 +9,12 @@ from typer import Argument, Option
 from rayirl.c2m.params import Scaling
 from rayirl.cli import tables
 from rayirl.cli.common import AsJson, check_target, show
+from rayirl.cli.figures import FIGURE_SUFFIXES, save_figure
 from rayirl.errors import InputError
-from rayirl.io import fs
 from rayirl.service.models import load_clusterer
 
 if TYPE_CHECKING:
     import numpy as np
-
-PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def c2m(
@@ -55,7 +53,7 @@ def c2m(
     if score and (k or out):
         raise InputError("--score rates a labelling that you have, so it takes no --k or --out.")
     check_target("--out", out, OUTPUT_SUFFIXES, overwrite)
-    check_target("--plot", plot, PLOT_SUFFIXES, overwrite=True)
+    check_target("--plot", plot, FIGURE_SUFFIXES, overwrite=True)
     data = Data.read(path, header_row)
     if out and out.exists() and out.samefile(path):
         raise InputError("--out is the data itself. Name another file.")
@@ -99,5 +97,4 @@ def _plot(
 
     if not table.shape[1] == len(names) <= 2:
         table, names = components, ["first principal component", "second"]
-    with fs.replacing(to) as scratch:
-        clustering(table, labels, names).savefig(scratch, format=to.suffix[1:].lower(), dpi=130)
+    save_figure(clustering(table, labels, names), to, dpi=130)

@@ -7,7 +7,7 @@ from typer import Option
 
 from rayirl.cli import common, tables
 from rayirl.cli.common import AsJson, Model
-from rayirl.io.fs import replacing
+from rayirl.cli.figures import FIGURE_SUFFIXES, save_figure
 
 SHOWN_FEATURES = 30
 LEGEND = (
@@ -31,13 +31,10 @@ def explain(
     from rayirl.service import explaining
 
     if figure:
-        common.check_target("--figure", figure, (".png", ".svg", ".pdf"), overwrite=True)
+        common.check_target("--figure", figure, FIGURE_SUFFIXES, overwrite=True)
     explanation, notes = common.with_env(lambda: explaining.explain(reference))
     if figure:
-        with replacing(figure) as scratch:
-            explanation_figure(explanation, reference).savefig(
-                scratch, format=figure.suffix[1:].lower()
-            )
+        save_figure(explanation_figure(explanation, reference), figure)
     report: dict[str, Any] = {"model": reference} | explanation.described() | {"notes": notes}
     if as_json:
         common.show(report)

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from rayirl.cli import common, tables
+from rayirl.cli.figures import save_figure
 from rayirl.core.model import Player
 from rayirl.errors import InputError
-from rayirl.io.fs import replacing
 
 Columns = Annotated[
     list[str] | None,
@@ -79,8 +79,7 @@ def evaluate_off_policy(
     report |= {name.removeprefix("ope/"): value for name, value in metrics.items()}
     if figure:
         drawn = figures.off_policy(evaluation, metrics, f"{reference}, gamma {evaluation.gamma:g}")
-        with replacing(figure) as scratch:
-            drawn.savefig(scratch, format=figure.suffix[1:].lower())
+        save_figure(drawn, figure)
     common.show(report | {"notes": notes} if as_json else tables.facts(report))
     for note in notes:
         tables.say(f"Note: {note}")

@@ -10,6 +10,7 @@ from typer import Option
 
 from rayirl.cli import common, logs, tables
 from rayirl.cli.common import AsJson, EnvOverrides, MaxSteps, Model, OtherEnv, Seed, Trust
+from rayirl.cli.figures import FIGURE_SUFFIXES
 from rayirl.core.model import Player
 from rayirl.core.training import EVALUATION_UPDATES, Metrics
 from rayirl.core.trial import MAX_EPISODES, Evaluation
@@ -95,7 +96,7 @@ def evaluate(
             of_env | {"--episodes": episodes}, "plays an env, so it has no effect with --dataset"
         )
         if figure:
-            common.check_target("--figure", figure, (".png", ".svg", ".pdf"), overwrite=True)
+            common.check_target("--figure", figure, FIGURE_SUFFIXES, overwrite=True)
         model = _with_risk(models.load_player(reference, trust), reference, risk, risk_level)
         setting = logs.log_setting(dataset, columns, actions, decimal, time_limit)
         updates = updates or EVALUATION_UPDATES

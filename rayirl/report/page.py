@@ -75,11 +75,8 @@ def _explanations(group: Group) -> list[Image]:
                     rewards.append(Reward.from_stored(*read_model(run.model)))
     if len(rewards) < 2:
         return []
-    figure, file = (
-        explanation_figure(Explanation(list(filter(None, rewards))), group.label),
-        BytesIO(),
-    )
-    figure.savefig(file, format="png")
+    figure = explanation_figure(Explanation(list(filter(None, rewards))), group.label)
+    figure.savefig(file := BytesIO(), format="png")
     return [Image("The reward, over all seeds", data_uri("png", file.getvalue()))]
 
 
