@@ -1,10 +1,12 @@
 """The networks of soft actor-critic (Haarnoja et al., 2018), with distributional critics."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -12,6 +14,7 @@ from rayirl.agents.network import Network, QHead
 from rayirl.agents.sac_params import ActorCriticParams
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.nn.compiled import CompiledMLP, CompiledNormalizer
 from rayirl.nn.layers import MLP
 
 MIN_LOG_STD, MAX_LOG_STD = -6, 1
@@ -19,6 +22,7 @@ INITIAL_TEMPERATURE = 0.01
 """In units of the scaled return, so that it does not depend on the reward's units."""
 MAX_TANH = 0.999
 """An action on a bound has no density, so `log_pi` takes it to be this far out."""
+LOG_PROB_CONSTANT = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
 
 
 def squashed_log_prob(pre_tanh: Tensor, noise: Tensor, log_std: Tensor) -> Tensor:
@@ -26,8 +30,8 @@ def squashed_log_prob(pre_tanh: Tensor, noise: Tensor, log_std: Tensor) -> Tenso
 
     log(1 - tanh(u)^2) = 2 (log 2 - u - softplus(-2 u)), which stays finite for large u.
     """
-    constant = 0.5 * math.log(2 * math.pi) + 2 * math.log(2)
-    return (2 * (pre_tanh + softplus(-2 * pre_tanh)) - log_std - (noise**2 / 2 + constant)).sum(1)
+    log_jacobian = 2 * (pre_tanh + softplus(-2 * pre_tanh))
+    return (log_jacobian - log_std - (noise**2 / 2 + LOG_PROB_CONSTANT)).sum(1)
 
 
 class Actor(nn.Module):
@@ -64,6 +68,9 @@ class Critic(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head.linear(self.trunk(inputs))
+
+    def compiled(self) -> CompiledMLP:
+        return CompiledMLP.of(self.trunk, self.head.linear)
 
 
 class ActorCritic(Network):
@@ -116,9 +123,27 @@ class ActorCritic(Network):
         action = self.actor.mode(features) if normalised is None else normalised
         return torch.cat([features, action * (self.action_gain > 0)], 1)
 
+    def actor_function(self) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+        """Return a function from encoded observations to the actor's mean and log std."""
+        if not self.is_compilable:
+            return self._actor_in_torch
+        normalize, mlp = CompiledNormalizer(self.normalizer), CompiledMLP.of(self.actor.layers)
+        columns = len(self.centre)
+
+        def actor(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            outputs = mlp(normalize(obs))
+            fraction = expit(outputs[:, columns:] + 1)
+            return outputs[:, :columns], MIN_LOG_STD + (MAX_LOG_STD - MIN_LOG_STD) * fraction
+
+        return actor
+
     @torch.inference_mode()
+    def _actor_in_torch(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mean, log_std = torch.stack(self.actor(self.encode(obs))).cpu().numpy()
+        return mean, log_std
+
     def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
-        return self.env_action(self.actor.mode(self.encode(obs)).cpu().numpy())
+        return self.env_action(np.tanh(self.actor_function()(obs)[0]))
 
     def predicted_outputs(self, obs: np.ndarray, action: np.ndarray | None) -> Tensor:
         normalised = None if action is None else self.normalize_action(action)

@@ -277,8 +277,13 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
             pixels = math.prod(image.shape)
             row += pixels // (image.frames if stacked else 1) + 16 * image.frames + 114 - 8 * pixels
         row += 2 * (actions.count or 0) if is_masked(env) else 0
+        return row * self.replay_rows
+
+    @property
+    def replay_rows(self) -> int:
+        """The number of transitions that the replay buffer is expected to hold in the end."""
         given = "buffer_size" in self.model_fields_set
-        return row * (self.buffer_size if given else min(self.buffer_size, self.schedule_steps))
+        return self.buffer_size if given else min(self.buffer_size, self.schedule_steps)
 
     def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
         super().check_trial(env_spec, env, actors)

@@ -13,7 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from rayirl.agents.params import QParams
-from rayirl.agents.policies import EpsilonGreedy
+from rayirl.agents.policies import EpsilonGreedy, Scores
 from rayirl.agents.q_network import QNetwork, masked
 from rayirl.agents.q_update import QUpdate
 from rayirl.agents.replay import Batch, ReplayBuffer
@@ -21,6 +21,7 @@ from rayirl.agents.rewards import RewardSource
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
+from rayirl.nn.devices import draw
 from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.atoms import Atoms
 from rayirl.returns.families.base import MAX_SCALED_RETURN
@@ -59,13 +60,19 @@ class BudgetQNetwork(QNetwork):
     @property
     def initial_budget(self) -> float:
         """The budget with which an episode starts, in the reward's units."""
+        return float(self._initial_budget())
+
+    def _initial_budget(self) -> Tensor:
         cvar = self.budgets - self.shortfalls / self.risk.level
-        return float(self.budgets[cvar >= cvar.max() - CVAR_TOLERANCE][0] * self.return_scale)
+        is_near_best = cvar >= cvar.max() - CVAR_TOLERANCE
+        return self.budgets.where(is_near_best, MAX_BUDGET).min() * self.return_scale
 
     def normalize(self, obs: np.ndarray | Tensor, budget: Any = None) -> Tensor:
         """Append each budget [B], given in the reward's units, to the normalised observations."""
         inputs = super().normalize(obs)
-        budget = torch.as_tensor(self.initial_budget if budget is None else budget).to(self.device)
+        budget = (
+            self._initial_budget() if budget is None else torch.as_tensor(budget).to(self.device)
+        )
         return torch.cat([inputs, _embedded((budget / self.return_scale).expand(len(inputs)))], 1)
 
     def features(self, inputs: Tensor) -> Tensor:
@@ -82,7 +89,7 @@ class BudgetQNetwork(QNetwork):
     def scores(self, obs: np.ndarray, budget: np.ndarray) -> np.ndarray:
         """Return `action_values` [B, A] for encoded observations and their budgets."""
         inputs = self.normalize(obs, budget)
-        return self.action_values(inputs, self(inputs)).cpu().numpy()
+        return self.action_values(inputs, self.predict(inputs)).cpu().numpy()
 
     @torch.no_grad()
     def fit_shortfalls(self, first_states: Tensor) -> None:
@@ -90,12 +97,12 @@ class BudgetQNetwork(QNetwork):
         self.shortfalls.zero_()
         budgets = _embedded(self.budgets)
         for row, count in zip(*first_states.unique(dim=0, return_counts=True), strict=True):
-            obs, mask = row[None].tensor_split([self.encoding.width], 1)
+            obs, mask = row[None].to(self.device).tensor_split([self.encoding.width], 1)
             features = self.features(self.normalize(obs)).repeat(BUDGETS, 1)
             features[:, -self.extra_inputs :] = budgets
             z = Atoms.approximate(self.family.distribution(self.head(self.trunk(features))))
             least = -masked(-z.shortfall(self.budgets[:, None]), mask > 0).amax(1)
-            self.shortfalls += count / len(first_states) * least
+            self.shortfalls += int(count) / len(first_states) * least
 
 
 class BudgetUpdate(QUpdate):
@@ -106,7 +113,7 @@ class BudgetUpdate(QUpdate):
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
         width = self.network.encoding.width + self.network.head.shape[0]
-        self.first_states = torch.zeros(0, width, device=self.network.device)
+        self.first_states = torch.zeros(0, width)
         self.unfinished: set[int] = set()
         self.syncs = 0
 
@@ -126,7 +133,9 @@ class BudgetUpdate(QUpdate):
     def inputs(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor]:
         network, scale = self.network, self.network.return_scale
         steps = batch.transitions
-        level, noise, kind = torch.rand(3, len(steps), generator=generator).to(network.device)
+        level, noise, kind = draw(
+            torch.rand, (3, len(steps)), generator=generator, device=network.device
+        )
         with torch.no_grad():
             z = network.family.distribution(network.outputs(steps.obs, steps.action))
             near = z.icdf(level.clamp(0.01, 0.99)) + NEAR_SPREAD * noise.logit(1e-3)
@@ -149,12 +158,12 @@ class BudgetUpdate(QUpdate):
         return weights_of(network)
 
     def state(self) -> State:
-        own = {"first_states": self.first_states.cpu().numpy(), "syncs": self.syncs}
+        own = {"first_states": self.first_states.numpy(), "syncs": self.syncs}
         return super().state() | own | {"unfinished": sorted(self.unfinished)}
 
     def restore(self, state: State) -> None:
         super().restore(state)
-        self.first_states = torch.tensor(state["first_states"], device=self.network.device)
+        self.first_states = torch.tensor(state["first_states"])
         self.unfinished, self.syncs = set(state["unfinished"]), state["syncs"]
 
 
@@ -165,9 +174,14 @@ class BudgetPolicy(EpsilonGreedy):
         super().__init__(self._scores, actions)
         self.gamma, self.earned, self.discount = gamma, np.zeros(envs), np.ones(envs)
 
-    def _scores(self, network: Any, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        budget = remaining_budget(network.initial_budget, self.earned, self.discount)
-        return network.scores(obs, budget[: len(obs)])
+    def _scores(self, network: Any, rng: np.random.Generator) -> Scores:
+        initial = network.initial_budget
+
+        def scores(obs: np.ndarray) -> np.ndarray:
+            budget = remaining_budget(initial, self.earned, self.discount)
+            return network.scores(obs, budget[: len(obs)])
+
+        return scores
 
     def observe(self, transitions: Transitions[np.ndarray]) -> None:
         earned, discount = self.earned[: len(transitions)], self.discount[: len(transitions)]

@@ -8,6 +8,7 @@ from torch import Tensor
 from rayirl.agents.frames import ImageStore
 from rayirl.envs.encoding import Image
 from rayirl.io.storage import State
+from rayirl.nn.devices import draw
 
 Columns = dict[str, Tensor]
 
@@ -16,7 +17,7 @@ class RingBuffer:
     """Holds the newest `capacity` rows. It grows as it fills, so unused capacity costs nothing."""
 
     def __init__(self, capacity: int, device: torch.device, images: Sequence[Image] = ()) -> None:
-        """`images` are the images of bytes in an observation, which are stored apart."""
+        """`device` holds the columns and takes the indices. `images` of bytes are stored apart."""
         self.frames = ImageStore(images) if images else None
         self.capacity, self.device = capacity, device
         self.columns: Columns = {}
@@ -31,7 +32,8 @@ class RingBuffer:
         self.added += count
         if self.frames:
             rows = self.frames.put(slots.tolist(), rows)
-        for name, values in rows.items():
+        for name, given in rows.items():
+            values = given.to(self.device)
             column = self.columns.get(name, values[:0])
             if len(column) < len(self):
                 grown = values.new_empty(min(2 * len(self), self.capacity), *values.shape[1:])
@@ -39,14 +41,16 @@ class RingBuffer:
                 column = self.columns[name] = grown
             column[slots[-self.capacity :]] = values[-self.capacity :]
 
-    def get(self, index: Tensor) -> Columns:
-        rows = {name: column.index_select(0, index) for name, column in self.columns.items()}
-        return self.frames.get(index, rows) if self.frames else rows
+    def get(self, index: Tensor, device: torch.device | None = None) -> Columns:
+        """Return the rows at `index`, on `device` or else on the buffer's own."""
+        device = device or self.device
+        rows = {name: x.index_select(0, index).to(device) for name, x in self.columns.items()}
+        return self.frames.get(index, rows, device) if self.frames else rows
 
     def uniform_index(self, count: int, generator: torch.Generator, newest: int = 0) -> Tensor:
         """Sample `count` indices uniformly: of all rows, or of the `newest` ones."""
         among = min(len(self), newest or self.capacity)
-        index = torch.randint(among, (count,), generator=generator).to(self.device)
+        index = draw(torch.randint, among, (count,), generator=generator, device=self.device)
         return (self.added - 1 - index) % self.capacity if among < len(self) else index
 
     def newest_index(self, count: int) -> Tensor:

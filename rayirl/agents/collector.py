@@ -17,7 +17,9 @@ from rayirl.envs.stepping import step_envs
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import is_masked
 from rayirl.io.storage import Arrays, State
-from rayirl.nn.weights import load_weights, seeded
+from rayirl.nn.compiled import blas_threads
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import load_weights
 
 
 class Rollout(NamedTuple):
@@ -73,17 +75,17 @@ class Collector:
         self.masks = np.ones((len(envs), self.actions.count or 0), bool)
         self.episodes: list[OngoingEpisode] = []
 
+    @blas_threads()
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
         """Load the learner's weights, and take `steps` env steps in total, not per env."""
         load_weights(self.network, weights)
         if not self.episodes:
             self.episodes = [self._reset(index) for index in range(len(self.envs))]
-        parts = []
+        act, parts = self.policy.acting(self.network, epsilon, self.rng), []
         for collected in range(0, steps, len(self.envs)):
             obs = self.obs[: steps - collected].copy()  # The last pass may step only some envs.
             mask = self.masks[: len(obs)].copy() if self.is_masked else None
-            action = self.policy(self.network, obs, mask, epsilon, self.rng)
-            parts.append(self._step(obs, mask, action))
+            parts.append(self._step(obs, mask, act(obs, mask)))
         return Rollout.join(parts)
 
     def _step(self, obs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> Rollout:

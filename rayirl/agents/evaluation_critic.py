@@ -16,8 +16,9 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays
+from rayirl.nn.devices import seeded
 from rayirl.nn.layers import MLP
-from rayirl.nn.weights import restored, seeded
+from rayirl.nn.weights import restored
 
 CRITIC_PREFIX = "evaluation."
 """Marks its weights among those of a stored model."""

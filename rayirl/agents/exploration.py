@@ -14,7 +14,9 @@ from rayirl.agents.replay import Batch
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.layers import chosen
+from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
@@ -35,7 +37,7 @@ class Exploration:
 
     def __init__(self) -> None:
         self.optimizer = Adam(())
-        self.diagnostics: dict[str, float] = {}
+        self.diagnostics: dict[str, Tensor] = {}
 
     def advance(self, env_steps: int) -> None:
         """Move any schedule on to this step."""
@@ -115,8 +117,8 @@ class Thompson(DirectedExploration):
         inputs, action, _ = self._fit(self.ensemble.loss, count, *columns)
         with torch.no_grad():
             variances = torch.stack(self.ensemble.variances(inputs))
-        stds = variances[:, torch.arange(len(action)), action].mean(1).sqrt()
-        epistemic, aleatoric = (stds * float(network.return_scale)).tolist()
+        stds = chosen(variances.movedim(0, -1), action).mean(0).sqrt()
+        epistemic, aleatoric = stds * network.return_scale
         self.diagnostics = {"epistemic_std": epistemic, "aleatoric_std": aleatoric}
 
 
@@ -136,14 +138,15 @@ class Curiosity(DirectedExploration):
 
     def bonus(self, transitions: Transitions[Tensor]) -> Tensor | float:
         """Scale the surprise so that, at weight 1, typical steps add up to the largest return."""
-        if not (weight := float(self.network.exploration_coef)):
+        weight = self.network.exploration_coef
+        if weight.is_cpu and not weight:  # Asking a GPU costs more than the work.
             return 0.0
         surprise = self.dynamics.surprise(*self._columns(transitions))
         return weight * MAX_SCALED_RETURN * max(1 - self.params.gamma, 0.002) * surprise
 
     def update(self, batch: Batch, count: int) -> None:
         self._fit(self.dynamics.loss, count, *self._columns(batch.transitions))
-        self.diagnostics = {"dynamics_error": float(self.dynamics.mean_error)}
+        self.diagnostics = {"dynamics_error": self.dynamics.mean_error}
 
     def notes(self) -> list[str]:
         if not self.network.exploration_coef:

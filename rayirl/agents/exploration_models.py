@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from rayirl.nn.layers import MLP
+from rayirl.nn.layers import MLP, chosen
 from rayirl.returns.distribution import midpoints
 from rayirl.returns.losses import quantile_loss
 
@@ -44,8 +44,8 @@ class PriorEnsemble(nn.Module):
 
     def loss(self, inputs: Tensor, action: Tensor, targets: Tensor) -> Tensor:
         """Return the members' mean quantile loss against sorted `targets` [B, QUANTILES]."""
-        chosen = self(inputs)[:, torch.arange(len(action)), action].flatten(0, 1)
-        return quantile_loss(chosen, midpoints(QUANTILES, chosen), targets.repeat(2, 1)).mean()
+        taken = chosen(self(inputs).flatten(0, 1), action.repeat(2))
+        return quantile_loss(taken, midpoints(QUANTILES, taken), targets.repeat(2, 1)).mean()
 
     def rescale(self, factor: float) -> None:
         for member in self.modules():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rayirl.envs.encoding import Image
 from rayirl.io.storage import State
+from rayirl.nn.devices import CPU
 
 RECENT = 8_192
 """The number of recent frames among which a duplicate is found."""
@@ -30,10 +31,13 @@ class ImageStore:
             rest |= {name: rows[name][:, others] for name in FrameStore.NAMES}
         return rest
 
-    def get(self, index: Tensor, rest: dict[str, Tensor]) -> dict[str, Tensor]:
+    def get(
+        self, index: Tensor, rest: dict[str, Tensor], device: torch.device
+    ) -> dict[str, Tensor]:
+        """Return whole rows, from the `rest` of them on `device`. The pixels go there as bytes."""
         rows = dict(rest)
         for image, store in zip(self.images, self.stores, strict=True):
-            for name, pixels in store.get(index).items():
+            for name, pixels in store.get(index, device).items():
                 if name in rows:
                     before, after = rows[name].tensor_split([image.start], 1)
                     pixels = torch.cat([before, pixels, after], 1)
@@ -67,16 +71,16 @@ class FrameStore:
         self._recent: dict[bytes, bytes] = {}
 
     def put(self, slots: list[int], obs: Tensor, next_obs: Tensor) -> None:
-        pairs = torch.cat([obs, next_obs], 1).cpu().numpy().reshape(len(slots), 2 * self.depth, -1)
+        pairs = torch.cat([obs, next_obs], 1).numpy().reshape(len(slots), 2 * self.depth, -1)
         self.pixels = pairs.shape[-1]
         self.slots += [[]] * (max(slots) + 1 - len(self.slots))
         for slot, pair in zip(slots, pairs, strict=True):
             self.slots[slot] = list(map(self._deduplicated, _packed(pair)))
 
-    def get(self, index: Tensor) -> dict[str, Tensor]:
+    def get(self, index: Tensor, device: torch.device = CPU) -> dict[str, Tensor]:
         frames = [frame for slot in index.tolist() for frame in self.slots[slot]]
         pairs = torch.from_numpy(self._unpacked(frames)).view(len(index), 2, -1)
-        return dict(zip(self.NAMES, pairs.to(index.device).unbind(1), strict=True))
+        return dict(zip(self.NAMES, pairs.to(device).unbind(1), strict=True))
 
     def state(self) -> State:
         known: dict[bytes, int] = {}

@@ -27,7 +27,7 @@ class FlowHead(AlgorithmParams):
     def return_family(self) -> "ReturnFamily":
         from rayirl.returns.families import flow
 
-        family = flow.CompiledFlowFamily if self.layers == 1 else flow.FlowFamily
+        family = flow.OneLayerFlowFamily if self.layers == 1 else flow.FlowFamily
         if self.loss == "surrogate":
             family = flow.SurrogateFlowFamily
         return family(self.components, self.layers, self.quantiles)

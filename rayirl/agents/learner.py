@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,8 @@ from rayirl.agents.update import AuxiliaryLoss
 from rayirl.envs.learnt_reward import without_reward
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
+from rayirl.nn.compiled import blas_threads
+from rayirl.nn.devices import to_host
 from rayirl.nn.weights import load_weights, weights_of, with_current_names
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 
@@ -56,7 +57,8 @@ class Learner:
         self.network, self.params, self.group = network, params, group
         self.rewards, self.demonstrations = rewards or EnvReward(), demonstrations
         images = params.byte_images(network.encoding)
-        self.replay = ReplayBuffer(params, network.device, images, self.rewards.reads_episodes)
+        width, reads_episodes = network.encoding.width, self.rewards.reads_episodes
+        self.replay = ReplayBuffer(params, network.device, images, reads_episodes, width)
         self.updater = params.build_update(network, group, auxiliary_loss)
         self.exploration = params.build_exploration(self.updater, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
@@ -92,7 +94,7 @@ class Learner:
 
     def store(self, rollout: Rollout) -> None:
         """Add new transitions to the replay buffer, and count the updates that they make due."""
-        transitions = rollout.transitions.map(partial(torch.tensor, device=self.network.device))
+        transitions = rollout.transitions.map(torch.tensor)
         self.network.normalizer.update(transitions.obs)
         self.updater.observe(transitions)
         self.replay.add(self.rewards.observe(transitions, self.updates))
@@ -105,6 +107,8 @@ class Learner:
             past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
             self.updates_due += min(steps, past_warmup) / self.params.steps_per_update
 
+    @blas_threads()
+    @np.errstate(all="ignore")  # A loss that is not finite is reported.
     def update(self, max_updates: float = math.inf) -> LearnerStatus:
         """Make the gradient updates that are due, until the lifetime count is `max_updates`."""
         losses = []
@@ -116,12 +120,12 @@ class Learner:
             self.updates += count
             if self.updates % self.params.target_every == 0:
                 self.updater.sync_target()
-        loss = float(torch.cat(losses).mean()) if losses else None
-        if not math.isfinite(loss or 0):
+        status = self.status(torch.cat(losses).mean() if losses else None)
+        if not math.isfinite(status.loss or 0):
             raise FloatingPointError(
                 f"the loss is not finite after {self.updates:,} updates. Lower lr."
             )
-        return self.status(loss)
+        return status
 
     def _update_on_batch(self, count: int) -> Tensor:
         """Sample `count` minibatches at once, take a gradient step on each, and return the losses.
@@ -155,8 +159,8 @@ class Learner:
     @torch.no_grad()
     def scaled_rewards(self, transitions: Transitions[Tensor]) -> Tensor:
         """Return the rewards [B] divided by the return scale, plus any exploration bonus."""
-        scale = float(self.network.return_scale)
-        return self.rewards(transitions) / scale + self.exploration.bonus(transitions)
+        scaled = self.rewards(transitions) / self.network.return_scale
+        return scaled + self.exploration.bonus(transitions)
 
     def fit_return_scale(self, max_abs_return: float) -> None:
         """Grow the return scale to cover a return, and preserve the predictions, as PopArt does."""
@@ -180,16 +184,21 @@ class Learner:
         for network in (self.network, self.updater.target):
             network.family.set_range(low, high, scale if self.max_abs_return else None)
 
-    def status(self, loss: float | None = None) -> LearnerStatus:
+    def status(self, loss: Tensor | None = None) -> LearnerStatus:
+        """Return the weights and the statistics, which take a round's one transfer to the host."""
         diagnostics = self.updater.diagnostics() | self.exploration.diagnostics
+        losses = {} if loss is None else {"loss": loss}
+        weights, statistics, losses_on_host = to_host(
+            self.network.state_dict(), diagnostics, losses
+        )
         epsilon = self.params.epsilon(math.inf if self.is_warm else self.env_steps)
         return LearnerStatus(
-            weights=weights_of(self.network),
+            weights=weights,
             epsilon=epsilon if self.is_trained else 1.0,
             env_steps=self.env_steps,
             updates=self.updates,
-            loss=loss,
-            diagnostics=diagnostics if self.updates else {},
+            loss=float(losses_on_host["loss"]) if losses else None,
+            diagnostics={name: float(x) for name, x in statistics.items() if self.updates},
             device=self.network.device.type,
         )
 

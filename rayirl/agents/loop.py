@@ -25,7 +25,7 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import Arrays, State
-from rayirl.nn.weights import seeded
+from rayirl.nn.devices import seeded
 
 Result = TypeVar("Result")
 

@@ -15,6 +15,7 @@ from rayirl.nn.convolutions import Convolutions, ImagesAndVectors
 from rayirl.nn.layers import MixedNormalizer, ObservationNormalizer, PixelScaler
 from rayirl.nn.user_encoder import UserEncoder, check_encoder
 from rayirl.returns.atoms import Atoms
+from rayirl.returns.compiled import CompiledFamily
 from rayirl.returns.distribution import ReturnDistribution
 from rayirl.returns.families.base import MAX_SCALED_RETURN, ReturnFamily
 from rayirl.returns.risk import Risk
@@ -78,6 +79,15 @@ class ReturnNetwork(nn.Module, ABC):
         """The largest absolute `running_return` seen, or in inverse RL 1 / (1 - gamma)."""
         return MAX_SCALED_RETURN * float(self.return_scale)
 
+    @property
+    def is_compilable(self) -> bool:
+        """Whether it is on a CPU, with nothing but MLPs between its normaliser and its family."""
+        is_mlp = not self.encoder and type(self.normalizer) is ObservationNormalizer
+        return is_mlp and self.return_scale.is_cpu
+
+    def compiled_family(self) -> CompiledFamily | None:
+        return self.family.compiled() if self.is_compilable else None
+
     def normalize(self, obs: np.ndarray | Tensor) -> Tensor:
         """Map encoded observations [B, width] to the inputs of `features`."""
         return self.normalizer(torch.as_tensor(obs, device=self.device))
@@ -118,6 +128,10 @@ class Network(ReturnNetwork):
     def risk(self, risk: Risk) -> None:
         self._risk, self.risk_level = risk, None
 
+    @property
+    def is_risk_neutral(self) -> bool:
+        return self._risk.measure == "mean"
+
     @abstractmethod
     def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """Return the exported policy's action for each observation."""
@@ -142,9 +156,9 @@ class Network(ReturnNetwork):
 
     def scaled_values(self, outputs: Tensor) -> Tensor:
         """Return Q-values divided by the return scale: the risk measure of outputs [*batch, P]."""
-        if self.risk.measure == "mean":
+        if self.is_risk_neutral:
             return self.family.means(outputs)
-        scale = float(self.return_scale)
+        scale = self.return_scale.float()
         return self.risk(Atoms.approximate(self.family.distribution(outputs, scale))) / scale
 
 

@@ -14,6 +14,10 @@ MARGIN = 1.0
 """How far outside the predicted range an outlier lies: a fifth of the largest return seen."""
 MIN_OUTLIERS, MIN_OUTLIER_FRACTION = 5, 5e-4
 MAX_SCALE_CHANGE = 8
+BUFFER_ON_HOST = (
+    "The replay buffer would take over half of the GPU's free memory, so it was kept in main "
+    "memory, which is slower. To keep it on the GPU, lower params.buffer_size."
+)
 
 
 @torch.no_grad()
@@ -34,6 +38,7 @@ def training_notes(learner: Learner) -> list[str]:
         + outliers
         + learner.exploration.notes()
         + _warm_start_notes(learner)
+        + ([BUFFER_ON_HOST] if learner.replay.is_too_large else [])
     )
 
 

@@ -16,23 +16,19 @@ from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.returns.distribution import ReturnDistribution
 
-ActionScores = Callable[[QNetwork, np.ndarray, np.random.Generator], np.ndarray]
+Scores = Callable[[np.ndarray], np.ndarray]
 """Maps encoded observations [B, width] to a score [B, A] for every discrete action."""
+ActionScores = Callable[[QNetwork, np.random.Generator], Scores]
+Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+"""Maps the encoded observations of the first B envs, and any masks, to their actions."""
 NOISE_PERIODS = np.array([1, 4, 16, 64])
 """The mean number of steps for which each component of pink noise keeps its value."""
 
 
 class BehaviourPolicy(ABC):
     @abstractmethod
-    def __call__(
-        self,
-        network: Any,
-        obs: np.ndarray,
-        mask: np.ndarray | None,
-        epsilon: float,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        """Return the actions of the first B envs, each at random with probability `epsilon`."""
+    def acting(self, network: Any, epsilon: float, rng: np.random.Generator) -> Act:
+        """Return what acts in one round: by `network`, or at random with probability `epsilon`."""
 
     def observe(self, transitions: Transitions[np.ndarray]) -> None:
         """Take note of the steps that its actions led to."""
@@ -50,20 +46,19 @@ class EpsilonGreedy(BehaviourPolicy):
     def __init__(self, scores: ActionScores, actions: int) -> None:
         self.scores, self.actions = scores, actions
 
-    def __call__(
-        self,
-        network: QNetwork,
-        obs: np.ndarray,
-        mask: np.ndarray | None,
-        epsilon: float,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        action = (
-            rng.integers(self.actions, size=len(obs)) if mask is None else random_legal(mask, rng)
-        )
-        if (exploit := rng.random(len(obs)) >= epsilon).any():
-            action = np.where(exploit, best_legal(self.scores(network, obs, rng), mask), action)
-        return action
+    def acting(self, network: QNetwork, epsilon: float, rng: np.random.Generator) -> Act:
+        scores = self.scores(network, rng)
+
+        def act(obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+            count = len(obs)
+            action = (
+                rng.integers(self.actions, size=count) if mask is None else random_legal(mask, rng)
+            )
+            if (exploit := rng.random(count) >= epsilon).any():
+                action = np.where(exploit, best_legal(scores(obs), mask), action)
+            return action
+
+        return act
 
 
 class SquashedGaussian(BehaviourPolicy):
@@ -76,26 +71,24 @@ class SquashedGaussian(BehaviourPolicy):
     def __init__(self, envs: int, columns: int) -> None:
         self.components = np.full((envs, len(NOISE_PERIODS), columns), np.nan)
 
-    @torch.inference_mode()
-    def __call__(
-        self,
-        network: ActorCritic,
-        obs: np.ndarray,
-        mask: np.ndarray | None,
-        epsilon: float,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        components = self.components[: len(obs)]
+    def acting(self, network: ActorCritic, epsilon: float, rng: np.random.Generator) -> Act:
+        actor = network.actor_function()
+
+        def act(obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+            noise, (mean, log_std) = self._noise(len(obs), rng), actor(obs)
+            sampled = np.tanh(mean + np.exp(log_std) * noise)
+            is_random = rng.random((len(obs), 1)) < epsilon
+            return network.env_action(np.where(is_random, erf(noise / np.sqrt(2)), sampled))
+
+        return act
+
+    def _noise(self, envs: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the next noise [envs, columns] of the first envs."""
+        components = self.components[:envs]
         is_kept = rng.random(components.shape) * NOISE_PERIODS[:, None] > 1
         redrawn = ~is_kept | np.isnan(components)
         components[redrawn] = rng.normal(size=redrawn.sum())
-        noise = components.sum(1) / np.sqrt(len(NOISE_PERIODS))
-        mean, log_std = (each.cpu().numpy() for each in network.actor(network.encode(obs)))
-        is_random = rng.random((len(obs), 1)) < epsilon
-        action = np.where(
-            is_random, erf(noise / np.sqrt(2)), np.tanh(mean + np.exp(log_std) * noise)
-        )
-        return network.env_action(action)
+        return components.sum(1) / np.sqrt(len(NOISE_PERIODS))
 
     def state(self) -> State:
         return {"noise": self.components.copy()}
@@ -104,37 +97,47 @@ class SquashedGaussian(BehaviourPolicy):
         self.components = state["noise"].copy()
 
 
-@torch.inference_mode()
-def greedy(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return network.scaled_values(network(network.normalize(obs))).cpu().numpy()
+def greedy(network: QNetwork, rng: np.random.Generator) -> Scores:
+    return network.value_function()
 
 
-@torch.inference_mode()
-def optimistic(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def optimistic(network: QNetwork, rng: np.random.Generator) -> Scores:
     """Add a multiple of the upper tail's standard deviation to each value (Mavrin et al., 2019)."""
-    outputs = network(network.normalize(obs))
-    bonus = upper_std(network.family.distribution(outputs))
-    return (network.scaled_values(outputs) + network.exploration_coef * bonus).cpu().numpy()
+
+    @torch.inference_mode()
+    def scores(obs: np.ndarray) -> np.ndarray:
+        outputs = network.predict(network.normalize(obs))
+        bonus = upper_std(network.family.distribution(outputs))
+        return (network.scaled_values(outputs) + network.exploration_coef * bonus).cpu().numpy()
+
+    return scores
 
 
-@torch.inference_mode()
-def thompson(network: QNetwork, obs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def thompson(network: QNetwork, rng: np.random.Generator) -> Scores:
     """Add a sample of the epistemic error to each value.
 
     Here `exploration_coef` is a sample of N(0, 1), times `exploration_weight`.
     """
-    assert network.ensemble
-    inputs = network.normalize(obs)
-    error = network.exploration_coef * network.ensemble.disagreement(inputs)
-    return (network.scaled_values(network(inputs)) + error).cpu().numpy()
+
+    @torch.inference_mode()
+    def scores(obs: np.ndarray) -> np.ndarray:
+        assert network.ensemble
+        inputs = network.normalize(obs)
+        error = network.exploration_coef * network.ensemble.disagreement(inputs)
+        return (network.scaled_values(network.predict(inputs)) + error).cpu().numpy()
+
+    return scores
 
 
-def softmax(
-    network: QNetwork, obs: np.ndarray, rng: np.random.Generator, temperature: float
-) -> np.ndarray:
+def softmax(network: QNetwork, rng: np.random.Generator, temperature: float) -> Scores:
     """Add Gumbel noise, so that the highest score is a sample from softmax(Q / temperature)."""
-    values = network.values(obs)
-    return values + temperature * rng.gumbel(size=values.shape)
+    scaled_values, scale = network.value_function(), float(network.return_scale)
+
+    def scores(obs: np.ndarray) -> np.ndarray:
+        values = scaled_values(obs) * scale
+        return values + temperature * rng.gumbel(size=values.shape)
+
+    return scores
 
 
 def upper_std(z: ReturnDistribution) -> Tensor:

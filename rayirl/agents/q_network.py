@@ -1,17 +1,20 @@
 """The Q-network: from encoded observations to a distribution of returns for each action."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rayirl.agents.compiled_q import CompiledQNetwork
 from rayirl.agents.exploration_models import PriorEnsemble
 from rayirl.agents.network import Network, QHead
 from rayirl.agents.params import QParams
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.masks import best_legal
-from rayirl.nn.layers import MLP
+from rayirl.nn.compiled import CompiledNormalizer
+from rayirl.nn.layers import MLP, chosen
 
 
 def masked(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -48,6 +51,30 @@ class QNetwork(Network):
         """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
         return self.head(self.trunk(self.features(inputs)))
 
+    def compiled(self) -> CompiledQNetwork | None:
+        """Return its compiled form, if it has one."""
+        family = self.compiled_family()
+        return CompiledQNetwork(self.trunk, self.head, family) if family else None
+
+    @torch.no_grad()
+    def predict(self, inputs: Tensor) -> Tensor:
+        """As `forward`, with no gradient, and compiled where it can be."""
+        compiled = self.compiled()
+        return torch.from_numpy(compiled.forward(inputs.numpy())[0]) if compiled else self(inputs)
+
+    def value_function(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from encoded observations to their `action_values` [B, A]."""
+        if self.is_risk_neutral and (compiled := self.compiled()):
+            normalize = CompiledNormalizer(self.normalizer)
+            return lambda obs: compiled.family.means(compiled.forward(normalize(obs))[0])
+
+        @torch.inference_mode()
+        def values(obs: np.ndarray) -> np.ndarray:
+            inputs = self.normalize(obs)
+            return self.action_values(inputs, self.predict(inputs)).cpu().numpy()
+
+        return values
+
     def action_values(self, inputs: Tensor, outputs: Tensor) -> Tensor:
         """Return the scaled values [B, A] that rank the actions, given the outputs for `inputs`."""
         return self.scaled_values(outputs)
@@ -63,23 +90,21 @@ class QNetwork(Network):
             self.ensemble.rescale(factor)
 
     def outputs(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self(self.normalize(obs))[torch.arange(len(obs)), action]
+        return chosen(self(self.normalize(obs)), action)
 
     def greedy_outputs(self, obs: Tensor, mask: Tensor | None) -> Tensor:
         outputs = self(self.normalize(obs))
-        return outputs[torch.arange(len(obs)), masked(self.scaled_values(outputs), mask).argmax(1)]
+        return chosen(outputs, masked(self.scaled_values(outputs), mask).argmax(1))
 
     def log_pi(
         self, obs: Tensor, action: Tensor, mask: Tensor | None, temperature: float
     ) -> Tensor:
-        q = self.scaled_values(self(self.normalize(obs))) * float(self.return_scale)
+        q = self.scaled_values(self(self.normalize(obs))) * self.return_scale
         return masked(q / temperature, mask).log_softmax(1).gather(1, action[:, None])[:, 0]
 
-    @torch.inference_mode()
     def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         """Return the index [B] of the best legal action for each encoded observation."""
-        inputs = self.normalize(obs)
-        return best_legal(self.action_values(inputs, self(inputs)).cpu().numpy(), mask)
+        return best_legal(self.value_function()(obs), mask)
 
     @torch.inference_mode()
     def values(self, obs: np.ndarray) -> np.ndarray:

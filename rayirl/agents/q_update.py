@@ -1,20 +1,24 @@
 """The distributional Q-learning update, which every return family shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from rayirl.agents import backprop
-from rayirl.agents.conservative import cql_penalty
+from rayirl.agents.compiled_q import CompiledQNetwork
+from rayirl.agents.conservative import cql_gradient, cql_penalty
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.params import QParams
 from rayirl.agents.q_network import QNetwork, masked
 from rayirl.agents.replay import Batch
-from rayirl.agents.update import AuxiliaryLoss, Update
+from rayirl.agents.update import AuxiliaryLoss, Update, joined, minibatches
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import seeded
+from rayirl.nn.compiled import Gradients, summed
+from rayirl.nn.devices import seeded
+from rayirl.nn.layers import chosen
 
 
 class QUpdate(Update):
@@ -31,7 +35,6 @@ class QUpdate(Update):
     ) -> None:
         super().__init__(network, params, group, auxiliary_loss)
         self.optimizer = Adam(network.q_parameters())
-        self.manual_backprop = backprop.supports(network)
 
     def __call__(
         self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
@@ -41,20 +44,30 @@ class QUpdate(Update):
             next_outputs = self._greedy_outputs(next_inputs, batch.next_mask)
             family = self.target.family
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
-        action = batch.transitions.action[:, None, None].expand(-1, 1, next_outputs.shape[-1])
+        network, steps = self.network, batch.transitions
+        legal = (
+            inputs.new_ones(len(inputs), 1, dtype=torch.bool) if steps.mask is None else steps.mask
+        )
         # The weights are divided by the minibatch size, so that a weighted sum is a mean.
-        columns = [inputs, action, targets, weight * (count / len(weight))]
-        mask = batch.transitions.mask
-        columns.append(torch.ones_like(action[:, :, 0], dtype=torch.bool) if mask is None else mask)
-        if self.auxiliary_loss:
-            columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
-        losses = []
-        with seeded(env_steps):  # Dropout in a user's encoder samples from torch's generator.
-            for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
-                loss, gradients = self._gradients(*minibatch)
-                self._step(self.optimizer, gradients, self.params.learning_rate(env_steps))
+        columns = [inputs, steps.action, targets, weight * (count / len(weight)), legal]
+        auxiliary_loss = self.auxiliary_loss
+        auxiliary = (
+            auxiliary_loss.sample(len(weight), env_steps, generator) if auxiliary_loss else ()
+        )
+
+        # The auxiliary loss is on the risk measure, and only the mean has a compiled gradient.
+        compiled = network.compiled() if network.is_risk_neutral or not auxiliary else None
+        gradients_of: Callable[..., Any] = (
+            partial(self._compiled_gradients, compiled) if compiled else self._gradients
+        )
+        lr, losses = self.params.learning_rate(env_steps), []
+        step = self._step_function(self.optimizer, lr, bool(compiled))
+        with seeded(env_steps, network.device):  # For dropout in a user's encoder.
+            for minibatch in minibatches([*columns, *auxiliary], count, bool(compiled)):
+                loss, gradients = gradients_of(*minibatch)
+                step(gradients)
                 losses.append(loss)
-        return torch.cat(losses)
+        return joined(losses)
 
     def inputs(self, batch: Batch, generator: Generator) -> tuple[Tensor, Tensor]:
         """Return the network's inputs before the transitions, and after them."""
@@ -65,12 +78,12 @@ class QUpdate(Update):
         return self._greedy_outputs(self.network.normalize(batch.next_obs), batch.next_mask)
 
     def _greedy_outputs(self, inputs: Tensor, mask: Tensor | None) -> Tensor:
-        outputs = self.target(inputs)
+        outputs = self.target.predict(inputs)
         if self.params.double_q:
-            values = self.network.action_values(inputs, self.network(inputs))
+            values = self.network.action_values(inputs, self.network.predict(inputs))
         else:
             values = self.target.action_values(inputs, outputs)
-        return outputs[torch.arange(len(outputs)), masked(values, mask).argmax(-1)]
+        return chosen(outputs, masked(values, mask).argmax(-1))
 
     @torch.no_grad()
     def sync_target(self) -> None:
@@ -89,27 +102,50 @@ class QUpdate(Update):
         *auxiliary: Tensor,
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """Return one minibatch's TD losses [B], and the gradients, any auxiliary loss included."""
-        strength = self.params.conservative_weight
-        penalty = (
-            partial(cql_penalty, self.network, action[:, 0, 0], mask, strength)
-            if strength
-            else None
-        )
-        if self.manual_backprop and not auxiliary:
-            return backprop.gradients(self.network, inputs, action, targets, weight, penalty)
-        auxiliary_loss: Tensor | float = 0.0
+        network, extra = self.network, inputs.new_zeros(())
         if self.auxiliary_loss and auxiliary:
             auxiliary_inputs, *labels = auxiliary
-            all_outputs = self.network(torch.cat([inputs, auxiliary_inputs]))
+            all_outputs = network(torch.cat([inputs, auxiliary_inputs]))
             outputs, auxiliary_outputs = all_outputs.split([len(inputs), len(auxiliary_inputs)])
-            auxiliary_loss = self.auxiliary_loss(auxiliary_outputs, *labels)
+            extra = self.auxiliary_loss(auxiliary_outputs, *labels)
         else:
-            outputs = self.network(inputs)
-        losses = self.network.family.loss(outputs.gather(1, action).squeeze(1), targets)
-        if penalty:
-            auxiliary_loss = auxiliary_loss + penalty(outputs)
+            outputs = network(inputs)
+        index = action[:, None, None].expand(-1, 1, outputs.shape[-1])
+        losses = network.family.loss(outputs.gather(1, index).squeeze(1), targets)
+        if strength := self.params.conservative_weight:
+            extra = extra + cql_penalty(network, action, mask, strength, outputs)
         # The scalar auxiliary loss is added to every sample, and the weights sum to about 1.
         gradients = torch.autograd.grad(
-            losses + auxiliary_loss, self.optimizer.parameters, weight, materialize_grads=True
+            losses + extra, self.optimizer.parameters, weight, materialize_grads=True
         )
         return losses.detach(), gradients
+
+    def _compiled_gradients(
+        self,
+        network: CompiledQNetwork,
+        inputs: np.ndarray,
+        action: np.ndarray,
+        targets: np.ndarray,
+        weight: np.ndarray,
+        mask: np.ndarray,
+        *auxiliary: np.ndarray,
+    ) -> tuple[np.ndarray, Gradients]:
+        """As `_gradients`, without autograd."""
+        family, size, strength = network.family, len(inputs), self.params.conservative_weight
+        outputs, kept = network.forward(np.concat([inputs, auxiliary[0]]) if auxiliary else inputs)
+        taken = np.arange(size), action
+        losses, (by_taken, *by_family) = family.loss(outputs[taken], targets, weight)
+        if strength or auxiliary:
+            q = family.means(outputs)
+            by_q = np.zeros(q.shape, q.dtype)
+            if strength:
+                penalty = cql_gradient(self.network, action, mask, strength, q[:size])
+                by_q[:size] = weight[:, None] * penalty
+            if self.auxiliary_loss and auxiliary:
+                by_q[size:] = weight.sum() * self.auxiliary_loss.gradient(q[size:], *auxiliary[1:])
+            by_outputs, *through_means = family.mean_gradients(outputs, by_q)
+            by_family = summed(by_family, through_means)
+        else:
+            by_outputs = np.zeros(outputs.shape, outputs.dtype)
+        by_outputs[taken] += by_taken
+        return losses, network.parameter_gradients(kept, by_outputs) + by_family

@@ -12,7 +12,8 @@ from rayirl.agents.q_network import QNetwork, masked
 from rayirl.envs.actions import Actions
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import load_weights, weights_of
 
 
 def refitted_weights(learner: Learner, weights: Arrays) -> Arrays:

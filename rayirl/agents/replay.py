@@ -1,6 +1,7 @@
 """The replay buffer, with n-step returns and prioritised sampling."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,8 +12,12 @@ from rayirl.agents.buffer import RingBuffer
 from rayirl.envs.encoding import Image
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
+from rayirl.nn import devices
 
 MIN_PRIORITY_LOSS = 1e-4
+OTHER_BYTES_PER_ROW = 64
+MAX_SHARE_OF_DEVICE = 0.5
+"""The ring may take this much of a GPU's free memory. Growing it and training need the rest."""
 
 
 class Batch(NamedTuple):
@@ -37,11 +42,19 @@ class ReplayBuffer:
         device: torch.device,
         images: Sequence[Image] = (),
         links_steps: bool = False,
+        width: int = 0,
     ) -> None:
+        """Batches are on `device`. So is the ring, unless it has `images` or would not fit there.
+
+        `width` is that of an encoded observation.
+        """
         self.params, self.device = params, device
         self.links_steps = links_steps or params.n_step > 1
-        self.ring = RingBuffer(params.buffer_size, device, images)
-        self.new_priority = 1.0
+        size = params.replay_rows * (8 * width + OTHER_BYTES_PER_ROW)
+        self.is_too_large = not images and size > MAX_SHARE_OF_DEVICE * devices.free_memory(device)
+        home = devices.CPU if images or self.is_too_large else device
+        self.ring = RingBuffer(params.buffer_size, home, images)
+        self.new_priority = torch.ones((), device=home)
         """The priority of a new transition: the largest in the latest batch."""
         self.last_of_episode: dict[int, int] = {}
         """For each unfinished episode, the serial number of its latest transition."""
@@ -50,19 +63,19 @@ class ReplayBuffer:
         return len(self.ring)
 
     def add(self, transitions: Transitions[Tensor]) -> None:
-        """Store transitions, which must have `episode` and `truncated`."""
+        """Store transitions from the CPU, which must have `episode` and `truncated`."""
         columns, first = transitions.columns(), self.ring.added
         episodes, done = columns.pop("episode"), columns.pop("truncated") | transitions.terminated
         if self.params.prioritised_replay:
-            columns["priority"] = torch.full(done.shape, self.new_priority, device=self.device)
+            columns["priority"] = self.new_priority.expand(done.shape)
         if self.links_steps:
-            columns["successor"] = torch.full(done.shape, -1, device=self.device)
+            columns["successor"] = torch.full(done.shape, -1, device=self.ring.device)
         self.ring.add(columns)
         if self.links_steps:
             self._link_successors(first, episodes.tolist(), done.tolist())
 
     def get(self, index: Tensor) -> Transitions[Tensor]:
-        rows = self.ring.get(index)
+        rows = self.ring.get(index, self.device)
         return Transitions(**{k: v for k, v in rows.items() if k not in ("priority", "successor")})
 
     def uniform(
@@ -80,17 +93,20 @@ class ReplayBuffer:
         if not self.params.prioritised_replay:
             return self.ring.uniform_index(count, generator), torch.ones(count, device=self.device)
         priority = self.ring.columns["priority"][: len(self)]
-        cumulative = priority.double().cumsum(0)
-        points = torch.rand(count, generator=generator, dtype=torch.float64).to(self.device)
-        index = torch.searchsorted(cumulative, points * cumulative[-1])
+        # In integers, since the order in which a GPU adds would change a sum of floats.
+        cumulative = (priority * (2**30 / priority.max())).long().cumsum(0)
+        sample = partial(torch.rand, dtype=torch.float64)
+        points = devices.draw(sample, count, generator=generator, device=priority.device)
+        index = torch.searchsorted(cumulative, (points * cumulative[-1]).long(), right=True)
         weight = priority[index] ** -beta
-        return index, weight / weight.mean()
+        return index, (weight / weight.mean()).to(self.device)
 
     def set_priorities(self, index: Tensor, losses: Tensor) -> None:
+        losses = losses.to(self.ring.device).nan_to_num(0, 0)  # The round will end in an error.
         priority = losses.clamp_min(MIN_PRIORITY_LOSS) ** self.params.priority_exponent
         column = self.ring.columns["priority"]
         column.scatter_reduce_(0, index, priority, "amax", include_self=False)
-        self.new_priority = float(priority.max())
+        self.new_priority = priority.max()
 
     def n_step_batch(
         self, index: Tensor, reward_of: Callable[[Transitions[Tensor]], Tensor]
@@ -101,8 +117,8 @@ class ReplayBuffer:
         reward, discount = reward_of(first), gamma * ~first.terminated
         for _ in range(self.params.n_step - 1):
             successor = self.ring.columns["successor"][index]
-            continues = successor >= 0
-            index = torch.where(continues, successor, index)
+            index = torch.where(successor >= 0, successor, index)
+            continues = (successor >= 0).to(self.device)
             last = self.get(index)
             reward = reward + continues * discount * reward_of(last)
             discount = torch.where(continues, discount * (gamma * ~last.terminated), discount)
@@ -120,16 +136,17 @@ class ReplayBuffer:
             if not is_done:
                 self.last_of_episode[episode] = number
         if links:
-            index, successor = torch.tensor(links, device=self.device).T
+            index, successor = torch.tensor(links, device=ring.device).T
             ring.columns["successor"][index] = successor
 
     def state(self) -> State:
         unfinished = list(self.last_of_episode.items())
-        return self.ring.state() | {"tails": unfinished, "top": self.new_priority}
+        return self.ring.state() | {"tails": unfinished, "top": float(self.new_priority)}
 
     def restore(self, state: State) -> None:
         self.ring.restore(state)
-        self.last_of_episode, self.new_priority = dict(state["tails"]), state["top"]
+        self.last_of_episode = dict(state["tails"])
+        self.new_priority.fill_(state["top"])
         if "discount" in self.ring.columns:  # Older checkpoints mark a terminal step by discount 0.
             self.ring.columns["terminated"] = self.ring.columns.pop("discount") == 0
 
@@ -152,8 +169,7 @@ class DemonstrationReplay(NamedTuple):
         generator: torch.Generator,
     ) -> tuple[Batch, Tensor]:
         """Return `count` minibatches and their weights, each followed by one-step transitions."""
-        index = torch.randint(len(self.steps), (count * self.per_minibatch,), generator=generator)
-        steps = self.steps[index.to(weight.device)]
+        steps = self.steps[uniform_index(self.steps, count * self.per_minibatch, generator)]
 
         def join(pair: Sequence[Tensor]) -> Tensor:
             return torch.cat([each.unflatten(0, (count, -1)) for each in pair], 1).flatten(0, 1)
@@ -166,3 +182,9 @@ class DemonstrationReplay(NamedTuple):
             next_mask=None,
         )
         return extended, join([weight, weight.new_ones(len(steps))])
+
+
+def uniform_index(steps: Transitions[Tensor], count: int, generator: torch.Generator) -> Tensor:
+    """Sample `count` indices of `steps`, on their device."""
+    device = steps.obs.device
+    return devices.draw(torch.randint, len(steps), (count,), generator=generator, device=device)

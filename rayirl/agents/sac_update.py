@@ -1,22 +1,27 @@
 """The soft actor-critic update, which every return family shares."""
 
+from collections.abc import Sequence
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from rayirl.agents.actor_critic import ActorCritic
+from rayirl.agents.compiled_sac import CompiledSAC
 from rayirl.agents.conservative import cloning_penalty
 from rayirl.agents.fitted_evaluation import EvaluationBatch, fit_returns
 from rayirl.agents.parallel import DataParallelGroup
 from rayirl.agents.replay import Batch, ReplayBuffer
 from rayirl.agents.rewards import RewardSource
 from rayirl.agents.sac_params import ActorCriticParams
-from rayirl.agents.update import AuxiliaryLoss, Update
+from rayirl.agents.update import AuxiliaryLoss, Update, joined, minibatches
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import draw, seeded
+from rayirl.nn.layers import chosen
+from rayirl.nn.weights import load_weights, weights_of
 
 RECENT_FRACTION = 0.2
 """Fitted evaluation samples half of each batch from this fraction of the buffer: the newest."""
@@ -44,37 +49,53 @@ class SACUpdate(Update):
         self.optimizer = Adam(network.critic_parameters())
         self.actor_optimizer = Adam([*network.actor.parameters(), network.log_temperature])
         self.target_entropy = params.target_entropy * len(network.centre)
-        self.updates, self.entropy = 0, 0.0
+        self.updates, self.entropy = 0, torch.zeros((), device=network.device)
 
     def __call__(
         self, batch: Batch, weight: Tensor, count: int, env_steps: int, generator: Generator
     ) -> Tensor:
         network, lr = self.network, self.params.learning_rate(env_steps)
         shape = 2, *batch.transitions.action.shape
-        noise, next_noise = torch.randn(shape, generator=generator).to(network.device)
+        noise, next_noise = draw(torch.randn, shape, generator=generator, device=network.device)
         columns = [
             network.normalize(batch.transitions.obs),
             network.normalize_action(batch.transitions.action),
             noise,
             weight * (count / len(weight)),  # So that a weighted sum over a minibatch is a mean.
         ]
+        compiled = self.compiled()
+        sac: Any = compiled or self
+        critic_step = self._step_function(self.optimizer, lr, bool(compiled))
+        actor_step = self._step_function(self.actor_optimizer, lr, bool(compiled))
         losses, log_pis = [], []
-        with seeded(env_steps):  # Dropout in a user's encoder samples from torch's generator.
+        with seeded(env_steps, network.device):  # For dropout in a user's encoder.
             columns.append(self._targets(batch, next_noise, generator))
             if self.auxiliary_loss:
                 columns += self.auxiliary_loss.sample(len(weight), env_steps, generator)
-            for minibatch in zip(*(column.chunk(count) for column in columns), strict=True):
+            for minibatch in minibatches(columns, count, bool(compiled)):
                 inputs, action, noise, weight, targets, *auxiliary = minibatch
                 features = network.features(inputs)
-                losses.append(self._update_critics(features, action, targets, weight, lr))
+                loss, gradients = sac.critic_gradients(features, action, targets, weight)
+                critic_step(gradients)
+                losses.append(loss)
                 self.updates += 1
-                if self.updates % self.params.actor_every == 0:
-                    log_pis.append(
-                        self._update_actor(features.detach(), action, noise, auxiliary, lr)
-                    )
+                turn, is_early = divmod(self.updates, self.params.actor_every)
+                if not is_early:
+                    # Several critics take turns, which costs less than their mean would.
+                    given = turn % len(network.critics), features, action, noise, auxiliary
+                    log_pi, gradients = sac.actor_gradients(*given)
+                    actor_step(gradients)
+                    log_pis.append(log_pi)
         if log_pis:
-            self.entropy = -float(torch.cat(log_pis).mean()) / len(network.centre)
-        return torch.cat(losses)
+            self.entropy = -joined(log_pis).mean() / len(network.centre)
+        return joined(losses)
+
+    def compiled(self) -> CompiledSAC | None:
+        """Return what computes `critic_gradients` and `actor_gradients` without autograd."""
+        network, weight = self.network, self.params.conservative_weight
+        if not (network.is_risk_neutral and (family := network.compiled_family())):
+            return None
+        return CompiledSAC(network, family, self.target_entropy, weight, self.auxiliary_loss)
 
     @torch.no_grad()
     def _targets(self, batch: Batch, noise: Tensor, generator: Generator) -> Tensor:
@@ -83,35 +104,44 @@ class SACUpdate(Update):
         inputs = network.normalize(batch.next_obs)
         action, log_pi = network.actor.sample(network.features(inputs), noise)
         critic_inputs = target.critic_inputs(target.features(inputs), action)
-        outputs = torch.stack([critic(critic_inputs) for critic in target.critics])
-        lowest = target.scaled_values(outputs).argmin(0) if len(outputs) > 1 else 0
+        outputs = torch.stack([critic(critic_inputs) for critic in target.critics], 1)
+        has_several = len(target.critics) > 1
+        lowest = (
+            chosen(outputs, target.scaled_values(outputs).argmin(1))
+            if has_several
+            else outputs[:, 0]
+        )
         bonus = -network.log_temperature.exp() * (log_pi + self.target_entropy)
         reward = batch.reward + batch.discount * bonus
-        next_outputs = outputs[lowest, torch.arange(len(inputs))]
-        return target.family.targets(next_outputs, reward, batch.discount, generator)
+        return target.family.targets(lowest, reward, batch.discount, generator)
 
-    def _update_critics(
-        self, features: Tensor, action: Tensor, targets: Tensor, weight: Tensor, lr: float
-    ) -> Tensor:
+    def critic_gradients(
+        self, features: Tensor, action: Tensor, targets: Tensor, weight: Tensor
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Return the critics' mean losses [B], and the gradients of their weighted sum."""
         network = self.network
         inputs = network.critic_inputs(features, action)
         each = [network.family.loss(critic(inputs), targets) for critic in network.critics]
         losses = torch.stack(each).mean(0)
         parameters = self.optimizer.parameters
         gradients = torch.autograd.grad(losses, parameters, weight, materialize_grads=True)
-        self._step(self.optimizer, gradients, lr)
-        return losses.detach()
+        return losses.detach(), gradients
 
-    def _update_actor(
-        self, features: Tensor, logged: Tensor, noise: Tensor, auxiliary: list[Tensor], lr: float
-    ) -> Tensor:
-        """Raise the risk measure plus the entropy, tune the temperature, and return log pi [B].
+    def actor_gradients(
+        self,
+        critic_index: int,
+        features: Tensor,
+        logged: Tensor,
+        noise: Tensor,
+        auxiliary: Sequence[Tensor],
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Return log pi [B], and the gradients by the actor's parameters and the temperature.
 
-        Several critics take turns, which costs less than their mean would.
+        They raise the risk measure plus the entropy, and move the entropy towards its target.
         """
-        network = self.network
+        network, features = self.network, features.detach()
         action, log_pi = network.actor.sample(features, noise)
-        critic = network.critics[self.updates // self.params.actor_every % len(network.critics)]
+        critic = network.critics[critic_index]
         value = network.scaled_values(critic(network.critic_inputs(features, action)))
         loss = (network.log_temperature.detach().exp() * log_pi - value).mean()
         if conservative_weight := self.params.conservative_weight:
@@ -126,8 +156,7 @@ class SACUpdate(Update):
         log_pi = log_pi.detach()
         actor_gradients = torch.autograd.grad(loss, self.actor_optimizer.parameters[:-1])
         excess_entropy = -log_pi.mean() - self.target_entropy
-        self._step(self.actor_optimizer, [*actor_gradients, excess_entropy], lr)
-        return log_pi
+        return log_pi, [*actor_gradients, excess_entropy]
 
     def next_outputs(self, batch: Batch) -> Tensor:
         return self.network.greedy_outputs(batch.next_obs, None)
@@ -172,16 +201,17 @@ class SACUpdate(Update):
             fit_returns(network.evaluation_critic, network.family, sample, updates, gamma, width)
         return weights_of(network)
 
-    def diagnostics(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, Tensor]:
         """The entropy is per entry of an action, and the temperature in the reward's units."""
-        temperature = float(self.network.log_temperature.detach().exp() * self.network.return_scale)
+        temperature = self.network.log_temperature.detach().exp() * self.network.return_scale
         return super().diagnostics() | {"entropy": self.entropy, "temperature": temperature}
 
     def state(self) -> State:
-        actor = {"actor_optimizer": self.actor_optimizer.state(), "entropy": self.entropy}
+        actor = {"actor_optimizer": self.actor_optimizer.state(), "entropy": float(self.entropy)}
         return super().state() | actor
 
     def restore(self, state: State) -> None:
         super().restore(state)
         self.actor_optimizer.restore(state["actor_optimizer"])
-        self.updates, self.entropy = state["updates"], state["entropy"]
+        self.updates = state["updates"]
+        self.entropy.fill_(state["entropy"])

@@ -1,10 +1,11 @@
 """What the Q-learning and the actor-critic update share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
@@ -16,6 +17,7 @@ from rayirl.agents.rewards import RewardSource
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
 from rayirl.nn.adam import Adam
+from rayirl.nn.compiled import CompiledAdam
 
 
 class AuxiliaryLoss(Protocol):
@@ -29,6 +31,9 @@ class AuxiliaryLoss(Protocol):
 
         `outputs` are the Q-network's [B, A, P], or the actor's actions [B, columns] within [-1, 1].
         """
+
+    def gradient(self, values: np.ndarray, *labels: np.ndarray) -> np.ndarray:
+        """Return that loss's gradient by the Q-network's means [B, A], or by the actions."""
 
 
 class Update(ABC):
@@ -66,27 +71,51 @@ class Update(ABC):
         """Update the target network. It is called every `target_every` updates."""
 
     def observe(self, transitions: Transitions[Tensor]) -> None:
-        """Take note of new transitions, in the order in which they were collected."""
+        """Take note of new transitions, on the CPU and in the order of their collection."""
 
     def exported(self, weights: Arrays, replay: ReplayBuffer, rewards: RewardSource) -> Arrays:
         """Return a network's `weights` as a model needs them, to predict its policy's returns."""
         return weights
 
-    def diagnostics(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, Tensor]:
         """Return statistics of the recent updates, which are logged as `train/NAME`."""
         return self.target.family.diagnostics()
 
     def state(self) -> State:
-        return {"optimizer": self.optimizer.state(), "head": self.target.family.diagnostics()}
+        head = {name: float(value) for name, value in self.target.family.diagnostics().items()}
+        return {"optimizer": self.optimizer.state(), "head": head}
 
     def restore(self, state: State) -> None:
         self.optimizer.restore(state["optimizer"])
         self.target.family.restore_diagnostics(state.get("head", {}))
 
-    def _step(self, optimizer: Adam, gradients: Sequence[Tensor], lr: float) -> None:
-        """Average the gradients over the learners, clip them, and take a step."""
-        self.group.average(gradients)
-        if limit := self.params.grad_clip:
-            factor = (limit / torch.nn.utils.get_total_norm(gradients)).clamp_max(1)
-            gradients = [gradient * factor for gradient in gradients]
-        optimizer.step(gradients, lr)
+    def _step_function(
+        self, optimizer: Adam, lr: float, is_compiled: bool
+    ) -> Callable[[Sequence[Any]], None]:
+        """Return a function that averages gradients over the learners, clips them, and steps.
+
+        It takes NumPy arrays if `is_compiled`, and otherwise tensors.
+        """
+        adam = CompiledAdam(optimizer) if is_compiled else optimizer
+
+        def step(gradients: Sequence[Any]) -> None:
+            if self.group.size > 1:
+                self.group.average([torch.as_tensor(each) for each in gradients])
+            if limit := self.params.grad_clip:
+                norm = sum(each.ravel() @ each.ravel() for each in gradients) ** 0.5
+                factor = limit / norm.clip(min=limit)
+                gradients = [gradient * factor for gradient in gradients]
+            adam.step(gradients, lr)
+
+        return step
+
+
+def minibatches(columns: Sequence[Tensor], count: int, as_arrays: bool) -> Iterator[Any]:
+    """Split columns into `count` minibatches: of tensors, or of contiguous NumPy arrays."""
+    stacked = [column.unflatten(0, (count, -1)) for column in columns]
+    return zip(*(x.contiguous().numpy() if as_arrays else x for x in stacked), strict=True)
+
+
+def joined(parts: Sequence[Any]) -> Tensor:
+    """Concatenate the results of `minibatches` of either kind."""
+    return torch.cat(list(parts)) if torch.is_tensor(parts[0]) else torch.tensor(np.concat(parts))

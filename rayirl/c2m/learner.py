@@ -17,7 +17,8 @@ from rayirl.c2m.params import SETS_PER_ITERATION, UPDATES_PER_ITERATION, C2MPara
 from rayirl.c2m.shapes import GENERATORS, Labelled
 from rayirl.io.storage import State
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import load_weights, weights_of
 
 MIN_FILES_TO_HOLD_OUT, HELD_OUT_FRACTION = 4, 0.2
 CORRUPTED_COPIES = 20

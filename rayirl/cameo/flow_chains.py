@@ -12,8 +12,8 @@ from rayirl.cameo.metropolis import box_log_prior, normal
 from rayirl.cameo.rollouts.outcomes import Outcomes
 from rayirl.io.storage import State
 from rayirl.nn.adam import Adam
+from rayirl.nn.devices import seeded
 from rayirl.nn.layers import MLP
-from rayirl.nn.weights import seeded
 
 LEARNING_RATE, KEPT_TRANSITIONS = 3e-3, 32
 

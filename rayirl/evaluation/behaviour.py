@@ -7,8 +7,8 @@ from torch.nn.functional import cross_entropy
 
 from rayirl.envs.actions import Actions
 from rayirl.nn.adam import Adam
+from rayirl.nn.devices import seeded
 from rayirl.nn.layers import MLP
-from rayirl.nn.weights import seeded
 
 UPDATES, BATCH_SIZE, LEARNING_RATE, HIDDEN = 800, 256, 3e-3, (64, 64)
 BINS = 8

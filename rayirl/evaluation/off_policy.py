@@ -20,8 +20,8 @@ from rayirl.envs.transitions import Transitions
 from rayirl.evaluation.behaviour import supported
 from rayirl.evaluation.observed import empirical_cvar
 from rayirl.evaluation.occupancy import Occupancy, distinct_rows, is_tabular
+from rayirl.nn.devices import seeded
 from rayirl.nn.layers import ObservationNormalizer
-from rayirl.nn.weights import seeded
 from rayirl.returns.families.base import MAX_SCALED_RETURN
 from rayirl.returns.strata import equal_strata
 

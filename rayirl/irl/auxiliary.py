@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from rayirl.agents.actor_critic import ActorCritic
 from rayirl.agents.q_network import QNetwork
+from rayirl.agents.replay import uniform_index
 from rayirl.envs.transitions import Transitions
 from rayirl.evaluation.occupancy import distinct_rows
 from rayirl.irl.losses import margin_loss
@@ -37,6 +38,14 @@ class MarginLoss:
         losses = margin_loss(q, action, demonstrated, self.margin * MAX_SCALED_RETURN)
         return self.weight * losses.mean()
 
+    def gradient(self, values: np.ndarray, *labels: np.ndarray) -> np.ndarray:
+        action, demonstrated = labels
+        raised = np.where(demonstrated, values, values + self.margin * MAX_SCALED_RETURN)
+        rows, gradient = np.arange(len(values)), np.zeros(values.shape, values.dtype)
+        gradient[rows, raised.argmax(1)] = self.weight / len(values)
+        gradient[rows, action] -= self.weight / len(values)
+        return gradient
+
 
 class CloningLoss:
     """The squared error of the actor's actions on demonstrations: the margin loss of a Box."""
@@ -56,6 +65,9 @@ class CloningLoss:
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
         return self.weight * (outputs - labels[0]).square().mean()
 
+    def gradient(self, values: np.ndarray, *labels: np.ndarray) -> np.ndarray:
+        return (values - labels[0]) * (2 * self.weight / values.size)
+
 
 def demonstrated_actions(expert: Transitions[np.ndarray], actions: int) -> np.ndarray:
     """Return a mask [N, A] of the actions that the expert ever took on each observation."""
@@ -63,7 +75,3 @@ def demonstrated_actions(expert: Transitions[np.ndarray], actions: int) -> np.nd
     taken = np.zeros((len(distinct), actions), bool)
     taken[state, expert.action] = True
     return taken[state]
-
-
-def uniform_index(expert: Transitions[Tensor], count: int, generator: Generator) -> Tensor:
-    return torch.randint(len(expert), (count,), generator=generator).to(expert.obs.device)

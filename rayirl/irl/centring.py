@@ -50,4 +50,4 @@ class Centring:
     def update(self) -> None:
         """Set the baseline to the mean reward of the expert's non-terminal steps, if it has any."""
         if len(self.steps):
-            self.reward.baseline = float(self.reward(self.steps).mean())
+            self.reward.baseline = self.reward(self.steps).mean()

@@ -15,8 +15,9 @@ from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.demo_params import CloningParams
 from rayirl.nn.adam import Adam
+from rayirl.nn.devices import seeded
 from rayirl.nn.layers import MLP, ObservationNormalizer
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.weights import load_weights, weights_of
 
 MIN_STD = 0.05
 """Relative to the actions' own deviation. A demonstrator with no noise would drive it to 0."""

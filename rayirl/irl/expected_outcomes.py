@@ -15,17 +15,17 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from rayirl.agents.q_network import masked
-from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.replay import ReplayBuffer, uniform_index
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
-from rayirl.irl.auxiliary import uniform_index
 from rayirl.irl.reward_learner import RewardLearner
 from rayirl.nn.adam import Adam
-from rayirl.nn.layers import MLP
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import draw, seeded
+from rayirl.nn.layers import MLP, chosen
+from rayirl.nn.weights import load_weights, weights_of
 from rayirl.returns.planning import CVaRPlanner
 
 MAX_LOGIT, REWARD_PENALTY = 150, 0.1
@@ -122,7 +122,7 @@ class SuccessorRewardLearner(RewardLearner):
 
         with torch.no_grad():
             psi = self._psi(expert.obs)
-            noise = torch.randn(psi.shape, generator=generator).to(psi.device)
+            noise = draw(torch.randn, psi.shape, generator=generator, device=psi.device)
             psi += NOISE * squared_errors.sqrt() * noise
         penalty = LINEAR_PENALTY * self.network.pre_activation(steps).square().mean()
         return _cross_entropy(INVERSE_TEMPERATURE * psi @ self.w, expert) + penalty
@@ -153,7 +153,7 @@ class SuccessorRewardLearner(RewardLearner):
             after = (logits.softmax(1)[..., None] * self._psi(steps.next_obs)).sum(1)
             target = self.network.absorbing_factor(steps)[:, None] * self.network.features(steps)
             target += self.params.gamma * after.masked_fill(steps.terminated[:, None], 0)
-        return self._psi(steps.obs)[torch.arange(len(steps)), steps.action] - target
+        return chosen(self._psi(steps.obs), steps.action) - target
 
     def state(self) -> State:
         own = {

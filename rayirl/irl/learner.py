@@ -22,6 +22,7 @@ from rayirl.envs.feature_names import selected_features
 from rayirl.envs.solvable import find_mdp
 from rayirl.envs.wrapping import is_masked
 from rayirl.irl.auxiliary import CloningLoss, MarginLoss
+from rayirl.irl.compiled_reward import CompiledRewardLearner
 from rayirl.irl.expected_outcomes import (
     MAX_FEATURES,
     PlannedRewardLearner,
@@ -89,4 +90,4 @@ def _reward_learner(
             return partial(PlannedRewardLearner, table=table)
         if not params.reward_hidden and params.risk == "mean" and encoding.features <= MAX_FEATURES:
             return SuccessorRewardLearner
-    return RewardLearner
+    return CompiledRewardLearner if params.reward_objective().gradient else RewardLearner

@@ -7,9 +7,13 @@ the formulas, r is the reward, and c the absorbing factor: 1, or 1 / (1 - gamma)
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
+
+SIGN = np.array([[1], [-1]], np.float32)
+"""+1 for the agent's row, and -1 for the expert's."""
 
 
 class Pair(NamedTuple):
@@ -32,6 +36,12 @@ def occupancy_loss(r: Pair, c: Pair) -> Tensor:
     This is the signed form of the distance in the thesis's figure 5.3.
     """
     return _mean_gap(r, c) + r.both.square().mean()
+
+
+def occupancy_gradient(x: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """The gradient of `occupancy_loss` by x, where r = tanh x. Both are [agent or expert, B]."""
+    r = np.tanh(x)
+    return (SIGN * c + r) * (1 - r**2) / x.shape[1]
 
 
 def dominance_loss(returns: Pair, r: Pair, margin: float = 0.5, penalty: float = 0.1) -> Tensor:
@@ -58,6 +68,11 @@ def bellman_gap_loss(z: Pair, target: Pair) -> Tensor:
 def gail_loss(logit: Pair, weight: Tensor | float = 1) -> Tensor:
     """The weighted cross-entropy of a discriminator, whose `logit` is for "the expert did this"."""
     return (weight * softplus(torch.cat([logit.agent, -logit.expert]))).mean()
+
+
+def gail_gradient(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The gradient of `gail_loss` by x, half the logit. Both are [agent or expert, B]."""
+    return weight * (SIGN + np.tanh(x)) / x.size
 
 
 def airl_loss(advantage: Pair, log_pi: Pair, temperature: float) -> Tensor:

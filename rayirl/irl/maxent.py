@@ -15,7 +15,8 @@ from rayirl.irl.demo_params import MaxEntParams
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.network import RewardNetwork
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import load_weights, weights_of
 
 ILLEGAL = -1e4
 """The log-probability of an illegal action: finite, so that it can be multiplied by 0."""

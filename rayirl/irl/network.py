@@ -27,6 +27,7 @@ class RewardNetwork(nn.Module):
 
     is_used: Tensor
     """[F], the inputs that it may depend on."""
+    action_scaling: Tensor
 
     def __init__(
         self,
@@ -46,7 +47,9 @@ class RewardNetwork(nn.Module):
         used = np.ones(len(widths), bool) if features is None else features
         used = np.r_[used.repeat(widths), np.ones(self.action_features + 1, bool)]
         self.register_buffer("is_used", torch.from_numpy(used), persistent=False)
-        self.baseline = 0.0
+        scaling = None if actions.count else torch.tensor(actions.scaling)
+        self.register_buffer("action_scaling", scaling, persistent=False)
+        self.baseline: Tensor | float = 0.0
         self.max_absorbing_factor: float | None = None
 
     def features(self, steps: Transitions[Tensor]) -> Tensor:
@@ -55,7 +58,7 @@ class RewardNetwork(nn.Module):
         if self.action_features and self.actions.count:
             parts.append(nn.functional.one_hot(steps.action, self.action_features))
         elif self.action_features:
-            centre, gain = torch.as_tensor(self.actions.scaling, device=steps.action.device)
+            centre, gain = self.action_scaling
             parts.append(((steps.action - centre) * gain).clamp(-1, 1))
         return torch.cat([*parts, steps.terminated[:, None]], 1) * self.is_used
 
@@ -88,5 +91,8 @@ class RewardNetwork(nn.Module):
         weights["0.weight"] *= self.is_used.cpu().numpy()
         spec = (self.encoding, self.actions, self.inputs, self.gamma)
         return Reward(
-            *spec, weights, baseline=self.baseline, max_absorbing_factor=self.max_absorbing_factor
+            *spec,
+            weights,
+            baseline=float(self.baseline),
+            max_absorbing_factor=self.max_absorbing_factor,
         )

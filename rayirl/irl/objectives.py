@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -78,7 +79,7 @@ class RewardBatch:
         with torch.no_grad():
             outputs = network.outputs(steps.obs, steps.action)
             chosen = outputs, network.greedy_outputs(steps.next_obs, steps.next_mask)
-            scale, levels = float(network.return_scale), midpoints(QUANTILES, outputs)
+            scale, levels = network.return_scale.float(), midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
         return Pair.split(z.T), Pair.split(self._bellman_target(next_z).T)
 
@@ -100,9 +101,14 @@ class Objective:
     """Whether the loss is on windows of consecutive steps."""
     centred_within: float = 0
     """`Centring` applies if the expert terminates within this many times 1 / (1 - gamma) steps."""
+    gradient: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """The loss's gradient by the reward's pre-activation, for compiled training on a CPU."""
 
 
-OCCUPANCY = Objective(lambda batch: losses.occupancy_loss(batch.reward(), batch.absorbing_factor()))
+OCCUPANCY = Objective(
+    lambda batch: losses.occupancy_loss(batch.reward(), batch.absorbing_factor()),
+    gradient=losses.occupancy_gradient,
+)
 DOMINANCE = Objective(
     lambda batch: losses.dominance_loss(batch.window_returns(), batch.reward()), reads_episodes=True
 )
@@ -113,6 +119,7 @@ GAIL = Objective(
     lambda batch: losses.gail_loss(batch.logit(), batch.absorbing_factor().both),
     "obs_action",
     centred_within=math.inf,
+    gradient=losses.gail_gradient,
 )
 # On longer episodes WAIL has little survival bias, and centring harms it.
 WAIL = Objective(

@@ -335,7 +335,7 @@ class SoftmaxParams(IRLParams):
     def action_scores(self) -> "ActionScores":
         from rayirl.agents.policies import softmax
 
-        return lambda network, obs, rng: softmax(network, obs, rng, self.temperature)
+        return lambda network, rng: softmax(network, rng, self.temperature)
 
 
 class GCLParams(SoftmaxParams):

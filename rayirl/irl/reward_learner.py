@@ -10,13 +10,12 @@ from torch import Generator, Tensor, nn
 
 from rayirl.agents.collector import Rollout
 from rayirl.agents.network import Network
-from rayirl.agents.replay import ReplayBuffer
+from rayirl.agents.replay import ReplayBuffer, uniform_index
 from rayirl.agents.rewards import RewardSource
 from rayirl.envs.actions import Actions
 from rayirl.envs.learnt_reward import Reward, reward_weights
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
-from rayirl.irl.auxiliary import uniform_index
 from rayirl.irl.centring import Centring, needs_centring
 from rayirl.irl.losses import gradient_penalty
 from rayirl.irl.network import RewardNetwork, scalar_mlp
@@ -24,7 +23,8 @@ from rayirl.irl.objectives import RewardBatch
 from rayirl.irl.params import IRLParams
 from rayirl.irl.windows import windows
 from rayirl.nn.adam import Adam
-from rayirl.nn.weights import load_weights, seeded, weights_of
+from rayirl.nn.devices import draw, seeded
+from rayirl.nn.weights import load_weights, weights_of
 
 
 class RewardLearner(RewardSource):
@@ -88,18 +88,30 @@ class RewardLearner(RewardSource):
         params, every = self.params, self.params.updates_per_reward
         decay = params.learning_rate(env_steps) / params.lr
         # These reward steps all run first. The agent's updates then share one fixed reward.
-        for _ in range(updates.stop // every - updates.start // every):
-            self.optimizer.minimize(
-                self.sampled_loss(replay, generator, decay), params.reward_lr * decay
-            )
+        self.take_steps(replay, updates.stop // every - updates.start // every, generator, decay)
         if self.centring:
             self.centring.update()
 
+    def take_steps(
+        self, replay: ReplayBuffer, count: int, generator: Generator, decay: float
+    ) -> None:
+        """Take `count` gradient steps. `decay` is the factor on learning rates."""
+        for _ in range(count):
+            loss = self.sampled_loss(replay, generator, decay)
+            self.optimizer.minimize(loss, self.params.reward_lr * decay)
+
     def sampled_loss(self, replay: ReplayBuffer, generator: Generator, decay: float) -> Tensor:
-        """Return the loss of one reward update. `decay` is the factor on learning rates."""
+        """Return the loss of one gradient step."""
+        steps, discounts = self.sample(replay, generator)
+        return self.loss(steps, discounts) + self._penalty(steps, generator)
+
+    def sample(
+        self, replay: ReplayBuffer, generator: Generator, batches: int = 1
+    ) -> tuple[Transitions[Tensor], Tensor | None]:
+        """Return the agent's transitions, as many of the expert's, and any windows' discounts."""
         params, discounts = self.params, None
         # A window has many steps, so a quarter as many are sampled.
-        half = math.ceil(params.reward_batch_size / (8 if self.reads_episodes else 2))
+        half = batches * math.ceil(params.reward_batch_size / (8 if self.reads_episodes else 2))
         recent = replay.ring.uniform_index(half, generator, newest=params.recent_steps)
         # Old transitions keep penalising the mistakes that the agent has stopped making.
         agent = torch.cat([recent, replay.ring.uniform_index(half, generator)])
@@ -107,11 +119,9 @@ class RewardLearner(RewardSource):
         if self.reads_episodes:
             agent, own = windows(agent, replay.ring.columns["successor"], params.gamma)
             expert, demonstrated = windows(expert, self.expert_successor, params.gamma)
-            discounts = torch.cat([own, demonstrated])
-        steps = Transitions.join(
-            [replay.get(agent.ravel()), self.expert[expert.ravel()]], torch.cat
-        )
-        return self.loss(steps, discounts) + self._penalty(steps, generator)
+            discounts = torch.cat([own.to(replay.device), demonstrated])
+        both = [replay.get(agent.ravel()), self.expert[expert.ravel()]]
+        return Transitions.join(both, torch.cat), discounts
 
     @cached_property
     def expert_successor(self) -> Tensor:
@@ -131,7 +141,7 @@ class RewardLearner(RewardSource):
         if not (weight := self.params.gradient_penalty):
             return 0.0
         agent, expert = self.network.features(steps).chunk(2)
-        fraction = torch.rand(len(agent), 1, generator=generator).to(agent.device)
+        fraction = draw(torch.rand, (len(agent), 1), generator=generator, device=agent.device)
         # The terminated flag is exempt, or ending an episode could cost little more than a step.
         between, flag = agent.lerp(expert, fraction).tensor_split([-1], 1)
         layers = self.network.layers

@@ -8,6 +8,8 @@ from torch.optim.adam import adam
 
 from rayirl.io.storage import State
 
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
 
 class Adam:
     """Adam with the default betas, given its gradients and learning rate at each step.
@@ -31,9 +33,9 @@ class Adam:
         adam(
             *(self.parameters, gradients, first, second, [], steps),
             lr=lr,
-            beta1=0.9,
-            beta2=0.999,
-            eps=1e-8,
+            beta1=BETA1,
+            beta2=BETA2,
+            eps=EPSILON,
             weight_decay=0,
             amsgrad=False,
             maximize=False,

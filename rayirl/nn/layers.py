@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from rayirl.envs.encoding import Encoding, Image
 
+MAX_STANDARDISED = 10
+
 
 class MLP(nn.ModuleList):
     """Hidden layers of Linear, LayerNorm and ReLU, then a linear output layer if one is asked for.
@@ -61,10 +63,11 @@ class ObservationNormalizer(nn.Module):
         self.register_buffer("offsets", offsets, persistent=False)
 
     def update(self, obs: Tensor) -> None:
-        """Add encoded observations [B, width] to the running mean and variance."""
+        """Add encoded observations [B, width], on any device, to the running mean and variance."""
         if not self.numbers:
             return
-        variance, mean = torch.var_mean(obs[:, : self.numbers].double(), 0, correction=0)
+        moments = torch.var_mean(obs[:, : self.numbers].double(), 0, correction=0)
+        variance, mean = torch.stack(moments).to(self.mean.device)
         self.count += len(obs)
         fraction, delta = len(obs) / self.count, mean - self.mean
         self.mean += fraction * delta
@@ -77,7 +80,8 @@ class ObservationNormalizer(nn.Module):
         """Map encoded observations [B, width] to network inputs [B, features]."""
         parts = []
         if self.numbers:
-            parts.append(((obs[:, : self.numbers] - self.shift) * self.gain).clamp_(-10, 10))
+            standardised = (obs[:, : self.numbers] - self.shift) * self.gain
+            parts.append(standardised.clamp_(-MAX_STANDARDISED, MAX_STANDARDISED))
         if self.one_hot:
             ones = obs[:, self.numbers :].long() + self.offsets
             parts.append(obs.new_zeros(obs.shape[0], self.one_hot).scatter_(1, ones, 1.0))
@@ -124,3 +128,8 @@ def scaled_pixels(pixels: Tensor, max_pixel: int) -> Tensor:
         return pixels / max_pixel
     is_scaled = (pixels.abs().amax(1) <= 1) & (pixels != pixels.round()).any(1)
     return pixels / torch.where(is_scaled, 1.0, max_pixel)[:, None]
+
+
+def chosen(outputs: Tensor, action: Tensor) -> Tensor:
+    """Return the outputs [B, ...] of each row's `action` [B], from those of all [B, A, ...]."""
+    return outputs[torch.arange(len(action), device=action.device), action]

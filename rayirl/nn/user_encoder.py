@@ -15,7 +15,7 @@ from rayirl.envs.encoding import Bounds, Encoding, Part
 from rayirl.envs.origins import located
 from rayirl.errors import InputError
 from rayirl.nn.convolutions import channels_first
-from rayirl.nn.weights import seeded
+from rayirl.nn.devices import seeded
 
 KEY = ("params", "encoder")
 TRIAL_BATCH = 3

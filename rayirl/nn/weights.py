@@ -1,8 +1,7 @@
 """A network's weights as NumPy arrays, and back."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import torch
@@ -10,6 +9,7 @@ from torch import nn
 
 from rayirl.errors import InputError
 from rayirl.io.storage import Arrays
+from rayirl.nn.devices import seeded, to_host
 
 Network = TypeVar("Network", bound=nn.Module)
 Weight = TypeVar("Weight")
@@ -42,16 +42,8 @@ def with_current_names(weights: Mapping[str, Weight]) -> dict[str, Weight]:
     return {current(name): value for name, value in weights.items()}
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed torch within the block, to initialise a network, and then restore the caller's state."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        yield
-
-
 def weights_of(module: nn.Module) -> Arrays:
-    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+    return to_host(module.state_dict())[0]
 
 
 def load_weights(module: nn.Module, weights: Arrays) -> None:

@@ -47,10 +47,14 @@ def quantile_loss(x: Tensor, levels: Tensor, y: Tensor) -> Tensor:
 
 
 def project(values: Tensor, masses: Tensor, support: Tensor) -> Tensor:
-    """Atoms [B, M] onto an even `support` [N], as [B, N]. Each splits between its neighbours."""
+    """Project atoms [B, M] onto an even `support` [N], as [B, N]. Each splits between neighbours.
+
+    The shares are summed as integers. A GPU adds them in any order, which would change a float sum.
+    """
     last = len(support) - 1
     position = ((values - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
-    lower = position.long().clamp_max(last - 1)
+    lower = position.long().clamp(0, last - 1)
     upward = masses * (position - lower)
-    projected = masses.new_zeros(len(masses), last + 1).scatter_add_(1, lower, masses - upward)
-    return projected.scatter_add_(1, lower + 1, upward)
+    index, shares = torch.cat([lower, lower + 1], 1), torch.cat([masses - upward, upward], 1)
+    sums = index.new_zeros(len(masses), last + 1).scatter_add_(1, index, (shares * 2**60).long())
+    return sums.to(masses.dtype) / 2**60

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
+from rayirl.nn.devices import draw
+
 OUTERMOST_Z, CUBIC_WEIGHT = 3.3, 0.4
 EXTREME_LEVEL = 1e-5
 
@@ -27,7 +29,8 @@ class Strata(NamedTuple):
 
         Fixed midpoints never see the tails, and bootstrapping compounds that bias.
         """
-        levels = torch.rand(batch, len(self.edges) - 1, generator=generator)
+        shape = batch, len(self.edges) - 1
+        levels = draw(torch.rand, shape, generator=generator, device=self.edges.device)
         levels.mul_(self.masses).add_(self.edges[:-1])
         return levels.clamp_(EXTREME_LEVEL, 1 - EXTREME_LEVEL)
 

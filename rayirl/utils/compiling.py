@@ -18,3 +18,7 @@ def njit(*signature: Any, cache: bool = True, **options: Any) -> Callable[[Any],
             return numba.njit(*signature, **options)(function)
 
     return compiled
+
+
+kernel = njit(error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
+"""Compiles loops that should vectorise. NaN is not assumed away, so that it reaches the loss."""

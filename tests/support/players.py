@@ -15,7 +15,8 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
 from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.model import PolicyModel
-from rayirl.nn.weights import seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import weights_of
 
 VECTOR, THREE = spaces.Box(-2, 2, (4,)), spaces.Discrete(3)
 NESTED = spaces.Dict(

@@ -21,7 +21,8 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.watchdog import active_limits
 from rayirl.io.storage import State
-from rayirl.nn.weights import seeded, weights_of
+from rayirl.nn.devices import seeded
+from rayirl.nn.weights import weights_of
 
 MODEL_SETTINGS = {field.name for field in fields(DefaultModelConfig)}
 RUNNER_SETTINGS = {"num_envs_per_env_runner", "rollout_fragment_length"}

@@ -5,10 +5,13 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from rayirl.returns.compiled import CompiledFamily
 from rayirl.returns.distribution import ReturnDistribution
 
 MAX_SCALED_RETURN = 5
 """Networks predict return / return_scale, where return_scale = largest absolute return / this."""
+Scale = Tensor | float
+"""In training a return scale stays a tensor, since reading it would wait for the device."""
 
 
 class ReturnFamily(nn.Module, ABC):
@@ -19,8 +22,6 @@ class ReturnFamily(nn.Module, ABC):
 
     is_distributional = True
     """Whether it predicts more than a mean."""
-    parameter_free = False
-    """Set this if the family trains nothing of its own, to allow the faster manual backprop."""
     scaled_outputs = slice(None)
     """The outputs that are proportional to the return, and so change with the return scale."""
     remedies: tuple[str, ...] = ()
@@ -31,7 +32,7 @@ class ReturnFamily(nn.Module, ABC):
         """Return the outputs [P] that an untrained network should give."""
 
     @abstractmethod
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> ReturnDistribution:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> ReturnDistribution:
         """Return the distributions of `return_scale` * Z that outputs [*batch, P] describe."""
 
     def means(self, outputs: Tensor) -> Tensor:
@@ -51,13 +52,12 @@ class ReturnFamily(nn.Module, ABC):
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return the per-sample losses [B] of outputs [B, P] against their `targets`."""
 
-    @torch.enable_grad()
-    def loss_and_gradient(
-        self, outputs: Tensor, targets: Tensor, weight: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the losses [B], and the gradient [B, P] of their weighted sum by `outputs`."""
-        losses = self.loss(outputs.requires_grad_(), targets)
-        return losses.detach(), torch.autograd.grad(losses, outputs, weight)[0]
+    def compiled(self) -> CompiledFamily | None:
+        """Return its form for compiled training on a CPU. Without one, autograd trains it.
+
+        A subclass that changes `loss` or `means` must override this too.
+        """
+        return None
 
     def build(self) -> None:
         """Create any layers of the family's own. The network calls this after creating its own."""
@@ -68,7 +68,7 @@ class ReturnFamily(nn.Module, ABC):
     def set_range(self, low: float, high: float, return_scale: float | None) -> None:
         """Adapt to the expected range of scaled returns. Before any reward, the scale is None."""
 
-    def diagnostics(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, Tensor]:
         """Return statistics of the recent targets, which are logged as `train/NAME`."""
         return {}
 

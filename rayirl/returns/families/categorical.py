@@ -5,7 +5,9 @@ from torch import Tensor
 from torch.nn.functional import kl_div
 
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import ReturnFamily
+from rayirl.returns.compiled import CompiledCategorical
+from rayirl.returns.families.base import ReturnFamily, Scale
+from rayirl.returns.kernels import atoms as kernels
 from rayirl.returns.losses import project
 
 MAX_CLIPPED_MASS, MAX_REWARDS_PER_ATOM = 0.01, 5
@@ -15,7 +17,7 @@ AVERAGING_WINDOW = 4_096
 
 class CategoricalFamily(ReturnFamily):
     support: Tensor
-    parameter_free = True
+    clipped: Tensor
     scaled_outputs = slice(0)  # The outputs are logits, and the support holds the returns.
     remedies = ("set v_min and v_max to the range of the returns", "use flow_dqn")
 
@@ -23,7 +25,7 @@ class CategoricalFamily(ReturnFamily):
         super().__init__()
         self.bounds = (v_min, v_max)
         self.register_buffer("support", torch.linspace(-1, 1, atoms))
-        self.clipped = 0.0
+        self.register_buffer("clipped", torch.zeros(()), persistent=False)
 
     def initial_outputs(self) -> Tensor:
         return torch.zeros_like(self.support)
@@ -39,7 +41,7 @@ class CategoricalFamily(ReturnFamily):
         high = v_max if v_max is not None else high if high > low else low + width
         self.support.copy_(torch.linspace(low, high, len(self.support)))
 
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> Atoms:
         return Atoms(return_scale * self.support, outputs.softmax(-1))
 
     def means(self, outputs: Tensor) -> Tensor:
@@ -52,21 +54,25 @@ class CategoricalFamily(ReturnFamily):
         values = reward[:, None] + discount[:, None] * support
         slack = (support[1] - support[0]) * 1e-3
         outside = (values < support[0] - slack) | (values > support[-1] + slack)
-        clipped = float((masses * outside).sum(1).mean())
-        self.clipped += (clipped - self.clipped) * min(len(reward) / AVERAGING_WINDOW, 1)
-        return project(values, masses, support)
+        self.clipped.lerp_((masses * outside).sum(1).mean(), min(len(reward) / AVERAGING_WINDOW, 1))
+        if not support.is_cpu:
+            return project(values, masses, support)
+        return torch.from_numpy(kernels.project(values.numpy(), masses.numpy(), support.numpy()))
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return kl_div(outputs.log_softmax(-1), targets, reduction="none").sum(-1)
 
+    def compiled(self) -> CompiledCategorical:
+        return CompiledCategorical(self.support.numpy())
+
     def rescale(self, factor: float) -> None:
         self.support *= factor
 
-    def diagnostics(self) -> dict[str, float]:
+    def diagnostics(self) -> dict[str, Tensor]:
         return {"clipped_mass": self.clipped}
 
     def restore_diagnostics(self, saved: dict[str, float]) -> None:
-        self.clipped = saved.get("clipped_mass", 0.0)
+        self.clipped.fill_(saved.get("clipped_mass", 0.0))
 
     def notes(self, typical_reward: float) -> list[str]:
         if self.clipped > MAX_CLIPPED_MASS:

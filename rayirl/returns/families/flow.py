@@ -12,11 +12,12 @@ from torch.distributions import Normal
 from torch.nn.functional import softplus
 from torch.special import ndtri
 
-from rayirl.returns import flow_kernels
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import ReturnFamily
+from rayirl.returns.compiled import CompiledFlow
+from rayirl.returns.families.base import ReturnFamily, Scale
 from rayirl.returns.flow import Flow, MixtureLayer
-from rayirl.returns.flow_kernels import LEAK, MIN_SIGMA
+from rayirl.returns.kernels import flow as kernels
+from rayirl.returns.kernels.flow import LEAK, MIN_SIGMA
 from rayirl.returns.losses import cramer_loss, surrogate_loss
 from rayirl.returns.strata import Strata, equal_strata, normal_grid, tail_strata
 
@@ -34,19 +35,22 @@ class FlowFamily(ReturnFamily):
 
     edges: Tensor
     loss_weights: Tensor
-    centred: Tensor
-    parameter_free = True
     scaled_outputs = slice(-2, None)
 
     def __init__(self, components: int, layers: int, quantiles: int) -> None:
         super().__init__()
         self.components, self.layers = components, layers
         self.sizes = [components] * (3 * layers) + [1, 1]
-        self.strata = tail_strata(quantiles)  # It stays on the CPU, with the generator.
-        self.register_buffer("edges", self.strata.edges, persistent=False)
-        self.register_buffer("loss_weights", self.strata.loss_weights(), persistent=False)
-        self.register_buffer("centred", torch.tensor(True))
-        self.register_load_state_dict_pre_hook(_migrate_format_1)
+        strata = tail_strata(quantiles)
+        self.register_buffer("edges", strata.edges, persistent=False)
+        self.register_buffer("loss_weights", strata.loss_weights(), persistent=False)
+        self.centred = True  # It is stored as a tensor, but branching on one waits for its device.
+        self.register_state_dict_post_hook(_store_centred)
+        self.register_load_state_dict_pre_hook(_load_centred)
+
+    @property
+    def strata(self) -> Strata:
+        return Strata(self.edges)
 
     def initial_outputs(self) -> Tensor:
         logits, widths = (torch.full((self.components,), x, device="cpu") for x in (0.0, -0.5))
@@ -58,7 +62,7 @@ class FlowFamily(ReturnFamily):
         ranges = [OUTERMOST_COMPONENT, *[INNER_SCALE / 2] * (self.layers - 1)]
         return [normal_grid(self.components, outermost) for outermost in ranges]
 
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Flow:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> Flow:
         *parts, loc, scale = outputs.movedim(-1, 0).contiguous().split(self.sizes)
         loc, scale = loc.squeeze(0) * return_scale, scale.squeeze(0).abs() * return_scale
         ends = [(INNER_SCALE, LEAK)] * (len(parts) // 3 - 1) + [(scale, LEAK * return_scale)]
@@ -82,46 +86,40 @@ class FlowFamily(ReturnFamily):
 
         Two independent sets of levels are sampled: one for the target, one for the prediction.
         """
-        levels = self._levels(2 * len(reward), generator, reward.device)
-        (_, levels), (next_z, z) = levels.chunk(2), ndtri(levels).chunk(2)
+        levels = self.strata.sample(2 * len(reward), generator)
+        base = (2 * levels).sub_(1).erfinv_().mul_(math.sqrt(2))  # Six times faster than ndtri.
+        (_, levels), (next_z, z) = levels.chunk(2), base.chunk(2)
         y = reward[:, None] + discount[:, None] * self._push(next_outputs, next_z)
         return torch.stack([y, levels, z], 1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         y, levels, z = targets.unbind(1)
-        return cramer_loss(self._push(outputs, z), levels, y, Strata(self.edges), self.loss_weights)
+        return cramer_loss(self._push(outputs, z), levels, y, self.strata, self.loss_weights)
 
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         return self.distribution(outputs).push(z.T.contiguous()).T
 
-    def _levels(self, batch: int, generator: torch.Generator, device: torch.device) -> Tensor:
-        return self.strata.sample(batch, generator).to(device)
 
-
-class CompiledFlowFamily(FlowFamily):
-    """A one-layer FlowFamily that runs compiled numba kernels while it is on a CPU."""
+class OneLayerFlowFamily(FlowFamily):
+    """A FlowFamily that runs compiled kernels while it is on a CPU, also within autograd."""
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if not outputs.is_cpu:
             return super().loss(outputs, targets)
         return _CompiledCramer.apply(outputs, partial(self._cramer, targets=targets))
 
-    def loss_and_gradient(
-        self, outputs: Tensor, targets: Tensor, weight: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        if not outputs.is_cpu:
-            return super().loss_and_gradient(outputs, targets, weight)
-        losses, gradients = self._cramer(outputs, targets)
-        return torch.from_numpy(losses), torch.from_numpy(gradients * weight.numpy()[:, None])
+    def compiled(self) -> CompiledFlow | None:
+        strata = self.edges.numpy(), self.loss_weights.numpy()
+        return CompiledFlow(sum(self.sizes), *strata) if self.centred else None
 
     def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
         if not outputs.is_cpu:
             return super()._push(outputs, z)
-        return torch.from_numpy(flow_kernels.push(outputs.numpy(), bool(self.centred), z.numpy()))
+        return torch.from_numpy(kernels.push(outputs.contiguous().numpy(), self.centred, z.numpy()))
 
     def _cramer(self, outputs: Tensor, targets: Tensor) -> tuple[np.ndarray, np.ndarray]:
-        given = (each.numpy() for each in (targets, self.edges, self.loss_weights))
-        return flow_kernels.cramer(outputs.detach().numpy(), bool(self.centred), *given)
+        given = (each.numpy() for each in (targets.flatten(1), self.edges, self.loss_weights))
+        return kernels.cramer(outputs.detach().contiguous().numpy(), self.centred, *given)
 
 
 class _CompiledCramer(torch.autograd.Function):
@@ -145,8 +143,7 @@ class SurrogateFlowFamily(FlowFamily):
 
     def __init__(self, components: int, layers: int, quantiles: int) -> None:
         super().__init__(components, layers, quantiles)
-        self.quantiles, self.strata = quantiles, equal_strata(quantiles)
-        self.centred.fill_(False)
+        self.quantiles, self.edges, self.centred = quantiles, equal_strata(quantiles).edges, False
 
     def _initial_means(self) -> list[Tensor]:
         return [ndtri(equal_strata(self.components).midpoints)] * self.layers
@@ -154,7 +151,7 @@ class SurrogateFlowFamily(FlowFamily):
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        z = ndtri(self._levels(len(reward), generator, reward.device))
+        z = ndtri(self.strata.sample(len(reward), generator))
         return torch.column_stack([next_outputs, z, reward, discount])
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -165,12 +162,18 @@ class SurrogateFlowFamily(FlowFamily):
         discount = discount.masked_fill(terminal, 1.0)
         x = flow.push(z)
         y = reward + torch.where(terminal, self.TERMINAL_STD * z, discount * next_flow.push(z))
-        log_q = Normal(reward, self.TERMINAL_STD, validate_args=False).log_prob(x)
-        if not terminal.all():
+        log_q = Normal(reward, torch.full_like(reward, self.TERMINAL_STD), False).log_prob(x)
+        if not (terminal.is_cpu and terminal.all()):  # Asking a GPU costs more than the work.
             log_q_bootstrapped = next_flow.log_prob((x - reward) / discount) - discount.log()
             log_q = torch.where(terminal, log_q, log_q_bootstrapped)
         return surrogate_loss(x, y, flow.log_prob_of_pushed(z).exp(), log_q.clamp_min(-60).exp())
 
 
-def _migrate_format_1(family: FlowFamily, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    weights.setdefault(f"{prefix}centred", torch.tensor(False))
+def _store_centred(family: FlowFamily, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    weights[f"{prefix}centred"] = torch.tensor(family.centred, device="cpu")
+
+
+def _load_centred(family: FlowFamily, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Weights of format 1 lack it. Those that only stand for their shapes have no value."""
+    stored = weights.pop(f"{prefix}centred", None)
+    family.centred = stored is not None and not stored.is_meta and bool(stored)

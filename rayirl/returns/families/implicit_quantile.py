@@ -3,16 +3,20 @@
 import torch
 from torch import Tensor, nn
 
+from rayirl.nn.compiled import CompiledMLP
 from rayirl.returns.atoms import Atoms
+from rayirl.returns.compiled import CompiledImplicitQuantiles
 from rayirl.returns.distribution import midpoints
-from rayirl.returns.families.base import ReturnFamily
+from rayirl.returns.families.base import ReturnFamily, Scale
 from rayirl.returns.losses import quantile_loss
-from rayirl.returns.strata import equal_strata
+from rayirl.returns.strata import Strata, equal_strata
 
 COSINES, WIDTH = 64, 64
 ATOMS = 256
 """The number of quantiles that represent a predicted distribution."""
 STEP_HEIGHT = 3
+PHI_SCALE = 1 / 4
+"""A return sums WIDTH entries of phi, so they are scaled down."""
 
 
 def _step_functions() -> Tensor:
@@ -29,11 +33,16 @@ def _step_functions() -> Tensor:
 class ImplicitQuantileFamily(ReturnFamily):
     """Z(s, a; tau) = outputs(s, a) . phi(tau), where phi is a network on cos(pi i tau)."""
 
+    edges: Tensor
+    frequencies: Tensor
+    mean_levels: Tensor
     remedies = ("use flow_dqn, which resolves rarer outcomes",)
 
     def __init__(self, quantiles: int) -> None:
         super().__init__()
-        self.strata = equal_strata(quantiles)
+        self.register_buffer("edges", equal_strata(quantiles).edges, persistent=False)
+        self.register_buffer("frequencies", torch.arange(COSINES) * torch.pi, persistent=False)
+        self.register_buffer("mean_levels", midpoints(ATOMS // 2, self.edges), persistent=False)
 
     def build(self) -> None:
         first = nn.Linear(COSINES, WIDTH)
@@ -43,17 +52,17 @@ class ImplicitQuantileFamily(ReturnFamily):
     def initial_outputs(self) -> Tensor:
         return torch.zeros(WIDTH)
 
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> Atoms:
         return Atoms(return_scale * (outputs @ self._phi(midpoints(ATOMS, outputs))).sort().values)
 
     def means(self, outputs: Tensor) -> Tensor:
-        return outputs @ self._phi(midpoints(ATOMS // 2, outputs)).mean(1)
+        return outputs @ self._phi(self.mean_levels).mean(1)
 
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
         """Return [B, 2, N]: the target's quantiles, and the levels at which to take the loss."""
-        levels = self.strata.sample(len(reward) + 1, generator).to(reward.device)
+        levels = Strata(self.edges).sample(len(reward) + 1, generator)
         next_quantiles = (next_outputs @ self._phi(levels[0])).sort().values
         return torch.stack([reward[:, None] + discount[:, None] * next_quantiles, levels[1:]], 1)
 
@@ -62,7 +71,11 @@ class ImplicitQuantileFamily(ReturnFamily):
         y, levels = targets[:, 0], targets[0, 1]
         return quantile_loss(outputs @ self._phi(levels), levels, y)
 
+    def compiled(self) -> CompiledImplicitQuantiles:
+        embedding = CompiledMLP([self.embedding[0], self.embedding[2]], layer_norm=False)
+        frequencies, levels = self.frequencies.numpy(), self.mean_levels.numpy()
+        return CompiledImplicitQuantiles(embedding, frequencies, PHI_SCALE, levels)
+
     def _phi(self, levels: Tensor) -> Tensor:
-        """Embed levels [N] as [WIDTH, N], scaled down since a return sums WIDTH entries."""
-        frequencies = torch.arange(COSINES, device=levels.device) * torch.pi
-        return self.embedding(torch.cos(levels[:, None] * frequencies)).T / 4
+        """Embed levels [N] as [WIDTH, N]."""
+        return PHI_SCALE * self.embedding(torch.cos(levels[:, None] * self.frequencies)).T

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 
 from rayirl.returns.atoms import Atoms
+from rayirl.returns.compiled import CompiledQuantiles
 from rayirl.returns.distribution import midpoints
-from rayirl.returns.families.base import ReturnFamily
+from rayirl.returns.families.base import ReturnFamily, Scale
 from rayirl.returns.losses import quantile_loss
 
 
 class QuantileFamily(ReturnFamily):
     levels: Tensor
-    parameter_free = True
     remedies = ("raise quantiles", "use flow_dqn or flow_sac, whose flow resolves rarer outcomes")
 
     def __init__(self, quantiles: int) -> None:
@@ -21,7 +21,7 @@ class QuantileFamily(ReturnFamily):
     def initial_outputs(self) -> Tensor:
         return torch.zeros_like(self.levels)
 
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> Atoms:
         return Atoms(return_scale * outputs.sort().values)
 
     def means(self, outputs: Tensor) -> Tensor:
@@ -34,3 +34,6 @@ class QuantileFamily(ReturnFamily):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return quantile_loss(outputs, self.levels, targets)
+
+    def compiled(self) -> CompiledQuantiles:
+        return CompiledQuantiles(self.levels.numpy())

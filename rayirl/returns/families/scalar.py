@@ -5,17 +5,19 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from rayirl.returns.atoms import Atoms
-from rayirl.returns.families.base import MAX_SCALED_RETURN, ReturnFamily
+from rayirl.returns.compiled import CompiledScalar
+from rayirl.returns.families.base import MAX_SCALED_RETURN, ReturnFamily, Scale
+
+HUBER_DELTA = 2.0 * MAX_SCALED_RETURN
 
 
 class ScalarFamily(ReturnFamily):
     is_distributional = False
-    parameter_free = True
 
     def initial_outputs(self) -> Tensor:
         return torch.zeros(1)
 
-    def distribution(self, outputs: Tensor, return_scale: float = 1.0) -> Atoms:
+    def distribution(self, outputs: Tensor, return_scale: Scale = 1.0) -> Atoms:
         return Atoms(return_scale * outputs)
 
     def means(self, outputs: Tensor) -> Tensor:
@@ -28,4 +30,7 @@ class ScalarFamily(ReturnFamily):
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """A Huber loss that is quadratic over all returns: a narrower one would fit the median."""
-        return huber_loss(outputs[:, 0], targets, reduction="none", delta=2.0 * MAX_SCALED_RETURN)
+        return huber_loss(outputs[:, 0], targets, reduction="none", delta=HUBER_DELTA)
+
+    def compiled(self) -> CompiledScalar:
+        return CompiledScalar(HUBER_DELTA)

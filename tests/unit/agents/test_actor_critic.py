@@ -21,7 +21,7 @@ from rayirl.agents.replay import Batch, DemonstrationReplay
 from rayirl.core.catalogue import ACTOR_CRITICS
 from rayirl.envs.transitions import Transitions
 from rayirl.errors import InputError
-from rayirl.nn.weights import seeded
+from rayirl.nn.devices import seeded
 from rayirl.returns.families.scalar import ScalarFamily
 
 

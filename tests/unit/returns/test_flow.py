@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.special import ndtr, ndtri
 
 from rayirl.errors import InputError
-from rayirl.returns.families.flow import CompiledFlowFamily, FlowFamily, SurrogateFlowFamily
+from rayirl.returns.families.flow import FlowFamily, OneLayerFlowFamily, SurrogateFlowFamily
 from rayirl.returns.flow import Flow, MixtureLayer
 from rayirl.returns.losses import cramer_loss, surrogate_loss
 from rayirl.returns.strata import Strata, equal_strata, tail_strata
@@ -148,11 +148,11 @@ def test_surrogate_is_zero_only_at_its_target():
 @given(seeds, st.integers(1, 12), st.integers(1, 40), st.booleans())
 def test_compiled_kernels_agree_with_torch(seed, components, quantiles, centred):
     results = []
-    for kind in (FlowFamily, CompiledFlowFamily):
+    for kind in (FlowFamily, OneLayerFlowFamily):
         family, both = random_outputs(
             seed, (2, 6), kind, torch.float32, components=components, quantiles=quantiles
         )
-        family.centred.fill_(centred)
+        family.centred = centred
         outputs, next_outputs = both[0].clone().requires_grad_(), both[1]
         reward, discount = torch.randn(6), torch.tensor([0.9, 0, 0.5, 1, 0.9, 0])
         targets = family.targets(

@@ -1,0 +1,1 @@
+"""The return families' losses and gradients as compiled loops, for CPUs."""
