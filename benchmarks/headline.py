@@ -18,7 +18,7 @@ import torch
 from cameo_speed import rollouts
 from cameo_tasks import task_of
 from common import SEEDS, header, main, row
-from speed import updates_per_second
+from speed import inverse_rl, updates_per_second
 
 import rayirl
 from rayirl.cameo.search import Search, local_workers
@@ -176,5 +176,5 @@ def growth():
 
 if __name__ == "__main__":
     on_ray = {"updates": updates_per_second, "race": race, "growth": growth}
-    alone = {part.__name__: part for part in (rollouts, imports, cores, overhead)}
+    alone = {part.__name__: part for part in (inverse_rl, rollouts, imports, cores, overhead)}
     main(ray=False, **{name: embedded_ray()(part) for name, part in on_ray.items()}, **alone)

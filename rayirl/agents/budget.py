@@ -5,6 +5,7 @@ E(b - G)+ is an ordinary control problem once the state holds the remaining budg
 takes from b to (b - r) / gamma. An episode starts with the budget that attains the maximum.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -19,6 +20,7 @@ from rayirl.agents.q_update import QUpdate
 from rayirl.agents.replay import Batch, ReplayBuffer
 from rayirl.agents.rewards import RewardSource
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.stepping import Step
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import Arrays, State
 from rayirl.nn.devices import draw
@@ -183,11 +185,12 @@ class BudgetPolicy(EpsilonGreedy):
 
         return scores
 
-    def observe(self, transitions: Transitions[np.ndarray]) -> None:
-        earned, discount = self.earned[: len(transitions)], self.discount[: len(transitions)]
-        is_done = transitions.terminated | np.asarray(transitions.truncated)
-        earned[:] = np.where(is_done, 0, earned + discount * np.asarray(transitions.reward))
-        discount[:] = np.where(is_done, 1, discount * self.gamma)
+    def observe(self, steps: Sequence[Step]) -> None:
+        for index, step in enumerate(steps):
+            self.earned[index] += self.discount[index] * step.reward
+            self.discount[index] *= self.gamma
+            if step.terminated or step.truncated:
+                self.earned[index], self.discount[index] = 0, 1
 
     def state(self) -> State:
         return {"earned": self.earned.copy(), "discount": self.discount.copy()}

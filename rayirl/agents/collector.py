@@ -17,9 +17,14 @@ from rayirl.envs.stepping import step_envs
 from rayirl.envs.transitions import Transitions
 from rayirl.envs.wrapping import is_masked
 from rayirl.io.storage import Arrays, State
-from rayirl.nn.compiled import blas_threads
 from rayirl.nn.devices import seeded
 from rayirl.nn.weights import load_weights
+
+LARGE_NETWORK = 500_000
+"""The number of parameters from which a network acts on a GPU."""
+Outcome = tuple[float, bool, bool, int, float, tuple[float, int] | None]
+"""A step's reward, `terminated` and `truncated`, and its episode's seed, running return and, if
+this step ended it, return and length. A plain tuple costs least."""
 
 
 class Rollout(NamedTuple):
@@ -75,51 +80,50 @@ class Collector:
         self.masks = np.ones((len(envs), self.actions.count or 0), bool)
         self.episodes: list[OngoingEpisode] = []
 
-    @blas_threads()
+    def act_on(self, device: str) -> None:
+        """Act on `device` if the network is large. A small one costs less than the transfers."""
+        if sum(each.numel() for each in self.network.parameters()) >= LARGE_NETWORK:
+            self.network.to(device)
+
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
         """Load the learner's weights, and take `steps` env steps in total, not per env."""
         load_weights(self.network, weights)
         if not self.episodes:
             self.episodes = [self._reset(index) for index in range(len(self.envs))]
-        act, parts = self.policy.acting(self.network, epsilon, self.rng), []
+        act, passes = self.policy.acting(self.network, epsilon, self.rng), []
+        outcomes: list[Outcome] = []
         for collected in range(0, steps, len(self.envs)):
             obs = self.obs[: steps - collected].copy()  # The last pass may step only some envs.
             mask = self.masks[: len(obs)].copy() if self.is_masked else None
-            parts.append(self._step(obs, mask, act(obs, mask)))
-        return Rollout.join(parts)
+            action = act(obs, mask)
+            passes.append((obs, action, mask, *self._step(action, outcomes)))
+        return _rollout(passes, outcomes)
 
-    def _step(self, obs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> Rollout:
-        """Step the first len(obs) envs once, and reset those whose episode ended."""
-        episodes = self.episodes[: len(obs)]
-        steps = step_envs(self.envs[: len(obs)], self.actions.for_env(action))
-        observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-        next_obs = self.obs[: len(obs)] = encode_checked(self.encoding, observations)
-        if (next_mask := stacked([step.mask for step in steps])) is not None:
-            self.masks[: len(obs)] = next_mask
-        ended = []
-        for index, (episode, step, chosen) in enumerate(
-            zip(episodes, steps, action.tolist(), strict=True)
-        ):
+    def _step(
+        self, action: np.ndarray, outcomes: list[Outcome]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Step the first len(action) envs, and return their next observations and any masks.
+
+        It adds each step to `outcomes`, and resets the envs whose episode has ended.
+        """
+        steps = step_envs(self.envs[: len(action)], self.actions.for_env(action))
+        next_obs = encode_checked(self.encoding, [step.obs for step in steps])
+        next_mask = stacked([step.mask for step in steps]) if self.is_masked else None
+        self.obs[: len(steps)] = next_obs
+        if self.is_masked:
+            self.masks[: len(steps)] = next_mask
+        self.policy.observe(steps)
+        for index, (step, chosen) in enumerate(zip(steps, action.tolist(), strict=True)):
+            episode, ended = self.episodes[index], None
             episode.actions.append(chosen)
             episode.total += step.env_reward
             episode.running_return = self.gamma * episode.running_return + step.reward
             if step.terminated or step.truncated:
-                ended.append((episode.total, len(episode.actions)))
+                ended = episode.total, len(episode.actions)
                 self.episodes[index] = self._reset(index)
-        transitions = Transitions(
-            obs,
-            action,
-            next_obs,
-            terminated=np.array(terminated, bool),
-            reward=np.array(rewards, np.float32),
-            truncated=np.array(truncated, bool),
-            episode=np.array([episode.seed for episode in episodes]),
-            mask=mask,
-            next_mask=next_mask,
-        )
-        self.policy.observe(transitions)
-        max_abs_return = np.float32(max(abs(episode.running_return) for episode in episodes))
-        return Rollout(transitions, ended, float(max_abs_return))
+            flags = step.terminated, step.truncated
+            outcomes.append((step.reward, *flags, episode.seed, episode.running_return, ended))
+        return next_obs, next_mask
 
     def _reset(self, index: int) -> OngoingEpisode:
         seed = int(self.rng.integers(2**31))
@@ -174,3 +178,19 @@ class Collector:
                 return False
         self._observe(index, obs, info)
         return np.array_equal(self.obs[index], stored)
+
+
+def _rollout(passes: Sequence[tuple[Any, ...]], outcomes: Sequence[Outcome]) -> Rollout:
+    """Join the arrays of each pass over the envs, and the outcomes of each step."""
+    columns = zip(("obs", "action", "mask", "next_obs", "next_mask"), *passes, strict=True)
+    arrays = {name: np.concatenate(parts) for name, *parts in columns if parts[0] is not None}
+    reward, terminated, truncated, seed, running_return, ended = zip(*outcomes, strict=True)
+    transitions = Transitions(
+        **arrays,
+        terminated=np.array(terminated, bool),
+        reward=np.array(reward, np.float32),
+        truncated=np.array(truncated, bool),
+        episode=np.array(seed),
+    )
+    max_abs_return = np.float32(max(map(abs, running_return)))
+    return Rollout(transitions, list(filter(None, ended)), float(max_abs_return))

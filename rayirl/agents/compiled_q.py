@@ -3,7 +3,7 @@
 import numpy as np
 
 from rayirl.agents.network import QHead
-from rayirl.nn.compiled import Activations, CompiledMLP, Gradients
+from rayirl.nn.compiled import Activations, CompiledMLP
 from rayirl.nn.layers import MLP
 from rayirl.returns.compiled import CompiledFamily
 
@@ -15,18 +15,25 @@ class CompiledQNetwork:
         self.mlp, self.family = CompiledMLP.of(trunk, head.linear), family
         (self.actions, self.size), self.dueling = head.shape, head.dueling
 
-    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, Activations]:
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Map normalised observations [B, features] to the return family's outputs [B, A, P]."""
-        flat, kept = self.mlp.forward(inputs)
-        outputs = flat.reshape(len(inputs), -1, self.size)
-        if self.dueling:
-            value, advantages = outputs[:, :1], outputs[:, 1:]
-            outputs = advantages + (value - advantages.mean(1, keepdims=True))
-        return outputs, kept
+        return self._per_action(self.mlp(inputs))
 
-    def parameter_gradients(self, kept: Activations, gradient: np.ndarray) -> Gradients:
-        """From the `gradient` [B, A, P] by the outputs, return that by each layer's parameters."""
+    def forward(self, inputs: np.ndarray) -> tuple[np.ndarray, Activations]:
+        """Return those outputs, and what `parameter_gradient` needs."""
+        flat, kept = self.mlp.forward(inputs)
+        return self._per_action(flat), kept
+
+    def _per_action(self, flat: np.ndarray) -> np.ndarray:
+        outputs = flat.reshape(len(flat), self.actions + self.dueling, self.size)
+        if not self.dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return advantages + (value - advantages.mean(1, keepdims=True))
+
+    def parameter_gradient(self, kept: Activations, gradient: np.ndarray) -> np.ndarray:
+        """From the `gradient` [B, A, P] by the outputs, return that by the parameters."""
         if self.dueling:
             by_value = gradient.sum(1, keepdims=True)
             gradient = np.concatenate([by_value, gradient - by_value / self.actions], 1)
-        return self.mlp.parameter_gradients(kept, gradient.reshape(len(gradient), -1))
+        return self.mlp.parameter_gradient(kept, gradient.reshape(len(gradient), -1))

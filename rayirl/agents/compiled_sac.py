@@ -1,14 +1,21 @@
 """The gradients of soft actor-critic on NumPy views, for a CPU. `SACUpdate`'s are the reference."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from scipy.special import expit
 
-from rayirl.agents.actor_critic import LOG_PROB_CONSTANT, MAX_LOG_STD, MIN_LOG_STD, ActorCritic
+from rayirl.agents.actor_critic import (
+    LOG_PROB_CONSTANT,
+    MAX_LOG_STD,
+    MIN_LOG_STD,
+    ActorCritic,
+    Critic,
+)
 from rayirl.agents.conservative import cloning_gradient
 from rayirl.agents.update import AuxiliaryLoss
-from rayirl.nn.compiled import CompiledMLP, Gradients, summed, view
+from rayirl.nn.compiled import CompiledMLP, Gradients, view
 from rayirl.returns.compiled import CompiledFamily
 
 
@@ -26,7 +33,7 @@ class CompiledSAC:
         self.family, self.target_entropy = family, target_entropy
         self.conservative_weight, self.auxiliary_loss = conservative_weight, auxiliary_loss
         self.actor = CompiledMLP.of(network.actor.layers)
-        self.critics = [critic.compiled() for critic in network.critics]
+        self.critics = [cast(Critic, critic).compiled() for critic in network.critics]
         self.log_temperature = view(network.log_temperature)
         self.varies = view(network.action_gain) > 0
 
@@ -39,7 +46,7 @@ class CompiledSAC:
         for critic in self.critics:
             outputs, kept = critic.forward(inputs)
             losses, (by_outputs,) = self.family.loss(outputs, targets, weight / count)
-            gradients += critic.parameter_gradients(kept, by_outputs)
+            gradients.append(critic.parameter_gradient(kept, by_outputs))
             total += losses
         return total / count, gradients
 
@@ -70,19 +77,19 @@ class CompiledSAC:
         by_mean = by_action * (1 - action**2) + 2 * by_log_pi * action
         by_fraction = (by_mean * offset - by_log_pi) * (MAX_LOG_STD - MIN_LOG_STD)
         by_outputs = np.concatenate([by_mean, by_fraction * fraction * (1 - fraction)], 1)
-        gradients = self.actor.parameter_gradients(kept, by_outputs)
+        gradient = self.actor.parameter_gradient(kept, by_outputs)
         if auxiliary:
-            gradients = summed(gradients, self._auxiliary_gradients(columns, *auxiliary))
-        return log_pi, [*gradients, -log_pi.mean(keepdims=True) - self.target_entropy]
+            gradient += self._auxiliary_gradient(columns, *auxiliary)
+        return log_pi, [gradient, -log_pi.mean(keepdims=True) - self.target_entropy]
 
-    def _auxiliary_gradients(
+    def _auxiliary_gradient(
         self, columns: int, inputs: np.ndarray, *labels: np.ndarray
-    ) -> Gradients:
+    ) -> np.ndarray:
         assert self.auxiliary_loss
         outputs, kept = self.actor.forward(inputs)
         mode, by_outputs = np.tanh(outputs[:, :columns]), np.zeros_like(outputs)
         by_outputs[:, :columns] = self.auxiliary_loss.gradient(mode, *labels) * (1 - mode**2)
-        return self.actor.parameter_gradients(kept, by_outputs)
+        return self.actor.parameter_gradient(kept, by_outputs)
 
     def _critic_inputs(self, features: np.ndarray, action: np.ndarray) -> np.ndarray:
         return np.concatenate([features, action * self.varies], 1)

@@ -81,7 +81,7 @@ class OffPolicyLoop:
 
         while self.status.env_steps < end and self.status.updates < budget.updates:
             # Collect.
-            steps = int(min(end - self.status.env_steps, self.params.steps_per_round))
+            steps = int(min(end - self.status.env_steps, self._steps_left_in_round()))
             rollout = self.source.collect(steps, self.status.weights, self.status.epsilon)
             self.recent_episodes.extend(rollout.episodes)
             self.episodes_in_iteration += len(rollout.episodes)
@@ -103,6 +103,11 @@ class OffPolicyLoop:
         ) and self.status.env_steps // evaluation.every > start // evaluation.every:
             metrics |= evaluation.evaluate()
         return metrics
+
+    def _steps_left_in_round(self) -> int:
+        """Rounds count from the warm-up's end, so that their updates end where a target sync is."""
+        size = self.params.steps_per_round
+        return size - (self.status.env_steps - self.params.warmup_steps) % size
 
     def run(self, env_steps: int) -> Self:
         """Run iterations until `env_steps` have been taken since the start."""
@@ -165,6 +170,7 @@ class OffPolicyLoop:
         envs = [env_spec.make() for _ in range(params.num_envs_per_env_runner)]
         params = params.with_defaults_for(envs[0].action_space)
         collector = Collector(envs, params, np.random.SeedSequence(seed, spawn_key=(0,)))
+        collector.act_on(device)
         return cls._in_this_process(collector, envs[0], params, seed, demos, device)
 
     @classmethod

@@ -90,7 +90,11 @@ class ReturnNetwork(nn.Module, ABC):
 
     def normalize(self, obs: np.ndarray | Tensor) -> Tensor:
         """Map encoded observations [B, width] to the inputs of `features`."""
-        return self.normalizer(torch.as_tensor(obs, device=self.device))
+        obs = torch.as_tensor(obs)
+        is_upload_of_pixels = obs.device != self.device and isinstance(self.normalizer, PixelScaler)
+        if is_upload_of_pixels and (obs.byte() == obs).all():
+            obs = obs.byte()
+        return self.normalizer(obs.to(self.device))
 
     def features(self, inputs: Tensor) -> Tensor:
         """Map normalised observations to the inputs of the hidden layers."""

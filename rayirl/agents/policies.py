@@ -1,7 +1,7 @@
 """Behaviour policies: how actions are chosen in training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from rayirl.agents.actor_critic import ActorCritic
 from rayirl.agents.q_network import QNetwork
 from rayirl.envs.masks import best_legal, random_legal
-from rayirl.envs.transitions import Transitions
+from rayirl.envs.stepping import Step
 from rayirl.io.storage import State
 from rayirl.returns.distribution import ReturnDistribution
 
@@ -30,8 +30,8 @@ class BehaviourPolicy(ABC):
     def acting(self, network: Any, epsilon: float, rng: np.random.Generator) -> Act:
         """Return what acts in one round: by `network`, or at random with probability `epsilon`."""
 
-    def observe(self, transitions: Transitions[np.ndarray]) -> None:
-        """Take note of the steps that its actions led to."""
+    def observe(self, steps: Sequence[Step]) -> None:
+        """Take note of the steps that its actions led to, in the first envs."""
 
     def state(self) -> State:
         return {}
@@ -50,13 +50,13 @@ class EpsilonGreedy(BehaviourPolicy):
         scores = self.scores(network, rng)
 
         def act(obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-            count = len(obs)
+            coin, choice = rng.random((2, len(obs)))
             action = (
-                rng.integers(self.actions, size=count) if mask is None else random_legal(mask, rng)
+                (choice * self.actions).astype(int) if mask is None else random_legal(mask, rng)
             )
-            if (exploit := rng.random(count) >= epsilon).any():
-                action = np.where(exploit, best_legal(scores(obs), mask), action)
-            return action
+            if epsilon == 1:
+                return action
+            return np.where(coin < epsilon, action, best_legal(scores(obs), mask))
 
         return act
 

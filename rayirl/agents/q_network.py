@@ -60,13 +60,13 @@ class QNetwork(Network):
     def predict(self, inputs: Tensor) -> Tensor:
         """As `forward`, with no gradient, and compiled where it can be."""
         compiled = self.compiled()
-        return torch.from_numpy(compiled.forward(inputs.numpy())[0]) if compiled else self(inputs)
+        return torch.from_numpy(compiled(inputs.contiguous().numpy())) if compiled else self(inputs)
 
     def value_function(self) -> Callable[[np.ndarray], np.ndarray]:
         """Return a function from encoded observations to their `action_values` [B, A]."""
         if self.is_risk_neutral and (compiled := self.compiled()):
             normalize = CompiledNormalizer(self.normalizer)
-            return lambda obs: compiled.family.means(compiled.forward(normalize(obs))[0])
+            return lambda obs: compiled.family.means(compiled(normalize(obs)))
 
         @torch.inference_mode()
         def values(obs: np.ndarray) -> np.ndarray:

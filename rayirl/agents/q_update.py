@@ -16,8 +16,9 @@ from rayirl.agents.q_network import QNetwork, masked
 from rayirl.agents.replay import Batch
 from rayirl.agents.update import AuxiliaryLoss, Update, joined, minibatches
 from rayirl.nn.adam import Adam
-from rayirl.nn.compiled import Gradients, summed
+from rayirl.nn.compiled import Gradients
 from rayirl.nn.devices import seeded
+from rayirl.nn.kernels import add_at_actions, take_actions
 from rayirl.nn.layers import chosen
 
 
@@ -83,7 +84,7 @@ class QUpdate(Update):
             values = self.network.action_values(inputs, self.network.predict(inputs))
         else:
             values = self.target.action_values(inputs, outputs)
-        return chosen(outputs, masked(values, mask).argmax(-1))
+        return chosen(outputs, masked(values, mask).max(-1).indices)
 
     @torch.no_grad()
     def sync_target(self) -> None:
@@ -133,8 +134,7 @@ class QUpdate(Update):
         """As `_gradients`, without autograd."""
         family, size, strength = network.family, len(inputs), self.params.conservative_weight
         outputs, kept = network.forward(np.concat([inputs, auxiliary[0]]) if auxiliary else inputs)
-        taken = np.arange(size), action
-        losses, (by_taken, *by_family) = family.loss(outputs[taken], targets, weight)
+        losses, (by_taken, *by_family) = family.loss(take_actions(outputs, action), targets, weight)
         if strength or auxiliary:
             q = family.means(outputs)
             by_q = np.zeros(q.shape, q.dtype)
@@ -144,8 +144,8 @@ class QUpdate(Update):
             if self.auxiliary_loss and auxiliary:
                 by_q[size:] = weight.sum() * self.auxiliary_loss.gradient(q[size:], *auxiliary[1:])
             by_outputs, *through_means = family.mean_gradients(outputs, by_q)
-            by_family = summed(by_family, through_means)
+            by_family = list(map(np.add, by_family, through_means))
         else:
             by_outputs = np.zeros(outputs.shape, outputs.dtype)
-        by_outputs[taken] += by_taken
-        return losses, network.parameter_gradients(kept, by_outputs) + by_family
+        add_at_actions(by_outputs, action, by_taken)
+        return losses, [network.parameter_gradient(kept, by_outputs), *by_family]

@@ -169,7 +169,7 @@ class DemonstrationReplay(NamedTuple):
         generator: torch.Generator,
     ) -> tuple[Batch, Tensor]:
         """Return `count` minibatches and their weights, each followed by one-step transitions."""
-        steps = self.steps[uniform_index(self.steps, count * self.per_minibatch, generator)]
+        steps = uniform_sample(self.steps, count * self.per_minibatch, generator)
 
         def join(pair: Sequence[Tensor]) -> Tensor:
             return torch.cat([each.unflatten(0, (count, -1)) for each in pair], 1).flatten(0, 1)
@@ -188,3 +188,14 @@ def uniform_index(steps: Transitions[Tensor], count: int, generator: torch.Gener
     """Sample `count` indices of `steps`, on their device."""
     device = steps.obs.device
     return devices.draw(torch.randint, len(steps), (count,), generator=generator, device=device)
+
+
+def uniform_sample(
+    steps: Transitions[Tensor], count: int, generator: torch.Generator
+) -> Transitions[Tensor]:
+    return rows_at(steps, uniform_index(steps, count, generator))
+
+
+def rows_at(steps: Transitions[Tensor], index: Tensor) -> Transitions[Tensor]:
+    """Return steps[index], several times faster."""
+    return steps.map(lambda column: column.index_select(0, index))

@@ -8,7 +8,8 @@ import torch
 from rayirl.agents.base_params import OffPolicyParams
 from rayirl.agents.dataset_sampler import DatasetSampler
 from rayirl.agents.loop import OffPolicyLoop, PeriodicEvaluation
-from rayirl.core.training import NO_GPU, Budget, Metrics, Outcome
+from rayirl.algorithms.devices import device_notes, training_device
+from rayirl.core.training import Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.conforming import closing
 from rayirl.evaluation.trial_dataset import TrialDataset
@@ -23,7 +24,7 @@ class OfflineTraining:
         self.trial, params = trial, cast(OffPolicyParams, trial.spec.params.parse(trial.params))
         self.data = data = TrialDataset(trial, params)
         sampler = DatasetSampler(data.dataset, data.training, params, trial.seed)
-        device = "cuda" if trial.resources.gpus and torch.cuda.is_available() else "cpu"
+        device = training_device(trial.resources)
         with closing(data.stored.spaces(trial.env)) as spaces:
             self.loop = OffPolicyLoop.offline(
                 sampler, spaces, params, trial.seed, trial.demos, device
@@ -42,8 +43,7 @@ class OfflineTraining:
     def finish(self) -> Outcome:
         outcome = self.evaluator.finish()
         outcome.notes[:0] = self.data.notes
-        if self.trial.resources.gpus and self.loop.status.device == "cpu":
-            outcome.notes.append(NO_GPU)
+        outcome.notes += device_notes(self.trial.resources, self.loop.status.device)
         return outcome
 
     def state(self) -> State:

@@ -11,7 +11,8 @@ from rayirl.agents.base_params import STEPS_PER_ITERATION
 from rayirl.agents.collector import Collector
 from rayirl.agents.learner import Learner
 from rayirl.agents.loop import OffPolicyLoop
-from rayirl.core.training import NO_GPU, Budget, Metrics, Outcome
+from rayirl.algorithms.devices import device_notes, training_device
+from rayirl.core.training import Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.episodes import episode_seeds
 from rayirl.io.storage import State
@@ -30,7 +31,7 @@ class MultiTaskTraining:
         self.trial, params = trial, cast(IRLParams, trial.spec.params.parse(trial.params))
         self.every = trial.evaluation.interval(params.schedule_steps)
         self.params = params = params.for_tasks(len(trial.tasks))
-        device = "cuda" if trial.resources.gpus and torch.cuda.is_available() else "cpu"
+        device = training_device(trial.resources)
         seeds = episode_seeds(trial.seed, "tasks", len(trial.tasks))
         self.loops = [
             OffPolicyLoop.local(task.env, params, seed, task.demos, device)
@@ -82,8 +83,7 @@ class MultiTaskTraining:
                 imitation.metrics.other_tasks.append(evaluator.metrics)
         outcome = self.evaluator.finish()
         outcome.metrics |= metrics
-        if self.trial.resources.gpus and self.loops[0].status.device == "cpu":
-            outcome.notes.append(NO_GPU)
+        outcome.notes += device_notes(self.trial.resources, self.loops[0].status.device)
         return outcome
 
     def state(self) -> State:

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from rayirl.agents.actor_critic import ActorCritic
 from rayirl.agents.q_network import QNetwork
-from rayirl.agents.replay import uniform_index
+from rayirl.agents.replay import uniform_index, uniform_sample
 from rayirl.envs.transitions import Transitions
 from rayirl.evaluation.occupancy import distinct_rows
 from rayirl.irl.losses import margin_loss
@@ -29,8 +29,9 @@ class MarginLoss:
             return ()
         self.margin, self.weight = settings
         index = uniform_index(self.expert, size, generator)
-        inputs = self.network.normalize(self.expert.obs[index])
-        return inputs, self.expert.action[index], self.demonstrated[index]
+        columns = self.expert.obs, self.expert.action, self.demonstrated
+        obs, *labels = (column.index_select(0, index) for column in columns)
+        return self.network.normalize(obs), *labels
 
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:
         (action, demonstrated), q = labels, self.network.scaled_values(outputs)
@@ -59,7 +60,7 @@ class CloningLoss:
         self.weight = self.params.cloning_weight_at(env_steps)
         if not self.weight:
             return ()
-        steps = self.expert[uniform_index(self.expert, size, generator)]
+        steps = uniform_sample(self.expert, size, generator)
         return self.network.normalize(steps.obs), self.network.normalize_action(steps.action)
 
     def __call__(self, outputs: Tensor, *labels: Tensor) -> Tensor:

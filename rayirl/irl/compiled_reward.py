@@ -7,7 +7,7 @@ from torch import Generator
 from rayirl.agents.learner import MAX_VALUES_PER_BATCH
 from rayirl.agents.replay import ReplayBuffer
 from rayirl.irl.reward_learner import RewardLearner
-from rayirl.nn.compiled import CompiledAdam, CompiledMLP, Gradients, summed
+from rayirl.nn.compiled import CompiledAdam, CompiledMLP
 
 
 class CompiledRewardLearner(RewardLearner):
@@ -29,42 +29,45 @@ class CompiledRewardLearner(RewardLearner):
             factor = self.network.absorbing_factor(steps).unflatten(0, (2, -1, batches)).numpy()
             for index in range(batches):
                 inputs = features[:, :, index].reshape(-1, features.shape[-1])
-                gradients = self.gradients(mlp, inputs, factor[:, :, index], generator)
-                optimizer.step(gradients, self.params.reward_lr * decay)
+                gradient = self.gradient(mlp, inputs, factor[:, :, index], generator)
+                optimizer.step([gradient], self.params.reward_lr * decay)
         return None
 
-    def gradients(
+    def gradient(
         self, mlp: CompiledMLP, features: np.ndarray, factor: np.ndarray, generator: Generator
-    ) -> Gradients:
-        """Return the gradients of one step's loss.
+    ) -> np.ndarray:
+        """Return the gradient of one step's loss.
 
         `features` [2 B, F] are the agent's and then the expert's. `factor` [2, B] is their c.
         """
         assert self.objective.gradient
         outputs, kept = mlp.forward(features)
         by_outputs = self.objective.gradient(outputs.reshape(2, -1), factor)
-        gradients = mlp.parameter_gradients(kept, by_outputs.reshape(-1, 1))
+        gradient = mlp.parameter_gradient(kept, by_outputs.reshape(-1, 1))
         if weight := self.params.gradient_penalty:
             agent, expert = np.split(features, 2)
             fraction = torch.rand(len(agent), 1, generator=generator).numpy()
             between = agent + fraction * (expert - agent)
-            gradients = summed(gradients, penalty_gradients(mlp, between, weight))
-        return gradients
+            gradient += weight * penalty_gradient(mlp, between)
+        return gradient
 
 
-def penalty_gradients(mlp: CompiledMLP, inputs: np.ndarray, weight: float) -> Gradients:
-    """Return the gradients of `weight` E |grad f(x)|^2, without the last input, for a ReLU network.
+def penalty_gradient(mlp: CompiledMLP, inputs: np.ndarray) -> np.ndarray:
+    """Return the gradient of E |grad f(x)|^2, without the last input's part, for a ReLU network.
 
     While no unit switches, grad f is a product of the weight matrices, and no bias is part of it.
     """
-    outputs, kept = mlp.forward(inputs)
-    by_layer_outputs = mlp.backward(kept, np.ones_like(outputs))
-    tangent = by_layer_outputs[0] @ mlp.layers[0][0] * (2 * weight / len(inputs))
+    x, is_active = inputs, []
+    for weight, bias in zip(mlp.weights[:-1], mlp.biases[:-1], strict=True):
+        x = np.maximum(x @ weight.T + bias, 0)
+        is_active.append(x > 0)
+    by_outputs = [np.ones((len(inputs), 1), np.float32)]  # The gradient of f by each layer's.
+    for weight, active in zip(mlp.weights[:0:-1], is_active[::-1], strict=True):
+        by_outputs.insert(0, by_outputs[0] @ weight * active)
+    tangent = by_outputs[0] @ mlp.weights[0] * (2 / len(inputs))
     tangent[:, -1] = 0
-    gradients = []
-    for (matrix, bias), by_outputs, activation in zip(
-        mlp.layers, by_layer_outputs, [*kept.inputs[1:], outputs], strict=True
-    ):
-        gradients += [by_outputs.T @ tangent, np.zeros_like(bias)]
-        tangent = tangent @ matrix.T * (activation > 0)
-    return gradients
+    parts = []
+    for weight, gradient, active in zip(mlp.weights, by_outputs, [*is_active, True], strict=True):
+        parts += [(gradient.T @ tangent).ravel(), np.zeros(len(weight), np.float32)]
+        tangent = tangent @ weight.T * active
+    return np.concatenate(parts)

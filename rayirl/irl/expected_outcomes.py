@@ -15,7 +15,7 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from rayirl.agents.q_network import masked
-from rayirl.agents.replay import ReplayBuffer, uniform_index
+from rayirl.agents.replay import ReplayBuffer, uniform_sample
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
@@ -115,7 +115,7 @@ class SuccessorRewardLearner(RewardLearner):
     def sampled_loss(self, replay: ReplayBuffer, generator: Generator, decay: float) -> Tensor:
         size, normalize = self.params.reward_batch_size, self.network.normalizer
         steps = replay.uniform(size, generator)
-        expert = self.expert[uniform_index(self.expert, size, generator)]
+        expert = uniform_sample(self.expert, size, generator)
         squared_errors = self._td_errors(steps).square().mean(0)
         cloning = _cross_entropy(self.clone(normalize(expert.obs)), expert)
         self.successor_optimizer.minimize(squared_errors.mean() + cloning, LEARNING_RATE * decay)

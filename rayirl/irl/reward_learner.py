@@ -10,7 +10,7 @@ from torch import Generator, Tensor, nn
 
 from rayirl.agents.collector import Rollout
 from rayirl.agents.network import Network
-from rayirl.agents.replay import ReplayBuffer, uniform_index
+from rayirl.agents.replay import ReplayBuffer, rows_at, uniform_index
 from rayirl.agents.rewards import RewardSource
 from rayirl.envs.actions import Actions
 from rayirl.envs.learnt_reward import Reward, reward_weights
@@ -120,7 +120,7 @@ class RewardLearner(RewardSource):
             agent, own = windows(agent, replay.ring.columns["successor"], params.gamma)
             expert, demonstrated = windows(expert, self.expert_successor, params.gamma)
             discounts = torch.cat([own.to(replay.device), demonstrated])
-        both = [replay.get(agent.ravel()), self.expert[expert.ravel()]]
+        both = [replay.get(agent.ravel()), rows_at(self.expert, expert.ravel())]
         return Transitions.join(both, torch.cat), discounts
 
     @cached_property

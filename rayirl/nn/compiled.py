@@ -3,12 +3,15 @@
 On a CPU, torch spends far longer dispatching a small network's operations than computing them.
 These classes train the same weights and moments in place, by BLAS and numba's kernels. They are
 built anew for each use, since a view would not follow a module that is copied or moved.
+A gradient by parameters is one flat array, in the order of the module's parameters.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple, Self
+from functools import cache, cached_property
+from importlib import import_module
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,6 +22,7 @@ from rayirl.nn import kernels
 from rayirl.nn.adam import Adam
 from rayirl.nn.layers import MLP, ObservationNormalizer
 
+ROWS_AT_ONCE = 128
 Gradients = list[np.ndarray]
 
 
@@ -29,31 +33,33 @@ def view(tensor: Tensor) -> np.ndarray:
 
 @contextmanager
 def blas_threads() -> Iterator[None]:
-    """Within the block, give NumPy's matrix products as many threads as torch has."""
+    """Within the block, give the kernels' matrix products as many threads as torch has."""
     with _blas().limit(limits=torch.get_num_threads()):
         yield
 
 
 @cache
 def _blas() -> ThreadpoolController:
+    import_module("scipy.linalg.cython_blas")  # The BLAS that numba calls, which it loads late.
     return ThreadpoolController().select(user_api="blas")
 
 
-class Activations(NamedTuple):
-    """What a forward pass keeps for the backward pass."""
-
-    inputs: list[np.ndarray]
-    """Those of each linear layer."""
-    normalised: list[tuple[np.ndarray, np.ndarray]]
-    """The output of each LayerNorm, and its 1 / std."""
+Activations = tuple[np.ndarray, np.ndarray]
+"""What a forward pass keeps for the backward pass: its inputs, and the hidden layers' values."""
 
 
 class CompiledMLP:
     """Linear `layers`, with any LayerNorm and a ReLU after each but the last."""
 
-    def __init__(self, layers: Iterable[Any], layer_norm: bool = True) -> None:
-        self.layers = [(view(layer.weight), view(layer.bias)) for layer in layers]
+    def __init__(self, layers: Sequence[Any], layer_norm: bool = True) -> None:
+        self.weights = tuple(view(layer.weight) for layer in layers)
+        self.biases = tuple(view(layer.bias) for layer in layers)
         self.layer_norm = layer_norm
+
+    @cached_property
+    def size(self) -> int:
+        """The number of its parameters."""
+        return sum(each.size for each in self.weights + self.biases)
 
     @classmethod
     def of(cls, mlp: MLP, *output_layer: nn.Linear) -> Self:
@@ -61,66 +67,52 @@ class CompiledMLP:
         return cls([*mlp, *output_layer], mlp.layer_norm)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.forward(x)[0]
+        """Map inputs [B, inputs] to outputs [B, outputs], in parts that stay in the CPU's cache."""
+        if len(x) <= ROWS_AT_ONCE:
+            return self.forward(x)[0]
+        starts = range(0, len(x), ROWS_AT_ONCE)
+        return np.concatenate(
+            [self.forward(x[start : start + ROWS_AT_ONCE])[0] for start in starts]
+        )
 
     def forward(self, x: np.ndarray) -> tuple[np.ndarray, Activations]:
-        """Map inputs [B, inputs] to outputs [B, outputs]."""
-        kept = Activations([x], [])
-        for weight, bias in self.layers[:-1]:
-            z = x @ weight.T
-            if self.layer_norm:
-                x, rstd = kernels.layer_norm_relu(z, bias)
-                kept.normalised.append((z, rstd))
-            else:
-                x = np.maximum(np.add(z, bias, out=z), 0, out=z)
-            kept.inputs.append(x)
-        weight, bias = self.layers[-1]
-        outputs = x @ weight.T
-        outputs += bias
-        return outputs, kept
+        """Return the outputs, and what the gradients need."""
+        x = np.ascontiguousarray(x)
+        outputs, hidden = kernels.forward(self.weights, self.biases, self.layer_norm, x)
+        return outputs, (x, hidden)
 
-    def backward(self, kept: Activations, gradient: np.ndarray) -> Gradients:
-        """From the `gradient` by the outputs, return that by each linear layer's outputs."""
-        gradients = [gradient]
-        for index in range(len(self.layers) - 1, 0, -1):
-            gradient = gradient @ self.layers[index][0]
-            if self.layer_norm:
-                kernels.layer_norm_relu_backward(gradient, *kept.normalised[index - 1])
-            else:
-                gradient *= kept.inputs[index] > 0
-            gradients.append(gradient)
-        return gradients[::-1]
-
-    def parameter_gradients(self, kept: Activations, gradient: np.ndarray) -> Gradients:
-        """From the `gradient` by the outputs, return that by each layer's weight and bias."""
-        gradients = []
-        for x, by_outputs in zip(kept.inputs, self.backward(kept, gradient), strict=True):
-            gradients += [by_outputs.T @ x, kernels.column_sums(by_outputs)]
-        return gradients
+    def parameter_gradient(self, kept: Activations, gradient: np.ndarray) -> np.ndarray:
+        """From the `gradient` by the outputs, return that by the parameters."""
+        by_parameters = np.empty(self.size, np.float32)
+        kernels.backward(self.weights, self.layer_norm, *kept, gradient, by_parameters)
+        return by_parameters
 
     def input_gradient(self, kept: Activations, gradient: np.ndarray) -> np.ndarray:
         """From the `gradient` by the outputs, return that by the inputs."""
-        return self.backward(kept, gradient)[0] @ self.layers[0][0]
+        nothing = np.empty(0, np.float32)
+        by_first = kernels.backward(self.weights, self.layer_norm, *kept, gradient, nothing)
+        return by_first @ self.weights[0]
 
 
 class CompiledNormalizer:
-    def __init__(self, normalizer: ObservationNormalizer) -> None:
+    def __init__(self, normalizer: nn.Module) -> None:
+        assert type(normalizer) is ObservationNormalizer
         buffers = normalizer.shift, normalizer.gain, normalizer.offsets
         self.statistics = *map(view, buffers), normalizer.numbers + normalizer.one_hot
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:
-        return kernels.normalize(np.require(obs, np.float32, "CW"), *self.statistics)
+        return kernels.normalize(np.array(obs, np.float32, order="C"), *self.statistics)
 
 
 class CompiledAdam:
     def __init__(self, optimizer: Adam) -> None:
         tensors = zip(optimizer.parameters, *optimizer.moments.values(), strict=True)
-        self.arrays = [[view(tensor.view(-1)) for tensor in each] for each in tensors]
+        self.arrays = [[view(tensor).reshape(-1) for tensor in each] for each in tensors]
+        *self.starts, self.size = accumulate((len(each[0]) for each in self.arrays), initial=0)
 
     def step(self, gradients: Sequence[np.ndarray], lr: float) -> None:
-        for arrays, gradient in zip(self.arrays, gradients, strict=True):
-            kernels.adam(*arrays, gradient.ravel(), lr)
-
-
-def summed(first: Gradients, second: Gradients) -> Gradients:
-    return [a + b for a, b in zip(first, second, strict=True)]
+        """Take a step. `gradients` are flat, and together cover all parameters in their order."""
+        flat = gradients[0] if len(gradients) == 1 else np.concatenate(gradients)
+        assert len(flat) == self.size
+        for (parameter, first, second, steps), start in zip(self.arrays, self.starts, strict=True):
+            kernels.adam(parameter, first, second, steps, flat, start, lr)

@@ -66,8 +66,9 @@ class ObservationNormalizer(nn.Module):
         """Add encoded observations [B, width], on any device, to the running mean and variance."""
         if not self.numbers:
             return
-        moments = torch.var_mean(obs[:, : self.numbers].double(), 0, correction=0)
-        variance, mean = torch.stack(moments).to(self.mean.device)
+        numbers = obs[:, : self.numbers].double()
+        mean = numbers.mean(0)  # Several times faster than torch.var_mean.
+        mean, variance = torch.stack([mean, (numbers - mean).square().mean(0)]).to(self.mean.device)
         self.count += len(obs)
         fraction, delta = len(obs) / self.count, mean - self.mean
         self.mean += fraction * delta

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -47,8 +48,9 @@ def weights_of(module: nn.Module) -> Arrays:
 
 
 def load_weights(module: nn.Module, weights: Arrays) -> None:
-    # torch.tensor copies: arrays that came through Ray are read-only.
-    module.load_state_dict({k: torch.tensor(v) for k, v in with_current_names(weights).items()})
+    # np.array copies: arrays that came through Ray are read-only.
+    tensors = {name: torch.from_numpy(np.array(value)) for name, value in weights.items()}
+    module.load_state_dict(with_current_names(tensors))
 
 
 def restored(

@@ -142,6 +142,6 @@ class CompiledImplicitQuantiles(CompiledFamily):
         tanh = np.tanh(before)
 
         def backward(by_phi: np.ndarray) -> Gradients:
-            return self.embedding.parameter_gradients(kept, self.scale * by_phi * (1 - tanh**2))
+            return [self.embedding.parameter_gradient(kept, self.scale * by_phi * (1 - tanh**2))]
 
         return self.scale * tanh, backward

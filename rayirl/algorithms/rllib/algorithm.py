@@ -61,7 +61,10 @@ class OffPolicyAlgorithm(Algorithm):
         factory = params.learner_factory(self.config.demos, self.runners.call_env)
         self._call_rllib_learners(lambda each: each.start(factory))
         spaces = module.encoding, module.actions
-        return OffPolicyLoop(self.runners, self._call_learner, params, *spaces)
+        loop = OffPolicyLoop(self.runners, self._call_learner, params, *spaces)
+        if not (self.config.num_env_runners or self.config.num_learners):  # They share a process.
+            self.runners.local.collector.act_on(self._call_learner(_device_of))
+        return loop
 
     def training_step(self) -> None:
         start = self.loop.status.env_steps
@@ -171,6 +174,10 @@ class RunnerGroup:
                 runner.collector.restore(state["collectors"][runner.position])
 
         self.call_each(restore)
+
+
+def _device_of(learner: Learner) -> str:
+    return str(learner.network.device)
 
 
 def _result_or_error(

@@ -41,7 +41,8 @@ class CollectingEnvRunner(SingleAgentEnvRunner):
 
     def collect(self, steps: int, weights: Arrays, epsilon: float) -> Rollout:
         self._needs_initial_reset = True  # We step RLlib's envs, so `sample` must reset them.
-        self.collector.network = self.module.network  # So that RLlib sees the weights too.
+        if self.collector.network.device.type == "cpu":
+            self.collector.network = self.module.network  # So that RLlib sees the weights too.
         return self.collector.collect(steps, weights, epsilon)
 
     def sample(self, **options: Any) -> Any:

@@ -8,13 +8,14 @@ import ray
 import torch
 
 from rayirl.agents.loop import PeriodicEvaluation
+from rayirl.algorithms.devices import device_notes, training_device
 from rayirl.algorithms.rllib.algorithm import OffPolicyAlgorithm, rllib_classes
 from rayirl.algorithms.rllib.config import OffPolicyConfig
 from rayirl.algorithms.rllib.envs import SpecEnv
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
-from rayirl.core.training import NO_GPU, Budget, Metrics, Outcome
+from rayirl.core.training import Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.envs.watchdog import active_limits
 from rayirl.errors import EnvError
@@ -74,8 +75,7 @@ class RLlibTraining:
 
     def finish(self) -> Outcome:
         outcome = self.evaluator.finish()
-        if self.trial.resources.gpus and self.loop.status.device == "cpu":
-            outcome.notes.append(NO_GPU)
+        outcome.notes += device_notes(self.trial.resources, self.loop.status.device)
         return outcome
 
     def state(self) -> State:
@@ -96,7 +96,7 @@ class RLlibTraining:
 def _has_usable_gpu(resources: Resources) -> bool:
     """Return whether torch finds the reserved GPUs. RLlib would fail where it does not."""
     if not (resources.gpus and resources.learners):
-        return bool(resources.gpus) and torch.cuda.is_available()
+        return training_device(resources) == "cuda"
     probe = ray.remote(num_cpus=0, num_gpus=resources.gpus_per_learner)(torch.cuda.is_available)
     return bool(ray.get(probe.remote()))
 

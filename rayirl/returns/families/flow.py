@@ -82,22 +82,27 @@ class FlowFamily(ReturnFamily):
     def targets(
         self, next_outputs: Tensor, reward: Tensor, discount: Tensor, generator: torch.Generator
     ) -> Tensor:
-        """Return [B, 3, N]: target quantiles, the levels tau to predict at, and Phi^-1(tau).
+        """Return [B, 2, N]: target quantiles, and the levels tau to predict at.
 
         Two independent sets of levels are sampled: one for the target, one for the prediction.
         """
-        levels = self.strata.sample(2 * len(reward), generator)
-        base = (2 * levels).sub_(1).erfinv_().mul_(math.sqrt(2))  # Six times faster than ndtri.
-        (_, levels), (next_z, z) = levels.chunk(2), base.chunk(2)
-        y = reward[:, None] + discount[:, None] * self._push(next_outputs, next_z)
-        return torch.stack([y, levels, z], 1)
+        targets = self.strata.sample(2 * len(reward), generator).unflatten(0, (-1, 2))
+        return self._with_quantiles(targets.to(reward.dtype), next_outputs, reward, discount)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        y, levels, z = targets.unbind(1)
-        return cramer_loss(self._push(outputs, z), levels, y, self.strata, self.loss_weights)
+        y, levels = targets.unbind(1)
+        x = self._quantiles(outputs, levels)
+        return cramer_loss(x, levels, y, self.strata, self.loss_weights)
 
-    def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
-        return self.distribution(outputs).push(z.T.contiguous()).T
+    def _with_quantiles(
+        self, levels: Tensor, next_outputs: Tensor, reward: Tensor, discount: Tensor
+    ) -> Tensor:
+        """Return `levels` [B, 2, N], with the target's quantiles in place of the first set."""
+        y = reward[:, None] + discount[:, None] * self._quantiles(next_outputs, levels[:, 0])
+        return torch.stack([y, levels[:, 1]], 1)
+
+    def _quantiles(self, outputs: Tensor, levels: Tensor) -> Tensor:
+        return self.distribution(outputs).icdf(levels.T.contiguous()).T
 
 
 class OneLayerFlowFamily(FlowFamily):
@@ -112,10 +117,14 @@ class OneLayerFlowFamily(FlowFamily):
         strata = self.edges.numpy(), self.loss_weights.numpy()
         return CompiledFlow(sum(self.sizes), *strata) if self.centred else None
 
-    def _push(self, outputs: Tensor, z: Tensor) -> Tensor:
-        if not outputs.is_cpu:
-            return super()._push(outputs, z)
-        return torch.from_numpy(kernels.push(outputs.contiguous().numpy(), self.centred, z.numpy()))
+    def _with_quantiles(
+        self, levels: Tensor, next_outputs: Tensor, reward: Tensor, discount: Tensor
+    ) -> Tensor:
+        if not levels.is_cpu:
+            return super()._with_quantiles(levels, next_outputs, reward, discount)
+        outputs, *terms = (each.contiguous().numpy() for each in (next_outputs, reward, discount))
+        kernels.fill_targets(outputs, self.centred, *terms, levels.flatten(1).numpy())
+        return levels
 
     def _cramer(self, outputs: Tensor, targets: Tensor) -> tuple[np.ndarray, np.ndarray]:
         given = (each.numpy() for each in (targets.flatten(1), self.edges, self.loss_weights))

@@ -12,7 +12,7 @@ BLOCK = 64
 
 @kernel
 def read_block(rows: np.ndarray, start: int, block: np.ndarray) -> None:
-    """Fill `block` [N, BLOCK] from rows[start:], which is [B, N]. The last row may repeat."""
+    """Fill `block` [N, BLOCK] from rows[start:, :N]. The last row may repeat."""
     for b in range(BLOCK):
         row = min(start + b, len(rows) - 1)
         for i in range(len(block)):
@@ -21,7 +21,7 @@ def read_block(rows: np.ndarray, start: int, block: np.ndarray) -> None:
 
 @kernel
 def write_block(block: np.ndarray, start: int, rows: np.ndarray) -> None:
-    """Copy `block` [N, BLOCK] to rows[start:], which is [B, N], as far as there are rows."""
+    """Copy `block` [N, BLOCK] to rows[start:, :N], as far as there are rows."""
     for b in range(min(BLOCK, len(rows) - start)):
         for i in range(len(block)):
             rows[start + b, i] = block[i, b]

@@ -11,7 +11,7 @@ import numpy as np
 from numba import float32 as f32
 
 from rayirl.returns.kernels.blocks import BLOCK, read_block, write_block
-from rayirl.returns.kernels.functions import exp, normal, softplus
+from rayirl.returns.kernels.functions import exp, ndtri, normal, softplus
 from rayirl.utils.compiling import kernel
 
 LEAK = 1e-3
@@ -48,15 +48,9 @@ def _component_mean(mu: float, sigma: float) -> tuple[float, float, float]:
 
 @kernel
 def _push(
-    outputs: np.ndarray,
-    w: np.ndarray,
-    sigma: np.ndarray,
-    centred: bool,
-    z: np.ndarray,
-    cdf: np.ndarray,
-    density: np.ndarray,
+    outputs: np.ndarray, w: np.ndarray, sigma: np.ndarray, centred: bool, z: np.ndarray
 ) -> np.ndarray:
-    """Return f(z) [N, BLOCK], and fill `cdf` and `density` [K, N, BLOCK] for each component."""
+    """Return f(z) [N, BLOCK]."""
     components, last = len(w), len(outputs) - 1
     x, loc = np.zeros((len(z), BLOCK), f32), np.zeros(BLOCK, f32)
     height, sharpness = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
@@ -67,9 +61,7 @@ def _push(
             loc[b] -= f32(centred) * height[b] * _component_mean(mu[b], sigma[k, b])[0]
         for i in range(len(z)):
             for b in range(BLOCK):
-                value, slope = normal((z[i, b] - mu[b]) * sharpness[b])
-                cdf[k, i, b], density[k, i, b] = value, slope
-                x[i, b] += height[b] * value
+                x[i, b] += height[b] * normal((z[i, b] - mu[b]) * sharpness[b])[0]
     for i in range(len(z)):
         for b in range(BLOCK):
             x[i, b] += outputs[last - 1, b] + loc[b] + f32(LEAK) * z[i, b]
@@ -77,18 +69,34 @@ def _push(
 
 
 @kernel
-def push(outputs: np.ndarray, centred: bool, z: np.ndarray) -> np.ndarray:
-    """Return f(z) [B, N], from outputs [B, P] and `z` [B, N]."""
-    size, count = outputs.shape[1], z.shape[1]
-    block, z_block = np.empty((size, BLOCK), f32), np.empty((count, BLOCK), f32)
-    cdf, x = np.empty((size // 3, count, BLOCK), f32), np.empty((len(z), count), f32)
-    density = np.empty((size // 3, count, BLOCK), f32)
-    for start in range(0, len(outputs), BLOCK):
-        read_block(outputs, start, block)
-        read_block(z, start, z_block)
+def _base_samples(levels: np.ndarray) -> np.ndarray:
+    z = np.empty((len(levels), BLOCK), f32)
+    for i in range(len(levels)):
+        for b in range(BLOCK):
+            z[i, b] = ndtri(levels[i, b])
+    return z
+
+
+@kernel
+def fill_targets(
+    next_outputs: np.ndarray,
+    centred: bool,
+    reward: np.ndarray,
+    discount: np.ndarray,
+    levels: np.ndarray,
+) -> None:
+    """Replace the first N of `levels` [B, 2 N] by reward + discount * the quantiles there."""
+    size, count = next_outputs.shape[1], levels.shape[1] // 2
+    block, level_block = np.empty((size, BLOCK), f32), np.empty((count, BLOCK), f32)
+    for start in range(0, len(levels), BLOCK):
+        read_block(next_outputs, start, block)
+        read_block(levels, start, level_block)
         w, sigma = _mixture(block)
-        write_block(_push(block, w, sigma, centred, z_block, cdf, density), start, x)
-    return x
+        x = _push(block, w, sigma, centred, _base_samples(level_block))
+        write_block(x, start, levels)
+    for b in range(len(levels)):
+        for i in range(count):
+            levels[b, i] = reward[b] + discount[b] * levels[b, i]
 
 
 @kernel
@@ -124,37 +132,39 @@ def _backward(
     sigma: np.ndarray,
     centred: bool,
     z: np.ndarray,
-    cdf: np.ndarray,
-    density: np.ndarray,
     by_x: np.ndarray,
 ) -> np.ndarray:
     """From the gradient `by_x` [N, BLOCK] by `_push`'s result, return that by the outputs."""
     components, last = len(w), len(outputs) - 1
     gradient = np.zeros((len(outputs), BLOCK), f32)
     by_loc, by_scale = gradient[last - 1], gradient[last]
+    sharpness, by_w = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    by_shift, by_stretch = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
     for i in range(len(z)):
         for b in range(BLOCK):
             by_loc[b] += by_x[i, b]
     for k in range(components):
-        by_w, by_mu = gradient[k], gradient[components + k]
-        by_width, mu = gradient[2 * components + k], outputs[components + k]
+        mu = outputs[components + k]
+        for b in range(BLOCK):
+            sharpness[b] = f32(1) / sigma[k, b]
+            by_w[b] = by_shift[b] = by_stretch[b] = 0
         for i in range(len(z)):
             for b in range(BLOCK):
-                by_w[b] += by_x[i, b] * cdf[k, i, b]
-            for b in range(BLOCK):
-                slope = by_x[i, b] * density[k, i, b]
-                by_mu[b] -= slope
-                by_width[b] -= slope * (z[i, b] - mu[b])
+                u = (z[i, b] - mu[b]) * sharpness[b]
+                cdf, density = normal(u)
+                by_w[b] += by_x[i, b] * cdf
+                by_shift[b] += by_x[i, b] * density
+                by_stretch[b] += by_x[i, b] * density * u
         for b in range(BLOCK):
             mean, mean_by_mu, mean_by_sigma = _component_mean(mu[b], sigma[k, b])
-            by_mean, sharpness = -f32(centred) * by_loc[b], f32(1) / sigma[k, b]
-            height = w[k, b] * abs(outputs[last, b])
-            sigmoid = f32(1) - exp(f32(MIN_SIGMA) - sigma[k, b])
-            by_sigma = by_width[b] * sharpness * sharpness + by_mean * mean_by_sigma
+            by_mean, height = -f32(centred) * by_loc[b], w[k, b] * abs(outputs[last, b])
             by_w[b] += by_mean * mean
-            by_mu[b] = height * (by_mu[b] * sharpness + by_mean * mean_by_mu)
-            by_width[b] = height * by_sigma * sigmoid
+            by_shift[b] = height * (by_mean * mean_by_mu - by_shift[b] * sharpness[b])
+            by_sigma = height * (by_mean * mean_by_sigma - by_stretch[b] * sharpness[b])
+            by_stretch[b] = by_sigma * (f32(1) - exp(f32(MIN_SIGMA) - sigma[k, b]))
         for b in range(BLOCK):
+            gradient[k, b], gradient[components + k, b] = by_w[b], by_shift[b]
+            gradient[2 * components + k, b] = by_stretch[b]
             by_scale[b] += w[k, b] * by_w[b]
     for k in range(components):
         for b in range(BLOCK):
@@ -170,26 +180,22 @@ def cramer(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Cramér distances [B], and the gradients [B, P] of the weighted quantile loss.
 
-    `targets` [B, 3 N] holds target quantiles y, the prediction's levels tau, and Phi^-1(tau).
+    `targets` [B, 2 N] holds target quantiles y, and the prediction's levels tau.
     `edges` [N + 1] and `weights` [N] are those of the strata, as in `losses.cramer_loss`.
     """
     (rows, size), count = outputs.shape, len(weights)
-    block, target_block = np.empty((size, BLOCK), f32), np.empty((3 * count, BLOCK), f32)
-    y, levels, z = target_block[:count], target_block[count : 2 * count], target_block[2 * count :]
-    cdf, density = (
-        np.empty((size // 3, count, BLOCK), f32),
-        np.empty((size // 3, count, BLOCK), f32),
-    )
+    block, target_block = np.empty((size, BLOCK), f32), np.empty((2 * count, BLOCK), f32)
+    y, levels = target_block[:count], target_block[count:]
     losses, gradients = np.empty((rows, 1), f32), np.empty((rows, size), f32)
     for start in range(0, rows, BLOCK):
         read_block(outputs, start, block)
         read_block(targets, start, target_block)
-        w, sigma = _mixture(block)
-        distance, by_x = _cramer(_push(block, w, sigma, centred, z, cdf, density), y, edges)
+        (w, sigma), z = _mixture(block), _base_samples(levels)
+        distance, by_x = _cramer(_push(block, w, sigma, centred, z), y, edges)
         for i in range(count):
             weight = weights[i] * f32(2 / count)
             for b in range(BLOCK):
                 by_x[i, b] = weight * (by_x[i, b] - levels[i, b])
         write_block(distance, start, losses)
-        write_block(_backward(block, w, sigma, centred, z, cdf, density, by_x), start, gradients)
+        write_block(_backward(block, w, sigma, centred, z, by_x), start, gradients)
     return losses[:, 0], gradients

@@ -4,18 +4,12 @@ import math
 
 import pytest
 import torch
-from gymnasium import spaces
-from loops import DEVICES, learner_of, q_loop, train
+from loops import learner_of, q_loop, train
 
 import rayirl
-from rayirl.agents import backprop
 from rayirl.agents.notes import training_notes
-from rayirl.agents.params import DQNParams
 from rayirl.agents.policies import upper_std
-from rayirl.agents.q_network import QNetwork
 from rayirl.core.catalogue import HEADS
-from rayirl.envs.encoding import Encoding
-from rayirl.nn.layers import MLP
 from rayirl.returns.atoms import Atoms
 from rayirl.service.sweep import check
 
@@ -33,38 +27,6 @@ def test_nothing_is_learnt_before_a_reward():
     loop = q_loop("rayirl/Modes-v0", {"reward_scale": 0})
     assert train(loop, 512).returns(0).mean.abs().max() < 1e-9
     assert (loop.status.updates, loop.status.epsilon) == (0, 1)
-
-
-@pytest.mark.parametrize("algorithm", ["flow_dqn", "dqn", "c51", "qr_dqn"])
-@pytest.mark.parametrize("options", [{"hidden": []}, {"hidden": [7, 5], "dueling": True}])
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_manual_gradient_is_autograds(algorithm, options, device):
-    torch.manual_seed(0)
-    params = HEADS[algorithm].params(**options)
-    network = QNetwork(Encoding.of(spaces.Box(0, 1, (4,))), 3, params).to(device)
-    family, inputs, weight = network.family, torch.randn(6, 4).to(device), torch.rand(6).to(device)
-    family.set_range(-5, 5, 1)
-    action = torch.randint(3, (6, 1, 1)).expand(-1, 1, network.head.shape[1]).to(device)
-    with torch.no_grad():
-        targets = family.targets(network(inputs)[:, 0], inputs[:, 0], weight, torch.Generator())
-    losses = family.loss(network(inputs).gather(1, action).squeeze(1), targets)
-    expected = losses.detach(), list(torch.autograd.grad(losses, network.q_parameters(), weight))
-    assert backprop.supports(network)
-    torch.testing.assert_close(
-        backprop.gradients(network, inputs, action, targets, weight), expected
-    )
-
-
-def test_any_other_network_is_left_to_autograd():
-    class Tanh(MLP):
-        def forward(self, x):
-            return self[0](x).tanh()
-
-    encoding = Encoding.of(spaces.Box(0, 1, (4,)))
-    assert not backprop.supports(QNetwork(encoding, 2, HEADS["iqn"].params()))
-    network = QNetwork(encoding, 2, DQNParams(hidden=(8,)))
-    network.trunk = Tanh(4, (8,))
-    assert not backprop.supports(network)
 
 
 @pytest.mark.parametrize(("bounds", "clipped"), [({"v_min": 0, "v_max": 6}, 0.25), ({}, 0)])

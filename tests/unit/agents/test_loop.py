@@ -15,9 +15,9 @@ def test_an_iteration_ends_at_the_first_limit_of_its_budget():
     loop = q_loop("CartPole-v1", algorithm="dqn", steps_per_update=10)
     assert loop.run_iteration(Budget(env_steps=300))["updates"] == 10
     assert loop.run_iteration(Budget(updates=15))["updates"] == 15
-    assert loop.status.env_steps == 300 + 128
-    assert loop.run_iteration(Budget(deadline=0))["env_steps"] == 300 + 2 * 128
-    assert loop.run_iteration(Budget())["env_steps"] == 1_300 + 2 * 128
+    assert loop.status.env_steps == 200 + 2 * 128  # Rounds count from the warm-up's end.
+    assert loop.run_iteration(Budget(deadline=0))["env_steps"] == 200 + 3 * 128
+    assert loop.run_iteration(Budget())["env_steps"] == 1_200 + 3 * 128
     assert loop.status.updates == (loop.status.env_steps - 200) // 10
 
 
@@ -40,8 +40,6 @@ def test_evaluations_come_when_they_are_due():
     ],
 )
 def test_a_checkpoint_continues_bit_for_bit(env, algorithm, params, device, tmp_path):
-    if (algorithm, device) == ("c51", "cuda"):
-        pytest.skip("CUDA's scatter_add is not deterministic")
     loops = [q_loop(env, None, algorithm, device, buffer_size=300, **params) for _ in range(2)]
     train(loops[0], 512)
     storage.write_checkpoint(tmp_path / "state", loops[0].state())
