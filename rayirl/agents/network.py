@@ -162,7 +162,7 @@ class Network(ReturnNetwork):
         """Return Q-values divided by the return scale: the risk measure of outputs [*batch, P]."""
         if self.is_risk_neutral:
             return self.family.means(outputs)
-        scale = self.return_scale.float()
+        scale = self.return_scale
         return self.risk(Atoms.approximate(self.family.distribution(outputs, scale))) / scale
 
 

@@ -92,10 +92,15 @@ def is_file(where: StoragePath) -> bool:
         return where.is_file() if isinstance(where, S3Path) else os.path.isfile(where)
 
 
-def read(where: StoragePath) -> bytes | None:
-    """Return a file's content, or None if there is no such file."""
+def read(where: StoragePath, start: int = 0) -> bytes | None:
+    """Return a file's content from the byte `start` on, or None if there is no such file."""
     with using(where), suppress(FileNotFoundError):
-        return where.read_bytes()
+        if isinstance(where, S3Path):
+            return where.read_bytes(start)
+        with where.open("rb") as file:
+            if start:  # A pipe cannot seek.
+                file.seek(start)
+            return file.read()
     return None
 
 

@@ -113,8 +113,8 @@ class S3Path:
         return [self / each.base_name for each in entries if each.base_name not in ("", ".", "..")]
 
     @_retried
-    def read_bytes(self) -> bytes:
-        """Read the whole object, even while it is being replaced.
+    def read_bytes(self, start: int = 0) -> bytes:
+        """Read the object from the byte `start` on, even while it is being replaced.
 
         pyarrow asks for the size and then for that many bytes, and the object may change in
         between. So a read is repeated unless the size is still the same after it.
@@ -122,7 +122,8 @@ class S3Path:
         content = None
         for _ in range(MAX_READS):
             with self.store.open_input_file(self.key) as file:
-                if content is not None and len(content) == file.size():
+                file.seek(min(start, file.size()))
+                if content is not None and len(content) == file.size() - file.tell():
                     return content
                 try:
                     content = bytes(file.read())

@@ -79,7 +79,7 @@ class RewardBatch:
         with torch.no_grad():
             outputs = network.outputs(steps.obs, steps.action)
             chosen = outputs, network.greedy_outputs(steps.next_obs, steps.next_mask)
-            scale, levels = network.return_scale.float(), midpoints(QUANTILES, outputs)
+            scale, levels = network.return_scale, midpoints(QUANTILES, outputs)
             z, next_z = (network.family.distribution(x, scale).quantiles(levels) for x in chosen)
         return Pair.split(z.T), Pair.split(self._bellman_target(next_z).T)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from commands import in_process
-from loops import learner_of, q_loop, train
+from loops import SEED, learner_of, q_loop, train
 
 from rayirl.agents.notes import training_notes
 from rayirl.envs.spec import EnvSpec
@@ -27,28 +27,26 @@ def trained(algorithm, outcome=-100, chance=0.01, steps=1, **params):
     return train(loop), loop.call_learner(training_notes), learner_of(loop).replay.ring
 
 
-@pytest.mark.parametrize(
-    ("outcome", "layers", "tolerance"), [(-100, 1, 0.4), (100, 1, 0.4), (-100, 2, 0.75)]
-)
-def test_the_flow_learns_a_rare_outcome_in_either_tail(outcome, layers, tolerance):
+@pytest.mark.parametrize(("outcome", "layers"), [(-100, 1), (100, 1), (-100, 2)])
+def test_the_flow_learns_a_rare_outcome_in_either_tail(outcome, layers):
     """Two layers take the torch code, and one the compiled kernels.
 
     The truth is what training saw: about 60 rare outcomes, give or take 8. A head that misses them
-    has a relative error of 1 in their probability, and an error of 1 in the mean. Two layers vary
-    more between seeds in a run this short.
+    has a relative error of 1 in their probability, and an error of 1 in the mean. One seed in ten
+    errs by 0.4 in a run this short, so this takes the median of three.
     """
-    model, notes, ring = trained("flow_dqn", outcome, layers=layers, epsilon_final=1)
-    rewards = ring.get(ring.newest_index(len(ring)))
-    rewards = rewards["reward"][rewards["action"] == 1]
-    frequency = (rewards.abs() > 50).float().mean().item()
-    starts = np.random.default_rng(0).random((200, 3)) * [0, 1, 1]
-    z = model.returns_batch(starts, [1] * 200)
-    below = z.cdf(outcome / 2).mean().item()
-    probability = below if outcome < 0 else 1 - below
-    assert probability == pytest.approx(frequency, rel=tolerance) and probability > frequency / 2
-    assert z.icdf(0.002 if outcome < 0 else 0.998).mean().item() == pytest.approx(outcome, rel=0.25)
-    assert z.mean.mean().item() == pytest.approx(rewards.mean().item(), abs=tolerance)
-    assert notes == []
+    found, starts = [], np.random.default_rng(0).random((200, 3)) * [0, 1, 1]
+    for seed in range(SEED, SEED + 3):
+        model, notes, ring = trained("flow_dqn", outcome, layers=layers, epsilon_final=1, seed=seed)
+        assert notes == []
+        rewards = ring.get(ring.newest_index(len(ring)))
+        rewards = rewards["reward"][rewards["action"] == 1]
+        z = model.returns_batch(starts, [1] * 200)
+        below = z.cdf(outcome / 2).mean()
+        ratio = (below if outcome < 0 else 1 - below) / (rewards.abs() > 50).float().mean()
+        extreme = z.icdf(0.002 if outcome < 0 else 0.998).mean()
+        found.append([ratio - 1, extreme / outcome - 1, z.mean.mean() - rewards.mean()])
+    assert (np.median(np.abs(found), 0) < [0.35, 0.2, 0.35]).all(), found
 
 
 @pytest.mark.parametrize(

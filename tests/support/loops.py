@@ -19,10 +19,10 @@ LAKE = EnvSpec(id="FrozenLake-v1", config={"is_slippery": False})
 POLE = EnvSpec(id="CartPole-v1")
 
 
-def q_loop(env, config=None, algorithm="flow_dqn", device="cpu", **params):
+def q_loop(env, config=None, algorithm="flow_dqn", device="cpu", seed=SEED, **params):
     small = {"hidden": (32, 32), "warmup_steps": 200, "lr": 3e-3}
     params = ALGORITHMS[algorithm].params.parse(small | params)
-    return OffPolicyLoop.local(EnvSpec(id=env, config=config or {}), params, SEED, device=device)
+    return OffPolicyLoop.local(EnvSpec(id=env, config=config or {}), params, seed, device=device)
 
 
 def irl_loop(env_spec, algorithm="dist_irl", demos=None, device="cpu", **params):

@@ -17,7 +17,7 @@ from rayirl.service.embedded_ray import scratch_folder
 from rayirl.service.mirroring import descriptions, packaging, run_contents, saved_view, tracking
 from rayirl.service.records.record import EXPERIMENT_FILE, MANIFEST, SweepRecord, write_yaml
 from rayirl.service.records.results import SweepResult, TrialResult, label
-from rayirl.service.records.rows import Row
+from rayirl.service.records.rows import NewRows, Row
 from rayirl.service.records.trial_record import TrialRecord
 
 SWEEP, TRIAL, STATUS, ENDED = "rayirl.sweep", "rayirl.trial", "rayirl.status", "rayirl.ended"
@@ -43,6 +43,7 @@ class Mirror:
         self.tags: dict[str, dict[str, str]] = {}
         self.sent: dict[str, float] = {}
         """The last step that each run has been sent."""
+        self.new_rows: dict[str, NewRows] = {}
         self.deleted: set[str] = set()
         self.versions = {f"version.{name}": value for name, value in record.versions.items()}
         self.parent_described = False
@@ -152,7 +153,12 @@ class Mirror:
 
     def _sync_trial(self, record: TrialRecord, live: bool) -> None:
         """Create a trial's run if need be, send its new rows, and close it if the trial ended."""
-        ended, tags = self._end_time(record), self.tags.get(record.id, {})
+        tags = self.tags.get(record.id, {})
+        if live and tags.get(STATUS) == "running" == record.status()["status"]:
+            reader = self.new_rows.setdefault(record.id, NewRows(record.metrics))
+            self._send_rows(record.id, reader.read())
+            return
+        ended = self._end_time(record)
         if not live and self._is_up_to_date(record.id, ended) and DESCRIPTION in tags:
             return
         result = TrialResult.read(record, live)

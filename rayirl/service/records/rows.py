@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from rayirl.core.training import Metrics, step_of
-from rayirl.io import storage
+from rayirl.io import fs, storage
 
 Row = dict[str, Any]
 """An iteration's `step`, `time` and `metrics`, and any scores that were `not_finite`.
@@ -35,6 +35,26 @@ def parse(content: bytes) -> tuple[list[Row], bool]:
     """
     *lines, last = map(storage.from_json_line, content.replace(b"\r\n", b"\n").split(b"\n"))
     return list(filter(_is_row, [*lines, last])), not all(map(_is_row, lines))
+
+
+class NewRows:
+    """Reads only what has been added to a trial's rows. If a retry rewrote them, it reads all."""
+
+    def __init__(self, path: fs.StoragePath) -> None:
+        self.path, self.last_line, self.last_start = path, b"", 0
+
+    def read(self) -> list[Row]:
+        content = fs.read(self.path, self.last_start) or b""
+        if not content.startswith(self.last_line):
+            self.last_line, self.last_start = b"", 0
+            return self.read()
+        end = content.rfind(b"\n") + 1
+        added, start = (
+            content[len(self.last_line) : end],
+            content.rfind(b"\n", 0, max(end - 1, 0)) + 1,
+        )
+        self.last_line, self.last_start = content[start:end], self.last_start + start
+        return parse(added)[0]
 
 
 def _is_row(value: Any) -> bool:

@@ -54,6 +54,8 @@ class Job:
     """The environment variables whose values must stay out of the trial's log and its error."""
     until: float
     """The fraction of the stop at which the trial pauses, to be scored by the scheduler."""
+    report_seconds: float = 0
+    """The least time between its reports of progress to the driver."""
 
     @classmethod
     def of(
@@ -186,8 +188,7 @@ class Attempt:
     def _train(self, update: TrialUpdate) -> None:
         """Run iterations for `REPORT_SECONDS`, or until the trial reaches its rung or its stop.
 
-        `update` is the progress message for the driver. Sending one blocks the trial, so several
-        quick iterations share a message.
+        `update` is the progress message for the driver, which several quick iterations share.
         """
         due = time.monotonic() + REPORT_SECONDS
         while True:

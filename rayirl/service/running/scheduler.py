@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from rayirl.core.training import Metrics
@@ -33,6 +33,16 @@ class TrialUpdate:
     error: str | None = None
     halt: str | None = None
     """Why the record cannot be written, which ends the sweep."""
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the attempt that sent it is over."""
+        return self.ended or self.paused or bool(self.halt)
+
+    def followed_by(self, later: "TrialUpdate") -> "TrialUpdate":
+        """Return one update that says what this one and a later one of the same attempt do."""
+        metrics, notes = self.metrics | later.metrics, self.notes + later.notes
+        return replace(later, metrics=metrics, notes=notes, began_at=self.began_at)
 
 
 WorkItem = tuple[TrialRecord, float]

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import ray
@@ -25,6 +26,9 @@ MAX_LOST_WORKERS = 30
 """The default limit on a trial's retries. An `Attempt` gives up sooner if there is no progress."""
 PENDING_TRIALS = 200
 SILENT_SECONDS = 10
+"""A trial whose report is so late is checked for a stall."""
+REPORTS_PER_SECOND = 20
+"""Of all trials together. The driver can handle about five times as many."""
 _TUNE_VARIABLES = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -39,8 +43,10 @@ def run_trials(scheduler: Scheduler, lease: StoragePath) -> None:
 
     If one cannot write its record, all are stopped, and a StorageError is raised.
     """
-    settings, callback = scheduler.record.experiment.tune, _Callback(scheduler)
+    settings = scheduler.record.experiment.tune
     retries, cpus = settings.max_failures, ray.cluster_resources().get("CPU", 1)
+    trials = len(scheduler.dispatched) + scheduler.proposer.trials_left
+    callback = _Callback(scheduler, min(trials, cpus, settings.max_concurrent or math.inf))
     # Pending trials make a cluster grow, but a searcher does best with the latest results.
     pending = cpus if settings.searcher else max(1.1 * cpus, PENDING_TRIALS)
     variables = _TUNE_VARIABLES | {"TUNE_MAX_PENDING_TRIALS_PG": str(math.ceil(pending))}
@@ -81,13 +87,19 @@ class _Unsaved:
 class _Callback(_Unsaved, tune.Callback, tune.Stopper):
     """Passes the workers' updates to the scheduler, and stops Tune if the storage fails."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self.scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, slots: float) -> None:
+        """`slots` is the number of trials that are expected to run at once."""
+        self.scheduler, self.slots = scheduler, slots
         self.halt: str | None = None
         """The storage error that ends the sweep."""
         self.last_checked: dict[str, float] = {}
         """When each running trial last sent an update, or was checked for a stall."""
         self.stalls: dict[str, str | None] = {}
+
+    @property
+    def report_seconds(self) -> float:
+        """The time between a trial's reports, which grows with the number that are running."""
+        return max(self.slots, len(self.last_checked)) / REPORTS_PER_SECOND
 
     def __call__(self, trial_id: str, result: Any) -> bool:
         return False
@@ -104,8 +116,9 @@ class _Callback(_Unsaved, tune.Callback, tune.Stopper):
 
     def on_step_end(self, **_: Any) -> None:
         """Pass on any stall that the watchdog of a silent trial has recorded."""
+        late = time.monotonic() - self.report_seconds - SILENT_SECONDS
         for id, checked in list(self.last_checked.items()):
-            if time.monotonic() > checked + SILENT_SECONDS:
+            if checked < late:
                 self.last_checked[id] = time.monotonic()
                 with suppress(StorageError):
                     stall = self.scheduler.record.trials[id].reported_stall()
@@ -158,7 +171,8 @@ class _Searcher(_Unsaved, Searcher):
         with self.callback.halting_on_storage_errors():
             if not self.callback.halt and (work := scheduler.next()):
                 trial, until = work
-                return {"job": Job.of(scheduler.record, trial, self.lease, until)}
+                job = Job.of(scheduler.record, trial, self.lease, until)
+                return {"job": replace(job, report_seconds=self.callback.report_seconds)}
         return Searcher.FINISHED if self.callback.halt or scheduler.is_over else None
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:

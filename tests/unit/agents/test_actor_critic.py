@@ -64,7 +64,7 @@ def test_fitted_evaluation_finds_a_fixed_point_from_wrong_values():
 def test_random_actions_are_uniform_and_persist():
     network = player("sac", actions=spaces.Box(2, 6, (1,))).network
     policy, rng, obs = SquashedGaussian(500, 1), np.random.default_rng(0), np.zeros((500, 4), "f")
-    actions = np.array([policy(network, obs, None, 1, rng)[:, 0] for _ in range(50)])
+    actions = np.array([policy.acting(network, 1, rng)(obs, None)[:, 0] for _ in range(50)])
     assert np.quantile(actions, [0.1, 0.5, 0.9]) == pytest.approx([2.4, 4, 5.6], abs=0.12)
     expected = (0.75 + 15 / 16 + 63 / 64) / 4
     assert np.corrcoef(actions[:2])[0, 1] == pytest.approx(expected, abs=0.08)
@@ -102,7 +102,7 @@ def test_a_late_large_return_changes_no_value_and_no_temperature():
 
     def in_reward_units():
         value = network.scaled_values(network.greedy_outputs(obs, None)) * network.return_scale
-        return value.item(), learner.updater.diagnostics()["temperature"]
+        return value.item(), learner.updater.diagnostics()["temperature"].item()
 
     before = in_reward_units()
     learner.fit_return_scale(900.0)

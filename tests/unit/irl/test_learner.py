@@ -1,6 +1,6 @@
 """The loop under a learnt reward."""
 
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import gymnasium
 import numpy as np
@@ -10,6 +10,7 @@ from imitation import metrics_of
 from loops import DEVICES, POLE, demonstrate, irl_loop, learner_of, train
 
 import rayirl
+from rayirl.agents.network import ReturnNetwork
 from rayirl.core.catalogue import HEADS
 from rayirl.data.demos.table_files import write_table
 from rayirl.envs.spec import EnvSpec
@@ -72,7 +73,8 @@ def test_the_margin_loss_stays_out_of_the_td_losses():
     plain, shifted = (irl_loop(POLE, prioritised_replay=True) for _ in range(2))
     margin = (update := learner_of(shifted).updater).auxiliary_loss
     update.auxiliary_loss = Mock(sample=margin.sample, side_effect=lambda *x: margin(*x) + 100)
-    np.testing.assert_equal(*(loop.run(512).state() for loop in (plain, shifted)))
+    with patch.object(ReturnNetwork, "is_compilable", False):
+        np.testing.assert_equal(*(loop.run(512).state() for loop in (plain, shifted)))
     assert update.auxiliary_loss.called
 
 
