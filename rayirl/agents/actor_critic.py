@@ -69,6 +69,14 @@ class Critic(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         return self.head.linear(self.trunk(inputs))
 
+    @property
+    def is_compilable(self) -> bool:
+        return self.head.linear.weight.is_cpu
+
+    def mlp_inputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the inputs of `trunk`, and each row's index among the head's actions: always 0."""
+        return inputs, inputs.new_zeros(len(inputs), dtype=torch.long)
+
     def compiled(self) -> CompiledMLP:
         return CompiledMLP.of(self.trunk, self.head.linear)
 

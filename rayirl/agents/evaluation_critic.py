@@ -82,9 +82,18 @@ class EvaluationCritic(ReturnNetwork):
         return self.head(self.trunk(self.features(self.normalizer(obs))))
 
     def box_outputs(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self.head.linear(self.trunk(self._box_inputs(obs, action)))
+
+    def _box_inputs(self, obs: Tensor, action: Tensor) -> Tensor:
         standardised = ((action - self.centre) * self.action_gain).clamp(-10, 10)
-        features = self.features(self.normalizer(obs))
-        return self.head.linear(self.trunk(torch.cat([features, standardised], 1)))
+        return torch.cat([self.features(self.normalizer(obs)), standardised], 1)
+
+    def mlp_inputs(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Split `forward`'s inputs into those of `trunk`, and indices among the head's actions."""
+        obs, action = inputs.tensor_split([self.encoding.width], 1)
+        if self.is_discrete:
+            return self.features(self.normalizer(obs)), action[:, 0].long()
+        return self._box_inputs(obs, action), action.new_zeros(len(action), dtype=torch.long)
 
     def predicted_outputs(
         self, obs: np.ndarray | Tensor, action: np.ndarray | Tensor | None

@@ -31,8 +31,8 @@ def refitted_weights(learner: Learner, weights: Arrays) -> Arrays:
     @torch.no_grad()
     def sample(count: int, generator: Generator) -> tuple[Transitions[Tensor], Tensor]:
         steps = learner.replay.uniform(count, generator)
-        values = network.scaled_values(network(network.normalize(steps.next_obs)))
-        next_action = masked(values, steps.next_mask).argmax(1)
+        values = network.scaled_values(network.predict(network.normalize(steps.next_obs)))
+        next_action = masked(values, steps.next_mask).max(1).indices
         return replace(steps, reward=learner.rewards(steps)), next_action
 
     critic.fit(sample, params.gamma, min(params.evaluation_updates, learner.updates))

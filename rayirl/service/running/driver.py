@@ -134,11 +134,13 @@ class Driver:
                 if trials or future:
                     if variables and ray_is_running() and not self.address:
                         progress.say(OWN_RAY_VARIABLES)
-                    with embedded_ray(variables):
-                        run_trials = executors.current()  # Import before the mirror's thread does.
-                        with retrying_outages():
-                            scheduler = Scheduler(record, trials, on_update)
-                        with mirror.following():
+                    run_trials = executors.current()  # Import before the mirror's thread does.
+                    with retrying_outages():
+                        scheduler = Scheduler(record, trials, on_update)
+                    # MLflow loads while Ray starts, and stops before Ray's folder is removed.
+                    with ExitStack() as mirroring:
+                        mirroring.enter_context(mirror.following())
+                        with embedded_ray(variables), mirroring:
                             run_trials(scheduler, held)
             except (StorageError, Halted) as error:
                 raise Halted(
