@@ -9,11 +9,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from queue import Empty, SimpleQueue
-from statistics import fmean
 from unittest.mock import MagicMock, patch
 
 import ray
-from common import header, main, row
 from ray.air.execution._internal.tracked_actor import TrackedActor
 from ray.tune.execution import tune_controller
 
@@ -135,15 +133,3 @@ def lost_time(trials, is_blocking):
     ):
         rayirl.run(experiment, quiet=True)
     return [each.lost / SECONDS for each in Training.everyone]
-
-
-def many_trials():
-    header("Trials at once", "Reports", "Time lost, mean", "Worst trial")
-    for trials, is_blocking in (1_000, False), (1_000, True):
-        lost = lost_time(trials, is_blocking)
-        kind = "Each second, waiting for the driver" if is_blocking else "As they are"
-        row(f"{trials:,}", kind, f"{fmean(lost):.2%}", f"{max(lost):.2%}")
-
-
-if __name__ == "__main__":
-    main(many_trials=many_trials)

@@ -1,6 +1,7 @@
-"""Every figure of speed, each beside its peer. It takes about 25 minutes, and both cores.
+"""Every figure of speed, each beside its peer. It takes about 40 minutes, and both cores.
 
-python benchmarks/headline.py [updates] [race] [growth] [rollouts] [imports] [cores] [overhead]
+python benchmarks/headline.py [PART ...], where the parts are updates, race, growth, many_trials,
+inverse_rl, rollouts, imports, cores, overhead and first_run.
 """
 
 import json
@@ -27,6 +28,7 @@ from rayirl.data.demos.trajectories import Trajectory, join
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
 from rayirl.service.embedded_ray import embedded_ray
+from rayirl.service.privacy import environment
 
 POLE = {"env": "CartPole-v1", "algorithm": "flow_dqn"}
 GOAL, BUDGET, EVALUATE_EVERY = 475, 50_000, 1_024
@@ -117,11 +119,37 @@ def cores():
 
 
 def overhead():
-    """All but training counts: start-up, checkpoints, final evaluations, figures, MLflow."""
-    wall, trials = whole_command(2, seeds=list(range(8)), stop={"seconds": 60})
-    training = sum(trial["metrics"]["seconds"] for trial in trials) / 2
+    """All but training counts: start-up, checkpoints, final evaluations, figures, MLflow.
+
+    On CartPole the predictions are mostly off, so that each trial ends by fitting a critic.
+    """
     header("8 trials of a minute on two cores", "Training", "The whole command", "Overhead")
-    row("Seconds", f"{training:.0f}", f"{wall:.0f}", f"{wall / training - 1:.1%}")
+    for name, params in {
+        "Defaults": {},
+        "`evaluation_updates: 1`": {"evaluation_updates": 1},
+    }.items():
+        wall, trials = whole_command(2, seeds=list(range(8)), stop={"seconds": 60}, params=params)
+        training = sum(trial["metrics"]["seconds"] for trial in trials) / 2
+        row(name, f"{training:.0f} s", f"{wall:.0f} s", f"{wall / training - 1:.1%}")
+
+
+def first_run():
+    """With an empty cache of compiled kernels, and then again."""
+    header("Seconds", "First run", "Second", "Difference")
+    for algorithm, env in ("flow_dqn", "CartPole-v1"), ("flow_sac", "Pendulum-v1"):
+        sweep = {"algorithm": algorithm, "env": env, "seeds": [0, 1], "stop": {"env_steps": 3_000}}
+        with tempfile.TemporaryDirectory() as cache, environment({"NUMBA_CACHE_DIR": cache}):
+            first, second = (whole_command(2, **sweep)[0] for _ in range(2))
+        row(f"`{algorithm}`", f"{first:.0f}", f"{second:.0f}", f"{first - second:.0f}")
+
+
+def many_trials():
+    from driver import lost_time  # It imports Tune.
+
+    header("1,000 trials at once", "Time lost to the driver, mean", "Worst trial")
+    for name, is_blocking in ("As they report", False), ("If each waited every second", True):
+        lost = lost_time(1_000, is_blocking)
+        row(name, f"{fmean(lost):.2%}", f"{max(lost):.2%}")
 
 
 def growth():
@@ -175,6 +203,13 @@ def growth():
 
 
 if __name__ == "__main__":
-    on_ray = {"updates": updates_per_second, "race": race, "growth": growth}
-    alone = {part.__name__: part for part in (inverse_rl, rollouts, imports, cores, overhead)}
+    on_ray = {
+        "updates": updates_per_second,
+        "race": race,
+        "growth": growth,
+        "many_trials": many_trials,
+    }
+    alone = {
+        part.__name__: part for part in (inverse_rl, rollouts, imports, cores, overhead, first_run)
+    }
     main(ray=False, **{name: embedded_ray()(part) for name, part in on_ray.items()}, **alone)

@@ -68,7 +68,9 @@ def embedded_ray(variables: dict[str, str] | None = None) -> Iterator[None]:
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         for start in _UNUSED_PROCESSES:
             stack.enter_context(patch.object(node.Node, start))
-        stack.enter_context(_started_with_retries())
+        # Ray's agent then loads none of the dashboard's modules, which saves a second of CPU time.
+        with patch("ray._private.utils.get_dashboard_dependency_error", ImportError):
+            stack.enter_context(_started_with_retries())
         yield
 
 

@@ -37,6 +37,8 @@ from rayirl.service.streams import redirect_output
 MIN_CHECKPOINT_SECONDS, MAX_CHECKPOINT_SECONDS = 2, 60
 WORK_AT_RISK, MAX_SAVE_OVERHEAD = 0.05, 0.03
 """Fractions of the training time: what a crash may lose, and what saving checkpoints may take."""
+USUAL_SAVE_OVERHEAD, CHEAP_DELAY_SECONDS = 0.005, 10
+"""Saving takes only this fraction, where checkpoints so many seconds apart are enough for that."""
 MAX_DEATHS_WITHOUT_PROGRESS = 3
 REPORT_SECONDS = 1
 DIED = "its process died: it crashed, exited, was killed, or ran out of memory."
@@ -262,7 +264,8 @@ class Attempt:
         self.saved_at, self.save_time = time.monotonic(), time.monotonic() - began
 
     def _checkpoint_is_due(self) -> bool:
-        interval = WORK_AT_RISK * self.progress["seconds"]
+        cheap_delay = min(self.save_time / USUAL_SAVE_OVERHEAD, CHEAP_DELAY_SECONDS)
+        interval = max(WORK_AT_RISK * self.progress["seconds"], cheap_delay)
         interval = min(max(interval, MIN_CHECKPOINT_SECONDS), MAX_CHECKPOINT_SECONDS)
         return time.monotonic() > self.saved_at + max(interval, self.save_time / MAX_SAVE_OVERHEAD)
 

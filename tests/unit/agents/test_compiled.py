@@ -14,9 +14,12 @@ from hypothesis import strategies as st
 from loops import LAKE, POLE, irl_loop, learner_of, q_loop
 from scipy import special, stats
 
+from rayirl.agents.actor_critic import Critic
+from rayirl.agents.learner import Learner
 from rayirl.agents.network import ReturnNetwork
 from rayirl.agents.params import FlowParams
 from rayirl.agents.q_network import QNetwork
+from rayirl.agents.refitting import refitted_weights
 from rayirl.agents.update import Update
 from rayirl.core.catalogue import ACTOR_CRITICS, HEADS
 from rayirl.envs.encoding import Encoding
@@ -118,6 +121,24 @@ def test_whole_updates_give_the_same_weights(clip):
     assert compiled.run(264).status.updates == 16
     for name, weight in reference.status.weights.items():
         np.testing.assert_allclose(compiled.status.weights[name], weight, atol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", [*HEADS, "flow_sac"])
+def test_fitted_evaluation_gives_the_same_critic(algorithm):
+    if algorithm in HEADS:
+        loop, fit = pole(algorithm=algorithm, dueling=True, evaluation_updates=3), refitted_weights
+    else:
+        loop, fit = box_loop(aim(), evaluation_updates=3), Learner.exported
+    learner, weights = learner_of(loop.run(400)), loop.status.weights
+    with patch("torch.autograd.grad", side_effect=AssertionError("it is not compiled")):
+        compiled = fit(learner, weights)
+    with (
+        patch.object(ReturnNetwork, "is_compilable", False),
+        patch.object(Critic, "is_compilable", False),
+    ):
+        for name, expected in fit(learner, weights).items():
+            # Adam's first steps are 1e-3 even for a gradient that is all rounding error.
+            assert np.isclose(compiled[name], expected, atol=2e-5).sum() >= 0.97 * expected.size
 
 
 def test_adam_is_torchs():
