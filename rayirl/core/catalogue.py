@@ -27,6 +27,7 @@ class Starter:
     stop: str = "env_steps: 20000"
     params: Mapping[str, Any] = field(default_factory=dict)
     env: str = "CartPole-v1"
+    expert: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class AlgorithmSpec:
     """Metrics that can rank trials, each with its better direction. The first is the default."""
     env: Literal["required", "optional", "none"] = "required"
     data: DataInput | None = None
+    needs_expert: bool = False
+    """Whether it queries the experiment's `expert`."""
     clocks: tuple[Clock, ...] = ("env_steps", "updates")
     """The counts by which a trial can stop. The first shows its progress."""
     reserve: Callable[[Resources], Reservation] = Reservation.for_one_process
@@ -277,6 +280,17 @@ ALGORITHMS = (
         "airl": inverse_rl("rayirl.irl.params:AIRLParams", "AIRL"),
         "wail": inverse_rl("rayirl.irl.params:WAILParams", "WAIL"),
         "bc": _BC,
+        "dagger": replace(
+            _PLUG_IN,
+            params_class="rayirl.irl.dagger_params:DAggerParams",
+            training="rayirl.algorithms.dagger:DAggerTraining",
+            model=_BC.model,
+            scores={**_PLUG_IN.scores, "train/disagreement": "min", "train/loss": "min"},
+            needs_expert=True,
+            summary_metrics=("eval/return_mean", "train/queries", "train/disagreement"),
+            starter=Starter(expert="rayirl.envs.controllers:balance_pole"),
+            sample_env_starter=None,
+        ),
         "maxent_irl": replace(
             _BC,
             params_class="rayirl.irl.demo_params:MaxEntParams",

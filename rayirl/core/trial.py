@@ -13,6 +13,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator
 
 from rayirl.core.catalogue import AlgorithmSpec, find_algorithm
+from rayirl.core.expert import is_function
 from rayirl.core.params import AlgorithmParams
 from rayirl.core.resources import Resources
 from rayirl.core.stop import Stop
@@ -92,8 +93,10 @@ class Trial(Settings):
     """All tasks that it learns from, if they are several. `env` and `demos` are the first one's."""
     init_from: str | None = None
     """The path of the sweep's copy of the model that it starts from."""
+    expert: str | None = Field(default=None, exclude_if=not_)
+    """module:function, or the path of the sweep's copy of the model that it imitates."""
     inputs: dict[str, Any] = {}
-    """`demos`, `dataset`, `tasks`, `reward_from` and `init_from`, as the experiment gave them."""
+    """The keys that name its data, models and expert, as the experiment gave them."""
     params: dict[str, Any]
     seed: int
     swept: dict[str, Any]
@@ -123,6 +126,8 @@ class Trial(Settings):
         if env and env.reward:
             env = env.model_copy(update={"reward": (uri_of(sweep / env.reward[0]), env.reward[1])})
         paths = self.model_dump(include={"demos", "dataset", "init_from"}, exclude_none=True)
+        if self.expert and not is_function(self.expert):
+            paths["expert"] = self.expert
         uris = {name: uri_of(sweep / path) for name, path in paths.items()}
         folder = {"folder": env.folder} if env and env.folder else {}
         tasks = [
@@ -146,7 +151,7 @@ class Trial(Settings):
         identity += [env.config, env.wrappers] if env else []
         # These paths hold digests of the files' contents.
         identity += filter(None, [self.demos, env and env.reward and env.reward[0], self.init_from])
-        identity += filter(None, [self.dataset])
+        identity += filter(None, [self.dataset, self.expert])
         identity += [[task.env.id, task.env.config, task.demos] for task in self.tasks[1:]]
         identity += ["action_mask"] if env and env.action_mask else []
         config_id = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
@@ -157,7 +162,7 @@ class Trial(Settings):
     def modules(self) -> list[str]:
         """Return the top-level modules that its settings name, as `module:Name`."""
         envs = [self.env and self.env.model_dump(), *(task.env.id for task in self.tasks)]
-        return modules_in([self.algorithm, envs, self.params])
+        return modules_in([self.algorithm, envs, self.params, self.expert])
 
     def with_seed(self, seed: int) -> Self:
         stem = self.id.removesuffix(f"-s{self.seed}")

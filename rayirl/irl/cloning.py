@@ -13,6 +13,7 @@ from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.masks import best_legal
 from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
+from rayirl.irl.dagger_params import DAggerParams
 from rayirl.irl.demo_params import CloningParams
 from rayirl.nn.adam import Adam
 from rayirl.nn.devices import seeded
@@ -76,21 +77,31 @@ class OfflineLearner(Protocol):
 class Cloning:
     def __init__(
         self,
-        expert: Transitions[np.ndarray],
+        expert: Transitions[np.ndarray] | None,
         encoding: Encoding,
         actions: Actions,
-        params: CloningParams,
+        params: CloningParams | DAggerParams,
         seed: int,
     ) -> None:
+        """A Box's actions are standardised by the `expert`'s, or without any by its bounds."""
         self.params, self.generator = params, torch.Generator().manual_seed(seed)
         with seeded(seed):
             self.network = PolicyNetwork(encoding, actions, params.hidden)
-        self.obs, self.action = torch.tensor(expert.obs), torch.tensor(expert.action)
-        self.network.normalizer.update(self.obs)
+        self.obs, self.action = torch.zeros(0), torch.zeros(0, dtype=torch.long)
+        if expert is not None:
+            self.add(expert.obs, expert.action)
         if not actions.count:
-            spread, centre = torch.std_mean(self.action, 0, correction=0)
-            self.network.centre, self.network.spread = centre, spread.clamp_min(1e-6)
+            sample = self.action if len(self.action) else torch.tensor(actions.limits)
+            spread, centre = torch.std_mean(sample, 0, correction=0)
+            self.network.centre = centre.nan_to_num(0, 0, 0)
+            self.network.spread = spread.nan_to_num(1, 1).clamp_min(1e-6)
         self.optimizer = Adam(self.network.parameters())
+
+    def add(self, obs: np.ndarray, action: np.ndarray) -> None:
+        """Add encoded observations, with the expert's action on each."""
+        self.network.normalizer.update(new := torch.tensor(obs))
+        self.obs = torch.cat([self.obs, new])
+        self.action = torch.cat([self.action, torch.tensor(action)])
 
     def update(self, lr: float) -> float:
         index = torch.randint(len(self.obs), (self.params.batch_size,), generator=self.generator)

@@ -1,4 +1,4 @@
-"""The model that `bc` and `maxent_irl` export."""
+"""The model that `bc`, `dagger` and `maxent_irl` export."""
 
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from rayirl.envs.learnt_reward import Reward, without_reward
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import Arrays
 from rayirl.irl.cloning import PolicyNetwork
+from rayirl.irl.dagger_params import DAggerParams
 from rayirl.irl.demo_params import OfflineParams
 from rayirl.nn.weights import restored, weights_of
 
@@ -19,11 +20,11 @@ from rayirl.nn.weights import restored, weights_of
 class PolicyModel(Player):
     """A policy without values: a behavioural clone, or the soft-optimal policy of `maxent_irl`."""
 
-    params: OfflineParams
+    params: OfflineParams | DAggerParams
 
     def __init__(
         self,
-        params: OfflineParams,
+        params: OfflineParams | DAggerParams,
         network: PolicyNetwork,
         env: EnvSpec | None,
         learnt_reward: Reward | None,
@@ -52,7 +53,11 @@ class PolicyModel(Player):
 
     @classmethod
     def from_stored(
-        cls, params: OfflineParams, description: dict[str, Any], weights: Arrays, folder: Path
+        cls,
+        params: OfflineParams | DAggerParams,
+        description: dict[str, Any],
+        weights: Arrays,
+        folder: Path,
     ) -> Self:
         encoding = Encoding.parse(description["observations"])
         actions = Actions.parse(description["actions"])

@@ -97,6 +97,8 @@ class Experiment(Settings):
     """A model whose learnt reward replaces the env's."""
     init_from: Any = None
     """A model whose weights each trial starts from."""
+    expert: Any = None
+    """What dagger imitates: a model, or module:function from an observation to an action."""
 
     @field_validator("name")
     @classmethod

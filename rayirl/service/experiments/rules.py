@@ -70,6 +70,7 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
     if experiment.demos is not None and not imitators:
         message = f"{next(iter(specs))} takes none. Use dist_irl or bc, or remove this key."
         raise InputError(message, ("demos",))
+    _check_expert(experiment)
     for name, spec in specs.items():
         if experiment.stop.updates and "updates" not in spec.clocks:
             message = f"{name} counts no gradient updates. Use env_steps or seconds."
@@ -82,6 +83,18 @@ def check_inputs_and_stop(experiment: Experiment) -> None:
     if experiment.dataset is not None and experiment.reward_from is not None:
         message = "a dataset brings its own rewards. To learn them, use dist_irl with `demos`."
         raise InputError(message, ("reward_from",))
+
+
+def _check_expert(experiment: Experiment) -> None:
+    askers = [name for name, spec in experiment.specs.items() if spec.needs_expert]
+    if askers and experiment.expert is None:
+        message = (
+            f"{askers[0]} queries an expert. Add `expert: MODEL` or `expert: module:function`."
+        )
+        raise InputError(message, ("algorithm",))
+    if experiment.expert is not None and not askers:
+        message = f"{next(iter(experiment.specs))} takes none. Use dagger, or remove this key."
+        raise InputError(message, ("expert",))
 
 
 def _check_tasks(experiment: Experiment, imitators: list[str]) -> None:

@@ -69,6 +69,8 @@ def _text(spec: AlgorithmSpec, starter: Starter, sample_env: bool, demos: Path |
         lines += ["env_config: {mean_demand: 3, max_episode_steps: 50}"]
     elif spec.env != "none":
         lines += [f"env: {env}  # A Gymnasium id, or module:Class from a module beside this file."]
+    if starter.expert:
+        lines += [f"expert: {starter.expert}  # A MODEL, or module:function from obs to action."]
     if demos:
         lines += [f"demos: {json.dumps(demos.name)}  # Ten sample episodes. Put yours here."]
     lines += [

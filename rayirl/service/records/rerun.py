@@ -7,6 +7,7 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
+from rayirl.core.expert import is_function
 from rayirl.core.trial import Trial
 from rayirl.envs.info import PREFIX as INFO_PREFIX
 from rayirl.io import fs
@@ -31,6 +32,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
         "dataset": trial.dataset and _dataset(trial),
         "reward_from": trial.env and trial.env.reward and trial.env.reward[0],
         "init_from": trial.init_from,
+        "expert": trial.expert,
         "seeds": list(range(first, first + max(len(record.experiment.seeds), MIN_SEEDS))),
         "stop": old["stop"],
         "evaluation": old["evaluation"],
@@ -46,6 +48,7 @@ def write(records: Sequence[SweepRecord], config_id: str, metric: str, mode: str
     if trial.tasks:
         experiment |= {"demos": None, "env_config": {}, "tasks": _tasks(trial)}
     copied = [trial.demos, trial.dataset, experiment["reward_from"], trial.init_from]
+    copied.append(None if is_function(trial.expert) else trial.expert)
     for path in filter(None, {*copied, *(task.demos for task in trial.tasks)}):
         fs.copy(record.folder / path, to.parent / path)
     write_yaml(to, {key: value for key, value in experiment.items() if value})

@@ -79,15 +79,19 @@ class SweepInputs:
         with under("init_from"):
             if not params.network_params:
                 raise InputError(f"{params.algorithm} cannot start from a model. Remove this key.")
-            if (model := _reference(model)) not in self._models:
-                beside = self.folder / model
-                try:
-                    loaded = load_player(beside if beside.exists() else model, params.user_class())
-                except Untrusted as error:
-                    advice = "To start from it, name that class in params too."
-                    raise InputError(f"the model's network is {error.code}. {advice}") from None
-                name = f"inputs/model-{_digest(loaded.stored()[1])}"
-                self._models[model], self.writers[name] = (name, loaded), loaded.save
+            advice = "To start from it, name that class in params too."
+            return self.player(model, params.user_class(), advice)
+
+    def player(self, model: object, trusted: str | None, advice: str) -> tuple[str, Player]:
+        """As `model`, for any use. `advice` is for one that needs another class than `trusted`."""
+        if (model := _reference(model)) not in self._models:
+            beside = self.folder / model
+            try:
+                loaded = load_player(beside if beside.exists() else model, trusted)
+            except Untrusted as error:
+                raise InputError(f"the model's network is {error.code}. {advice}") from None
+            name = f"inputs/model-{_digest(loaded.stored()[1])}"
+            self._models[model], self.writers[name] = (name, loaded), loaded.save
         return self._models[model]
 
 

@@ -25,10 +25,11 @@ from rayirl.service.experiments.secrets import Withheld
 from rayirl.service.experiments.source import Source
 from rayirl.service.records.record import SweepRecord, Writers, home
 from rayirl.service.running import env_checks, video, warm_start
+from rayirl.service.running.experts import checked_expert
 from rayirl.service.running.inputs import SweepInputs
 from rayirl.service.running.tasks import locating_in_task, task_settings
 
-INPUTS = ("demos", "dataset", "tasks", "reward_from", "init_from")
+INPUTS = ("demos", "dataset", "tasks", "reward_from", "init_from", "expert")
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class _Planner:
         swept = {"env", "env_config", "wrappers", "dataset", "reward_from", "init_from"}
         shared = experiment.model_dump(include=swept)
         shared["demos"] = experiment.demos if self.specs[name].data == DEMOS else None
+        shared["expert"] = experiment.expert if self.specs[name].needs_expert else None
         return shared | {"params": experiment.params_for(name)}
 
     def _axes(self, name: str) -> list[Axis]:
@@ -192,6 +194,9 @@ class _Planner:
             warm_start.check(model, parse(defaults | given), spaces)
             self.notes += warm_start.notes_on_changes(cold, parse(defaults | given))
             env_spec = env_spec and warm_start.with_model_statistics(env_spec, model)
+        expert = None
+        if env_spec and spec.needs_expert:
+            expert, env_spec = checked_expert(settings["expert"], env_spec, self.inputs)
         defaults |= parse(defaults | given).defaults_for_stop(experiment.stop)
         params, evaluation = parse(defaults | given), rules.evaluation_of(experiment, spec.episodes)
         self._check(params, env_spec, env)
@@ -214,6 +219,7 @@ class _Planner:
             tasks=self._tasks(tasks, params, env_spec, env) if env_spec else [],
             dataset=dataset_path,
             init_from=model_path,
+            expert=expert,
             inputs=redacted({key: settings[key] for key in INPUTS if settings[key]}),
             params={},
             seed=0,

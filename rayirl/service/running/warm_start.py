@@ -11,7 +11,7 @@ from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
-from rayirl.errors import InputError
+from rayirl.errors import InputError, Key
 
 KEY = ("init_from",)
 BOUNDS_TOLERANCE = 0.05
@@ -79,10 +79,10 @@ def notes_on_changes(cold: AlgorithmParams, warm: AlgorithmParams) -> list[str]:
     return [f"From the model of init_from, {' and '.join(changed)}."] if changed else []
 
 
-def with_model_statistics(env_spec: EnvSpec, model: Player) -> EnvSpec:
+def with_model_statistics(env_spec: EnvSpec, model: Player, key: Key = KEY) -> EnvSpec:
     """Return the env with the statistics of the model's Normalize wrappers, which it expects."""
     own = model.env.statistics if model.env else env_spec.statistics
     shapes = [[np.shape(each.mean) for each in side] for side in (own, env_spec.statistics)]
     if shapes[0] != shapes[1]:
-        raise InputError("the model was trained under other Normalize wrappers. Use the same.", KEY)
+        raise InputError("the model was trained under other Normalize wrappers. Use the same.", key)
     return env_spec.model_copy(update={"statistics": own})
