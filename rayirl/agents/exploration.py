@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,8 +22,6 @@ from rayirl.returns.families.base import MAX_SCALED_RETURN
 LEARNING_RATE = 1e-3
 BATCHES_PER_STEP = 4
 """An exploration model takes one gradient step for so many of the Q-network's."""
-STEPS_PER_DRAW = 1_000
-"""Thompson sampling keeps a draw for so many env steps, so that it explores consistently."""
 
 
 class Exploration:
@@ -66,7 +63,7 @@ class DirectedExploration(Exploration, ABC):
 
     def __init__(self, q_update: QUpdate, seed: int) -> None:
         super().__init__()
-        self.q_update, self.seed = q_update, seed
+        self.q_update = q_update
         self.network, self.params = q_update.network, q_update.params
 
     @abstractmethod
@@ -95,7 +92,7 @@ class Optimism(DirectedExploration):
 
 
 class Thompson(DirectedExploration):
-    """Trains the network's ensemble on Bellman targets, for `policies.thompson`."""
+    """Trains the network's ensemble on Bellman targets, for `policies.ThompsonSampling`."""
 
     def __init__(self, q_update: QUpdate, seed: int) -> None:
         super().__init__(q_update, seed)
@@ -104,7 +101,7 @@ class Thompson(DirectedExploration):
         self.optimizer = Adam(self.ensemble.trained.parameters())
 
     def schedule(self, env_steps: int) -> float:
-        return np.random.default_rng([self.seed, env_steps // STEPS_PER_DRAW]).normal()
+        return 1.0
 
     def update(self, batch: Batch, count: int) -> None:
         network, transitions = self.network, batch.transitions

@@ -74,21 +74,19 @@ class QParams(OffPolicyParams):
 
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         from rayirl.agents.budget import BudgetPolicy
-        from rayirl.agents.policies import EpsilonGreedy
+        from rayirl.agents.policies import EpsilonGreedy, ThompsonSampling
 
         if self.has_memory:
             return BudgetPolicy(actions.count or 0, envs, self.gamma)
+        if self.exploration == "thompson":
+            return ThompsonSampling(actions.count or 0, envs)
         return EpsilonGreedy(self.action_scores(), actions.count or 0)
 
     def action_scores(self) -> "ActionScores":
         """Return what scores the actions in training."""
         from rayirl.agents import policies
 
-        directed: dict[str, ActionScores] = {
-            "optimism": policies.optimistic,
-            "thompson": policies.thompson,
-        }
-        return directed.get(self.exploration, policies.greedy)
+        return policies.optimistic if self.exploration == "optimism" else policies.greedy
 
     @model_validator(mode="after")
     def _check_optimism(self) -> Self:

@@ -21,6 +21,8 @@ Scores = Callable[[np.ndarray], np.ndarray]
 ActionScores = Callable[[QNetwork, np.random.Generator], Scores]
 Act = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 """Maps the encoded observations of the first B envs, and any masks, to their actions."""
+MAX_STEPS_PER_DRAW = 1_000
+"""In an episode that is longer, Thompson sampling draws again after so many steps."""
 NOISE_PERIODS = np.array([1, 4, 16, 64])
 """The mean number of steps for which each component of pink noise keeps its value."""
 
@@ -59,6 +61,44 @@ class EpsilonGreedy(BehaviourPolicy):
             return np.where(coin < epsilon, action, best_legal(scores(obs), mask))
 
         return act
+
+
+class ThompsonSampling(EpsilonGreedy):
+    """Adds x times the ensemble's disagreement to each value, with x ~ N(0, `exploration_coef`^2).
+
+    Each env keeps a draw of its own for a whole episode, as in Osband et al. (2016). A draw that
+    changed within an episode would undo the progress that it had made.
+    """
+
+    def __init__(self, actions: int, envs: int) -> None:
+        super().__init__(self._scores, actions)
+        self.draws, self.steps_left = np.zeros(envs), np.zeros(envs, int)
+
+    def _scores(self, network: QNetwork, rng: np.random.Generator) -> Scores:
+        values, coef = network.value_function(), float(network.exploration_coef)
+
+        @torch.inference_mode()
+        def scores(obs: np.ndarray) -> np.ndarray:
+            assert network.ensemble
+            is_over = self.steps_left <= 0
+            self.draws[is_over] = rng.normal(size=is_over.sum())
+            self.steps_left[is_over] = MAX_STEPS_PER_DRAW
+            disagreement = network.ensemble.disagreement(network.normalize(obs)).cpu().numpy()
+            return values(obs) + coef * self.draws[: len(obs), None] * disagreement
+
+        return scores
+
+    def observe(self, steps: Sequence[Step]) -> None:
+        for index, step in enumerate(steps):
+            is_done = step.terminated or step.truncated
+            self.steps_left[index] = 0 if is_done else self.steps_left[index] - 1
+
+    def state(self) -> State:
+        return {"draws": self.draws.copy(), "steps_left": self.steps_left.copy()}
+
+    def restore(self, state: State) -> None:
+        if "draws" in state:  # Older checkpoints had one draw for all envs, in the network.
+            self.draws, self.steps_left = state["draws"].copy(), state["steps_left"].copy()
 
 
 class SquashedGaussian(BehaviourPolicy):
@@ -109,22 +149,6 @@ def optimistic(network: QNetwork, rng: np.random.Generator) -> Scores:
         outputs = network.predict(network.normalize(obs))
         bonus = upper_std(network.family.distribution(outputs))
         return (network.scaled_values(outputs) + network.exploration_coef * bonus).cpu().numpy()
-
-    return scores
-
-
-def thompson(network: QNetwork, rng: np.random.Generator) -> Scores:
-    """Add a sample of the epistemic error to each value.
-
-    Here `exploration_coef` is a sample of N(0, 1), times `exploration_weight`.
-    """
-
-    @torch.inference_mode()
-    def scores(obs: np.ndarray) -> np.ndarray:
-        assert network.ensemble
-        inputs = network.normalize(obs)
-        error = network.exploration_coef * network.ensemble.disagreement(inputs)
-        return (network.scaled_values(network.predict(inputs)) + error).cpu().numpy()
 
     return scores
 

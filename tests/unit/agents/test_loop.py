@@ -56,3 +56,14 @@ def test_a_checkpoint_moves_between_devices(devices):
     np.testing.assert_equal(second.state(), first.state())
     train(second, 128)
     assert learner_of(second).replay.ring.columns["obs"].device.type == devices[1]
+
+
+def test_thompson_sampling_keeps_each_envs_draw_for_its_episode():
+    loop = q_loop("CartPole-v1", exploration="thompson").run(264)
+    collector, draws = loop.source, {}
+    for _ in range(100):
+        seeds = collector.collect(8, loop.status.weights, 0).transitions.episode
+        for seed, draw in zip(seeds, collector.policy.draws, strict=True):
+            draws.setdefault(seed, set()).add(draw)
+    assert {len(each) for each in draws.values()} == {1}
+    assert len(set.union(*draws.values())) == len(draws) > 8
