@@ -81,7 +81,7 @@ def test_a_checkpoint_continues_bit_for_bit(expert, env, tmp_path):
 def test_a_mask_reaches_an_expert_that_takes_one():
     taxi = EnvSpec(id="Taxi-v3", action_mask=True)
     assert run(dagger("experts:first_legal", taxi, 50)).queries == 50
-    with pytest.raises(InputError, match="chose 5, which is not legal .* parameter `mask`"):
+    with pytest.raises(InputError, match=r"chose 5, which is not legal .* parameter `mask`"):
         run(dagger("experts:drop_off", taxi, 50))
 
 
