@@ -154,7 +154,12 @@ def overhead():
     """Ray's own processes and its start-up count too. The long trials make no updates."""
     header("Sweep", "CPU-seconds, all", "The driver's", "Driver's MB at 1/4", "At the end")
     # A worker imports this with its env, and then reports every iteration, as a slow trial does.
-    eager = "from rayirl.service.running import attempt\nattempt.REPORT_SECONDS = 0\n"
+    eager = (
+        "from rayirl.service.running import attempt, worker\n"
+        "attempt.REPORT_SECONDS = 0\n"
+        "worker.TrialWorker._report_is_due = lambda self: bool(self.unreported)\n"
+        "worker.TrialWorker._queue_call = lambda self: False\n"
+    )
     (home() / "eager.py").write_text(eager)
     busy = {"params": {"warmup_steps": 10**6}, "env": "eager:rayirl/TwoEnds-v0"}
     for name, trials, stop in [("short", 200, {"env_steps": 8}), ("long", 2, {"iterations": 500})]:

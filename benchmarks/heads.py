@@ -177,7 +177,8 @@ def atari():
     collector = Collector(
         [env_spec.make() for _ in range(4)], DQNParams(), np.random.SeedSequence(0)
     )
-    buffer = ReplayBuffer(DQNParams(buffer_size=100_000, n_step=3), torch.device("cpu"), frames=4)
+    params, images = DQNParams(buffer_size=100_000, n_step=3), [collector.encoding.image]
+    buffer = ReplayBuffer(params, torch.device("cpu"), images)
     before = psutil.Process().memory_info().rss
     while len(buffer) < 100_000:
         rollout = collector.collect(125, weights_of(collector.network), epsilon=1)

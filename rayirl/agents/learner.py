@@ -13,6 +13,7 @@ from rayirl.agents.collector import Rollout
 from rayirl.agents.evaluation_critic import CRITIC_PREFIX
 from rayirl.agents.network import Network
 from rayirl.agents.parallel import DataParallelGroup
+from rayirl.agents.precompiling import precompile
 from rayirl.agents.replay import DemonstrationReplay, ReplayBuffer
 from rayirl.agents.rewards import EnvReward, RewardSource
 from rayirl.agents.update import AuxiliaryLoss
@@ -60,6 +61,7 @@ class Learner:
         width, reads_episodes = network.encoding.width, self.rewards.reads_episodes
         self.replay = ReplayBuffer(params, network.device, images, reads_episodes, width)
         self.updater = params.build_update(network, group, auxiliary_loss)
+        precompile(network, len(params.hidden))
         self.exploration = params.build_exploration(self.updater, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)

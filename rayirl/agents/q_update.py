@@ -46,15 +46,13 @@ class QUpdate(Update):
             family = self.target.family
             targets = family.targets(next_outputs, batch.reward, batch.discount, generator)
         network, steps = self.network, batch.transitions
-        legal = (
-            inputs.new_ones(len(inputs), 1, dtype=torch.bool) if steps.mask is None else steps.mask
-        )
+        all_legal = inputs.new_ones(len(inputs), 1, dtype=torch.bool)
         # The weights are divided by the minibatch size, so that a weighted sum is a mean.
-        columns = [inputs, steps.action, targets, weight * (count / len(weight)), legal]
-        auxiliary_loss = self.auxiliary_loss
-        auxiliary = (
-            auxiliary_loss.sample(len(weight), env_steps, generator) if auxiliary_loss else ()
-        )
+        columns = [inputs, steps.action, targets, weight * (count / len(weight))]
+        columns.append(all_legal if steps.mask is None else steps.mask)
+        auxiliary: Sequence[Tensor] = ()
+        if self.auxiliary_loss:
+            auxiliary = self.auxiliary_loss.sample(len(weight), env_steps, generator)
 
         # The auxiliary loss is on the risk measure, and only the mean has a compiled gradient.
         compiled = network.compiled() if network.is_risk_neutral or not auxiliary else None

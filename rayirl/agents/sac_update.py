@@ -105,12 +105,9 @@ class SACUpdate(Update):
         action, log_pi = network.actor.sample(network.features(inputs), noise)
         critic_inputs = target.critic_inputs(target.features(inputs), action)
         outputs = torch.stack([critic(critic_inputs) for critic in target.critics], 1)
-        has_several = len(target.critics) > 1
-        lowest = (
-            chosen(outputs, target.scaled_values(outputs).argmin(1))
-            if has_several
-            else outputs[:, 0]
-        )
+        lowest = outputs[:, 0]
+        if len(target.critics) > 1:
+            lowest = chosen(outputs, target.scaled_values(outputs).argmin(1))
         bonus = -network.log_temperature.exp() * (log_pi + self.target_entropy)
         reward = batch.reward + batch.discount * bonus
         return target.family.targets(lowest, reward, batch.discount, generator)

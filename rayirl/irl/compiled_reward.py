@@ -1,5 +1,7 @@
 """The reward's gradient steps on NumPy views, for a CPU. `RewardLearner` is their reference."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Generator
@@ -12,6 +14,13 @@ from rayirl.nn.compiled import CompiledAdam, CompiledMLP
 
 class CompiledRewardLearner(RewardLearner):
     """For an objective that has a `gradient`. It samples several steps' minibatches at once."""
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        if self.network.is_used.is_cpu:  # Compile the kernels for its depth before training begins.
+            mlp = CompiledMLP.of(self.network.layers)
+            outputs, kept = mlp.forward(np.zeros((2, len(self.network.is_used)), np.float32))
+            mlp.parameter_gradient(kept, outputs)
 
     def take_steps(
         self, replay: ReplayBuffer, count: int, generator: Generator, decay: float

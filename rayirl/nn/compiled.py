@@ -70,10 +70,8 @@ class CompiledMLP:
         """Map inputs [B, inputs] to outputs [B, outputs], in parts that stay in the CPU's cache."""
         if len(x) <= ROWS_AT_ONCE:
             return self.forward(x)[0]
-        starts = range(0, len(x), ROWS_AT_ONCE)
-        return np.concatenate(
-            [self.forward(x[start : start + ROWS_AT_ONCE])[0] for start in starts]
-        )
+        parts = (x[start : start + ROWS_AT_ONCE] for start in range(0, len(x), ROWS_AT_ONCE))
+        return np.concatenate([self.forward(part)[0] for part in parts])
 
     def forward(self, x: np.ndarray) -> tuple[np.ndarray, Activations]:
         """Return the outputs, and what the gradients need."""

@@ -49,10 +49,8 @@ class NewRows:
             self.last_line, self.last_start = b"", 0
             return self.read()
         end = content.rfind(b"\n") + 1
-        added, start = (
-            content[len(self.last_line) : end],
-            content.rfind(b"\n", 0, max(end - 1, 0)) + 1,
-        )
+        start = content.rfind(b"\n", 0, max(end - 1, 0)) + 1
+        added = content[len(self.last_line) : end]
         self.last_line, self.last_start = content[start:end], self.last_start + start
         return parse(added)[0]
 

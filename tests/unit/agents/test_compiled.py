@@ -1,5 +1,7 @@
 """Compiled training, against torch with autograd."""
 
+import subprocess
+import sys
 from copy import deepcopy
 from functools import partial
 from unittest.mock import patch
@@ -171,6 +173,21 @@ def test_the_normaliser_is_torchs():
     normalizer = ObservationNormalizer(encoding)
     normalizer.update(torch.tensor(obs[:2]))  # So few that some are clipped.
     assert_close(CompiledNormalizer(normalizer)(obs), normalizer(torch.tensor(obs)), 1e-6)
+
+
+@pytest.mark.parametrize("algorithm", ["flow_dqn", "c51", "dist_irl", "flow_sac"])
+def test_no_kernel_is_compiled_once_training_has_begun(algorithm):
+    """In a new process, where the other tests have loaded none."""
+    build = {"dist_irl": "irl_loop(POLE)", "flow_sac": "box_loop(aim())"}
+    program = f"""
+from box_envs import aim, box_loop
+from loops import POLE, irl_loop, q_loop
+from numba.core.dispatcher import Dispatcher
+loop = {build.get(algorithm, f"q_loop(POLE.id, algorithm={algorithm!r})")}
+Dispatcher.compile = None
+assert loop.run(400).status.updates
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_copy_acts_by_its_own_weights():
