@@ -26,7 +26,16 @@ CODE = "code"
 SERVING = [
     *("cloudpickle", "gymnasium", "jinja2", "joblib", "matplotlib", "mlflow", "numba", "numpy"),
     *("packaging", "pandas", "pillow", "psutil", "pyarrow", "pydantic", "rich", "ruamel.yaml"),
-    *("safetensors", "scikit-learn", "scipy", "sqlalchemy", "torch", "typer", "zuko"),
+    *(
+        "safetensors",
+        "scikit-learn",
+        "scipy",
+        "sqlalchemy",
+        "threadpoolctl",
+        "torch",
+        "typer",
+        "zuko",
+    ),
 ]
 """rayirl's requirements except Ray, which a model does not need."""
 
