@@ -1,5 +1,7 @@
 """A trial of `dagger`."""
 
+import math
+
 import torch
 
 from rayirl.algorithms.policy_training import PolicyTraining
@@ -23,6 +25,9 @@ class DAggerTraining(PolicyTraining):
         super().__init__(trial)
 
     def step(self, budget: Budget) -> Metrics:
+        if budget.updates < math.inf:
+            needed = self.dagger.params.env_steps_for(int(budget.updates))
+            budget = budget._replace(env_steps=min(budget.env_steps, needed))
         self.budget = budget
         return super().step(budget) | self.dagger.metrics()
 

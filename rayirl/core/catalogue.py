@@ -287,6 +287,7 @@ ALGORITHMS = (
             model=_BC.model,
             scores={**_PLUG_IN.scores, "train/disagreement": "min", "train/loss": "min"},
             needs_expert=True,
+            clocks=("env_steps", "updates"),
             summary_metrics=("eval/return_mean", "train/queries", "train/disagreement"),
             starter=Starter(expert="rayirl.envs.controllers:balance_pole"),
             sample_env_starter=None,

@@ -65,7 +65,8 @@ class DAgger:
         self.env_steps += len(episode.rewards)
         self._label(episode, np.random.default_rng(seed), budget.deadline)
         lr, losses = self.params.learning_rate(self.env_steps), []
-        while self.queries and self.updates < self.env_steps / self.params.steps_per_update:
+        due = min(self.env_steps / self.params.steps_per_update, budget.updates)
+        while self.updates < due:
             losses.append(self.cloning.update(lr))
             self.updates += 1
         if not all(map(math.isfinite, losses)):

@@ -42,5 +42,6 @@ def test_experts_are_swept_beside_another_algorithm_and_a_warm_start_keeps_the_p
     assert ("disagrees" in str(good.notes), "disagrees" in str(bad.notes)) == (False, True)
     assert (other.algorithm, other.status) == ("dqn", "finished")
     warm = {"name": "warm", "expert": grid["grid"][0], "init_from": good.model}
-    (trial,) = rayirl.run(SHARED | warm | {"stop": {"env_steps": 200}}, quiet=True).trials
+    (trial,) = rayirl.run(SHARED | warm | {"stop": {"updates": 50}}, quiet=True).trials
+    assert (trial.metrics["updates"], trial.metrics["env_steps"]) == (50, 200)
     assert trial.metrics["train/disagreement"] < 0.15

@@ -20,8 +20,12 @@ def checked_expert(given: object, env_spec: EnvSpec, inputs: SweepInputs) -> tup
     if is_function(given):
         env_spec = env_spec.model_copy(update={"folder": str(inputs.folder)})
     else:
-        with under(*KEY):
+        try:
             reference, model = inputs.player(given, None, WRAP_IT)
+        except InputError as error:
+            raise InputError(
+                f"{error.message} A function is written module:function.", KEY
+            ) from None
         if model.has_memory:
             message = "its actions depend on the rewards so far, which a clone does not see."
             raise InputError(f"{message} Name a model with another risk than episode_cvar.", KEY)

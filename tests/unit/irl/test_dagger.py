@@ -91,6 +91,7 @@ def test_a_mask_reaches_an_expert_that_takes_one():
         ({}, "dagger queries an expert. Add `expert: MODEL`"),
         ({"algorithm": "dqn", "expert": BALANCE}, "expert: dqn takes none"),
         ({"expert": 3}, "expert: give a model folder"),
+        ({"expert": "experts.glide"}, "no model or sweep .* written module:function"),
         ({"expert": "experts:glid"}, "expert: experts has no 'glid'.*glide"),
         ({"expert": "experts:Planner"}, "is not a function"),
         ({"expert": "experts:drop_off"}, "expert: the expert returned 5, but action is 5, outside"),
