@@ -20,5 +20,11 @@ def njit(*signature: Any, cache: bool = True, **options: Any) -> Callable[[Any],
     return compiled
 
 
-kernel = njit(error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"})
-"""Compiles loops that should vectorise. NaN is not assumed away, so that it reaches the loss."""
+kernel = njit(
+    error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}, forceinline=True
+)
+"""Compiles loops that should vectorise. NaN is not assumed away, so that it reaches the loss.
+
+Kernels are inlined into their callers. A call would reach the callee's own code just after
+compiling, and from the cache the caller's copy of it, which is optimised twice and so differs.
+"""

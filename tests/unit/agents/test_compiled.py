@@ -1,5 +1,6 @@
 """Compiled training, against torch with autograd."""
 
+import os
 import subprocess
 import sys
 from copy import deepcopy
@@ -188,6 +189,20 @@ Dispatcher.compile = None
 assert loop.run(400).status.updates
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_kernels_give_the_same_weights_when_just_compiled_and_from_the_cache(tmp_path):
+    """Otherwise the first sweep after an install would not resume bit for bit."""
+    program = """
+from box_envs import aim, box_loop
+from loops import q_loop
+loops = [q_loop("CartPole-v1", algorithm=name) for name in ("flow_dqn", "c51", "qr_dqn")]
+for loop in [*loops, box_loop(aim())]:
+    print([each.tobytes() for each in loop.run(400).status.weights.values()])
+"""
+    words, variables = [sys.executable, "-c", program], {"NUMBA_CACHE_DIR": str(tmp_path)}
+    fresh, cached = (subprocess.check_output(words, env=os.environ | variables) for _ in range(2))
+    assert len(fresh) > 10_000 and hash(fresh) == hash(cached)
 
 
 def test_a_copy_acts_by_its_own_weights():
