@@ -17,6 +17,7 @@ from common import SEEDS, header, row
 from rayirl.agents.loop import OffPolicyLoop
 from rayirl.core.catalogue import ACTOR_CRITICS, ALGORITHMS, HEADS
 from rayirl.data.demos.trajectories import from_episodes
+from rayirl.envs.controllers import balance_pole
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
@@ -67,11 +68,8 @@ CASES = [
 
 
 def demonstrations():
-    def balance(observations):
-        return (np.array(observations) @ [0.1, 0.5, 5, 1] > 0).astype(int).tolist()
-
     evaluator = Evaluator(POLE.env, 5)
-    played = evaluator.play(balance, range(5), traced=True)
+    played = evaluator.play(lambda seen: list(map(balance_pole, seen)), range(5), traced=True)
     return from_episodes("a controller", played, Encoding.of(evaluator.envs[0].observation_space))
 
 

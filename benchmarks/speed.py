@@ -22,6 +22,7 @@ import torch
 from common import HERE, header, row
 
 import rayirl.algorithms
+from rayirl.envs.controllers import balance_pole
 
 ROUNDS, WARMUP_STEPS = 7, 1_000
 FIRST_RELEASE = "6bd769f"
@@ -157,7 +158,7 @@ def inverse_rl():
     env, actions = gymnasium.make("CartPole-v1"), []
     observations = [env.reset(seed=0)[0]]
     for _ in range(500):
-        actions.append(int(observations[-1] @ [0.1, 0.5, 5, 1] > 0))
+        actions.append(balance_pole(observations[-1]))
         observations.append(env.step(actions[-1])[0])
     columns = {
         "obs": observations,

@@ -108,10 +108,9 @@ class Collector:
         """
         steps = step_envs(self.envs[: len(action)], self.actions.for_env(action))
         next_obs = encode_checked(self.encoding, [step.obs for step in steps])
-        next_mask = stacked([step.mask for step in steps]) if self.is_masked else None
-        self.obs[: len(steps)] = next_obs
+        self.obs[: len(steps)], next_mask = next_obs, None
         if self.is_masked:
-            self.masks[: len(steps)] = next_mask
+            self.masks[: len(steps)] = next_mask = stacked([step.mask for step in steps])
         self.policy.observe(steps)
         for index, (step, chosen) in enumerate(zip(steps, action.tolist(), strict=True)):
             episode, ended = self.episodes[index], None

@@ -40,10 +40,8 @@ class DAgger:
         self.env_spec, self.params, self.seed = env_spec, params, seed
         self.player = Evaluator(env_spec, 1, max_steps)
         self.max_steps, env = self.player.max_steps, self.player.envs[0]
-        self.encoding, self.actions = (
-            Encoding.of(env.observation_space),
-            Actions.of(env.action_space),
-        )
+        self.encoding = Encoding.of(env.observation_space)
+        self.actions = Actions.of(env.action_space)
         self.expert = Expert.of(expert, env_spec, self.actions)
         self.cloning = Cloning(None, self.encoding, self.actions, params, seed)
         self.env_steps = self.updates = 0
@@ -112,19 +110,11 @@ class DAgger:
     def state(self) -> State:
         labels = {"obs": self.cloning.obs.numpy(), "action": self.cloning.action.numpy()}
         counts = {"env_steps": self.env_steps, "updates": self.updates}
-        return (
-            self.cloning.state()
-            | labels
-            | counts
-            | {"errors": list(self.errors), "loss": self.loss}
-        )
+        statistics = {"errors": list(self.errors), "loss": self.loss}
+        return self.cloning.state() | labels | counts | statistics
 
     def restore(self, state: State) -> None:
         self.cloning.restore(state)
         self.cloning.obs, self.cloning.action = map(torch.tensor, (state["obs"], state["action"]))
-        self.env_steps, self.updates, self.loss = (
-            state["env_steps"],
-            state["updates"],
-            state["loss"],
-        )
-        self.errors = deque(state["errors"], RECENT_QUERIES)
+        self.env_steps, self.updates = state["env_steps"], state["updates"]
+        self.errors, self.loss = deque(state["errors"], RECENT_QUERIES), state["loss"]

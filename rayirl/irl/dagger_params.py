@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from rayirl.agents.base_params import BatchSize, Rate, ScheduledParams, StepsPerUpdate, Widths
+from rayirl.baselines.params import BaselineParams
 from rayirl.core.params import AlgorithmParams, Env
 from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
-from rayirl.envs.learnt_reward import Relabelled
 from rayirl.utils.settings import Count, Fraction, Real
 
 
-class DAggerParams(ScheduledParams):
+class DAggerParams(ScheduledParams, BaselineParams):
     algorithm = "dagger"
     network_params = frozenset({"hidden"})
 
@@ -31,6 +31,10 @@ class DAggerParams(ScheduledParams):
     """Env steps per gradient update."""
     gamma: Fraction = 0.99
     """The discount factor of the evaluation's CVaR. Training uses no rewards."""
+
+    @property
+    def discount(self) -> float:
+        return self.gamma
 
     def env_steps_for(self, updates: int) -> int:
         return math.ceil(updates * self.steps_per_update)
@@ -52,7 +56,3 @@ class DAggerParams(ScheduledParams):
 
     def can_start_from(self, source: AlgorithmParams) -> bool:
         return source.algorithm in (self.algorithm, "bc")
-
-    def why_not_logged(self, metric: str, env: Env | None) -> str | None:
-        lacks_reward = metric == "eval/learnt_return" and not isinstance(env, Relabelled)
-        return "it needs reward_from" if lacks_reward else None
