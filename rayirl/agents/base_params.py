@@ -29,12 +29,14 @@ from rayirl.returns.risk import Measure, Risk
 from rayirl.utils.settings import Count, Fraction, Integer, Real, expecting
 
 if TYPE_CHECKING:
+    from rayirl.agents.dyna import Dyna
     from rayirl.agents.exploration import Exploration
     from rayirl.agents.learner import LearnerFactory
     from rayirl.agents.model import ReturnModel
     from rayirl.agents.network import Network
     from rayirl.agents.parallel import DataParallelGroup
     from rayirl.agents.policies import BehaviourPolicy
+    from rayirl.agents.replay import ReplayBuffer
     from rayirl.agents.update import AuxiliaryLoss, Update
     from rayirl.returns.families.base import ReturnFamily
 
@@ -128,6 +130,8 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
 
     is_distributional: ClassVar[bool] = True
     can_fit_risk_level: ClassVar[bool] = False
+    warm_starts_agent: ClassVar[bool] = True
+    """Whether `init_from` gives the agent's weights too, and not only the reward's."""
     distributional_algorithms: ClassVar[str]
     """The algorithms to suggest where a mean is not enough."""
     network_params = frozenset(
@@ -160,6 +164,10 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
         from rayirl.agents.exploration import Exploration
 
         return Exploration()
+
+    def build_dyna(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Dyna | None":
+        """Return what simulates steps for that `update`, if any are."""
+        return None
 
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         """Return the policy of a collector that steps this many envs."""
@@ -266,7 +274,12 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
         return self
 
     def env_steps_for(self, updates: int) -> int:
-        return self.warmup_steps + math.ceil(updates * self.steps_per_update)
+        return self.warmup_steps + math.ceil(updates * self.env_steps_per_update)
+
+    @property
+    def env_steps_per_update(self) -> float:
+        """`steps_per_update`, with any updates on simulated steps counted too."""
+        return self.steps_per_update
 
     def replay_bytes(self, env: Env) -> int:
         encoding, actions = Encoding.of(env.observation_space), Actions.of(env.action_space)

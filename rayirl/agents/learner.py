@@ -63,6 +63,7 @@ class Learner:
         self.updater = params.build_update(network, group, auxiliary_loss)
         precompile(network, len(params.hidden))
         self.exploration = params.build_exploration(self.updater, seed)
+        self.dyna = params.build_dyna(self.updater, self.replay, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps = self.updates = 0
@@ -77,6 +78,9 @@ class Learner:
 
         Its policy then acts from the first step, with the final epsilon.
         """
+        self.rewards.warm_start(weights)
+        if not self.params.warm_starts_agent:
+            return
         given, unused = with_current_names(without_reward(weights)), ("ensemble.", CRITIC_PREFIX)
         given = {name: value for name, value in given.items() if not name.startswith(unused)}
         own = ("ensemble.", "risk_level")
@@ -84,7 +88,6 @@ class Learner:
         for network in (self.network, self.updater.target):
             load_weights(network, given | fresh)
         self.max_abs_return = self.warm_abs_return = self.network.max_abs_return
-        self.rewards.warm_start(weights)
 
     @property
     def is_warm(self) -> bool:
@@ -99,7 +102,9 @@ class Learner:
         transitions = rollout.transitions.map(torch.tensor)
         self.network.normalizer.update(transitions.obs)
         self.updater.observe(transitions)
-        self.replay.add(self.rewards.observe(transitions, self.updates))
+        self.replay.add(stored := self.rewards.observe(transitions, self.updates))
+        if self.dyna:
+            self.dyna.observe(stored)
         self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
         self.fit_return_scale(self.own_abs_return)
         steps = len(transitions) // rollout.transitions_per_step
@@ -107,7 +112,7 @@ class Learner:
         self.exploration.advance(self.env_steps)
         if self.max_abs_return or not self.exploration.needs_reward:
             past_warmup = max(self.env_steps - self.params.warmup_steps, 0)
-            self.updates_due += min(steps, past_warmup) / self.params.steps_per_update
+            self.updates_due += min(steps, past_warmup) / self.params.env_steps_per_update
 
     @blas_threads()
     @np.errstate(all="ignore")  # A loss that is not finite is reported.
@@ -145,7 +150,11 @@ class Learner:
             batch, weight = self.demonstrations.extend(
                 batch, weight, count, self.scaled_rewards, generator
             )
-        losses = self.updater(batch, weight, count, self.env_steps, generator)
+        mixed = batch
+        if self.dyna:
+            self.dyna.update(batch.transitions, count, self.env_steps)
+            mixed = self.dyna.mix(batch, self.scaled_rewards, generator)
+        losses = self.updater(mixed, weight, count, self.env_steps, generator)
         losses = losses.view(count, -1)[:, :replayed].ravel()
         self.exploration.update(batch, count)
         if params.prioritised_replay:
@@ -189,6 +198,7 @@ class Learner:
     def status(self, loss: Tensor | None = None) -> LearnerStatus:
         """Return the weights and the statistics, which take a round's one transfer to the host."""
         diagnostics = self.updater.diagnostics() | self.exploration.diagnostics
+        diagnostics |= self.dyna.diagnostics if self.dyna else {}
         losses = {} if loss is None else {"loss": loss}
         weights, statistics, losses_on_host = to_host(
             self.network.state_dict(), diagnostics, losses
@@ -222,6 +232,7 @@ class Learner:
             "buffer": self.replay.state(),
             "explorer": self.exploration.state(),
             "reward": self.rewards.state(),
+            **({"dyna": self.dyna.state()} if self.dyna else {}),
             "generator": self.generator.get_state().numpy(),
             "env_steps": self.env_steps,
             "updates": self.updates,
@@ -240,6 +251,8 @@ class Learner:
         self.replay.restore(state["buffer"])
         self.exploration.restore(state["explorer"])
         self.rewards.restore(state.get("reward", {}), self.updates)
+        if self.dyna:
+            self.dyna.restore(state["dyna"])
         self.generator.set_state(torch.tensor(state["generator"]))
 
 

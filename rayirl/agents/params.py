@@ -11,18 +11,22 @@ from rayirl.core.inputs import TrainingData
 from rayirl.core.params import Env
 from rayirl.envs.actions import MAX_ACTIONS, Actions
 from rayirl.envs.encoding import Encoding
+from rayirl.envs.spec import EnvSpec
 from rayirl.errors import InputError
-from rayirl.utils.settings import Count, Fraction, Real
+from rayirl.utils.settings import Count, Fraction, Integer, Real
 
 if TYPE_CHECKING:
+    from rayirl.agents.dyna import Dyna
     from rayirl.agents.exploration import Exploration
     from rayirl.agents.network import Network
     from rayirl.agents.parallel import DataParallelGroup
     from rayirl.agents.policies import ActionScores, BehaviourPolicy
+    from rayirl.agents.replay import ReplayBuffer
     from rayirl.agents.update import AuxiliaryLoss, Update
     from rayirl.returns.families.base import ReturnFamily
 
 RESIDUAL_EPSILON = 0.02
+MAX_MODELLED_FEATURES = 10_000
 
 
 class QParams(OffPolicyParams):
@@ -40,10 +44,15 @@ class QParams(OffPolicyParams):
     """Scales the optimism, the noise of Thompson sampling, or the curiosity bonus."""
     exploration_share: Annotated[Real, Field(gt=0, le=1)] = 0.3
     """The fraction of `schedule_steps` over which the bonus of `curiosity` falls to 0."""
+    planning_updates: Annotated[Integer, Field(ge=0, le=63)] = 0
+    """Dyna: updates on steps that a learnt model simulates, for each one on real steps."""
 
     distributional_algorithms = "flow_dqn or qr_dqn"
     network_params = OffPolicyParams.network_params | {"dueling"}
-    fixed_offline = OffPolicyParams.fixed_offline | {"exploration": "epsilon"}
+    fixed_offline = OffPolicyParams.fixed_offline | {
+        "exploration": "epsilon",
+        "planning_updates": 0,
+    }
 
     @classmethod
     def defaults_for_dataset(cls, env: Env) -> dict[str, Any]:
@@ -71,6 +80,16 @@ class QParams(OffPolicyParams):
         from rayirl.agents.exploration import EXPLORATIONS
 
         return EXPLORATIONS[self.exploration](update, seed)
+
+    def build_dyna(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Dyna | None":
+        from rayirl.agents.dyna import NeuralDyna, TabularDyna
+
+        kind = TabularDyna if update.network.encoding.states else NeuralDyna
+        return kind(update, replay, seed) if self.planning_updates else None
+
+    @property
+    def env_steps_per_update(self) -> float:
+        return self.steps_per_update / (1 + self.planning_updates)
 
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         from rayirl.agents.budget import BudgetPolicy
@@ -109,6 +128,25 @@ class QParams(OffPolicyParams):
         if self.has_memory and self.exploration in ("optimism", "thompson"):
             raise InputError("with episode_cvar, use epsilon or curiosity.", ("exploration",))
         return self
+
+    @model_validator(mode="after")
+    def _check_planning(self) -> Self:
+        if self.planning_updates and self.prioritised_replay:
+            message = "simulated steps have no priorities. Leave out this or prioritised_replay."
+            raise InputError(message, ("planning_updates",))
+        return self
+
+    def check_trial(self, env_spec: EnvSpec, env: Env, actors: int) -> None:
+        super().check_trial(env_spec, env, actors)
+        encoding = Encoding.of(env.observation_space)
+        is_large = self.images(encoding) or encoding.features > MAX_MODELLED_FEATURES
+        if self.planning_updates and not encoding.states and (is_large or env_spec.action_mask):
+            raise InputError(
+                f"the model predicts no images, no action masks, and at most "
+                f"{MAX_MODELLED_FEATURES:,} features. For more updates per step, lower "
+                "steps_per_update instead.",
+                ("params", "planning_updates"),
+            )
 
     def check_dataset(self, dataset: TrainingData, metric: str) -> None:
         if self.has_memory:

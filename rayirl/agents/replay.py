@@ -93,11 +93,7 @@ class ReplayBuffer:
         if not self.params.prioritised_replay:
             return self.ring.uniform_index(count, generator), torch.ones(count, device=self.device)
         priority = self.ring.columns["priority"][: len(self)]
-        # In integers, since the order in which a GPU adds would change a sum of floats.
-        cumulative = (priority * (2**30 / priority.max())).long().cumsum(0)
-        sample = partial(torch.rand, dtype=torch.float64)
-        points = devices.draw(sample, count, generator=generator, device=priority.device)
-        index = torch.searchsorted(cumulative, (points * cumulative[-1]).long(), right=True)
+        index = weighted_index(priority, count, generator)
         weight = priority[index] ** -beta
         return index, (weight / weight.mean()).to(self.device)
 
@@ -182,6 +178,15 @@ class DemonstrationReplay(NamedTuple):
             next_mask=None,
         )
         return extended, join([weight, weight.new_ones(len(steps))])
+
+
+def weighted_index(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Sample `count` indices, each with a probability in proportion to its weight."""
+    # In integers, since the order in which a GPU adds would change a sum of floats.
+    cumulative = (weights * (2**30 / weights.max())).long().cumsum(0)
+    sample = partial(torch.rand, dtype=torch.float64)
+    points = devices.draw(sample, count, generator=generator, device=weights.device)
+    return torch.searchsorted(cumulative, (points * cumulative[-1]).long(), right=True)
 
 
 def uniform_index(steps: Transitions[Tensor], count: int, generator: torch.Generator) -> Tensor:

@@ -44,7 +44,9 @@ class RiskFittingLearner(Learner):
 
     def _update_on_batch(self, count: int) -> Tensor:
         params = self.params
-        period = max(params.schedule_steps / params.steps_per_update // FITS, params.target_every)
+        period = max(
+            params.schedule_steps / params.env_steps_per_update // FITS, params.target_every
+        )
         is_due = (self.updates - 1) // period != (self.updates + count - 1) // period
         is_settled = self.table and self.is_reward_known and self.updates
         if is_due and not is_settled:

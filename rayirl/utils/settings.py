@@ -32,6 +32,8 @@ Real = Annotated[float, BeforeValidator(_not_boolean)]
 Count = Annotated[Integer, Field(ge=1, le=10**15)]
 Positive = Annotated[Real, Field(gt=0)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
+OTHER_LIBRARIES_KEYS = {"learning_rate": "lr", "learning_starts": "warmup_steps"}
+"""Keys whose spelling is no guide to ours."""
 
 
 class Settings(BaseModel):
@@ -62,7 +64,8 @@ class Settings(BaseModel):
             case "extra_forbidden" if ":" in str(key[-1]):
                 message = "put a space after the colon."
             case "extra_forbidden":
-                message = f"unknown key. {suggest(key[-1], cls._keys_at(key[:-1]), most=60)}"
+                meant = OTHER_LIBRARIES_KEYS.get(str(key[-1]), key[-1])
+                message = f"unknown key. {suggest(meant, cls._keys_at(key[:-1]), most=70)}"
             case "missing":
                 message = "this key is required."
             case "model_type" | "dict_type":
