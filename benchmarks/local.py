@@ -29,6 +29,8 @@ def _train(trial):
     if trial.spec.rllib_name and not trial.tasks:
         params = trial.spec.params.parse(trial.params)
         loop = OffPolicyLoop.local(trial.env, params, trial.seed, trial.demos)
+        if initial := trial.initial_model():
+            loop.warm_start(initial[1])
         return resolve_name(trial.spec.evaluator)(trial, loop.run(trial.stop.env_steps)).finish()
     training, metrics = resolve_name(trial.spec.training)(trial), {}
     while not trial.stop.reached(metrics):

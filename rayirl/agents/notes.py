@@ -37,6 +37,7 @@ def training_notes(learner: Learner) -> list[str]:
         family.notes(typical_reward)
         + outliers
         + learner.exploration.notes()
+        + learner.rewards.notes()
         + _warm_start_notes(learner)
         + ([BUFFER_ON_HOST] if learner.replay.is_too_large else [])
     )

@@ -45,6 +45,9 @@ class RewardSource(ABC):
         """Return a learnt reward in the form that a model stores."""
         return None
 
+    def notes(self) -> list[str]:
+        return []
+
     def state(self) -> State:
         return {}
 

@@ -185,6 +185,12 @@ def inverse_rl(params_class: str, rllib_name: str) -> AlgorithmSpec:
     )
 
 
+_MULTITASK = {
+    "training": "rayirl.algorithms.tasks:MultiTaskTraining",
+    "reserve": Reservation.for_one_learner,
+    "resources": frozenset({"gpus"}),
+}
+
 _BC = AlgorithmSpec(
     "rayirl.irl.demo_params:CloningParams",
     training="rayirl.algorithms.imitation:ImitationTraining",
@@ -269,11 +275,10 @@ ALGORITHMS = (
             inverse_rl("rayirl.irl.params:DistIRLParams", "DistIRL"),
             offline=_offline(_REWARD_SCORES | OPE_SCORES)
             | {"evaluator": "rayirl.irl.evaluator:OfflineInverseRLEvaluator"},
-            multitask={
-                "training": "rayirl.algorithms.tasks:MultiTaskTraining",
-                "reserve": Reservation.for_one_learner,
-                "resources": frozenset({"gpus"}),
-            },
+            multitask=_MULTITASK,
+        ),
+        "meta_irl": replace(
+            inverse_rl("rayirl.irl.meta_params:MetaIRLParams", "MetaIRL"), multitask=_MULTITASK
         ),
         "gcl": inverse_rl("rayirl.irl.params:GCLParams", "GCL"),
         "gail": inverse_rl("rayirl.irl.params:GAILParams", "GAIL"),

@@ -12,3 +12,4 @@ gymnasium.register(
 gymnasium.register("rayirl/Plant-v0", "rayirl.envs.plant:Plant")
 gymnasium.register("rayirl/Throttle-v0", "rayirl.envs.plant:Throttle")
 gymnasium.register("rayirl/PointMaze-v0", "rayirl.envs.maze:PointMaze", max_episode_steps=60)
+gymnasium.register("rayirl/Terrain-v0", "rayirl.envs.terrain:Terrain", max_episode_steps=60)

@@ -1,7 +1,7 @@
 """A learnt reward, and a wrapper that gives it. They use NumPy alone, and need no torch."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, Self
@@ -17,8 +17,8 @@ from rayirl.errors import InputError
 from rayirl.io.storage import Arrays
 
 ENV_REWARD = "env_reward"
-PREFIX = "reward."
-"""Marks the reward's weights among those of a stored model."""
+PREFIX, PRIOR_PREFIX = "reward.", "reward_prior."
+"""They mark the reward's weights, and any prior over them, among those of a stored model."""
 CHUNK_ROWS = 4_096
 """Transitions that go through the network at once, which bounds the memory of its layers."""
 MIN_EXPLAINED = 0.3
@@ -54,6 +54,8 @@ class Reward:
     """For a linear reward: its gain over chance in the choices' log-likelihood, over a clone's."""
     sample: RewardSample | None = None
     """Steps on which to explain it."""
+    prior: Arrays = field(default_factory=dict)
+    """Of `meta_irl`: the prior over the layers' weights, from which a new task's are learnt."""
 
     def __call__(
         self, obs: Any, action: Any, next_obs: Any, terminated: bool, gamma: float | None = None
@@ -138,6 +140,7 @@ class Reward:
             "explained_fraction": self.explained_fraction,
         }
         weights = {PREFIX + name: each for name, each in self.weights.items()}
+        weights |= {PRIOR_PREFIX + name: each for name, each in self.prior.items()}
         about_sample, sample = self.sample.stored() if self.sample else ({}, {})
         return {"reward": described} | about_sample, weights | sample
 
@@ -150,7 +153,8 @@ class Reward:
         encoding = Encoding.parse(description["observations"])
         actions, described = Actions.parse(description["actions"]), dict(description["reward"])
         reward = cls(encoding, actions, described.pop("sees"), weights=own, **described)
-        reward = replace(reward, sample=RewardSample.from_stored(description, weights))
+        sample, prior = RewardSample.from_stored(description, weights), prior_weights(weights)
+        reward = replace(reward, sample=sample, prior=prior)
         # Weights of the wrong shape fail here, and not in the middle of training.
         obs = np.zeros((1, encoding.width), np.float32)
         action = np.zeros(1 if actions.count else (1, actions.columns), int)
@@ -162,10 +166,15 @@ def reward_weights(weights: Arrays) -> Arrays:
     return {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
 
 
-def without_reward(weights: Arrays) -> Arrays:
+def prior_weights(weights: Arrays) -> Arrays:
     return {
-        name: each for name, each in weights.items() if not name.startswith((PREFIX, SAMPLE_PREFIX))
+        k.removeprefix(PRIOR_PREFIX): v for k, v in weights.items() if k.startswith(PRIOR_PREFIX)
     }
+
+
+def without_reward(weights: Arrays) -> Arrays:
+    prefixes = PREFIX, PRIOR_PREFIX, SAMPLE_PREFIX
+    return {name: each for name, each in weights.items() if not name.startswith(prefixes)}
 
 
 class Relabelled(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -31,6 +31,8 @@ from rayirl.irl.expected_outcomes import (
 )
 from rayirl.irl.expert import ExpertTransitions
 from rayirl.irl.holdout import held_out
+from rayirl.irl.meta import MetaRewardLearner
+from rayirl.irl.meta_params import MetaIRLParams
 from rayirl.irl.params import IRLParams
 from rayirl.irl.reward_learner import RewardLearner
 from rayirl.irl.risk_learner import RiskFittingLearner
@@ -85,6 +87,9 @@ def _reward_learner(
     params: IRLParams, table: Table | None, encoding: Encoding, has_choices: bool
 ) -> Callable[..., RewardLearner]:
     """Return what trains the reward. Expected outcomes need discrete, demonstrated actions."""
+    if isinstance(params, MetaIRLParams):
+        has_planner = has_choices and params.risk == "mean"
+        return partial(MetaRewardLearner, temperature=params.temperature if has_planner else None)
     if params.uses_expected_outcomes and has_choices:
         if table and params.risk in ("mean", "cvar"):
             return partial(PlannedRewardLearner, table=table)

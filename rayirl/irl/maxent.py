@@ -1,5 +1,7 @@
 """Maximum causal entropy IRL (Ziebart, 2010), with exact gradients from a transition table."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -9,13 +11,14 @@ from scipy.special import log_softmax
 from rayirl.envs.learnt_reward import Reward
 from rayirl.envs.solvable import mdp_transitions, states_of
 from rayirl.envs.tabular import TabularMDP
+from rayirl.envs.transitions import Transitions
 from rayirl.io.storage import State
 from rayirl.irl.cloning import PolicyNetwork
 from rayirl.irl.demo_params import MaxEntParams
 from rayirl.irl.metrics import IRLMetrics
 from rayirl.irl.network import RewardNetwork
 from rayirl.nn.adam import Adam
-from rayirl.nn.devices import seeded
+from rayirl.nn.devices import CPU, seeded
 from rayirl.nn.weights import load_weights, weights_of
 
 ILLEGAL = -1e4
@@ -63,35 +66,56 @@ class SoftPlanner:
         return splu(sparse.csc_array(sparse.eye_array(len(pi)) - transition_matrix))
 
 
-class MaxEnt:
-    def __init__(self, data: IRLMetrics, params: MaxEntParams, seed: int) -> None:
-        assert data.benchmark
-        expert, table, state_obs = data.trained_on, data.benchmark.table, data.benchmark.state_obs
-        encoding, actions = data.encoding, data.actions
-        self.params, self.planner = params, SoftPlanner(table, params.gamma)
-        with seeded(seed):
-            self.reward = RewardNetwork(encoding, actions, "next_obs", params.hidden, params.gamma)
-        self.optimizer = Adam(self.reward.parameters())
+class SoftLikelihood:
+    """The likelihood of demonstrated actions under the soft-optimal policy of a reward network."""
+
+    def __init__(
+        self,
+        table: TabularMDP,
+        state_obs: np.ndarray,
+        expert: Transitions,
+        gamma: float,
+        device: torch.device = CPU,
+    ) -> None:
+        self.planner = SoftPlanner(table, gamma)
         self.counts = np.zeros(table.probability.shape[:2])
         np.add.at(self.counts, (states_of(state_obs, expert.obs), expert.action), 1 / len(expert))
         # A reward is of a state and the terminated flag, so few of the table's entries differ.
         arrivals = 2 * table.next_state.ravel() + table.terminated.ravel()
         _, firsts, arrival = np.unique(arrivals, return_index=True, return_inverse=True)
-        self.batch = mdp_transitions(table, state_obs)[firsts].map(torch.tensor)
+        self.batch = mdp_transitions(table, state_obs)[firsts].map(
+            partial(torch.tensor, device=device)
+        )
         self.arrival = torch.tensor(arrival).view(table.probability.shape)
         self.probability = torch.tensor(table.probability)
 
-    def update(self, lr: float) -> float:
-        reward = self._plan()
-        gradient = torch.tensor(-self.planner.gradient(self.counts))
-        self.optimizer.step(torch.autograd.grad(reward, self.optimizer.parameters, gradient), lr)
+    def surrogate_loss(self, network: RewardNetwork, temperature: float) -> torch.Tensor:
+        """Plan with the reward, and return a scalar that has the gradient of `loss`."""
+        rewards = network.rewards(self.batch).cpu()[self.arrival]
+        reward = (self.probability * rewards).sum(-1) / temperature
+        self.planner.solve(reward.detach().numpy())
+        return -(torch.tensor(self.planner.gradient(self.counts)) * reward).sum()
+
+    def loss(self) -> float:
+        """Return the mean negative log-likelihood under the latest plan."""
         return float(-(self.counts * self.planner.log_pi).sum())
 
-    def _plan(self) -> torch.Tensor:
-        rewards = self.reward.rewards(self.batch)[self.arrival]
-        reward = (self.probability * rewards).sum(-1) / self.params.temperature
-        self.planner.solve(reward.detach().numpy())
-        return reward
+
+class MaxEnt:
+    def __init__(self, data: IRLMetrics, params: MaxEntParams, seed: int) -> None:
+        assert data.benchmark
+        table, state_obs = data.benchmark.table, data.benchmark.state_obs
+        self.likelihood = SoftLikelihood(table, state_obs, data.trained_on, params.gamma)
+        self.params, self.planner = params, self.likelihood.planner
+        encoding, actions = data.encoding, data.actions
+        with seeded(seed):
+            self.reward = RewardNetwork(encoding, actions, "next_obs", params.hidden, params.gamma)
+        self.optimizer = Adam(self.reward.parameters())
+
+    def update(self, lr: float) -> float:
+        loss = self.likelihood.surrogate_loss(self.reward, self.params.temperature)
+        self.optimizer.minimize(loss, lr)
+        return self.likelihood.loss()
 
     @torch.no_grad()
     def export(self) -> tuple[PolicyNetwork, Reward]:

@@ -191,15 +191,9 @@ class IRLParams(DemoParams, _EveryHeadParams):
         return self
 
 
-class DistIRLParams(IRLParams):
-    algorithm = "dist_irl"
+class ImitatingParams(IRLParams):
+    """A reward by occupancy matching, and an agent that also imitates the demonstrated actions."""
 
-    objective: Literal["signed", "dominance", "printed", "known"] = "signed"
-    """`signed` matches occupancy, and `dominance` return distributions. `printed` is the thesis's
-    loss as published. `known` keeps the env's reward, and fits only `risk_level`."""
-    expected_outcomes: bool | None = None
-    """Whether `signed` compares the expected outcomes of choices, where it can, in place of sampled
-    ones. By default it does with `tasks`, with `risk_level: fit` and with a linear reward."""
     margin: Annotated[Real, Field(ge=0)] = 0.01
     """The margin of DQfD's large-margin loss, as a fraction of 1 / (1 - gamma)."""
     margin_weight: Annotated[Real, Field(ge=0)] = 0.1
@@ -212,6 +206,29 @@ class DistIRLParams(IRLParams):
 
     discrete_params = IRLParams.discrete_params | {"margin", "margin_weight", "margin_pause"}
     box_params = IRLParams.box_params | {"cloning_weight"}
+
+    def reward_objective(self) -> "Objective":
+        from rayirl.irl import objectives
+
+        return objectives.OCCUPANCY
+
+    def margin_at(self, env_steps: int) -> tuple[float, float] | None:
+        paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
+        return None if paused else (self.margin, self.margin_weight)
+
+    def cloning_weight_at(self, env_steps: int) -> float:
+        return self.cloning_weight if env_steps >= self.demo_start else 0.0
+
+
+class DistIRLParams(ImitatingParams):
+    algorithm = "dist_irl"
+
+    objective: Literal["signed", "dominance", "printed", "known"] = "signed"
+    """`signed` matches occupancy, and `dominance` return distributions. `printed` is the thesis's
+    loss as published. `known` keeps the env's reward, and fits only `risk_level`."""
+    expected_outcomes: bool | None = None
+    """Whether `signed` compares the expected outcomes of choices, where it can, in place of sampled
+    ones. By default it does with `tasks`, with `risk_level: fit` and with a linear reward."""
 
     fixed_offline = QParams.fixed_offline | {"expected_outcomes": False}
     can_fit_risk_level = True
@@ -298,14 +315,12 @@ class DistIRLParams(IRLParams):
         return others.get(self.objective, objectives.OCCUPANCY)
 
     def margin_at(self, env_steps: int) -> tuple[float, float] | None:
-        paused = self.margin_pause[0] <= env_steps / self.schedule_steps < self.margin_pause[1]
         # A level that was fitted to values which the margin has moved would confirm itself.
-        is_off = paused or self.objective == "printed" or self.fits_risk_level
-        return None if is_off else (self.margin, self.margin_weight)
+        is_off = self.objective == "printed" or self.fits_risk_level
+        return None if is_off else super().margin_at(env_steps)
 
     def cloning_weight_at(self, env_steps: int) -> float:
-        is_on = self.objective != "printed" and env_steps >= self.demo_start
-        return self.cloning_weight if is_on else 0.0
+        return 0.0 if self.objective == "printed" else super().cloning_weight_at(env_steps)
 
 
 class GAILParams(IRLParams):

@@ -21,7 +21,7 @@ ELSEWHERE = re.compile(r"HOST|127\.0|s3://|MODEL|final\.npz|rayirl ui")
 DEMO = "rayirl run tune_configs/demo.yaml\nrayirl run tune_configs/rare_loss.yaml"
 PAGES = ["../README", "clusters", "returns", "cameo", "irl", "c2m", "search", "envs"]
 PAGES += ["experiments", "commands", "networks", "shipping", "continuous", "offline", "priorities"]
-PAGES += ["dagger"]
+PAGES += ["dagger", "meta_irl", "heads"]
 
 
 def shortened(source):

@@ -91,6 +91,21 @@ def test_tasks_share_a_reward_and_are_extended_explained_reported_and_rerun(task
     assert [task.env.config for task in again.tasks] == [task["env_config"] for task in tasks]
 
 
+def test_a_prior_over_rewards_is_resumed_and_adapted(tasks):
+    params = {"context_size": 2, "reward_hidden": [8]}
+    run(algorithm="meta_irl", tasks=tasks, params=params)
+    (trial,) = rayirl.resume("own", ["stop.env_steps=1100"], quiet=True).trials
+    assert trial.resumed_from == 600 and "prior" not in str(trial.notes)
+    keys = {"name": "new", "algorithm": "meta_irl", "init_from": "own", **tasks[0]}
+    (adapted,) = run(**keys).trials
+    assert adapted.metrics["irl/replanned_return"] == 1
+    before, after = (rayirl.load(name).reward.prior for name in ("own", "new"))
+    assert before["directions"].shape == (2, 18 * 8 + 9) and before["directions"].any()
+    assert all((before[name] == after[name]).all() for name in before)
+    with pytest.raises(InputError, match="has 2 here"):
+        run(**keys, params={"context_size": 3})
+
+
 def test_a_reward_of_some_features_is_learnt_without_actions(tmp_path):
     demos = saved(replace(attendant(), has_actions=False), tmp_path / "states.csv")
     keys = {"env": STATIONS.id, "runtime": SUPPORT, "demos": demos}

@@ -18,6 +18,7 @@ from rayirl.core.catalogue import ACTOR_CRITICS, HEADS
 from rayirl.nn import devices
 
 SMALL = {"warmup_steps": 64, "steps_per_round": 64, "steps_per_update": 16, "target_every": 2}
+DYNA = {"planning_updates": 1, "steps_per_update": 32}
 REPLAY = {"double_q": True, "dueling": True, "n_step": 3, "prioritised_replay": True}
 pole = partial(q_loop, "CartPole-v1", **SMALL)
 images = partial(q_loop, "sample_envs:Blinker", **SMALL)
@@ -43,6 +44,9 @@ LOOPS = {
     **{name: partial(irl, objective=name) for name in ("signed", "dominance", "printed")},
     "replay options": partial(pole, algorithm="c51", grad_clip=1, **REPLAY),
     "conservative": partial(pole, conservative_weight=1),
+    "dyna": partial(pole, **DYNA),
+    "tabular dyna": partial(q_loop, "FrozenLake-v1", {"desc": ["SG"]}, **SMALL | DYNA),
+    "sampled meta": partial(irl, algorithm="meta_irl", updates_per_reward=2, risk="cvar"),
     "deep flow": partial(pole, layers=2),
     "surrogate": partial(pole, loss="surrogate"),
     "cautious critics": partial(box, critics=2, risk="cvar", conservative_weight=1),
