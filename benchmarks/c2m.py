@@ -1,6 +1,8 @@
 """Compare Critic2Metric with baselines by accuracy in %. Only those marked so get the true k.
 
-python benchmarks/c2m.py [shipped] [trained] [rules] [images] [scale]
+python benchmarks/c2m.py [held_out] [shipped] [trained] [rules] [images] [scale] [seeds]
+
+`held_out` needs genieclust.
 """
 
 import os
@@ -9,20 +11,24 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from c2m_kinds import HELD_OUT
 from c2m_sets import OTHERS, PUBLIC, PUBLISHED, batches, pairs
-from common import SEEDS, header, main, row, sweep
+from common import CONFIGS, SEEDS, finished, header, main, row
+from local import local_sweep
 from sklearn import cluster, datasets
 from sklearn.metrics import silhouette_score
+from sklearn.neighbors import KNeighborsClassifier
 
 import rayirl
 from rayirl.c2m.agreement import accuracy, renumber
+from rayirl.c2m.generators import Labelled
 from rayirl.c2m.learner import Evaluation
 from rayirl.c2m.points import Points
-from rayirl.c2m.shapes import Labelled
 
 SETS_PER_TASK = 50
 IMAGES = os.environ.get("C2M_IMAGES")  # A folder with fashion900.npz and omniglot28.npz.
@@ -32,8 +38,22 @@ def k_means(table, k):
     return cluster.KMeans(k, n_init=3, random_state=0).fit_predict(table)
 
 
-def by_silhouette(table, _):
-    found = [k_means(table, k) for k in range(2, min(21, len(table)))]
+def genie(table, k):
+    from genieclust import Genie
+
+    return Genie(int(k)).fit_predict(table)
+
+
+def hdbscan(table, _, size=5):
+    """Its noise points join the nearest cluster, since accuracy would count them as wrong."""
+    labels = cluster.HDBSCAN(min(size, len(table)), copy=True).fit_predict(table)
+    if (labels < 0).all():
+        return labels + 1
+    return KNeighborsClassifier(1).fit(table[labels >= 0], labels[labels >= 0]).predict(table)
+
+
+def by_silhouette(table, _, method=k_means):
+    found = [method(table, k) for k in range(2, min(31, len(table)))]
     return max(found, key=lambda labels: silhouette_score(table, labels))
 
 
@@ -43,7 +63,7 @@ def spectral(table, k):
 
 
 BASELINES = {
-    "HDBSCAN": lambda table, _: cluster.HDBSCAN(copy=True).fit_predict(table),
+    "HDBSCAN": hdbscan,
     "k-means, k by silhouette": by_silhouette,
     "k-means, true k": k_means,
     "Spectral, true k": spectral,
@@ -53,6 +73,7 @@ BASELINES = {
 def compare(models, tasks, baselines=BASELINES):
     """Print each method's accuracy. Baselines get the same preprocessing as Critic2Metric."""
     header("Accuracy", *models, *baselines)
+    means = []
     for name, sets in tasks.items():
         scores = []
         for table, labels in sets:
@@ -60,7 +81,9 @@ def compare(models, tasks, baselines=BASELINES):
             found = [model.cluster(table) for model in models.values()]
             found += [each(points, truth.max() + 1) for each in baselines.values()]
             scores.append([100 * accuracy(truth, renumber(each)) for each in found])
-        row(name, *(f"{mean:.1f}" for mean in np.mean(scores, 0)))
+        means.append(np.mean(scores, 0))
+        row(name, *(f"{mean:.1f}" for mean in means[-1]))
+    row("Mean", *(f"{mean:.1f}" for mean in np.mean(means, 0)))
 
 
 def fresh(makers, count=SETS_PER_TASK):
@@ -76,10 +99,36 @@ def train(sets=(), iterations=5, **params):
             np.savez(f"{folder}/{number}.npz", X=table, y=labels)
         params |= {"train_data": folder} if sets else {}
         short = {"episodes": 1, "every": 10**9}
-        (trial,) = sweep(
+        (trial,) = local_sweep(
             algorithm="c2m", params=params, stop={"iterations": iterations}, evaluation=short
         )
     return rayirl.load(trial.model)
+
+
+def held_out():
+    """Two sets of 300 to 1,200 points per seed and kind. HDBSCAN runs with several sizes."""
+    rngs = [np.random.default_rng(seed) for seed in SEEDS]
+    tasks = {
+        make.__name__: [make(rng, rng.integers(300, 1_200)) for rng in 2 * rngs]
+        for make in HELD_OUT
+    }
+    peers = {f"HDBSCAN, {size}": partial(hdbscan, size=size) for size in (5, 10, 15, 25, 40)}
+    peers["Genie, k by silhouette"] = partial(by_silhouette, method=genie)
+    peers |= {"k-means, k by silhouette": by_silhouette, "Genie, true k": genie}
+    compare({"Shipped": rayirl.load("rayirl/c2m")}, tasks, peers)
+
+
+def seeds():
+    """Retrain the shipped model on three seeds, unless C2M_MODELS lists such models' folders."""
+    folders = os.environ.get("C2M_MODELS", "").split() or [
+        trial.model
+        for trial in finished(rayirl.run(CONFIGS / "c2m.yaml", overwrite=True, quiet=True)).trials
+    ]
+    tasks = {name: [labelled] for name, labelled in PUBLIC.items()}
+    if IMAGES:
+        fashion = np.load(f"{IMAGES}/fashion900.npz")
+        tasks["Fashion-MNIST"] = [(fashion["X"], fashion["y"])]
+    compare({f"Seed {n}": rayirl.load(each) for n, each in enumerate(folders)}, tasks, {})
 
 
 def shipped():
@@ -114,20 +163,16 @@ def images():
     fashion, letters = (
         dict(np.load(f"{IMAGES}/{name}.npz")) for name in ("fashion900", "omniglot28")
     )
-    rng, names = np.random.default_rng(SEEDS[0]), np.unique(letters["alphabet"])
+    names = np.unique(letters["alphabet"])
     alphabets = [tuple(letters[key][letters["alphabet"] == name] for key in "Xy") for name in names]
-    draws = (rng.permutation(900)[:720] for _ in range(5))
     tasks = {
         "Fashion-MNIST": [(fashion["X"], fashion["y"])],
         "Omniglot, 4 alphabets": alphabets[4:],
     }
-    tasks["Fashion-MNIST, 5 draws of 720"] = [
-        (fashion["X"][rows], fashion["y"][rows]) for rows in draws
-    ]
     models = {
         "Shipped": rayirl.load("rayirl/c2m"),
         "On digits": train([PUBLIC["digits"]], 2),
-        "On digits and 2 alphabets, lr 3e-4": train([PUBLIC["digits"], *alphabets[:2]], 2, lr=3e-4),
+        "On digits, no rehearsal": train([PUBLIC["digits"]], 2, rehearsal=0),
         "On 4 other alphabets": train(alphabets[:4], 3),
     }
     return compare(models, tasks)
@@ -151,4 +196,5 @@ def scale():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(shipped=shipped, trained=trained, rules=rules, images=images, scale=scale)
+    parts = held_out, shipped, trained, rules, images, scale, seeds
+    main(ray=False, **{part.__name__: part for part in parts})

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn import datasets
 
-from rayirl.c2m.shapes import blobs
+from rayirl.c2m.generators import blobs
 
 
 def _seed(rng):

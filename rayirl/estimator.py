@@ -27,7 +27,7 @@ class Critic2Metric(ClusterMixin, BaseEstimator):
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         table = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
-        model = load_clusterer(self.model)
+        model = load_clusterer(self.model).for_frame(X)
         self.labels_ = model.cluster(table, self.n_clusters, self.scaling)
         self.n_clusters_ = int(self.labels_.max() + 1)
         self.middle_, self.view_ = table.mean(0), model.linear_map(table, self.scaling)

@@ -6,7 +6,6 @@ from rayirl.algorithms.gradient import GradientTraining
 from rayirl.c2m import examples, figures
 from rayirl.c2m.learner import FINAL_EVAL_STREAM, PERIODIC_EVAL_STREAM, Learner, mean_metrics
 from rayirl.c2m.params import UPDATES_PER_ITERATION, C2MParams
-from rayirl.c2m.shapes import Labelled
 from rayirl.core.training import Budget, Metrics, Outcome
 from rayirl.core.trial import Trial
 from rayirl.io import fs
@@ -20,11 +19,11 @@ class C2MTraining(GradientTraining):
 
     def __init__(self, trial: Trial) -> None:
         super().__init__(trial)
-        files: list[Labelled] = []
+        files = examples.LabelledFiles([], [], [])
         if trial.demos:
             with fs.local(fs.parse_path(trial.demos)) as folder:
-                files, _ = examples.read([str(folder)], None, Path())
-        self.learner = Learner(C2MParams.parse(trial.params), files, trial.seed)
+                files = examples.read([str(folder)], None, Path())
+        self.learner = Learner(C2MParams.parse(trial.params), files.sets, trial.seed, files.columns)
         self.schedule_steps = self.learner.params.schedule_steps
 
     def update(self) -> float:

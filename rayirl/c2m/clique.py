@@ -14,6 +14,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, one_hot, pad
 
 from rayirl.c2m.agreement import renumber
 from rayirl.c2m.points import MAX_COMPONENTS
+from rayirl.io.storage import Arrays
+from rayirl.nn.weights import restored
 
 HIDDEN, CODE, PENALTY = 32, 16, 10
 """The encoder's hidden and output widths, and the coefficient of the gradient penalty."""
@@ -38,6 +40,10 @@ class CliqueCritic(nn.Module):
         widths = pairwise([CODE * (CODE + 1) // 2, 256, 256, 512, 512])
         hidden = [layer for pair in widths for layer in (nn.Linear(*pair), nn.LeakyReLU(0.2))]
         self.critic = nn.Sequential(*hidden, nn.Linear(512, 1), nn.Flatten(0))
+
+    @classmethod
+    def restored(cls, weights: Arrays) -> "CliqueCritic":
+        return restored(cls, weights)
 
     def codes(self, points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Return each cluster's code h [P, k, CODE] and n_c / n [P, k], for labellings [P, n]."""

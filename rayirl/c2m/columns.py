@@ -24,6 +24,12 @@ _ID = r"(?i:|id|index|idx|row|no\.?|nr\.?|#|unnamed: 0|__index_level_\d__|.*[ _.
 _ID_IF_DISTINCT = r"(?i).*(id|[ _](no|nr|number|key)\.?)"
 _MIN_ID_ROWS = 8
 """With fewer rows, a column is not taken for an id because of its values."""
+_TIME = r"(?i)(.*[ _.-])?(date|day|month|datetime|time|timestamp|ts|created|updated|at)([ _.-].*)?"
+_TIME_RANGES = [
+    (20_000, 60_000),
+    *((10**8 * unit, 41 * 10**8 * unit) for unit in (1, 1e3, 1e6, 1e9)),
+]
+"""A spreadsheet's day numbers from 1954 to 2064, and Unix times from 1973 to 2099 in four units."""
 YEARS = range(1900, 2100)
 
 
@@ -112,25 +118,58 @@ def exclusion_reason(sheet: Sheet, name: str) -> str | None:
     elif not _holds_numbers(column.type):
         return "not numbers"
     plain = plain_name(sheet, name)
-    if re.fullmatch(rf"{_ID}|.*[a-z](Id|ID)", plain) or _has_id_values(sheet, name):
+    integers = _integers(sheet, name)
+    if re.fullmatch(rf"{_ID}|.*[a-z](Id|ID)", plain) or _are_ids(integers, name):
         return "an id"
+    if _are_dates(integers, plain):
+        return "dates"
     return "labels" if re.fullmatch(LABELS, plain) else None
 
 
 def plain_name(sheet: Sheet, name: str) -> str:
     """Return a column's name without the comment marker that may start the header."""
-    return uncommented(name) if name == sheet.table.column_names[0] else name
+    return uncommented(name) if name == sheet.table.field(0).name else name
 
 
-def _has_id_values(sheet: Sheet, name: str) -> bool:
-    """Return whether a column holds consecutive integers, or distinct ones under an id's name."""
+def _integers(sheet: Sheet, name: str) -> np.ndarray:
+    """Return a column's values less any missing ones, if they are whole numbers, or else none."""
     with suppress(BadRow):
         values = sheet.select([name]).numbers(name)
-        has_evidence = len(values) >= _MIN_ID_ROWS and sheet.table.num_columns > 1
-        if has_evidence and values.ndim == 1 and values.dtype.kind in "iu":
-            gaps = np.diff(np.sort(values))
-            return bool((gaps == 1).all() or (gaps.all() and re.fullmatch(_ID_IF_DISTINCT, name)))
-    return False
+        if values.ndim == 1 and sheet.table.num_columns > 1:
+            values = values[np.isfinite(values)]
+            return values[: len(values) * (values % 1 == 0).all()]
+    return np.zeros(0)
+
+
+def _are_ids(integers: np.ndarray, name: str) -> bool:
+    """Return whether integers are consecutive, or distinct under an id's name."""
+    if len(integers) < _MIN_ID_ROWS or integers.dtype.kind not in "iu":
+        return False
+    gaps = np.diff(np.sort(integers))
+    return bool((gaps == 1).all() or (gaps.all() and re.fullmatch(_ID_IF_DISTINCT, name)))
+
+
+def _are_dates(integers: np.ndarray, name: str) -> bool:
+    """Return whether integers are dates such as 20220701, with or without a time of day.
+
+    Months such as 202207, Unix times and a spreadsheet's day numbers also need a date's name.
+    """
+    if not len(integers) or integers.min() < _TIME_RANGES[0][0]:
+        return False
+    is_named = re.fullmatch(_TIME, re.sub(r"([a-z])([A-Z])", r"\1_\2", name))
+    low, high = integers.min(), integers.max()
+    digits = len(f"{high:.0f}")
+    if digits in (8, 10, 12, 14) or (digits == 6 and is_named):
+        date = integers // 10 ** (digits - 8) if digits > 6 else integers * 100 + 1
+        parts = (
+            (date // 10_000, YEARS),
+            (date // 100 % 100, range(1, 13)),
+            (date % 100, range(1, 32)),
+        )
+        if all(np.isin(values, valid).all() for values, valid in parts):
+            return True
+    ranges = _TIME_RANGES if "date" in name.lower() else _TIME_RANGES[1:]
+    return bool(is_named) and any(first <= low and high <= last for first, last in ranges)
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:

@@ -30,6 +30,11 @@ OUTPUT_SUFFIXES = (".csv", ".tsv", ".parquet", ".npy")
 MAX_BYTES = 2 * 2**30
 MAX_NAMED_COLUMNS = 64
 """A wider NumPy array becomes one column of lists."""
+IS_MISSING = (
+    "the value is missing. Fill it in, or leave out the column or the row: `rayirl c2m` skips such "
+    "rows with --skip-missing."
+)
+IS_HUGE = "the value is infinite or too large. Fill it in, or leave out the row or the column."
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,18 @@ class Data:
             )
         return np.hstack([self._numbers(sheet, name) for name in names])
 
+    def complete_rows(self, names: Sequence[str]) -> np.ndarray:
+        """Return whether each row [n] has a value in all these columns."""
+        sheet, complete = self.sheet.select(names), np.ones(len(self.sheet.rows), bool)
+        for name in names if len(complete) else ():
+            complete &= ~np.isnan(self._parsed(sheet, name)).any(1)
+        return complete
+
+    def with_rows(self, kept: np.ndarray) -> Self:
+        """Return the rows where `kept` [n] is true."""
+        sheet = self.sheet
+        return type(self)(replace(sheet, table=sheet.table.filter(kept), rows=sheet.rows[kept]))
+
     def labels(self, name: str) -> np.ndarray:
         """Return a column of labels as integers from 0. The labels 1 and 1.0 are the same."""
         with files.reading(self.sheet.path):
@@ -109,8 +126,12 @@ class Data:
         return np.unique(cells, return_inverse=True)[1]
 
     def write(self, labels: np.ndarray, path: Path) -> None:
-        """Write the table with an added column `cluster`. A .npy file holds the labels alone."""
-        table = self.sheet.table.append_column(_unique("cluster", self.names), pa.array(labels))
+        """Write the table with an added column `cluster`. A .npy file holds the labels alone.
+
+        The label -1 of a skipped row is an empty cell in a table.
+        """
+        column = pa.array(labels, mask=labels < 0)
+        table = self.sheet.table.append_column(_unique("cluster", self.names), column)
         suffix = path.suffix.lower()
         with replacing(path) as scratch:
             if suffix == ".parquet":
@@ -123,17 +144,21 @@ class Data:
                 has_bom = files.magic_bytes(self.sheet.path).startswith(BOM_UTF8)
                 _write_csv(table, scratch, separator, "utf-8-sig" if has_bom else "utf-8")
 
-    def _numbers(self, sheet: Sheet, name: str) -> np.ndarray:
+    def _parsed(self, sheet: Sheet, name: str) -> np.ndarray:
+        """Return a column as floats [n, width], with NaN for a missing value."""
         try:
-            values = sheet.numbers(name).reshape(len(sheet.rows), -1).astype(float)
+            return sheet.numbers(name).reshape(len(sheet.rows), -1).astype(float)
         except BadRow as error:
             raise self._error_at(name, error.row, error.message) from None
+
+    def _numbers(self, sheet: Sheet, name: str) -> np.ndarray:
+        values = self._parsed(sheet, name)
         if not (valid := np.abs(values) < MAX_MAGNITUDE).all():
             row, entry = np.argwhere(~valid)[0]
-            fault = "missing" if np.isnan(values[row, entry]) else "infinite or too large"
             where = f"{name}[{entry}]" if values.shape[1] > 1 else name
-            message = f"the value is {fault}. Fill it in, or leave out the row or the column."
-            raise self._error_at(where, row, message)
+            raise self._error_at(
+                where, row, IS_MISSING if np.isnan(values[row, entry]) else IS_HUGE
+            )
         return values
 
     def _error_at(self, name: str, row: int | np.integer, message: str) -> InputError:

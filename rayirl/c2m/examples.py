@@ -1,37 +1,49 @@
 """The user's labelled files, and the training sets that are subsampled from them."""
 
+import json
 import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from rayirl.c2m.columns import LABELS, plain_name
 from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
-from rayirl.c2m.params import C2MParams, check_size
-from rayirl.c2m.shapes import Labelled
+from rayirl.c2m.generators import Labelled
+from rayirl.c2m.params import C2MParams, are_names, check_size
 from rayirl.core.inputs import TrainingData
-from rayirl.data.sheets.files import matches, natural_sort_key
+from rayirl.data.sheets.files import matches, natural_sort_key, reading
 from rayirl.errors import InputError
 
 MAX_FILES = 10_000
 MIN_ROWS, MAX_ROWS, MAX_GROUPS = 10, 1_000, 20
 """The limits on the size of a subsampled set."""
+COLUMNS_FILE = "rayirl-columns.json"
+"""Names the columns of the .npz files in a folder that `write` made."""
+
+
+class LabelledFiles(NamedTuple):
+    sets: list[Labelled]
+    columns: list[str]
+    """The names of the columns, if all files have the same and they are not mere numbers."""
+    notes: list[str]
 
 
 def training_data(
     paths: str | Sequence[str], params: C2MParams, env: None, folder: Path
 ) -> TrainingData:
     """Read an experiment's `train_data`, to be copied into its sweep."""
-    sets, notes = read([paths] if isinstance(paths, str) else paths, params.label_column, folder)
+    paths = [paths] if isinstance(paths, str) else paths
+    sets, columns, notes = read(paths, params.label_column, folder)
     arrays = {f"{n}.{i}": array for n, each in enumerate(sets) for i, array in enumerate(each)}
-    return TrainingData(sets, arrays, "sets-{}", partial(write, sets), notes)
+    return TrainingData(sets, arrays, "sets-{}", partial(write, sets, columns), notes)
 
 
-def read(paths: Sequence[str], label: str | None, folder: Path) -> tuple[list[Labelled], list[str]]:
-    """Read labelled files, folders or globs, and return the sets and notes on omitted columns.
+def read(paths: Sequence[str], label: str | None, folder: Path) -> LabelledFiles:
+    """Read labelled files, folders or globs.
 
     Outputs of `rayirl c2m` (NAME-clusters) are skipped unless there are no others. A file with the
     same columns as the first one is read in that file's column order.
@@ -41,7 +53,7 @@ def read(paths: Sequence[str], label: str | None, folder: Path) -> tuple[list[La
     files = [file for file in files if not file.stem.endswith("-clusters")] or files
     if len(files) > MAX_FILES:
         raise InputError(f"these are {len(files):,} files, and the limit is {MAX_FILES:,}.")
-    sets, cells = [], 0
+    sets, cells, is_named = [], 0, True
     left_out: dict[str, str] = {}
     order: list[str] = []
     for file in files:
@@ -50,6 +62,7 @@ def read(paths: Sequence[str], label: str | None, folder: Path) -> tuple[list[La
         names, others = data.choose([labels])
         order = order or names
         table = data.numbers(order if sorted(names) == sorted(order) else names)
+        is_named &= sorted(names) == sorted(order) and table.shape[1] == len(order)
         sets.append(Labelled(table, data.labels(labels)))
         if len(np.unique(table, axis=0)) < MIN_ROWS:
             raise InputError(f"{file} has fewer than {MIN_ROWS} distinct rows to learn from.")
@@ -58,12 +71,18 @@ def read(paths: Sequence[str], label: str | None, folder: Path) -> tuple[list[La
         check_size("train_data", cells := cells + table.size // 100, 100)  # As 100 columns.
         left_out |= {name: why for name, why in others.items() if name != labels}
     listed = ", ".join(f"'{name}' ({why})" for name, why in left_out.items())
-    return sets, [f"Columns left out of train_data: {listed}."] if listed else []
+    columns = order if is_named and are_names(order) else []
+    if len(found) == 1 and (saved := found[0] / COLUMNS_FILE).is_file():
+        with reading(saved):
+            columns = list(json.loads(saved.read_text()))
+    notes = [f"Columns left out of train_data: {listed}."] if listed else []
+    return LabelledFiles(sets, columns, notes)
 
 
-def write(sets: Sequence[Labelled], folder: Path) -> None:
+def write(sets: Sequence[Labelled], columns: list[str], folder: Path) -> None:
     """Save each set as an .npz file in a new folder, from which `read` can read it back."""
     folder.mkdir(parents=True)
+    (folder / COLUMNS_FILE).write_text(json.dumps(columns))
     for number, (table, labels) in enumerate(sets):
         np.savez_compressed(folder / f"{number}.npz", X=table, y=labels)
 

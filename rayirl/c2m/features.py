@@ -1,8 +1,10 @@
-"""The critic's input: 23 features of each cluster, which do not depend on the data's dimension.
+"""Features of each cluster of one labelling, which do not depend on the data's dimension.
 
 The factors and offsets in the returned lists only bring each feature to about unit scale. Trained
 weights, including the shipped ones, depend on every number in this module.
 """
+
+from functools import cached_property
 
 import numpy as np
 
@@ -27,13 +29,19 @@ class Clusters:
     def __init__(self, graph: Graph, labels: np.ndarray) -> None:
         self.graph, self.labels, self.sizes = graph, labels, np.bincount(labels)
         self.count = len(self.sizes)
-        self.members = np.eye(self.count)[labels]
-        self.weights = (self.members / self.sizes).T
+        self.targets = labels[graph.nearest]
+        self.leaves = self.targets != labels[:, None]
+        """[n, 15]: whether the edge to each neighbour leaves the point's cluster."""
 
-    def features(self) -> np.ndarray:
-        """Return all features [k, 23]. The first is the cluster's fraction of the points."""
-        groups = (self.size, self.cut, self.outer_gap, self.inner_gap, self.diffusion, self.moments)
-        return np.array([each for group in groups for each in group()], np.float32).T
+    @cached_property
+    def members(self) -> np.ndarray:
+        """One-hot memberships [n, k]."""
+        return np.eye(self.count)[self.labels]
+
+    def features(self) -> list[np.ndarray]:
+        """Return all 36 features. The first is the cluster's fraction of the points."""
+        groups = [self.size, self.cut, self.outer_gap, self.inner_gap, self.diffusion, self.moments]
+        return [each for group in (*groups, self.boundary, self.shape) for each in group()]
 
     def size(self) -> list[np.ndarray]:
         """Return the size as a fraction, a count and a ratio to the mean, and the dimension."""
@@ -48,8 +56,7 @@ class Clusters:
         They are the fractions of edges that leave it among 3, 7 and 15 neighbours, the fraction of
         points with most of 7 neighbours outside, and the largest fraction to one other cluster.
         """
-        targets = self.labels[self.graph.nearest]
-        leaves = targets != self.labels[:, None]
+        targets, leaves = self.targets, self.leaves
         near = [leaves[:, : self.graph.scaled(count)].mean(1) for count in (3, 7, 15)]
         pairs = (self.labels[:, None] * self.count + targets)[leaves]
         edges = np.bincount(pairs, minlength=self.count**2).reshape(self.count, -1)
@@ -67,9 +74,7 @@ class Clusters:
         np.minimum.at(saddles, (one, other), graph.edge_sparsity)
         saddles = np.minimum(saddles, saddles.T)
         np.fill_diagonal(saddles, np.inf)
-        peak = np.full(self.count, np.inf)
-        np.minimum.at(peak, self.labels, graph.sparsity)
-        mean = self._mean(graph.sparsity)
+        mean, peak = self._mean(graph.sparsity), self._min(graph.sparsity)
         bases = (mean[:, None], *(np.maximum(own[:, None], own) for own in (mean, peak)))
         return [_squash((saddles - base).min(1)) for base in bases]
 
@@ -116,6 +121,54 @@ class Clusters:
         kurtosis = self._min_kurtosis(products, covariances)
         return [_squash(4 * gain), _squash(2 * kurtosis), *self._separation(points, pooled)]
 
+    def boundary(self) -> list[np.ndarray]:
+        """Return six measures of the cluster's boundary, each larger the less it is a real one.
+
+        Three are the log counts of the edges that cross it among 3, 7 and 15 neighbours: a slice
+        of a long, thin group cuts a tiny fraction of its edges, but a gap cuts none. The fourth is
+        relative to the count for a slice of a filled region. The last two are the log density on
+        the boundary relative to the cluster's, by their means and by their peaks.
+        """
+        graph, counts = self.graph, []
+        for neighbours in map(graph.scaled, (3, 7, 15)):
+            points, ranks = np.nonzero(self.leaves[:, :neighbours])
+            ends = np.r_[self.labels[points], self.targets[points, ranks]]
+            counts.append(np.log1p(np.bincount(ends, minlength=self.count)) / 2 - 1)
+        relative = counts[2] - (1 - 1 / graph.dimension) * np.log(self.sizes) / 2 + 1
+        sparsity, leaving = graph.smooth_sparsity, self.leaves.sum(1)
+        boundary = self._mean(leaving * (sparsity - self._mean(sparsity)[self.labels]))
+        mean_drop = np.where(self._mean(leaving), boundary / (self._mean(leaving) + EPSILON), 3)
+        peak_drop = self._min(np.where(leaving, sparsity, np.inf)) - self._min(sparsity)
+        return [*counts, relative, -_squash(3 * mean_drop), 1 - _squash(3 * peak_drop)]
+
+    def shape(self) -> list[np.ndarray]:
+        """Return seven measures of the cluster's shape, and of how its points are spread.
+
+        They are its radius in neighbour distances, its elongation and intrinsic dimension, the
+        mean and spread of its log density, how evenly spaced it is, and its centroid silhouette.
+        """
+        graph, points, sparsity = self.graph, self.graph.points, self.graph.smooth_sparsity
+        centres = self._mean(points)
+        squared = (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
+        own = squared[np.arange(graph.size), self.labels].clip(0) + EPSILON
+        other = np.where(self.members, 100 * own[:, None], squared).min(1).clip(0)
+        silhouette = self._mean((other**0.5 - own**0.5) / np.maximum(other, own) ** 0.5)
+        radius = np.log(self._mean(own)) / 2 - self._mean(graph.sparsity) / graph.dimension
+        offsets = (points - centres[self.labels])[:, :MAX_AXES]
+        covariances = self._mean((offsets[:, :, None] * offsets[:, None]).reshape(graph.size, -1))
+        variances = np.linalg.eigvalsh(covariances.reshape(self.count, offsets.shape[1], -1))
+        elongation = np.log(variances[:, -2:].clip(0) + EPSILON)
+        ratios = np.log(graph.distances[:, -1:] / graph.distances)
+        return [
+            radius.clip(-2, 5) - 1,
+            np.ptp(elongation, axis=1).clip(0, 8) / 2 - 0.5,
+            -np.log(self._mean(ratios.mean(1)).clip(0.03, 2)) - 1,
+            _squash(self._mean(sparsity) - np.median(sparsity)),
+            np.log(self._std(sparsity) + 0.05) + 1,
+            np.log(self._std(ratios[:, 0]) * graph.dimension + 0.05),
+            5 * silhouette - 2.5,
+        ]
+
     def _min_kurtosis(self, products: np.ndarray, covariances: np.ndarray) -> np.ndarray:
         """Return the least eigenvalue of each cluster's excess kurtosis matrix.
 
@@ -149,7 +202,19 @@ class Clusters:
 
     def _mean(self, values: np.ndarray) -> np.ndarray:
         """Average per-point values [n, ...] within each cluster: [k, ...]."""
-        return self.weights @ values
+        if values.ndim == 1:
+            return np.bincount(self.labels, values) / self.sizes
+        return self.members.T @ values / self.sizes[:, None]
+
+    def _std(self, values: np.ndarray) -> np.ndarray:
+        """Return the standard deviation [k] of per-point values [n] within each cluster."""
+        return np.sqrt(self._mean((values - self._mean(values)[self.labels]) ** 2))
+
+    def _min(self, values: np.ndarray) -> np.ndarray:
+        """Return the least [k] of per-point values [n] within each cluster."""
+        least = np.full(self.count, np.inf)
+        np.minimum.at(least, self.labels, values)
+        return least
 
 
 def _squash(values: np.ndarray) -> np.ndarray:

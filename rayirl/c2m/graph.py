@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse import csc_array
+from scipy.sparse.linalg import eigsh
 from scipy.spatial.distance import pdist, squareform
 
 MAX_EIGENVECTORS, MAX_DIMENSION = 52, 20
+SPARSE_FROM = 600
+"""From this many points, shift-invert Lanczos iteration is quicker than a dense solver."""
 SMALL_GRAPH = 80
 """With fewer points, neighbourhoods shrink in proportion, so that they stay within clusters."""
 
@@ -56,7 +60,7 @@ class Graph:
         )
         self.sparsity = self.dimension * np.log(radii)
         weights = np.maximum(distances, np.maximum(radii[:, None], radii))
-        self.order, self.parent = _spanning_tree(weights)
+        self.order, self.parent = spanning_tree(weights)
         sources = np.repeat(np.arange(self.size), self.nearest.shape[1])
         tree = self.order[1:]
         self.edges = np.r_[sources, tree], np.r_[self.nearest.ravel(), self.parent[tree]]
@@ -65,6 +69,11 @@ class Graph:
     def scaled(self, count: int) -> int:
         """Return a number of neighbours or points, reduced for a small graph."""
         return min(math.ceil(count * min(self.size / SMALL_GRAPH, 1)), self.size - 1)
+
+    @cached_property
+    def smooth_sparsity(self) -> np.ndarray:
+        """`sparsity` [n], twice averaged over each point's neighbours to reduce its noise."""
+        return self.sparsity[self.nearest].mean(1)[self.nearest].mean(1)
 
     @cached_property
     def merges(self) -> Merges:
@@ -102,13 +111,22 @@ class Graph:
         affinity[self.order[1:], self.parent[self.order[1:]]] += 1e-4
         affinity += affinity.T
         root = np.sqrt(affinity.sum(1))
-        top = (max(self.size - MAX_EIGENVECTORS, 0), self.size - 1)
-        values, vectors = scipy.linalg.eigh(affinity / root / root[:, None], subset_by_index=top)
+        values, vectors = _top_eigenpairs(affinity / root / root[:, None])
         vectors = vectors / root[:, None] * np.linalg.norm(root)
         return Spectrum(values[::-1].clip(0, 1), vectors[:, ::-1].copy())
 
 
-def _spanning_tree(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _top_eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a normalised affinity matrix's top eigenvalues, ascending, and their vectors."""
+    size = len(matrix)
+    if size < SPARSE_FROM:
+        top = (max(size - MAX_EIGENVECTORS, 0), size - 1)
+        return scipy.linalg.eigh(matrix, subset_by_index=top)
+    start = np.random.default_rng(0).random(size)
+    return eigsh(csc_array(matrix), MAX_EIGENVECTORS, sigma=1 + 1e-4, v0=start)
+
+
+def spanning_tree(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Run Prim's algorithm, and return its order of visits [n] and each point's parent [n].
 
     Every single-linkage cluster is contiguous in that order, which SciPy's tree does not give.

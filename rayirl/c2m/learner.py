@@ -2,23 +2,24 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import replace
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
 from numpy.random import Generator, default_rng
 from scipy.stats import spearmanr
 from sklearn.metrics import normalized_mutual_info_score
 
 from rayirl.c2m import agreement, examples, projection
+from rayirl.c2m.generators import GENERATORS, Labelled
 from rayirl.c2m.model import CRITICS, ClusterModel, shipped
+from rayirl.c2m.neighbours import Example, NeighbourCritic
 from rayirl.c2m.params import SETS_PER_ITERATION, UPDATES_PER_ITERATION, C2MParams
-from rayirl.c2m.shapes import GENERATORS, Labelled
 from rayirl.io.storage import State
 from rayirl.nn.adam import Adam
 from rayirl.nn.devices import seeded
-from rayirl.nn.weights import load_weights, weights_of
+from rayirl.nn.weights import weights_of
 
 MIN_FILES_TO_HOLD_OUT, HELD_OUT_FRACTION = 4, 0.2
 CORRUPTED_COPIES = 20
@@ -69,26 +70,37 @@ class Learner:
     omits them, and the first update after a restore rebuilds them.
     """
 
-    def __init__(self, params: C2MParams, files: Sequence[Labelled], seed: int) -> None:
+    def __init__(
+        self, params: C2MParams, files: Sequence[Labelled], seed: int, columns: Sequence[str] = ()
+    ) -> None:
+        """`columns` are the names of the files' columns, if they all have the same."""
         self.params, self.seed = params, seed
         held = round(HELD_OUT_FRACTION * len(files)) if len(files) >= MIN_FILES_TO_HOLD_OUT else 0
         self.train_files, self.held_out = files[: len(files) - held], files[len(files) - held :]
         with seeded(seed):
             critic = deepcopy(shipped().critic) if params.from_shipped else CRITICS[params.method]()
-        self.model = ClusterModel(params, critic, projection.learn(self.train_files, params))
+        learnt = projection.learn(self.train_files, params)
+        self.model = ClusterModel(params, critic, learnt, () if learnt is None else tuple(columns))
         self.optimizer = Adam(critic.parameters())
         self.examples: list[Any] = []
         """Built and read only by the critic, whose class determines their type."""
+        self.rehearsed: list[Example] = []
+        """Generated examples, whose targets are the shipped critic's scores."""
 
     def update(self, updates: int) -> float:
         """Take the gradient step that follows `updates` earlier ones, and return its loss."""
         wanted = SETS_PER_ITERATION * (updates // UPDATES_PER_ITERATION + 1)
+        critic, rehearsal = self.model.critic, self.params.rehearsal_weight
         for index in range(len(self.examples), min(wanted, self.params.sets)):
-            self._add_example(default_rng([self.seed, EXAMPLE_STREAM, index]))
+            self.examples.append(self._example(self.train_files, index))
+            if rehearsal:
+                example, teacher = self._example([], index), cast(NeighbourCritic, shipped().critic)
+                self.rehearsed.append(example._replace(ari=teacher.predict(example.features)))
         rng = default_rng([self.seed, UPDATE_STREAM, updates])
-        loss = self.model.critic.loss(self.examples, rng)
-        gradients = torch.autograd.grad(loss, self.optimizer.parameters)
-        self.optimizer.step(gradients, self.params.learning_rate(updates))
+        loss = critic.loss(self.examples, rng)
+        if rehearsal:
+            loss = loss.lerp(cast(NeighbourCritic, critic).loss(self.rehearsed, rng), rehearsal)
+        self.optimizer.minimize(loss, self.params.learning_rate(updates))
         return loss.item()
 
     def evaluate(self, stream: int, count: int) -> list[Evaluation]:
@@ -113,9 +125,10 @@ class Learner:
                 "metrics are measured on training rows."
             )
         if self.model.projection is not None:
+            match = "by the same names" if self.model.columns else "in the same order"
             notes.append(
                 f"The model learnt a projection. Give it the same {len(self.model.projection)} "
-                "columns in the same order, or set params.projection: false."
+                f"columns {match}, or set params.projection: false."
             )
         return notes
 
@@ -123,18 +136,24 @@ class Learner:
         return {"weights": weights_of(self.model.critic), "optimizer": self.optimizer.state()}
 
     def restore(self, state: State) -> None:
-        load_weights(self.model.critic, state["weights"])
+        """Continue from a checkpoint, whose critic may be of an older size."""
+        self.model.critic = CRITICS[self.params.method].restored(state["weights"])
+        self.optimizer = Adam(self.model.critic.parameters())
         self.optimizer.restore(state["optimizer"])
 
-    def _add_example(self, rng: Generator) -> None:
-        """Add a training example, resampling while a set has fewer than three distinct rows."""
+    def _example(self, files: Sequence[Labelled], index: int) -> Any:
+        """Return the training example of this number. Generated ones are the same for every seed.
+
+        It resamples while a set has fewer than three distinct rows.
+        """
+        rng = default_rng([self.seed if files else 0, EXAMPLE_STREAM, index])
+        model = self.model if files else replace(self.model, projection=None)
         while True:
-            table, labels = self._sample_set(self.train_files, rng)
-            if len((points := self.model.points(table)).sample) > 2:
+            table, labels = self._sample_set(files, rng)
+            if len((points := model.points(table, keep_odd_rows=True)).sample) > 2:
                 break
-        truth = points.labels_of_sample(labels)
         counts = self.params.cluster_counts(len(points.sample))
-        self.examples.append(self.model.critic.example(points.sample, truth, counts, rng))
+        return model.critic.example(points.sample, points.labels_of_sample(labels), counts, rng)
 
     def _sample_set(self, files: Sequence[Labelled], rng: Generator) -> Labelled:
         """Subsample one of `files`, or generate a set if there are none."""

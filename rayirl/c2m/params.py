@@ -1,5 +1,7 @@
 """The params of `c2m`, and its limits on the size of a table."""
 
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -27,6 +29,16 @@ def check_size(what: object, rows: int, columns: int) -> None:
         )
 
 
+def are_names(columns: Sequence[object]) -> bool:
+    """Return whether columns have names of their own, and not the 0, x0 or X of an array."""
+    return not all(re.fullmatch(r"x?\d+|X", str(name)) for name in columns)
+
+
+def cluster_counts(points: int, most: int = 50) -> range:
+    """Return the numbers of clusters that a search tries on this many points."""
+    return range(1, min(max(points // 3, 1), max(20, points // 15), most) + 1)
+
+
 class C2MParams(AlgorithmParams):
     algorithm = "c2m"
     file_params = frozenset({"train_data", "label_column"})
@@ -43,6 +55,8 @@ class C2MParams(AlgorithmParams):
     """Initial weights: by default `shipped` for `neighbours` with `train_data`, else `scratch`."""
     sets: Annotated[Count, Field(le=10_000)] = 800
     """The maximum number of training sets, generated or subsampled. Each iteration adds 25."""
+    rehearsal: Annotated[Real, Field(ge=0, lt=1)] = 0.5
+    """In fine-tuning: the weight of generated sets in the loss, which prevents forgetting."""
     projection: bool | None = None
     """Learn a linear projection from files with the same columns. By default only if it helps."""
     scaling: Scaling = "auto"
@@ -50,7 +64,7 @@ class C2MParams(AlgorithmParams):
     max_clusters: Annotated[Count, Field(le=MAX_CLUSTERS)] = 50
     """The most clusters to try. It also takes 3 points per cluster, or 15 beyond 20 clusters."""
     lr: Annotated[Real, Field(gt=0, le=1)] | None = None
-    """Adam's initial learning rate: by default 0.005, and 0.0005 for `clique`."""
+    """Adam's initial learning rate: 0.005; from the shipped weights 0.001; for `clique` 0.0005."""
     schedule_steps: Count = 4_000
     """The updates over which `lr` decays linearly to 2%. In a sweep it defaults to the `stop`."""
 
@@ -71,6 +85,11 @@ class C2MParams(AlgorithmParams):
         by_default = self.method == "neighbours" and self.train_data is not None
         return self.start == "shipped" if self.start else by_default
 
+    @property
+    def rehearsal_weight(self) -> float:
+        """`rehearsal` if the shipped model is fine-tuned on the user's files, and otherwise 0."""
+        return self.rehearsal if self.from_shipped and self.train_data is not None else 0.0
+
     def model_post_init(self, context: Any) -> None:
         if self.start == "shipped" and self.method != "neighbours":
             raise InputError("the shipped model is of `neighbours`. Write scratch.", ("start",))
@@ -83,9 +102,9 @@ class C2MParams(AlgorithmParams):
 
     def learning_rate(self, updates: int) -> float:
         """Return the learning rate after this many updates."""
-        initial = self.lr or (5e-4 if self.method == "clique" else 5e-3)
+        default = 5e-4 if self.method == "clique" else 1e-3 if self.from_shipped else 5e-3
+        initial = self.lr or default
         return initial * (1 - 0.98 * min(updates / self.schedule_steps, 1))
 
     def cluster_counts(self, points: int) -> range:
-        """Return the numbers of clusters that a search tries on this many points."""
-        return range(1, min(max(points // 3, 1), max(20, points // 15), self.max_clusters) + 1)
+        return cluster_counts(points, self.max_clusters)

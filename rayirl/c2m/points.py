@@ -15,6 +15,10 @@ MAX_SAMPLE, MAX_COMPONENTS = 2_000, 50
 """The most points that are searched, and the most principal components that are kept."""
 MAX_RANGE_RATIO = 10
 """`scaling: auto` standardises if a column's range exceeds the median range by this factor."""
+FENCE, MIN_VALUES = 10, 6
+"""An outlier is so many interdecile ranges beyond a decile, in a column of so many values."""
+MAX_ODD_VALUES, MAX_ODD_ROWS = 3, 0.1
+"""The most distinct odd values of a column, and the largest fraction of rows that have any."""
 DEQUANTISE_ABOVE, DEQUANTISE_BELOW = 4, 0.8
 """A table may be dequantised if its distinct rows exceed this number and are under this fraction
 of all rows."""
@@ -45,16 +49,44 @@ def as_table(data: ArrayLike) -> np.ndarray:
     return table
 
 
+def outliers(table: np.ndarray) -> np.ndarray:
+    """Return whether each value [n, d] lies far outside its column's other values.
+
+    The fences are set by the deciles of the column's distinct values, so that a code such as -9999
+    is an outlier however often it occurs, unless it is in most rows.
+    """
+    found = np.zeros(table.shape, bool)
+    for column, outside in zip(table.T, found.T, strict=True):
+        if len(values := np.unique(column)) >= MIN_VALUES:
+            trimmed = max(len(values) // 10, 1)
+            low, high = values[trimmed], values[-1 - trimmed]
+            beyond = np.maximum(low - column, column - high) > FENCE * (high - low)
+            outside[:] = beyond & (beyond.mean() < 0.5)
+    return found
+
+
+def odd_values(table: np.ndarray) -> np.ndarray:
+    """Return whether each value [n, d] is an outlier that looks like a typo or a missing code.
+
+    Such values are few and seldom differ. Many different outliers may be a small, distant group.
+    """
+    found = outliers(table)
+    for column in np.flatnonzero(found.any(0)):
+        found[:, column] &= len(np.unique(table[found[:, column], column])) <= MAX_ODD_VALUES
+    return found & (found.any(1).mean() <= MAX_ODD_ROWS)
+
+
 def column_weights(table: np.ndarray, scaling: Scaling) -> np.ndarray | None:
     """Return the factors [d] that standardise the columns, or None if they stay as they are.
 
-    Columns are first winsorised at 1% on each side. `auto` compares ranges, since pixels have
-    similar ranges but very different variances, and should not be standardised.
+    Outliers are set aside, and columns are winsorised at 1% on each side. `auto` compares ranges,
+    since pixels have similar ranges but very different variances, and should not be standardised.
     """
     if scaling not in get_args(Scaling):
         raise InputError(f"scaling is auto, standard or none, not {scaling!r}.")
     if scaling == "none" or not (varies := _varies(table)).any():
         return None
+    table = np.where(outliers(table), np.median(table, axis=0), table)
     clipped = table.clip(*np.quantile(table, [0.01, 0.99], axis=0, method="inverted_cdf"))
     clipped = np.where(_varies(clipped), clipped, table)
     median_range = np.quantile(np.ptp(table, axis=0)[varies], 0.5, method="lower")
@@ -77,13 +109,23 @@ class Points:
     """[m]: their entries of `ids`."""
 
     @classmethod
-    def of(cls, table: np.ndarray, scaling: Scaling = "auto", dequantise: bool = True) -> Self:
+    def of(
+        cls,
+        table: np.ndarray,
+        scaling: Scaling = "auto",
+        dequantise: bool = True,
+        keep_odd_rows: bool = False,
+    ) -> Self:
         """Scale, centre, deduplicate and sample a table, and project it on its principal axes.
 
         A repeated row counts once, unless it repeats because its values are rounded. Then, with
         `dequantise`, each repeat counts, and gets uniform noise within its rounding cell.
+        Unless it is to be kept, a row with an odd value gets its column's median there, and stays
+        out of the sample.
         """
         weights = column_weights(table, scaling)
+        odd = np.zeros((len(table), 1), bool) if keep_odd_rows else odd_values(table)
+        table = np.where(odd, np.median(table, axis=0), table) if odd.any() else table
         centred = ((table - table[0]) * (1 if weights is None else weights))[:, _varies(table)]
         if not centred.size:
             origin, ids = np.zeros((len(table), 1)), np.zeros(len(table), int)
@@ -93,7 +135,8 @@ class Points:
         first, ids = _distinct_rows(centred)
         has_repeats = dequantise and DEQUANTISE_ABOVE < len(first) < DEQUANTISE_BELOW * len(table)
         steps = _rounding_steps(centred[first]) if has_repeats else np.zeros(centred.shape[1])
-        sample_ids = np.repeat(np.arange(len(first)), np.bincount(ids) if steps.any() else 1)
+        counts = np.bincount(ids[~odd.any(1)], minlength=len(first))
+        sample_ids = np.repeat(np.arange(len(first)), counts if steps.any() else counts.clip(max=1))
         rng = np.random.default_rng(0)
         if len(sample_ids) > MAX_SAMPLE:
             sample_ids = np.sort(rng.choice(sample_ids, MAX_SAMPLE, replace=False))
@@ -135,7 +178,9 @@ class Points:
         by_id[self.sample_ids[once]] = labels[once]
         if (unlabelled := by_id < 0).any():
             rows = np.unique(self.ids, return_index=True)[1][unlabelled]
-            classifier = KNeighborsClassifier(5, weights="distance", algorithm="brute")
+            classifier = KNeighborsClassifier(
+                min(5, len(labels)), weights="distance", algorithm="brute"
+            )
             by_id[unlabelled] = classifier.fit(self.sample, labels).predict(self.all[rows])
         by_row = by_id[self.ids]
         return np.argsort(np.argsort(-np.bincount(by_row), kind="stable"))[by_row]

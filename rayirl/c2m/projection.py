@@ -7,11 +7,11 @@ import numpy as np
 import scipy.linalg
 
 from rayirl.c2m.agreement import adjusted_rand, renumber
-from rayirl.c2m.candidates import candidates
+from rayirl.c2m.candidates import Candidates
+from rayirl.c2m.generators import Labelled
 from rayirl.c2m.graph import Graph
 from rayirl.c2m.params import C2MParams
 from rayirl.c2m.points import MAX_COMPONENTS, Points
-from rayirl.c2m.shapes import Labelled
 
 MAX_INPUTS = 4_096
 """The most columns for which a projection is fitted."""
@@ -71,7 +71,7 @@ def _best_ari(points: Points, labels: np.ndarray, params: C2MParams) -> float:
     """Return the highest adjusted Rand index (ARI) that any candidate clustering reaches."""
     if len(points.sample) < 3:
         return 0
-    found = candidates(Graph(points.sample), params.cluster_counts(len(points.sample)))
+    found = Candidates(Graph(points.sample)).distinct(params.cluster_counts(len(points.sample)))
     return max(adjusted_rand(points.labels_of_sample(labels), each) for each in found)
 
 

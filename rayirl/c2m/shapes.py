@@ -1,186 +1,129 @@
-"""Generators of labelled training sets.
-
-None makes closed rings or a pair of moons, which are reserved for testing generalisation.
-`size` is the approximate number of points, and `axes` the dimension.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+"""Samplers of the points of one group. Each returns about `n` points [n, axes], of any scale."""
 
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
-from scipy.stats import special_ortho_group
+from scipy.stats import qmc
 
 
-class Labelled(NamedTuple):
-    """A table [n, d] with the true group [n] of each row."""
-
-    table: np.ndarray
-    labels: np.ndarray
+def gaussian(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Sample a Gaussian, which is round or up to about 20 times as long as it is wide."""
+    return rng.normal(size=(n, axes)) @ stretch(rng, axes, rng.choice([0, 0, 0.5, 1.3]))
 
 
-def blobs(rng: Generator, size: int = 200) -> Labelled:
-    """Generate 2 to 9 isotropic Gaussians in the plane, at least 5 standard deviations apart."""
-    count = int(rng.integers(2, 10))
-    labels = np.arange(size) % count
-    return Labelled(_centres(rng, count, 2, 5, 20)[labels] + rng.normal(size=(size, 2)), labels)
+def box(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Fill a box, which may be long and thin, and denser towards one end."""
+    points = fill(rng, n, np.exp(rng.choice([0, 0.4, 1.2]) * rng.uniform(-1.2, 1.2, axes)))
+    if rng.random() < 0.2:
+        points[:, 0] *= np.exp(rng.uniform(0.3, 1) * (points[:, 0] / points[:, 0].max() - 1))
+    return points
 
 
-def gaussians(rng: Generator, size: int) -> Labelled:
-    """Generate Gaussian-like groups, which may overlap, be heavy-tailed, skewed or stretched."""
-    axes, sizes = _dimension(rng), _sizes(rng, size, 36 if rng.random() < 0.25 else 10)
-    gap, variation = rng.uniform(3.2, 6.5), rng.choice([0, 0, 0.2, 0.4])
-    widths = np.exp(variation * rng.normal(size=len(sizes)))
-    side = gap * len(sizes) ** (1 / axes) * rng.uniform(0.6, 1.6) * min(1, 2.5 / axes**0.5)
-    centres = _centres(rng, len(sizes), axes, gap * (widths[:, None] + widths) / 2, side)
-    dof = rng.choice([5, 1000, 1000])
-    parts = [
-        centre + width * rng.standard_t(dof, (n, axes)) @ _stretch(rng, axes, variation)
-        for centre, width, n in zip(centres, widths, sizes, strict=True)
-    ]
-    table, labels = _labelled(parts)
-    if rng.random() < 0.15:  # Measurements are often skewed.
-        table = np.exp((table - table.mean(0)) / table.std(0) * rng.uniform(0.1, 0.5, axes))
-    return Labelled(table @ _stretch(rng, axes, rng.choice([0, 0, 0.5, 1, 1.5])), labels)
+def ball(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Fill the unit ball."""
+    if axes > 3:
+        normal = rng.normal(size=(n, axes))
+        radii = rng.random((n, 1)) ** (1 / axes)
+        return normal / np.linalg.norm(normal, axis=1, keepdims=True) * radii
+    points = fill(rng, 2 * n + 8, np.full(axes, 2.0)) - 1
+    points = points[np.argsort(np.linalg.norm(points, axis=1))[:n]]
+    return points / np.linalg.norm(points[-1])
 
 
-def mixed_shapes(rng: Generator, size: int) -> Labelled:
-    """Generate curves, boxes, balls and Gaussians, each moved away from the others by a gap."""
-    axes, sizes = rng.choice([2, 2, 2, 3]), _sizes(rng, size, max_groups=7, min_size=45)
-    kinds = rng.choice(4, len(sizes), p=rng.dirichlet([1, 0.3, 0.3, 0.4]))
-    parts: list[np.ndarray] = []
-    for kind, n in zip(kinds, sizes, strict=True):
-        part = [_curve, _box, _ball, _gaussian][kind](rng, n, axes)
-        part = (part - part.mean(0)) @ special_ortho_group.rvs(axes, random_state=rng)
-        spacing = np.median(KDTree(part).query(part, [6])[0])
-        part *= np.exp(0.25 * rng.normal()) / spacing
-        if parts:
-            others, heading = np.vstack(parts), _ball(rng, 1, axes)[0]
-            tree = KDTree(others)
-            gap = rng.uniform(0.4, 1.6) + (0 if kind == 3 else 0.7) + rng.exponential(0.5)
-            part += others.mean(0)
-            while tree.query(part, distance_upper_bound=gap)[0].min() < gap:
-                part += 0.5 * heading / np.linalg.norm(heading)
-        parts.append(part)
-    return _labelled(parts)
+def wedge(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Fill a box from which a corner is cut off: a triangle, a trapezium or an L."""
+    sides = np.exp(rng.uniform(-0.5, 0.5, axes))
+    points = fill(rng, int(n * rng.uniform(1.3, 2)) + 8, sides)
+    corner = (points / sides)[:, :2]
+    return points[np.argsort(corner.sum(1) if rng.random() < 0.6 else corner.min(1))[:n]]
 
 
-def bands(rng: Generator, size: int) -> Labelled:
-    """Generate parallel open curves, sometimes with a blob on their concave side."""
-    count = rng.integers(2, np.clip(size // 70, 2, 4) + 1)
-    sizes, even = (size / count * rng.uniform(0.75, 1.25, count)).astype(int), rng.random() < 0.6
-    grid, turn = np.linspace(0, 1, 400), rng.uniform(0.5, 4.7)
-    sway = rng.choice([0, 0, 0.7, 1.2]) * np.sin(rng.uniform(4, 14) * grid)
-    heading = np.exp(1j * (turn * grid + (sway if turn < 2.5 else 0)))
-    outward = -1j * (np.exp(0.5j * turn) if turn < 2.5 else heading)
-    gap, parts = max(rng.uniform(0.05, 0.25), (4.5 if even else 10) / sizes.min()), []
-    for number, n in enumerate(sizes):
-        start, end = rng.uniform(0, 0.2), rng.uniform(0.8, 1)
-        at = np.linspace(start, end, n) if even else rng.uniform(start, end, n)
-        line = np.interp(at, grid, heading.cumsum() / len(grid) + gap * number * outward)
-        parts.append(rng.normal(np.c_[line.real, line.imag], gap * rng.uniform(0.04, 0.14), (n, 2)))
-    if turn > 3 and rng.random() < 0.4:
-        parts[0] = rng.normal([0, 1 / turn], rng.uniform(0.1, 0.3) / turn, parts[0].shape)
-    return _labelled(parts)
-
-
-def manifolds(rng: Generator, size: int) -> Labelled:
-    """Generate image-like classes: curved manifolds in 40 dimensions that touch, some bimodal."""
-    total = min(3 * size // 2, 2000)
-    sizes = max((_sizes(rng, total, max_groups=14, min_size=20) for _ in range(3)), key=len)
-    inner = rng.integers(2, 8)
-    gap, noise, rank = rng.uniform(0.28, 0.85), rng.uniform(0.1, 0.5), rng.integers(2, 14)
-    shared, between = (rng.normal(size=(n, 40)) / n**0.5 for n in (inner, rank))
-    shared, parts = shared * rng.uniform(0.2, 0.8), []
-    for n in sizes:
-        latent = rng.normal(size=(n, inner)) * rng.uniform(0.4, 1.2, inner)
-        latent[:, 0] += rng.choice([0, 0, 2.5]) * (rng.random(n) < 0.3)
-        own = np.sin(latent @ rng.normal(size=(inner, 40)) / inner**0.5 + rng.uniform(0, 6, 40))
-        part = own - own.mean(0) + latent @ shared + gap * rng.normal(size=rank) @ between
-        parts.append(part + noise * rng.normal(size=(n, 40)) * rng.lognormal(0, 0.3, (n, 1)))
-    return _labelled(parts)
-
-
-def single(rng: Generator, size: int) -> Labelled:
-    """Generate a set with a single group."""
-    axes = _dimension(rng)
-    table = [_box, _ball, _gaussian, _gaussian][rng.integers(4)](rng, size, axes)
-    return _labelled([table @ _stretch(rng, axes, rng.choice([0, 0, 0.3]))])
-
-
-def varied(rng: Generator) -> Labelled:
-    """Generate a set of random kind and size, sometimes with uniformly scattered outliers."""
-    kinds = [gaussians, mixed_shapes, bands, manifolds, single]
-    kind = kinds[rng.choice(5, p=[0.37, 0.25, 0.13, 0.2, 0.05])]
-    low, high = [(6, 90), (90, 450), (450, 1600)][rng.choice(3, p=[0.11, 0.74, 0.15])]
-    size = int(low * (high / low) ** rng.random())
-    table, labels = (gaussians if size < 50 and kind is not single else kind)(rng, size)
-    if rng.random() < 0.15 and size > 50:  # An outlier gets its nearest point's label.
-        extra = rng.uniform(table.min(0), table.max(0), (rng.integers(size // 16), table.shape[1]))
-        table, labels = np.r_[table, extra], np.r_[labels, labels[cdist(extra, table).argmin(1)]]
-    return Labelled(table, labels)
-
-
-GENERATORS: dict[str, Callable[[Generator], Labelled]] = {"varied": varied, "blobs": blobs}
-"""By the value of the param `generate`."""
-
-
-def _curve(rng: Generator, n: int, axes: int) -> np.ndarray:
-    """Sample n noisy points along an open curve that turns by at most two thirds of a circle."""
+def curve(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Sample noisy points along an open curve, evenly or at random, and denser at one end."""
     along = np.sort(rng.random(n)) if rng.random() < 0.4 else np.linspace(0, 1, n)
-    heading = rng.uniform(0, 4.2) * along + rng.uniform(0, 0.6) * np.sin(rng.uniform(3, 12) * along)
-    path = np.cumsum(np.diff(along, prepend=0) * np.exp(1j * heading))
-    flat = np.c_[path.real, path.imag, np.zeros((n, axes - 2))]
-    return flat + rng.uniform(0.002, 0.03) * rng.normal(size=(n, axes))
+    along **= rng.choice([1, 1, 1.4])
+    flat = np.c_[_path(rng, along), np.zeros((n, axes - 2))]
+    return flat + np.exp(rng.uniform(-7.5, -3.4)) * rng.normal(size=(n, axes))
 
 
-def _box(rng: Generator, n: int, axes: int) -> np.ndarray:
-    return rng.random((n, axes)) * np.exp(0.4 * rng.normal(size=axes))
+def scattered(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Sample random points about 1 apart, along an interval or a thin curve."""
+    along = np.sort(rng.beta(*rng.choice([1, 1, 1, 3], 2), n))
+    if axes == 1:
+        return n * along[:, None]
+    flat = np.c_[n * _path(rng, along), np.zeros((n, axes - 2))]
+    return rng.normal(flat, rng.choice([0.02, 0.5, 1.5]))
 
 
-def _ball(rng: Generator, n: int, axes: int) -> np.ndarray:
-    normal = rng.normal(size=(n, axes))
-    return normal / np.linalg.norm(normal, axis=1, keepdims=True) * rng.random((n, 1)) ** (1 / axes)
+def ribbon(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Fill a band of constant width around an open curve."""
+    path = _path(rng, np.linspace(0, 1, 200))
+    return _around(rng, path, 1, max(rng.uniform(0.015, 0.07), 0.6 / n**0.5 / 3), n, axes)
 
 
-def _gaussian(rng: Generator, n: int, axes: int) -> np.ndarray:
-    return rng.normal(size=(n, axes))
+def strokes(rng: Generator, n: int, axes: int) -> np.ndarray:
+    """Fill thick, straight strokes, each of which branches off an earlier one or crosses it."""
+    lengths, paths = rng.uniform(0.5, 1, rng.integers(2, 6)), [np.zeros(1, complex)]
+    square, angle = rng.random() < 0.5, 0.0
+    for length in lengths:
+        earlier = paths[rng.integers(len(paths))]
+        start = earlier[rng.choice([0, len(earlier) // 2, -1, -1])]
+        angle += rng.choice([-1, 1]) * (np.pi / 2 if square else rng.uniform(0.7, 2.6))
+        along = np.linspace(0, length, 60) - rng.choice([0, 0, 0, 0.5]) * length
+        paths.append(start + along * np.exp(1j * angle))
+    path, total = np.concatenate(paths), lengths.sum()
+    width = max(rng.uniform(0.03, 0.14), 1.2 * total / n)
+    return _around(rng, np.c_[path.real, path.imag], total, width, n, axes)
 
 
-def _dimension(rng: Generator) -> int:
-    return int(rng.choice([1, 2, 2, 2, 2, 2, 3, 4, 6, 10, 16, 32]))
+def fill(rng: Generator, n: int, sides: np.ndarray) -> np.ndarray:
+    """Fill a box with these sides at random, by a Sobol' sequence, or on a jittered grid."""
+    pattern, axes = rng.choice(3, p=[0.55, 0.15, 0.3]), len(sides)
+    if pattern == 0 or axes > 3 or n < 20:
+        return rng.random((n, axes)) * sides
+    if pattern == 1:
+        return qmc.Sobol(axes, rng=rng).random_base2(int(n).bit_length())[:n] * sides
+    step = (sides.prod() / n) ** (1 / axes)
+    grid = np.indices(np.ceil(sides / step).astype(int)).reshape(axes, -1).T
+    return step * (grid + rng.choice([0.003, 0.1, 0.25]) * rng.normal(size=grid.shape))
 
 
-def _sizes(rng: Generator, total: int, max_groups: int, min_size: int = 12) -> np.ndarray:
-    """Split about `total` points into 2 to `max_groups` groups, of mean `min_size` or more."""
-    min_size = min(min_size, 3 + total // 10)
-    count = rng.integers(2, np.clip(total // min_size, 2, max_groups) + 1)
-    fractions = rng.dirichlet(np.full(count, rng.choice([2, 8, 1000])))
-    return np.maximum((total * fractions).astype(int), min(min_size, 8))
+def spacing(points: np.ndarray) -> float:
+    """Return the distance within which 95% of the points have two neighbours.
+
+    A gap between groups is visible once it is well above this, however they are filled.
+    """
+    return float(np.quantile(KDTree(points).query(points, [3])[0], 0.95))
 
 
-def _centres(
-    rng: Generator, count: int, axes: int, gaps: float | np.ndarray, side: float
-) -> np.ndarray:
-    """Sample centres at least `gaps` apart, in a box whose side grows until they fit."""
-    centres, gaps = np.empty((0, axes)), np.broadcast_to(gaps, (count, count))
-    while (placed := len(centres)) < count:
-        centre = rng.uniform(0, side, (1, axes))
-        if (cdist(centre, centres)[0] >= gaps[placed, :placed]).all():
-            centres = np.r_[centres, centre]
-        else:
-            side *= 1.002
-    return centres
-
-
-def _stretch(rng: Generator, axes: int, amount: float) -> np.ndarray:
+def stretch(rng: Generator, axes: int, amount: float) -> np.ndarray:
     """Return a random symmetric matrix whose log eigenvalues are proportional to `amount`."""
-    basis = np.linalg.qr(rng.normal(size=(axes, axes)))[0]
+    basis = rotation(rng, axes)
     return basis * np.exp(amount * rng.uniform(-1.2, 1.2, axes)) @ basis.T
 
 
-def _labelled(parts: list[np.ndarray]) -> Labelled:
-    """Stack the parts into one set, with a label for each part."""
-    return Labelled(np.vstack(parts), np.repeat(np.arange(len(parts)), list(map(len, parts))))
+def rotation(rng: Generator, axes: int) -> np.ndarray:
+    """Return a random orthogonal matrix."""
+    return np.linalg.qr(rng.normal(size=(axes, axes)))[0]
+
+
+def _around(
+    rng: Generator, path: np.ndarray, length: float, width: float, n: int, axes: int
+) -> np.ndarray:
+    """Fill the region within about `width` of the points [m, 2] of a path of this length."""
+    low, sides = path.min(0) - width, np.ptp(path, axis=0) + 2 * width
+    points = low + fill(rng, int(n * max(sides.prod() / 2 / width / length, 1.2)) + 8, sides)
+    points = points[np.argsort(KDTree(path).query(points)[0])[:n]]
+    return np.c_[points, np.zeros((len(points), axes - 2))]
+
+
+def _path(rng: Generator, along: np.ndarray) -> np.ndarray:
+    """Return points [n, 2] at these fractions of a random open curve of length 1.
+
+    It is straight, an arc of up to seven eighths of a circle, a wave or a zigzag.
+    """
+    wave = np.sin(rng.uniform(3, 16) * along + rng.uniform(0, 6))
+    sway = rng.choice([0, 0.3, 1]) * (np.sign(wave) if rng.random() < 0.3 else wave)
+    heading = rng.choice([0, 1, 1]) * rng.uniform(0, 5.5) * along + sway
+    path = np.cumsum(np.diff(along, prepend=0) * np.exp(1j * heading))
+    return np.c_[path.real, path.imag]

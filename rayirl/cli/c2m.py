@@ -31,6 +31,9 @@ def c2m(
     score: Annotated[
         str | None, Option(metavar="COLUMN", help="Score this labelling, and write no table.")
     ] = None,
+    skip_missing: Annotated[
+        bool, Option("--skip-missing", help="Leave rows with missing values unclustered.")
+    ] = False,
     header_row: Annotated[
         int | None, Option(min=0, help="The row of a CSV's column names; 0 if it has none.")
     ] = None,
@@ -48,6 +51,8 @@ def c2m(
     rayirl c2m plants.csv --columns height,width -k 3
     rayirl c2m plants.csv --score species
     """
+    import numpy as np
+
     from rayirl.c2m.data import OUTPUT_SUFFIXES, Data, default_output  # It imports pyarrow.
 
     if score and (k or out):
@@ -63,22 +68,30 @@ def c2m(
         tables.say("The first row holds numbers, so it is taken for data (--header-row).")
     if left_out:
         tables.say("Left out: " + ", ".join(f"'{name}' ({why})" for name, why in left_out.items()))
-    table = data.numbers(names)
-    critic = load_clusterer(model)
-    if note := critic.scaling_note(table, scaling):
+    kept = data.complete_rows(names) if skip_missing else np.ones(len(data.sheet.rows), bool)
+    if skipped := int((~kept).sum()):
+        tables.say(f"Skipped {skipped:,} of {len(kept):,} rows, which have missing values.")
+    table = (used := data.with_rows(kept)).numbers(names)
+    critic, unmatched = load_clusterer(model).for_columns(names * (len(names) == table.shape[1]))
+    notes = unmatched, critic.outlier_note(table, names), critic.scaling_note(table, scaling)
+    for note in filter(None, notes):
         tables.say(note)
-    labels = data.labels(data.find(score)) if score else critic.cluster(table, k, scaling)
+    labels = used.labels(data.find(score)) if score else critic.cluster(table, k, scaling)
+    of_all_rows = np.full(len(kept), -1)
+    of_all_rows[kept] = labels
     found: dict[str, Any] = {"rows": len(labels), "clusters": int(labels.max() + 1)}
     found["sizes"] = [int((labels == each).sum()) for each in range(labels.max() + 1)]
     found["score"] = critic.score(table, labels, scaling) if (table != table[0]).any() else None
     found |= {"columns": names, "path": None, "plot": plot and str(plot)}
     if not score:
-        data.write(labels, out := out or default_output(path))
+        if note := critic.score_note(found["score"]):
+            tables.say(note)
+        data.write(of_all_rows, out := out or default_output(path))
         found["path"] = str(out)
     if plot:
         _plot(table, critic.points(table, scaling).all, labels, names, plot)
     if as_json:
-        show(found | {"left_out": left_out, "labels": labels.tolist()})
+        show(found | {"left_out": left_out, "skipped": skipped, "labels": of_all_rows.tolist()})
     else:
         lists = {key: shorten(", ".join(map(str, found[key])), 200) for key in ("sizes", "columns")}
         show(tables.facts(found | lists))

@@ -165,6 +165,12 @@ def test_an_actor_critic_and_its_reward_of_format_2():
     assert [*answers, reward] == pytest.approx([0.10509, -0.57973, 0.00207], rel=1e-3, abs=1e-5)
 
 
+def test_a_prior_over_rewards_of_format_2():
+    reward = rayirl.load(STORED / "model-2-meta").reward
+    assert reward(14, 2, 15, True) == pytest.approx(0.43518, rel=1e-3)
+    assert reward.prior["directions"].shape == (1, 18 * 4 + 5)
+
+
 def test_an_offline_model_and_its_dataset():
     model = rayirl.load(STORED / "model-2-offline")
     assert model.returns(14).mean.tolist() == pytest.approx(

@@ -15,7 +15,7 @@ from mlflow import MlflowClient
 from stack import wait_for
 
 import rayirl
-from rayirl.c2m.shapes import blobs
+from rayirl.c2m.generators import blobs
 from rayirl.core.catalogue import find_algorithm
 from rayirl.core.inputs import DEMOS
 from rayirl.data.demos.table_files import write_table
@@ -76,7 +76,9 @@ class TestOnOneRay:
         assert last.ended and last.metrics["model/env_steps"]
         assert [row["step"] for row in trial.rows()] == [1000, 2000, 3000]
 
-    @pytest.mark.parametrize("name", ["flow_dqn", "dist_irl", "bc", "maxent_irl", "cameo", "c2m"])
+    @pytest.mark.parametrize(
+        "name", ["flow_dqn", "dist_irl", "meta_irl", "bc", "maxent_irl", "cameo", "c2m"]
+    )
     def test_every_kind_of_algorithm_goes_on_to_the_same_model(self, name, tmp_path):
         keys = ON_THE_LAKE | {"algorithm": name, "stop": {"iterations": 3}}
         keys["params"] = {"success_return": 1} if name == "cameo" else QUICK

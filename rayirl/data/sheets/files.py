@@ -16,13 +16,13 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from rayirl.data.sheets.lines import Splits, is_comment, split, splits_of
+from rayirl.data.sheets.lines import MAX_LINE_BYTES, Splits, is_comment, split, splits_of
 from rayirl.data.sheets.sheet import MAX_NESTING, Sheet
 from rayirl.errors import InputError, describe
 
 HEADER_WITHIN = 50
 """The header must be among this many first lines."""
-BATCH_ROWS, MAX_LINE_BYTES = 50_000, 2**24
+BATCH_ROWS = 50_000
 CSV, JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 NOT_UTF8 = "is not UTF-8 text. Save it as 'CSV UTF-8'."
 

@@ -8,6 +8,9 @@ SEPARATORS = ",;\t|"
 SPACE = " "
 _MARKER = re.compile(r"\s*([#%!*/$>]+|--|;+(?= ))\s*")
 _COMMENT = re.compile(r"\s*(#+|%+|//)")
+MAX_LINE_BYTES = 2**24
+# Split by a separator that it lacks, a whole line is one cell, which may pass the default limit.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
 Splits = dict[str, list[list[str]]]
 """The first rows of a file, as each separator splits them."""

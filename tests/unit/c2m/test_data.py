@@ -8,6 +8,8 @@ import pytest
 from commands import in_process
 
 import rayirl
+from rayirl.c2m import examples
+from rayirl.c2m.agreement import accuracy
 from rayirl.c2m.data import Data
 from rayirl.service.sweep import check
 
@@ -112,3 +114,70 @@ def test_training_files_need_labels(tmp_path, home):
         check(experiment | {"params": {"train_data": str(tmp_path)}})
     with pytest.raises(rayirl.InputError, match="takes no env"):
         check(experiment | {"env": "CartPole-v1"})
+
+
+def three_blobs():
+    truth = np.arange(300) // 100
+    points = np.random.default_rng(0).normal(np.array([[0, 0], [10, 0], [0, 10]])[truth])
+    return pd.DataFrame(points, columns=["a", "b"]), truth
+
+
+@pytest.mark.parametrize(("code", "every"), [(-9999, 50), (999, 300), (1e30, 12), (-9999, 5)])
+def test_a_code_for_missing_values_does_not_decide_the_clusters(c2m, code, every):
+    (frame, truth), coded = three_blobs(), np.arange(300) % every == 0
+    frame.assign(a=frame.a.mask(coded, code)).to_csv("a.csv", index=False)
+    done = in_process("c2m", "a.csv", "--json")
+    assert "Column 'a' has values far outside" in done.stderr
+    assert accuracy(truth[~coded], np.array(done.json["labels"])[~coded]) == 1
+    assert done.json["clusters"] == 3 or coded.mean() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_left_out"),
+    [
+        ("when", 20220701 + np.arange(30) % 9, True),
+        ("when", 20220701083000.0 + np.arange(30) % 9, True),
+        ("month", 202201 + np.arange(30) % 9, True),
+        ("createdAt", 1_700_000_000_000 + np.arange(30) ** 3, True),
+        ("Order date", 45_000 + np.arange(30) % 9, True),
+        ("price", 202201 + np.arange(30) % 9, False),
+        ("revenue", 20220701 + 997 * np.arange(30), False),
+        ("time", 45_000 + np.arange(30) % 9, False),
+    ],
+)
+def test_dates_that_are_written_as_integers_are_left_out(tmp_path, name, values, is_left_out):
+    FRAME.assign(**{name: values}).to_csv(tmp_path / "a.csv", index=False)
+    assert (Data.read(tmp_path / "a.csv").choose()[1].get(name) == "dates") == is_left_out
+
+
+def test_rows_with_missing_values_can_be_skipped(c2m):
+    FRAME.assign(y=FRAME.y.mask(FRAME.index == 4), note=None).to_csv("a.csv", index=False)
+    assert "--skip-missing" in c2m("a.csv", status=2)
+    found = c2m("a.csv", "--skip-missing", "--plot", "a.png")
+    assert (found["rows"], found["skipped"]) == (29, 1)
+    assert found["labels"] == [*LABELS[:4], -1, *LABELS[5:]]
+    assert pd.read_csv("a-clusters.csv").cluster.fillna(-1).tolist() == found["labels"]
+    assert c2m("a-clusters.csv", "--skip-missing", "--score", "cluster")["score"] == found["score"]
+
+
+def test_a_wide_csv_is_read(tmp_path):
+    table = np.random.default_rng(0).normal(size=(3, 20_000))
+    pd.DataFrame(table).add_prefix("gene").to_csv(tmp_path / "a.csv", index=False)
+    assert Data.read(tmp_path / "a.csv").numbers(["gene19999"]).tolist() == table[:, -1:].tolist()
+
+
+def test_the_copy_of_training_files_keeps_their_columns_names(tmp_path):
+    FRAME.assign(label=LABELS).to_csv(tmp_path / "0.csv", index=False)
+    FRAME.assign(label=LABELS).iloc[:, ::-1].to_csv(tmp_path / "1.csv", index=False)
+    files = examples.read(["*.csv"], None, tmp_path)
+    examples.write(files.sets, files.columns, tmp_path / "copy")
+    assert examples.read(["copy"], None, tmp_path).columns == ["x", "y"]
+    FRAME.assign(label=LABELS).rename(columns={"x": "z"}).to_csv(tmp_path / "2.csv", index=False)
+    assert examples.read(["*.csv"], None, tmp_path).columns == []
+
+
+def test_a_doubtful_clustering_gets_a_note(c2m):
+    three_blobs()[0].to_csv("clear.csv", index=False)
+    np.save("none.npy", np.random.default_rng(0).normal(size=(200, 5)))
+    assert "score is low" not in in_process("c2m", "clear.csv").stderr
+    assert "score is low" in in_process("c2m", "none.npy", "-k", "4").stderr
