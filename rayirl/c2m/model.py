@@ -24,10 +24,7 @@ Critic = NeighbourCritic | CliqueCritic
 CRITICS: dict[str, type[Critic]] = {"neighbours": NeighbourCritic, "clique": CliqueCritic}
 BY_POSITION = "The model assumes the columns that it was trained on, in the same order."
 LOW_SCORE = 0.6
-WEAK_CLUSTERS = (
-    "The score is low: the groups overlap, and other clusterings fit about as well. Look at "
-    "--plot, and give -k if you know it."
-)
+WEAK_CLUSTERS = "The score is low, so other clusterings may fit as well. Check it with --plot."
 SHIPPED = Path(__file__).parent / "shipped"
 
 

@@ -28,7 +28,7 @@ FINALISTS, POSTERIOR_TEMPERATURE = 30, 0.06
 ALIKE = 0.85
 """The ARI from which two labellings are variants of one."""
 STRAY_POINTS, STRAY_PENALTY = 5, 0.03
-"""A cluster of fewer points hardly changes the ARI, so unless k is given it costs this much."""
+"""A cluster of fewer points is often chance. Unless k is given it costs this much, or 1 / n."""
 
 
 class Example(NamedTuple):
@@ -85,9 +85,8 @@ class NeighbourCritic(nn.Module):
         scores = self.predict(list(map(support.features, found)))
         if len(counts) == 1:
             return consensus(found, scores)
-        least = support.graph.scaled(STRAY_POINTS)
-        strays = np.array([(np.bincount(each) < least).sum() for each in found])
-        best = consensus(found, scores - STRAY_PENALTY * strays)
+        strays = np.array([(np.bincount(each) < STRAY_POINTS).sum() for each in found])
+        best = consensus(found, scores - max(STRAY_PENALTY, 1 / len(points)) * strays)
         return best if self.features == FEATURES else merge_slices(support.graph, best)
 
     @staticmethod

@@ -18,7 +18,7 @@ MAX_RANGE_RATIO = 10
 FENCE, MIN_VALUES = 10, 6
 """An outlier is so many interdecile ranges beyond a decile, in a column of so many values."""
 MAX_ODD_VALUES, MAX_ODD_ROWS = 3, 0.1
-"""The most distinct odd values of a column, and the largest fraction of rows that have any."""
+"""The most distinct odd values of a column, and the largest fraction of rows, beyond one."""
 DEQUANTISE_ABOVE, DEQUANTISE_BELOW = 4, 0.8
 """A table may be dequantised if its distinct rows exceed this number and are under this fraction
 of all rows."""
@@ -73,7 +73,7 @@ def odd_values(table: np.ndarray) -> np.ndarray:
     found = outliers(table)
     for column in np.flatnonzero(found.any(0)):
         found[:, column] &= len(np.unique(table[found[:, column], column])) <= MAX_ODD_VALUES
-    return found & (found.any(1).mean() <= MAX_ODD_ROWS)
+    return found & (found.any(1).sum() <= max(MAX_ODD_ROWS * len(table), 1))
 
 
 def column_weights(table: np.ndarray, scaling: Scaling) -> np.ndarray | None:

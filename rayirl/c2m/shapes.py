@@ -48,7 +48,8 @@ def curve(rng: Generator, n: int, axes: int) -> np.ndarray:
 
 def scattered(rng: Generator, n: int, axes: int) -> np.ndarray:
     """Sample random points about 1 apart, along an interval or a thin curve."""
-    along = np.sort(rng.beta(*rng.choice([1, 1, 1, 3], 2), n))
+    a, b = rng.choice([1, 1, 1, 3], 2)
+    along = np.sort(rng.beta(a, b, n))
     if axes == 1:
         return n * along[:, None]
     flat = np.c_[n * _path(rng, along), np.zeros((n, axes - 2))]

@@ -127,6 +127,13 @@ def test_one_distant_row_is_the_second_cluster(model, seed):
     assert np.bincount(model.cluster(table, 2)).tolist() == [rows, 1]
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_one_distant_row_does_not_change_the_others_clusters(model, seed):
+    table = np.random.default_rng(seed).normal(0, 0.002, ([8, 12, 30, 100][seed % 4], 4))
+    labels = model.cluster(np.r_[table, [[0.55] * 4]])
+    assert accuracy(model.cluster(table), labels[:-1]) == 1
+
+
 def test_the_consensus_passes_over_a_lone_winner():
     lone, *alike = np.array([[0, 1] * 5, [0] * 5 + [1] * 5, [0] * 4 + [1] * 6, [0] * 6 + [1] * 4])
     assert (consensus([lone, *alike], np.array([0.81, 0.8, 0.8, 0.8])) == alike[0]).all()
