@@ -100,7 +100,7 @@ def train(sets=(), iterations=5, **params):
         params |= {"train_data": folder} if sets else {}
         short = {"episodes": 1, "every": 10**9}
         (trial,) = local_sweep(
-            algorithm="c2m", params=params, stop={"iterations": iterations}, evaluation=short
+            algorithm="c2m", params=params, stop={"updates": 100 * iterations}, evaluation=short
         )
     return rayirl.load(trial.model)
 
@@ -153,8 +153,8 @@ def trained():
 def rules():
     rng = np.random.default_rng(0)
     for rule in (pairs, batches):
-        own = train([rule(rng) for _ in range(5)])
-        compare({"Shipped": rayirl.load("rayirl/c2m"), "Trained on 5 sets": own}, fresh([rule]))
+        own = train([rule(rng) for _ in range(5)], 3)
+        compare({"Shipped": rayirl.load("rayirl/c2m"), "Trained on 5 sets": own}, fresh([rule], 10))
 
 
 def images():
