@@ -153,8 +153,8 @@ class Reward:
         encoding = Encoding.parse(description["observations"])
         actions, described = Actions.parse(description["actions"]), dict(description["reward"])
         reward = cls(encoding, actions, described.pop("sees"), weights=own, **described)
-        sample, prior = RewardSample.from_stored(description, weights), prior_weights(weights)
-        reward = replace(reward, sample=sample, prior=prior)
+        sample = RewardSample.from_stored(description, weights)
+        reward = replace(reward, sample=sample, prior=reward_weights(weights, PRIOR_PREFIX))
         # Weights of the wrong shape fail here, and not in the middle of training.
         obs = np.zeros((1, encoding.width), np.float32)
         action = np.zeros(1 if actions.count else (1, actions.columns), int)
@@ -162,14 +162,9 @@ class Reward:
         return reward
 
 
-def reward_weights(weights: Arrays) -> Arrays:
-    return {k.removeprefix(PREFIX): v for k, v in weights.items() if k.startswith(PREFIX)}
-
-
-def prior_weights(weights: Arrays) -> Arrays:
-    return {
-        k.removeprefix(PRIOR_PREFIX): v for k, v in weights.items() if k.startswith(PRIOR_PREFIX)
-    }
+def reward_weights(weights: Arrays, prefix: str = PREFIX) -> Arrays:
+    """Return the reward's weights among a stored model's, or with `PRIOR_PREFIX` its prior's."""
+    return {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
 
 
 def without_reward(weights: Arrays) -> Arrays:

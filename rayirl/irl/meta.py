@@ -14,7 +14,7 @@ from torch import Generator, Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from rayirl.agents.replay import ReplayBuffer
-from rayirl.envs.learnt_reward import Reward, prior_weights
+from rayirl.envs.learnt_reward import PRIOR_PREFIX, Reward, reward_weights
 from rayirl.io.storage import Arrays, State
 from rayirl.irl.estimated_mdp import EstimatedMDPRewardLearner
 from rayirl.irl.meta_params import MetaIRLParams
@@ -101,7 +101,7 @@ class MetaRewardLearner(EstimatedMDPRewardLearner):
     def warm_start(self, weights: Arrays) -> None:
         """Start from the mean of a stored model's prior."""
         super().warm_start(weights)
-        load_weights(self.prior, prior_weights(weights))
+        load_weights(self.prior, reward_weights(weights, PRIOR_PREFIX))
         nn.init.zeros_(self.task["context"])
         self._set_weights()
 
