@@ -4,5 +4,5 @@ env: rayirl/Plant-v0
 algorithm: flow_dqn
 params:
   risk: {grid: [mean, cvar]}
-stop: {env_steps: 30000}
+stop: {env_steps: 60000}
 evaluation: {episodes: 2000}
