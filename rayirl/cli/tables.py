@@ -1,5 +1,6 @@
 """Results as tables and messages."""
 
+import math
 import shlex
 import sys
 from collections import defaultdict
@@ -19,7 +20,7 @@ from rayirl.io import fs
 from rayirl.io.fs import parse_path
 from rayirl.report.risk import CVAR, CVAR_LEVEL, PREDICTED_CVAR, risk_matters
 from rayirl.service.records.record import SweepRecord, reference
-from rayirl.service.records.results import SweepResult, configuration_label
+from rayirl.service.records.results import SweepResult, TrialResult, configuration_label
 from rayirl.service.records.trial_record import TrialRecord
 from rayirl.service.running.plan import Plan
 
@@ -56,7 +57,7 @@ def summary(result: SweepResult) -> Table:
             "pruned"
             if any(trial.status == "pruned" for trial in group)
             else f"{sum(trial.status == 'finished' for trial in group)}/{len(group)}",
-            *(_mean_and_std(result.scores(group, metric)) for metric in metrics),
+            *(_cell(result, group, metric) for metric in metrics),
         ]
         for group in result.groups()
     ]
@@ -67,9 +68,17 @@ def summary(result: SweepResult) -> Table:
     return table
 
 
-def counted_notes(trials_by_note: Mapping[str, Sequence[str]]) -> list[str]:
-    """Return one line for each note, with the number of trials that have it."""
-    return [f"Note ({count(len(ids), 'trial')}): {note}" for note, ids in trials_by_note.items()]
+def counted_notes(
+    trials_by_note: Mapping[str, Sequence[str]], best: str | None = None
+) -> list[str]:
+    """Return a line for each note, which counts its trials and says if `best` is one of them."""
+
+    def whose(ids: Sequence[str]) -> str:
+        if best not in ids:
+            return count(len(ids), "trial")
+        return "the best trial" + (f" and {count(len(ids) - 1, 'other')}" if ids[1:] else "")
+
+    return [f"Note ({whose(ids)}): {note}" for note, ids in trials_by_note.items()]
 
 
 def closing_message(result: SweepResult) -> str:
@@ -88,10 +97,12 @@ def closing_message(result: SweepResult) -> str:
     for trial in result.trials:
         for note in trial.notes:
             noted[note].append(trial.id)
-    lines += counted_notes(noted) + [f"Note: {note}" for note in result.notes]
+    best = result.best
+    lines += counted_notes(noted, best.id if best and len(result.trials) > 1 else None)
+    lines += [f"Note: {note}" for note in result.notes]
     if result.status == "interrupted":
         lines.append(f"Interrupted. To continue from the last checkpoints: rayirl resume {name}")
-    if best := result.best:
+    if best:
         figures = TrialRecord(folder / best.id).figures
         lines.append(f"Figures of the best trial: {figures}")
         spec = find_algorithm(best.algorithm)
@@ -204,10 +215,22 @@ def of(headers: Iterable[str], rows: Sequence[Sequence[Any]], limit: int | None 
     return table
 
 
-def _mean_and_std(scores: list[float]) -> str:
-    if len(scores) < 2:
-        return _number(scores[0] if scores else None)
-    return f"{fmean(scores):.4g} ± {float(f'{stdev(scores):.2g}'):g}"
+def _cell(result: SweepResult, group: list[TrialResult], metric: str) -> str:
+    """Summarise a metric over seeds. A CVaR gets no more decimals than the mean return has."""
+    is_cvar = metric in (CVAR, PREDICTED_CVAR)
+    returns = result.scores(group, "eval/discounted_return") if is_cvar else []
+    return mean_and_std(result.scores(group, metric), max(map(abs, returns), default=0))
+
+
+def mean_and_std(scores: list[float], size: float = 0) -> str:
+    """Return "mean ± std", both rounded at the fourth digit of the largest score or of `size`."""
+    if not scores:
+        return ""
+    decimals = 3 - math.floor(math.log10(max(size, *map(abs, scores)) or 1))
+    mean = _number(round(fmean(scores), decimals) + 0.0)  # The sum turns -0.0 into 0.0.
+    if len(scores) == 1:
+        return mean
+    return f"{mean} ± {float(f'{round(stdev(scores), decimals):.2g}'):g}"
 
 
 def _minute(iso_time: str) -> str:
@@ -215,4 +238,4 @@ def _minute(iso_time: str) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.4g}"
+    return "" if value is None else f"{float(f'{value:.4g}'):g}"
