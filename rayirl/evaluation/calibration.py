@@ -123,7 +123,7 @@ class Calibration:
             learnt = "" if self.model.predicts_env_reward else " of the learnt reward"
             notes.append(
                 f"Do not rely on the predicted returns{learnt}. Against the evaluation's episodes, "
-                f"and beyond sampling noise, the model's {wrong}. {cause or self._advice()}"
+                f"and beyond sampling noise, the model's {wrong}. {cause or self._advice(errors)}"
             )
         if not self.is_distributional and self.model.predicts_env_reward:
             real, predicted = self.cvar(self.observed), self.cvar(self.predicted)
@@ -167,17 +167,19 @@ class Calibration:
         """Return the root mean square of the observed returns, or |value| if that is larger."""
         return max(float(np.sqrt(np.square(self.observed).mean())), abs(value))
 
-    def _advice(self) -> str:
+    def _advice(self, errors: dict[str, str]) -> str:
         remedies = ["train for longer", *self.model.predictor.family.remedies]
         is_discrete = self.model.actions.count
-        if not is_discrete:
+        if not is_discrete or (self.bootstrapped and not self.model.has_memory):
             remedies.append("raise evaluation_updates")
-        elif self.model.params.n_step > 1:
+        if is_discrete and self.model.params.n_step > 1:
             remedies.insert(0, "set n_step to 1, since longer returns include random actions")
         if not self.bootstrapped:
             remedies.append("check that observations show all that matters, such as the time left")
-        elif is_discrete:
+        elif is_discrete and errors.get("mean") == "too low":
             remedies.append("lower gamma or target_every, so that long horizons fill in sooner")
+        elif is_discrete:
+            remedies.append("lower gamma, since errors add up over a long horizon")
         return f"To try: {'; '.join(remedies)}."
 
 

@@ -24,7 +24,8 @@ from rayirl.io.storage import Arrays, State
 PLOTTED_STATES = 20_000
 SNAPSHOT_EXPORTED = "The model is an earlier snapshot, which played better than the final weights."
 LESS_TRAINED = (
-    " Its return distributions are less trained: see model/env_steps and eval/calibration_error."
+    "A snapshot's return distributions are less trained: see model/env_steps and "
+    "eval/calibration_error."
 )
 UNTRAINED = (
     "The model is untrained: no reward but 0 was seen, or the trial ended within "
@@ -72,7 +73,7 @@ class QEvaluator:
             )
         if chosen is not final:
             is_fitted = model.critic or not model.actions.count
-            outcome.notes.append(SNAPSHOT_EXPORTED + ("" if is_fitted else LESS_TRAINED))
+            outcome.notes += [SNAPSHOT_EXPORTED] if is_fitted else [SNAPSHOT_EXPORTED, LESS_TRAINED]
             outcome.training_metrics = self._evaluate_current_weights()[0]
         return outcome
 

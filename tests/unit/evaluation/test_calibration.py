@@ -139,3 +139,11 @@ def test_a_minatar_episode_repeats_from_its_seed():
             yield evaluator.play(lambda _: [0], [seed])[0].last_obs
 
     np.testing.assert_equal(list(frames(after=1)), list(frames(after=2)))
+
+
+@pytest.mark.parametrize(("prediction", "is_slow"), [(20, True), (300, False)])
+def test_the_advice_on_a_long_horizon_depends_on_the_sign_of_the_error(prediction, is_slow):
+    truncated = [Episode(0, 0, [1.0] * 500, False, env_rewards=[1.0] * 500)] * 50
+    (note,) = Calibration.of(predicting([prediction], [1.0]), truncated).notes()
+    assert "lower gamma" in note and "evaluation_updates" in note
+    assert ("target_every" in note) == is_slow
