@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 from rayirl.data.sheets.files import Header
 from rayirl.data.sheets.lines import SPACE, Splits, is_comment, uncommented
 from rayirl.data.sheets.reprs import CALL
-from rayirl.data.sheets.sheet import Sheet, is_text
+from rayirl.data.sheets.sheet import Sheet, first_match, is_text
 from rayirl.envs.encoding import BadRow
 from rayirl.errors import InputError
 
 NUMERIC = r"^\s*[-+−]?((\d{1,3}([.,' \xa0]\d{3})+|\d+)([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*$"  # noqa: RUF001
+_FORMATTED = r"^(\([\d.,]+\)|-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+ ?[-%$€£¥])$"
+"""A number as a spreadsheet may show it: an accountant's negative, money, or a percentage."""
 MISSING = r"(?i)^\s*(na|#?n/a|nan|null|)\s*$"
 LABELS = r"(?i)(labels?|class|cluster|target|group)(_\d+)?"
 _ID = r"(?i:|id|index|idx|row|no\.?|nr\.?|#|unnamed: 0|__index_level_\d__|.*[ _.-]id|id[ _.-].*)"
@@ -113,8 +115,11 @@ def exclusion_reason(sheet: Sheet, name: str) -> str | None:
         text = sheet.text(name)
         filled = text.filter(pc.invert(pc.match_substring_regex(text, MISSING)))
         numeric = pc.mean(pc.match_substring_regex(filled, rf"{NUMERIC}|^\[+[-\d\s.]")).as_py()
-        if (numeric or 0) < 0.5:
-            return "empty" if numeric is None else "text"
+        if numeric is None:
+            return "empty"
+        if numeric < 0.5:
+            row = first_match(filled, _FORMATTED)
+            return "text" if row < 0 else f"formatted as {filled[row]}; save it as plain numbers"
     elif not _holds_numbers(column.type):
         return "not numbers"
     plain = plain_name(sheet, name)

@@ -54,6 +54,7 @@ def c2m(
     import numpy as np
 
     from rayirl.c2m.data import OUTPUT_SUFFIXES, Data, default_output  # It imports pyarrow.
+    from rayirl.c2m.points import odd_values
 
     if score and (k or out):
         raise InputError("--score rates a labelling that you have, so it takes no --k or --out.")
@@ -89,7 +90,9 @@ def c2m(
         data.write(of_all_rows, out := out or default_output(path))
         found["path"] = str(out)
     if plot:
-        _plot(table, critic.points(table, scaling).all, labels, names, plot)
+        shown = slice(None) if score or k else ~odd_values(table).any(1)
+        components = critic.points(table, scaling, keep_odd_rows=bool(k)).all
+        _plot(table[shown], components[shown], labels[shown], names, plot)
     if as_json:
         show(found | {"left_out": left_out, "skipped": skipped, "labels": of_all_rows.tolist()})
     else:

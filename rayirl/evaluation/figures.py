@@ -159,8 +159,10 @@ def quantiles_along(model: ReturnModel, episode: Episode, title: str) -> Figure:
     for level, line in zip(PLOTTED_LEVELS, predicted.numpy(), strict=True):
         alpha = 1 - 1.6 * abs(level - 0.5)
         axes.plot(steps, line, c=GREEDY, alpha=alpha, label=f"quantile {level}")
-    axes.plot(realised[:0:-1], c=LEARNT, linestyle="--", label="realised")
+    label = "realised" if episode.terminated else "realised, then\npredicted past\nthe time limit"
+    axes.plot(realised[:0:-1], c=LEARNT, linestyle="--", label=label)
     axes.set(xlabel="step of one episode", ylabel="discounted return from here")
+    axes.locator_params("x", integer=True)
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     axes.spines[["top", "right"]].set_visible(False)
     heading = f"Predicted quantiles of the remaining return, and what one episode got\n{title}"

@@ -181,3 +181,20 @@ def test_a_doubtful_clustering_gets_a_note(c2m):
     np.save("none.npy", np.random.default_rng(0).normal(size=(200, 5)))
     assert "score is low" not in in_process("c2m", "clear.csv").stderr
     assert "score is low" in in_process("c2m", "none.npy", "-k", "4").stderr
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "${}", "{} €", "{}%"])
+def test_a_column_of_formatted_numbers_is_left_out_for_that_reason(c2m, form):
+    FRAME.assign(cost=form.format(2.5)).to_csv("costs.csv", index=False)
+    reason = c2m("costs.csv")["left_out"]["cost"]
+    assert reason == f"formatted as {form.format(2.5)}; save it as plain numbers"
+
+
+def test_a_code_for_missing_values_does_not_stretch_the_plot(c2m, monkeypatch):
+    figures = []
+    monkeypatch.setattr(
+        "rayirl.cli.c2m.save_figure", lambda figure, *_, **__: figures.append(figure)
+    )
+    FRAME.assign(x=[-9999, *POINTS[1:, 0]]).to_csv("coded.csv", index=False)
+    assert c2m("coded.csv", "--plot", "coded.png")["rows"] == 30
+    assert figures[0].axes[0].get_xlim()[0] > -10
