@@ -291,10 +291,10 @@ def main(arguments: list[str] | None = None) -> None:
     """Run the `rayirl` command, and turn our own errors into a message and an exit status.
 
     Garbage collection is made rare, and skipped at exit: scanning the objects that importing Ray
-    and MLflow creates takes seconds.
+    and MLflow creates takes seconds. Triton, which ONNX export imports, would report that as leaks.
     """
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     try:
         with interrupts.raising(), common.tolerating_write_errors(), common.warnings_as_notes():
             app(arguments, prog_name="rayirl")
