@@ -64,7 +64,9 @@ def contained(work: Callable[[], Result]) -> Result:
             child.kill()
         if answer is None:
             raise EnvError(read_crash(path) or _describe_exit(child.exitcode or 0))
-    result, error = cloudpickle.loads(answer)
+    import_path, pickled = cloudpickle.loads(answer)
+    sys.path += [folder for folder in import_path if folder not in sys.path]
+    result, error = cloudpickle.loads(pickled)
     if error:
         raise error
     return result
@@ -82,7 +84,10 @@ def _receive(receiver: Connection, child: BaseProcess) -> bytes | None:
 
 
 def _run_child(work: Callable[[], object], sender: Connection, dump: Path) -> None:
-    """Call `work` and send back the pickled pair (result, error). It dies with its parent."""
+    """Call `work` and send back the pickled pair (result, error). It dies with its parent.
+
+    The import path goes with them, since a result may hold a class from the user's modules.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     _crash_dump.set(dump)
     atexit._clear()  # Those handlers are the parent's.
@@ -94,7 +99,7 @@ def _run_child(work: Callable[[], object], sender: Connection, dump: Path) -> No
     except Exception as error:
         answer = None, RuntimeError("".join(traceback.format_exception(error)))
     with suppress(KeyboardInterrupt):
-        sender.send_bytes(cloudpickle.dumps(answer))
+        sender.send_bytes(cloudpickle.dumps((sys.path, cloudpickle.dumps(answer))))
         del answer
         gc.collect()  # This removes the scratch folders of work that failed.
         atexit._run_exitfuncs()  # An env may stop its simulator there.

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from commands import in_process
+from commands import in_process, rayirl_cli
 from paths import SUPPORT
 
 import rayirl
@@ -99,7 +99,7 @@ def test_a_key_that_never_appears_fails_only_its_trial():
     assert "never had the key 'cost'" in knobs.error
 
 
-def test_an_encoder_beside_the_file_reaches_remote_processes(tmp_path):
+def test_an_encoder_beside_the_file_reaches_remote_processes(tmp_path, home):
     shutil.copy(SUPPORT / "users_envs.py", tmp_path / "beside_nets.py")
     (file := tmp_path / "own.yaml").write_text(
         "env: CartPole-v1\nalgorithm: qr_dqn\nparams: {encoder: 'beside_nets:Encoder'}\n"
@@ -115,7 +115,23 @@ def test_an_encoder_beside_the_file_reaches_remote_processes(tmp_path):
     assert in_process("evaluate", "own", "--env", "CartPole-v1", "--trust").returncode == 0
     with pytest.raises(InputError, match="name that class in params too"):
         check(experiment("warm", "CartPole-v1", "qr_dqn", init_from="own"))
-    rayirl.run(file, ["name=warm", "init_from=own", "resources={}"], quiet=True)
+    warm = ["name=warm", "init_from=own", "resources={}"]
+    assert rayirl_cli("check", file, *(f"--set={each}" for each in warm), home=home).returncode == 0
+    rayirl.run(file, warm, quiet=True)
+
+
+def test_a_command_takes_a_space_of_the_users_own_class(tmp_path, home):
+    """The env runs in a child process, which alone has imported its module."""
+    (tmp_path / "dial.py").write_text(
+        "from gymnasium import make, spaces\n"
+        "class Dial(spaces.Discrete): ...\n"
+        "def lake():\n"
+        "    (env := make('FrozenLake-v1')).action_space = Dial(4)\n"
+        "    return env\n"
+    )
+    (tmp_path / "log.csv").write_text("episode,obs,action,next_obs,terminated\n0,14,2,15,1\n")
+    arguments = ["demos", "convert", "log.csv", "--env", "dial:lake", "--out", "log.parquet"]
+    assert rayirl_cli(*arguments, home=home, cwd=tmp_path).returncode == 0
 
 
 def test_warm_starts(tmp_path):

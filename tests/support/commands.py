@@ -26,7 +26,8 @@ def assert_mirrored(run, metrics):
 
 
 def command(*arguments):
-    return [sys.executable, "-m", "rayirl", *map(str, arguments)]
+    """With -P the working directory is not on the import path, as for the installed command."""
+    return [sys.executable, "-P", "-m", "rayirl", *map(str, arguments)]
 
 
 def rayirl_cli(*arguments, home, cwd=None, **variables):
