@@ -12,9 +12,9 @@ from rayirl.cli.figures import FIGURE_SUFFIXES, save_figure
 SHOWN_FEATURES = 30
 LEGEND = (
     "effect: the change in a step's reward for one standard deviation (std) more of the feature, "
-    "or for a category its best value less its worst. range: the change from worst to best. low "
-    "and high: the 90% interval for another seed, on the same demonstrations."
+    "or for a category its best value less its worst. range: the change from worst to best."
 )
+INTERVALS = " low and high: the 90% interval for another seed, on the same demonstrations."
 
 
 def explain(
@@ -44,6 +44,6 @@ def explain(
             if states := explanation.states[name]:
                 rows = [x.described() | {"state": explanation.label(x)} for x in states]
                 common.show(tables.records(rows, None, heading))
-        tables.say(LEGEND)
+        tables.say(LEGEND + INTERVALS * (report["seeds"] > 1))
     for note in notes:
         tables.say(f"Note: {note}")

@@ -182,13 +182,14 @@ def jobs(found: list[dict[str, Any]]) -> Table:
 
 
 def records(rows: list[dict[str, Any]], limit: int | None, title: str | None = None) -> Table:
-    """Tabulate dicts that have the same keys, one in each row."""
+    """Tabulate dicts that have the same keys, one in each row. Empty columns are left out."""
 
     def cell(value: Any) -> str:
         text = "" if value is None else shorten(str(value), MAX_CELL_WIDTH)
         return _number(value) if isinstance(value, float) else text
 
-    table = of(rows[0], [list(map(cell, row.values())) for row in rows], limit)
+    keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+    table = of(keys, [[cell(row[key]) for key in keys] for row in rows], limit)
     table.title, table.title_justify = title, "left"
     return table
 

@@ -22,7 +22,7 @@ GROWTH = 1.2
 NO_TABLE = (
     "The reward was learnt from sampled outcomes, which transfers far worse than by planning. "
     f"Planning needs discrete demonstrated actions, risk: mean, and at most {MAX_STATES:,} "
-    "distinct observations, which recur."
+    "distinct observations, which recur. Without it, name what matters in reward_features."
 )
 
 

@@ -17,6 +17,8 @@ from rayirl.envs.transitions import Transitions
 
 MAX_SEEDS, AVERAGED_STEPS, CURVE_POINTS, MAX_CATEGORIES = 20, 200, 11, 64
 SHOWN_STATES, DISTINCT_ENDINGS, ENDING_CLUSTERS = 3, 8, 4
+MIN_DISTANCE = 0.5
+"""The states of one list differ by at least so many standard deviations."""
 MIN_DISAGREEMENT = 0.25
 """Seeds disagree on a state if they differ by this fraction of the range of all rewards."""
 OCCUPANCY = (
@@ -25,8 +27,8 @@ OCCUPANCY = (
     "with `reward_hidden: []` or `expected_outcomes: true`."
 )
 SMALLEST = (
-    "This is the smallest reward that explains the choices, and every seed seeks that one. Narrow "
-    "intervals do not rule out other rewards, least of all in states that were not demonstrated."
+    "Of the rewards that explain the choices, every seed seeks the smallest, or the nearest to a "
+    "learnt prior. Others are not ruled out, least of all in states that were not demonstrated."
 )
 DISAGREEMENT = (
     "The seeds disagree widely on the reward in some states that the demonstrations "
@@ -124,7 +126,7 @@ class Explanation:
             "worst_states": ranked,
             "disagreements": unseen[(-self.r[:, unseen].std(0)).argsort()],
         }
-        found = {k: [self._state(row[None]) for row in x[:SHOWN_STATES]] for k, x in chosen.items()}
+        found = {k: [self._state(row[None]) for row in self._apart(x)] for k, x in chosen.items()}
         return found | {"endings": self._endings()}
 
     def notes(self) -> list[str]:
@@ -197,6 +199,15 @@ class Explanation:
         gaps = tree.query(demonstrated, 2)[0][:, 1]
         near = 2 * np.quantile(gaps[gaps < 50], 0.9) if (gaps < 50).any() else 0
         return tree.query(self._points)[0] <= near
+
+    def _apart(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Return the first few of these steps, without those that are near an earlier one."""
+        chosen: list[np.ndarray] = []
+        while len(rows) and len(chosen) < SHOWN_STATES:
+            chosen.append(rows[0])
+            distances = np.linalg.norm(self._points[rows] - self._points[rows[0]], axis=1)
+            rows = rows[distances >= MIN_DISTANCE]
+        return chosen
 
     def _endings(self) -> list[State]:
         """Group the terminal steps by their state, or into clusters if the states are many."""

@@ -94,3 +94,11 @@ def test_features_are_selected_by_name_key_or_index():
 def test_agreement_on_the_smallest_reward_is_not_called_certainty():
     fitted = replace(reward(), from_expected_outcomes=True)
     assert Explanation([fitted, fitted]).notes() == [SMALLEST]
+
+
+def test_the_best_states_are_not_copies_of_one():
+    near = replace(steps([0], 0), terminated=np.zeros(400, bool))
+    near.obs[:5] = [[-4, 8 + 0.001 * each, 0] for each in range(5)]
+    sampled = replace(reward(), sample=RewardSample.of(near, near, ()))
+    speeds = [each.features["speed"] for each in Explanation([sampled]).states["best_states"]]
+    assert [speed > 7.9 for speed in speeds] == [True, False, False]
