@@ -287,14 +287,20 @@ def ui_(port: Annotated[int, Option(min=0, max=65535)] = 5000) -> None:
         ui.serve(port, tables.say)
 
 
+def _skip_final_collection() -> None:
+    """Freeze the garbage collector, unless Triton is loaded, which would report that as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the `rayirl` command, and turn our own errors into a message and an exit status.
 
     Garbage collection is made rare, and skipped at exit: scanning the objects that importing Ray
-    and MLflow creates takes seconds. Triton, which ONNX export imports, would report that as leaks.
+    and MLflow creates takes seconds.
     """
     gc.set_threshold(50_000)
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(_skip_final_collection)
     try:
         with interrupts.raising(), common.tolerating_write_errors(), common.warnings_as_notes():
             app(arguments, prog_name="rayirl")
