@@ -29,7 +29,7 @@ from rayirl.returns.risk import Measure, Risk
 from rayirl.utils.settings import Count, Fraction, Integer, Real, expecting
 
 if TYPE_CHECKING:
-    from rayirl.agents.dyna import Dyna
+    from rayirl.agents.dyna import Planning
     from rayirl.agents.exploration import Exploration
     from rayirl.agents.learner import LearnerFactory
     from rayirl.agents.model import ReturnModel
@@ -165,9 +165,11 @@ class OffPolicyParams(DatasetParams, ScheduledParams):
 
         return Exploration()
 
-    def build_dyna(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Dyna | None":
-        """Return what simulates steps for that `update`, if any are."""
-        return None
+    def build_planning(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Planning":
+        """Return the source of simulated steps for that `update`."""
+        from rayirl.agents.dyna import Planning
+
+        return Planning()
 
     def behaviour_policy(self, actions: Actions, envs: int) -> "BehaviourPolicy":
         """Return the policy of a collector that steps this many envs."""

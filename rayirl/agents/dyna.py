@@ -22,12 +22,10 @@ LEARNING_RATE, BATCHES_PER_STEP = 3e-3, 4
 """A `TransitionModel` takes one gradient step for so many of the Q-network's."""
 
 
-class Dyna(ABC):
-    """Replaces a share of each replayed batch with simulated steps."""
+class Planning:
+    """The learner's source of simulated steps. This base class simulates none."""
 
-    def __init__(self, q_update: QUpdate, replay: ReplayBuffer, seed: int) -> None:
-        self.network, self.params, self.group = q_update.network, q_update.params, q_update.group
-        self.replay, self.actions = replay, self.network.head.shape[0]
+    def __init__(self) -> None:
         self.diagnostics: dict[str, Tensor] = {}
 
     def observe(self, steps: Transitions[Tensor]) -> None:
@@ -35,6 +33,27 @@ class Dyna(ABC):
 
     def update(self, steps: Transitions[Tensor], count: int, env_steps: int) -> None:
         """Train the model on the real transitions of `count` updates."""
+
+    def mix(
+        self, batch: Batch, reward_of: Callable[[Transitions[Tensor]], Tensor], generator: Generator
+    ) -> Batch:
+        """Return the batch to update on."""
+        return batch
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None:
+        """Continue from `state`."""
+
+
+class Dyna(Planning, ABC):
+    """Replaces a share of each replayed batch with simulated steps."""
+
+    def __init__(self, q_update: QUpdate, replay: ReplayBuffer, seed: int) -> None:
+        super().__init__()
+        self.network, self.params, self.group = q_update.network, q_update.params, q_update.group
+        self.replay, self.actions = replay, self.network.head.shape[0]
 
     @abstractmethod
     def simulate(self, real: Transitions[Tensor], generator: Generator) -> Transitions[Tensor]:
@@ -60,12 +79,6 @@ class Dyna(ABC):
             either([batch.next_obs, steps.next_obs]),
             either(masks) if masks else None,
         )
-
-    def state(self) -> State:
-        return {}
-
-    def restore(self, state: State) -> None:
-        """Continue from `state`."""
 
 
 class TabularDyna(Dyna):

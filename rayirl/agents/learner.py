@@ -63,7 +63,7 @@ class Learner:
         self.updater = params.build_update(network, group, auxiliary_loss)
         precompile(network, len(params.hidden))
         self.exploration = params.build_exploration(self.updater, seed)
-        self.dyna = params.build_dyna(self.updater, self.replay, seed)
+        self.planning = params.build_planning(self.updater, self.replay, seed)
         # On the CPU whatever the device, so that a checkpoint can move between devices.
         self.generator = torch.Generator().manual_seed(seed)
         self.env_steps = self.updates = 0
@@ -103,8 +103,7 @@ class Learner:
         self.network.normalizer.update(transitions.obs)
         self.updater.observe(transitions)
         self.replay.add(stored := self.rewards.observe(transitions, self.updates))
-        if self.dyna:
-            self.dyna.observe(stored)
+        self.planning.observe(stored)
         self.own_abs_return = max(self.own_abs_return, self.rewards.max_abs_return(rollout))
         self.fit_return_scale(self.own_abs_return)
         steps = len(transitions) // rollout.transitions_per_step
@@ -150,10 +149,8 @@ class Learner:
             batch, weight = self.demonstrations.extend(
                 batch, weight, count, self.scaled_rewards, generator
             )
-        mixed = batch
-        if self.dyna:
-            self.dyna.update(batch.transitions, count, self.env_steps)
-            mixed = self.dyna.mix(batch, self.scaled_rewards, generator)
+        self.planning.update(batch.transitions, count, self.env_steps)
+        mixed = self.planning.mix(batch, self.scaled_rewards, generator)
         losses = self.updater(mixed, weight, count, self.env_steps, generator)
         losses = losses.view(count, -1)[:, :replayed].ravel()
         self.exploration.update(batch, count)
@@ -198,7 +195,7 @@ class Learner:
     def status(self, loss: Tensor | None = None) -> LearnerStatus:
         """Return the weights and the statistics, which take a round's one transfer to the host."""
         diagnostics = self.updater.diagnostics() | self.exploration.diagnostics
-        diagnostics |= self.dyna.diagnostics if self.dyna else {}
+        diagnostics |= self.planning.diagnostics
         losses = {} if loss is None else {"loss": loss}
         weights, statistics, losses_on_host = to_host(
             self.network.state_dict(), diagnostics, losses
@@ -232,7 +229,7 @@ class Learner:
             "buffer": self.replay.state(),
             "explorer": self.exploration.state(),
             "reward": self.rewards.state(),
-            **({"dyna": self.dyna.state()} if self.dyna else {}),
+            "dyna": self.planning.state(),
             "generator": self.generator.get_state().numpy(),
             "env_steps": self.env_steps,
             "updates": self.updates,
@@ -251,8 +248,7 @@ class Learner:
         self.replay.restore(state["buffer"])
         self.exploration.restore(state["explorer"])
         self.rewards.restore(state.get("reward", {}), self.updates)
-        if self.dyna:
-            self.dyna.restore(state["dyna"])
+        self.planning.restore(state.get("dyna", {}))
         self.generator.set_state(torch.tensor(state["generator"]))
 
 

@@ -16,7 +16,7 @@ from rayirl.errors import InputError
 from rayirl.utils.settings import Count, Fraction, Integer, Real
 
 if TYPE_CHECKING:
-    from rayirl.agents.dyna import Dyna
+    from rayirl.agents.dyna import Planning
     from rayirl.agents.exploration import Exploration
     from rayirl.agents.network import Network
     from rayirl.agents.parallel import DataParallelGroup
@@ -81,11 +81,11 @@ class QParams(OffPolicyParams):
 
         return EXPLORATIONS[self.exploration](update, seed)
 
-    def build_dyna(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Dyna | None":
-        from rayirl.agents.dyna import NeuralDyna, TabularDyna
+    def build_planning(self, update: Any, replay: "ReplayBuffer", seed: int) -> "Planning":
+        from rayirl.agents.dyna import NeuralDyna, Planning, TabularDyna
 
         kind = TabularDyna if update.network.encoding.states else NeuralDyna
-        return kind(update, replay, seed) if self.planning_updates else None
+        return kind(update, replay, seed) if self.planning_updates else Planning()
 
     @property
     def env_steps_per_update(self) -> float:

@@ -25,7 +25,7 @@ def test_the_tabular_model_takes_pairs_evenly_and_outcomes_as_they_occurred():
     obs, next_obs = torch.tensor([[0.0] * 8 + [4] * 2, [1.0] * 6 + [4] * 2 + [8] * 2])[..., None]
     no = torch.zeros(10, dtype=torch.bool)
     learner.replay.add(Transitions(obs, no.long(), next_obs, no, no.float(), no, no.long()))
-    steps = learner.dyna.simulate(range(20_000), torch.Generator().manual_seed(0))
+    steps = learner.planning.simulate(range(20_000), torch.Generator().manual_seed(0))
     shares = steps.next_obs[:, 0].long().bincount()[[1, 4, 8]] / 20_000
     assert shares.tolist() == pytest.approx([3 / 8, 1 / 8, 1 / 2], abs=0.015)
 
@@ -93,7 +93,7 @@ def test_simulated_steps_keep_their_masks():
         OffPolicyLoop.local(EnvSpec(id=TAXI, action_mask=True), params, 0).run(200)
     )
     real = learner.replay.n_step_batch(torch.arange(64), learner.scaled_rewards)
-    batch = learner.dyna.mix(real, learner.scaled_rewards, learner.generator)
+    batch = learner.planning.mix(real, learner.scaled_rewards, learner.generator)
     taxi = gymnasium.make(TAXI).unwrapped
     assert batch.next_mask.tolist() == [taxi.action_mask(int(x)).tolist() for x in batch.next_obs]
     assert (batch.next_obs[::4] == real.next_obs[::4]).all()
