@@ -26,7 +26,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import rayirl
 from rayirl.c2m.agreement import accuracy, renumber
-from rayirl.c2m.generators import Labelled
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.learner import Evaluation
 from rayirl.c2m.points import Points
 

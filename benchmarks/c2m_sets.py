@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn import datasets
 
-from rayirl.c2m.generators import blobs
+from rayirl.c2m.kinds import blobs
 
 
 def _seed(rng):

@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from rayirl.c2m.columns import LABELS, plain_name
 from rayirl.c2m.data import ARRAYS, SUFFIXES, Data
-from rayirl.c2m.generators import Labelled
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.params import C2MParams, are_names, check_size
 from rayirl.core.inputs import TrainingData
 from rayirl.data.sheets.files import matches, natural_sort_key, reading

@@ -12,7 +12,8 @@ from scipy.stats import spearmanr
 from sklearn.metrics import normalized_mutual_info_score
 
 from rayirl.c2m import agreement, examples, projection
-from rayirl.c2m.generators import GENERATORS, Labelled
+from rayirl.c2m.generators import GENERATORS
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.model import CRITICS, ClusterModel, shipped
 from rayirl.c2m.neighbours import Example, NeighbourCritic
 from rayirl.c2m.params import SETS_PER_ITERATION, UPDATES_PER_ITERATION, C2MParams

@@ -8,8 +8,8 @@ import scipy.linalg
 
 from rayirl.c2m.agreement import adjusted_rand, renumber
 from rayirl.c2m.candidates import Candidates
-from rayirl.c2m.generators import Labelled
 from rayirl.c2m.graph import Graph
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.params import C2MParams
 from rayirl.c2m.points import MAX_COMPONENTS, Points
 

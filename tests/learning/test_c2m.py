@@ -3,7 +3,7 @@ from loops import SEED
 from sklearn.datasets import make_moons
 
 from rayirl.c2m.agreement import accuracy
-from rayirl.c2m.generators import Labelled
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.learner import FINAL_EVAL_STREAM, Learner, mean_metrics
 from rayirl.c2m.model import shipped
 from rayirl.c2m.params import C2MParams

@@ -3,13 +3,13 @@ import pytest
 from scipy.cluster.hierarchy import linkage
 from scipy.spatial.distance import pdist, squareform
 
-from rayirl.c2m import generators
+from rayirl.c2m import kinds
 from rayirl.c2m.features import Clusters
 from rayirl.c2m.graph import Graph
 
 
 def test_the_spanning_tree_is_that_of_single_linkage():
-    points = generators.blobs(np.random.default_rng(0)).table
+    points = kinds.blobs(np.random.default_rng(0)).table
     graph = Graph(points)
     radii = np.sort(squareform(pdist(points)))[:, 1:8].mean(1)
     weights = np.maximum(squareform(pdist(points)), np.maximum(radii[:, None], radii))
@@ -17,7 +17,7 @@ def test_the_spanning_tree_is_that_of_single_linkage():
     assert np.sort(graph.edge_sparsity[-199:]) == pytest.approx(graph.dimension * np.log(heights))
 
 
-@pytest.mark.parametrize("kind", [generators.gaussians, generators.tiles, generators.separated])
+@pytest.mark.parametrize("kind", [kinds.gaussians, kinds.tiles, kinds.separated])
 def test_the_sparse_eigensolver_agrees_with_the_dense_one(kind, monkeypatch):
     points = kind(np.random.default_rng(1), 400).table
     dense = Graph(points).spectra

@@ -7,9 +7,10 @@ from scipy.stats import special_ortho_group
 from sklearn import datasets
 
 import rayirl
-from rayirl.c2m import generators, projection
+from rayirl.c2m import kinds, projection
 from rayirl.c2m.agreement import accuracy
 from rayirl.c2m.graph import Graph
+from rayirl.c2m.layout import Labelled
 from rayirl.c2m.learner import Evaluation, Learner
 from rayirl.c2m.neighbours import NeighbourCritic, consensus
 from rayirl.c2m.older_critics import merge_slices
@@ -21,7 +22,7 @@ GRID = np.indices((30, 20)).reshape(2, -1).T
 SETS = {
     "moons": datasets.make_moons(200, noise=0.05, random_state=0),
     "circles": datasets.make_circles(200, factor=0.5, noise=0.05, random_state=0),
-    "blobs": generators.blobs(np.random.default_rng(0)),
+    "blobs": kinds.blobs(np.random.default_rng(0)),
     "wine": datasets.load_wine(return_X_y=True),
     "more than the sample": datasets.make_blobs(5000, 6, centers=4, random_state=0),
     "far apart in 40 dimensions": datasets.make_blobs(300, 40, centers=5, random_state=2),
@@ -65,7 +66,7 @@ def test_results_are_invariant_to_order_shift_scale_and_rotation(model, name):
     renamed = np.tile([f"group {-label}" for label in labels[order]], 2)
     assert model.score(moved, renamed) == pytest.approx(model.score(table, labels), abs=1e-4)
     assert accuracy(model.cluster(table)[order], model.cluster(moved)[: len(table)]) == 1
-    evaluation = Evaluation.of(model, generators.Labelled(table, truth), rng)
+    evaluation = Evaluation.of(model, Labelled(table, truth), rng)
     assert evaluation.metrics()["eval/spearman"] < -0.9
 
 
@@ -92,10 +93,8 @@ def test_any_small_table_gets_labels_and_the_k_asked_for(model, seed, rows, colu
 
 def with_nuisance(seed):
     rng = np.random.default_rng(seed)
-    table, labels = generators.blobs(rng, 90)
-    return generators.Labelled(
-        np.c_[table, rng.choice([-30, 30], (90, 3)) + rng.normal(size=(90, 3))], labels
-    )
+    table, labels = kinds.blobs(rng, 90)
+    return Labelled(np.c_[table, rng.choice([-30, 30], (90, 3)) + rng.normal(size=(90, 3))], labels)
 
 
 def test_a_fitted_projection_ignores_nuisance_columns(model, tmp_path):
@@ -155,7 +154,7 @@ def test_a_checkpoint_of_a_smaller_critic_trains_on():
     assert [new.update(n) for n in range(3)] == [old.update(n) for n in range(3)]
 
 
-@pytest.mark.parametrize("kind", generators.KINDS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize("kind", kinds.KINDS, ids=lambda kind: kind.__name__)
 def test_generated_sets_are_finite_and_labelled(kind):
     for seed in range(20):
         table, labels = kind(np.random.default_rng(seed), 70 + 30 * seed)
