@@ -90,6 +90,7 @@ def test_a_job_survives_a_node_and_is_extended_fetched_and_evaluated(stack, lapt
         rayirl.resume(uri)
     followed = laptop("jobs", "logs", "--follow", "walk (1)", *at)
     assert (followed.returncode, "continues from" in followed.stdout) == (0, True), followed.stdout
+    assert "WebSocket" not in followed.stdout + followed.stderr
     assert moved.status()["node"] == stack.node_id("node1")
     assert Jobs(stack.jobs).find(job["job_id"])["status"] == "succeeded"
 

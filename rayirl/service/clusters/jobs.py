@@ -52,7 +52,7 @@ class Jobs:
         self.address = address if "://" in address else f"http://{address}"
         if not is_jobs_address(self.address):
             raise InputError(f"give the Jobs API as http://HOST:8265, not {address}.")
-        for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         # Either of these would override the address given.
         named = dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], self.address)
