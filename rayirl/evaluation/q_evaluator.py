@@ -27,6 +27,10 @@ LESS_TRAINED = (
     "A snapshot's return distributions are less trained: see model/env_steps and "
     "eval/calibration_error."
 )
+START_EXPORTED = (
+    "The model is that of init_from, which played better than the trained weights. "
+    "Lower lr, or raise the stop."
+)
 UNTRAINED = (
     "The model is untrained: no reward but 0 was seen, or the trial ended within "
     "params.warmup_steps. Raise the stop."
@@ -72,8 +76,7 @@ class QEvaluator:
                 visited, title, feature_names(model.encoding)
             )
         if chosen is not final:
-            is_fitted = model.critic or not model.actions.count
-            outcome.notes += [SNAPSHOT_EXPORTED] if is_fitted else [SNAPSHOT_EXPORTED, LESS_TRAINED]
+            outcome.notes += _snapshot_notes(model, chosen["env_steps"])
             outcome.training_metrics = self._evaluate_current_weights()[0]
         return outcome
 
@@ -120,3 +123,11 @@ class QEvaluator:
 
     def close(self) -> None:
         self.env.evaluator.close()
+
+
+def _snapshot_notes(model: ReturnModel, env_steps: int) -> list[str]:
+    """Return the notes on a model that was exported from the snapshot taken at `env_steps`."""
+    if not env_steps:
+        return [START_EXPORTED]
+    is_fitted = model.critic or not model.actions.count
+    return [SNAPSHOT_EXPORTED] if is_fitted else [SNAPSHOT_EXPORTED, LESS_TRAINED]

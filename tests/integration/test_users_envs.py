@@ -147,6 +147,7 @@ def test_warm_starts(tmp_path):
     }
     (ruined,) = run("ruined", "Knobs", **brief | ruinous)
     assert (ruined.metrics["model/env_steps"], ruined.metrics["eval/return_mean"]) == (0, 2)
+    assert any("The model is that of init_from" in note for note in ruined.notes)
     for keys, message in [
         ({"params": {"hidden": [8]}}, r"params.hidden: the model of init_from has \[16\]"),
         ({"env_config": {"sizes": [2, 4]}}, "trained on other spaces"),
