@@ -173,7 +173,7 @@ def test_a_prior_over_rewards_of_format_2():
 
 def test_a_distilled_policy_of_format_2():
     model = rayirl.load(STORED / "model-2-dagger")
-    assert model.act_batch([[0, 0, 0.1, 0.5], [0, 0, -0.1, -0.5]]).tolist() == [1, 0]
+    assert model.act_batch([[0, 0, 0.1, 0.5], [0, 0, -0.1, -0.5]]) == [1, 0]
 
 
 def test_an_offline_model_and_its_dataset():
