@@ -11,7 +11,6 @@ from rayirl.io.storage import MODEL_FILE, read_json
 from rayirl.report.explanation import MAX_SEEDS, Explanation
 from rayirl.service import models, playing
 from rayirl.service.records.record import SweepRecord, sweep_folder
-from rayirl.service.records.results import SweepResult
 from rayirl.service.records.trial_record import TrialRecord
 
 EPISODES = 20
@@ -40,11 +39,9 @@ def _best_with_reward(reference: str) -> TrialRecord | None:
     """If `reference` is a sweep, return the best of its trials that learnt a reward."""
     if not (folder := sweep_folder(parse_path(reference))):
         return None
-    result = SweepResult.read(sweep := SweepRecord(folder))
-    finished = (each for each in result.trials if each.status == "finished")
-    able = [x for x in finished if "reward" in read_json(sweep.trials[x.id].model / MODEL_FILE)]
-    best = replace(result, trials=able).best
-    return sweep.trials[best.id] if best else None
+    return models.best_trial(
+        SweepRecord(folder), lambda trial: "reward" in read_json(trial.model / MODEL_FILE)
+    )
 
 
 def _other_seeds(trial: TrialRecord) -> list[TrialRecord]:

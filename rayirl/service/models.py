@@ -3,7 +3,7 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -126,12 +126,9 @@ def model_folder(reference: str | Path) -> StoragePath:
         if fs.is_file(folder / storage.MODEL_FILE):
             return folder
     if sweep := sweep_folder(path):
-        result = _as_last_finished(record := SweepRecord(sweep))
-        if (best := result.best) is None:
+        if (best := best_trial(SweepRecord(sweep))) is None:
             raise InputError(f"no trial of '{reference}' has finished, so it has no model.")
-        for note in result.notes:
-            warnings.warn(f"{result.name}: {note}", RankingWarning, stacklevel=1)
-        return record.trials[best.id].model
+        return best.model
     if sweep := sweep_folder(path.parent):
         return _trial_model(SweepRecord(sweep), path.name)
     if not isinstance(path, Path):
@@ -140,6 +137,24 @@ def model_folder(reference: str | Path) -> StoragePath:
     hint = suggest(reference, [folder.name for folder in sweep_folders(home())])
     hint = hint or "Give a model folder, a sweep, SWEEP/TRIAL or runs:/ID."
     raise InputError(f"no model or sweep '{reference}', here or in {home()}. {hint}")
+
+
+def best_trial(
+    record: SweepRecord, is_eligible: Callable[[TrialRecord], bool] = lambda _: True
+) -> TrialRecord | None:
+    """Return a sweep's best trial, and warn of doubts about the ranking.
+
+    Finished trials that are not eligible are left out of the ranking.
+    """
+    result = _as_last_finished(record)
+    ranked = [
+        x for x in result.trials if x.status != "finished" or is_eligible(record.trials[x.id])
+    ]
+    if (best := (result := replace(result, trials=ranked)).best) is None:
+        return None
+    for note in result.notes:
+        warnings.warn(f"{result.name}: {note}", RankingWarning, stacklevel=1)
+    return record.trials[best.id]
 
 
 def _as_last_finished(record: SweepRecord) -> SweepResult:

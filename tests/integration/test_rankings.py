@@ -1,10 +1,12 @@
 """Rankings and learning curves, as the commands, the report and MLflow show them."""
 
+import shutil
 from pathlib import Path
 
 import mlflow
 import pytest
 from commands import in_process
+from paths import STORED
 from simulated_sweeps import planned, played
 
 import rayirl
@@ -15,11 +17,18 @@ from rayirl.service.records.record import SweepRecord
 from rayirl.service.records.reporting import SweepReport
 
 
-def test_every_command_says_where_the_rules_disagree(home, tmp_path):
+@pytest.fixture
+def disputed(home):
+    """The sweep `a`, whose mean and IQM favour different configurations."""
+
     def score(trial, _):
         return 450 if trial.params["batch_size"] == 2 else 500 if trial.seed else 100
 
-    played(planned("a", params={"batch_size": {"grid": [1, 2]}}, seeds=list(range(5))), score)
+    sweep = planned("a", params={"batch_size": {"grid": [1, 2]}}, seeds=list(range(5)))
+    return played(sweep, score)
+
+
+def test_every_command_says_where_the_rules_disagree(disputed, tmp_path):
     both = r"mean over seeds the best configuration is batch_size=2.*\(IQM\) it is batch_size=1"
     with pytest.warns(RankingWarning, match=both):
         model_folder("a")
@@ -27,6 +36,13 @@ def test_every_command_says_where_the_rules_disagree(home, tmp_path):
         assert "The rankings disagree" in in_process(command[0], "a", *command[1:]).stderr
     assert "The rankings disagree" in (tmp_path / "report.html").read_text()
     assert "The rankings disagree" in in_process("list", "a", "--json").json["notes"][0]
+
+
+def test_explain_says_where_the_rules_disagree(disputed):
+    for trial in disputed.trials.values():
+        shutil.copytree(STORED / "model-2-meta", trial.model, dirs_exist_ok=True)
+    done = in_process("explain", "a")
+    assert done.returncode == 0 and "The rankings disagree" in done.stderr
 
 
 def test_curves_show_training_and_rankings_the_exported_model(without_tune, home, tmp_path):
