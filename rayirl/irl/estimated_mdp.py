@@ -22,8 +22,9 @@ GROWTH = 1.2
 NO_TABLE = (
     "The reward was learnt from sampled outcomes, which transfers far worse than by planning. "
     f"Planning needs discrete demonstrated actions, risk: mean, and at most {MAX_STATES:,} "
-    "distinct observations, which recur. Without it, name what matters in reward_features."
+    "distinct observations, which recur."
 )
+NAME_FEATURES = " Without it, name what matters in reward_features."
 
 
 def estimate_mdp(steps: Transitions, actions: int) -> tuple[TabularMDP, np.ndarray] | None:
@@ -87,7 +88,8 @@ class EstimatedMDPRewardLearner(RewardLearner):
         self.estimated_from, self.uses_expected_outcomes = rows, bool(found)
 
     def notes(self) -> list[str]:
-        return [] if self.uses_expected_outcomes else [NO_TABLE]
+        advice = "" if self.params.reward_features else NAME_FEATURES
+        return [] if self.uses_expected_outcomes else [NO_TABLE + advice]
 
     def state(self) -> State:
         table = self.restored or {

@@ -8,7 +8,7 @@ from rayirl.envs.encoding import Encoding
 from rayirl.envs.episodes import Evaluator
 from rayirl.envs.spec import EnvSpec
 from rayirl.io.storage import read_model
-from rayirl.irl.estimated_mdp import NO_TABLE
+from rayirl.irl.estimated_mdp import NAME_FEATURES, NO_TABLE
 from rayirl.irl.meta import NO_PRIOR
 
 STEPS, ROUND = 2_560, 128
@@ -49,7 +49,7 @@ def test_one_demonstration_tells_the_tasks_apart_and_the_prior_gives_the_rest(pr
         road, always_costly, *varying = terrain_rewards(loop)
         assert road > always_costly
         gaps.append((varying[0] - varying[1]) * np.sign(costs[3] - costs[2]))
-        assert not {NO_PRIOR, NO_TABLE} & set(loop.call_learner(training_notes))
+        assert not {NO_PRIOR, NO_TABLE + NAME_FEATURES} & set(loop.call_learner(training_notes))
         kept = loop.policy().reward.prior
         np.testing.assert_equal(kept["directions"], prior["reward_prior.directions"])
     assert np.mean(gaps) > 0.1
@@ -61,7 +61,9 @@ def test_a_checkpoint_repeats(prior):
     np.testing.assert_equal(*(each.run(1_664).policy().reward.weights for each in (loop, copy)))
 
 
-def test_it_says_when_it_has_no_prior_or_cannot_plan():
-    assert {NO_PRIOR, NO_TABLE} <= set(
-        irl_loop(POLE, "meta_irl").run(400).call_learner(training_notes)
-    )
+@pytest.mark.parametrize(
+    ("features", "advice"), [(None, NAME_FEATURES), ([2], "")], ids=["all", "one"]
+)
+def test_it_says_when_it_has_no_prior_or_cannot_plan(features, advice):
+    loop = irl_loop(POLE, "meta_irl", reward_features=features).run(400)
+    assert {NO_PRIOR, NO_TABLE + advice} <= set(loop.call_learner(training_notes))
