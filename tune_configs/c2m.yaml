@@ -1,5 +1,5 @@
-# Retrains the pretrained model, in about an hour on one core for each seed. rayirl/c2m/shipped holds
-# the seed that is best on generated sets.
+# Trains a model with the settings of rayirl/c2m/shipped, in about 80 minutes on one core for each
+# seed. Choose among the seeds by their accuracy on generated sets.
 algorithm: c2m
 params: {sets: 4000}
 seeds: [0, 1, 2]
