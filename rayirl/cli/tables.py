@@ -231,12 +231,13 @@ def mean_and_std(scores: list[float], size: float = 0) -> str:
     mean = _number(round(fmean(scores), decimals) + 0.0)  # The sum turns -0.0 into 0.0.
     if len(scores) == 1:
         return mean
-    return f"{mean} ± {float(f'{round(stdev(scores), decimals):.2g}'):g}"
+    return f"{mean} ± {_number(round(stdev(scores), decimals), digits=2)}"
 
 
 def _minute(iso_time: str) -> str:
     return iso_time[:16].replace("T", " ")
 
 
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{float(f'{value:.4g}'):g}"
+def _number(value: float | None, digits: int = 4) -> str:
+    """Round to significant digits, and write 35320 without an exponent."""
+    return "" if value is None else f"{float(f'{value:.{digits}g}'):g}"
