@@ -49,7 +49,8 @@ def test_one_demonstration_tells_the_tasks_apart_and_the_prior_gives_the_rest(pr
         road, always_costly, *varying = terrain_rewards(loop)
         assert road > always_costly
         gaps.append((varying[0] - varying[1]) * np.sign(costs[3] - costs[2]))
-        assert not {NO_PRIOR, NO_TABLE + NAME_FEATURES} & set(loop.call_learner(training_notes))
+        notes = loop.call_learner(training_notes)
+        assert not any(note.startswith((NO_PRIOR, NO_TABLE)) for note in notes)
         kept = loop.policy().reward.prior
         np.testing.assert_equal(kept["directions"], prior["reward_prior.directions"])
     assert np.mean(gaps) > 0.1
