@@ -21,6 +21,7 @@ from rayirl.envs.episodes import Evaluator, episode_metrics, episode_seeds
 from rayirl.envs.watchdog import Limits, active_limits, watch_process
 from rayirl.errors import Stalled
 from rayirl.io.storage import State
+from rayirl.utils.preemption import exit_on_sigterm
 
 ITERATIONS, RESTARTS = 50, 5
 MAX_R_HAT, MAX_UNRESOLVED = 1.1, 0.25
@@ -35,6 +36,7 @@ class ChainActor(Worker):
     """
 
     def __init__(self, task: Task, chains: int, limits: Limits | None) -> None:
+        exit_on_sigterm()
         super().__init__(task, chains)
         if limits and limits.crash_dump and is_stall(cause := read_crash(limits.crash_dump)):
             raise Stalled(cause)  # Its call would only stall again.

@@ -11,7 +11,7 @@ import numpy as np
 
 from rayirl.core.catalogue import PLUG_IN_NAME, find_algorithm
 from rayirl.envs.actions import Actions
-from rayirl.envs.conforming import copied, is_sigterm
+from rayirl.envs.conforming import copied
 from rayirl.envs.origins import located
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.watchdog import watched
@@ -74,7 +74,7 @@ class Expert:
     def _call(self, obs: Any, mask: np.ndarray | None) -> Any:
         try:
             return self.act(copied(obs), **{"mask": copied(mask)} if self.takes_mask else {})
+        except Stalled:
+            raise
         except (Exception, SystemExit) as error:
-            if isinstance(error, Stalled) or is_sigterm(error):
-                raise
             raise InputError(f"the expert raised {located(error)}.", KEY) from error

@@ -37,7 +37,7 @@ class Conforming(Wrapper):
         try:
             result = self.env.reset(seed=None if seed is None else int(seed), **kwargs)
         except SystemExit as error:
-            raise _error_for_exit("reset", error) from error
+            raise EnvError(f"the env's reset raised {located(error)}.") from error
         obs, info = checked_reset(result)
         return copied(obs), info
 
@@ -46,7 +46,7 @@ class Conforming(Wrapper):
         try:
             result = self.env.step(self._cast(action))
         except SystemExit as error:
-            raise _error_for_exit("step", error) from error
+            raise EnvError(f"the env's step raised {located(error)}.") from error
         if type(result) is not tuple or len(result) != 5:  # Checks are inline, for speed.
             checked_step(result)
         obs, reward, terminated, truncated, info = result
@@ -85,16 +85,6 @@ def closing(env: Env) -> Iterator[Env]:
             close(env)
         raise
     close(env)
-
-
-def is_sigterm(error: BaseException) -> bool:
-    """Return whether `error` is the SystemExit with which Ray ends a worker, as on pre-emption."""
-    return hasattr(error, "ray_terminate_msg")
-
-
-def _error_for_exit(method: str, error: SystemExit) -> BaseException:
-    """Return the error to raise for a SystemExit in the env's `method`. Ray's own is kept."""
-    return error if is_sigterm(error) else EnvError(f"the env's {method} raised {located(error)}.")
 
 
 def copied(value: Any) -> Any:

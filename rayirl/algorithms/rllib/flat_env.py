@@ -14,6 +14,7 @@ from rayirl.envs.actions import Actions
 from rayirl.envs.encoding import Encoding
 from rayirl.envs.spec import EnvSpec
 from rayirl.envs.watchdog import watch_process
+from rayirl.utils.preemption import exit_on_sigterm
 
 
 class FlatEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -59,6 +60,7 @@ class FlatEnvRunner(SingleAgentEnvRunner):
 
     def make_env(self) -> None:
         if self.worker_index:
+            exit_on_sigterm()
             watch_process(self.config.env_config["watchdog_limits"])
         # RLlib's seed + index would give env 1 of one runner the episodes of env 0 of the next.
         self._seed = self.config.seed + self.config.num_envs_per_env_runner * self.worker_index

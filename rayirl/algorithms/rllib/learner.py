@@ -10,6 +10,7 @@ from torch import distributed
 
 from rayirl.agents.learner import Learner, LearnerFactory
 from rayirl.agents.parallel import DataParallelGroup
+from rayirl.utils.preemption import exit_on_sigterm
 
 STATE_KEY = "agent"
 
@@ -19,6 +20,8 @@ class RLlibLearner(TorchLearner):
 
     def start(self, make_learner: LearnerFactory) -> None:
         """Build `learner` on the RLModule's network. All learners get the same weights and seed."""
+        if self.config.num_learners:
+            exit_on_sigterm()
         network = self.module[DEFAULT_MODULE_ID].network.to(self._device)
         seed = secrets.randbits(31) if self.config.seed is None else self.config.seed
         seed = torch.tensor(seed, device=self._device)

@@ -10,6 +10,7 @@ from rayirl.agents.collector import Collector, Rollout
 from rayirl.algorithms.rllib.envs import EnvCreator, SpecEnv
 from rayirl.envs.watchdog import watch_process
 from rayirl.io.storage import Arrays
+from rayirl.utils.preemption import exit_on_sigterm
 
 
 class CollectingEnvRunner(SingleAgentEnvRunner):
@@ -20,6 +21,7 @@ class CollectingEnvRunner(SingleAgentEnvRunner):
     def make_env(self) -> None:
         config = self.config
         if self.worker_index:
+            exit_on_sigterm()
             watch_process(config.watchdog_limits)
         if config.env and config.env is not SpecEnv:
             self.config = copy(config)

@@ -18,7 +18,6 @@ from rayirl.core.resources import Reservation
 from rayirl.core.training import Budget, Metrics, Training, step_of
 from rayirl.core.trial import Trial
 from rayirl.envs.checks import checked_spec
-from rayirl.envs.conforming import is_sigterm
 from rayirl.envs.crashes import is_stall
 from rayirl.envs.watchdog import Limits, Watchdog, deadline_in, unwatched
 from rayirl.errors import EnvError, InputError, StorageError, describe, redact
@@ -107,9 +106,9 @@ class Attempt:
                 else:
                     self._train(update)
                 update.metrics = {name: x for name, x in self.latest.items() if math.isfinite(x)}
+            except StorageError:
+                raise
             except (Exception, SystemExit, KeyboardInterrupt) as error:
-                if isinstance(error, StorageError) or is_sigterm(error):
-                    raise
                 update.ended, update.error = True, self._fail(error)
         return update
 

@@ -14,6 +14,7 @@ from rayirl.errors import StorageError
 from rayirl.io import fs
 from rayirl.service.running.attempt import Attempt, Job
 from rayirl.service.running.scheduler import TrialUpdate
+from rayirl.utils.preemption import exit_on_sigterm
 
 
 class TrialWorker(tune.Trainable):
@@ -32,6 +33,8 @@ class TrialWorker(tune.Trainable):
         return tune.PlacementGroupFactory(reservation.bundles, reservation.strategy)
 
     def setup(self, config: dict[str, Any]) -> None:
+        if _is_actor():
+            exit_on_sigterm()
         self.job: Job = config["job"]
         self.attempt: Attempt | None = None
         self.unreported: TrialUpdate | None = None
@@ -72,8 +75,7 @@ class TrialWorker(tune.Trainable):
 
     def _queue_call(self) -> bool:
         """Have this actor call `train_between_steps` on itself, or return False if it is none."""
-        is_actor = ray.is_initialized() and bool(ray.get_runtime_context().get_actor_id())
-        if is_actor:
+        if is_actor := _is_actor():
             ray.get_runtime_context().current_actor.train_between_steps.remote()
         return is_actor
 
@@ -102,3 +104,7 @@ class TrialWorker(tune.Trainable):
         attempt, self.attempt = self.attempt, None
         if attempt:
             attempt.close()
+
+
+def _is_actor() -> bool:
+    return ray.is_initialized() and bool(ray.get_runtime_context().get_actor_id())
