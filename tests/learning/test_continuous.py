@@ -51,7 +51,8 @@ def test_cvar_finds_the_cautious_action():
 @pytest.mark.parametrize("algorithm", ["dist_irl", "gail", "airl", "gcl", "wail"])
 def test_inverse_rl_imitates(algorithm):
     """The expert scores about -1.3, and standing still -20."""
-    model = train(box_loop(GLIDE, algorithm, SEED, gamma=0.9, schedule_steps=6_000))
+    steps = 10_000 if algorithm == "airl" else 6_000  # AIRL converges later on some seeds.
+    model = train(box_loop(GLIDE, algorithm, SEED, gamma=0.9, schedule_steps=steps))
     assert mean_return(model, GLIDE) > -5
 
 
