@@ -160,9 +160,10 @@ class TestOnOneRay:
         assert trial.status()["status"] == "finished"
 
     @executors.using(executors.inline)
-    def test_seeds_are_added_and_the_stop_is_raised(self, home):
+    def test_seeds_are_added_and_the_stop_is_raised(self, home, capsys):
         (before,) = rayirl.run(TOY).trials
         assert rayirl.resume("toy").trials == [before]
+        assert "No trial is left to run" in capsys.readouterr().err
         client, short = tracking.connect(), rayirl.load(before.model).returns(0).mean.tolist()
         client.create_registered_model("toy")
         uri = client.get_run(before.mlflow_run_id).info.artifact_uri

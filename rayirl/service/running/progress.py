@@ -52,7 +52,8 @@ class ProgressDisplay:
         """Announce the sweep, and on a terminal show the bars for the length of the block."""
         part = f"{self.total} of " if self.total < self.sweep_size else ""
         trials = "trials" if self.sweep_size > 1 else "trial"
-        self.say(f"Running {part}{self.sweep_size} {trials} in {self.record.folder}")
+        work = f"Running {part}{self.sweep_size} {trials}"
+        self.say(f"{work if self.total else 'No trial is left to run'} in {self.record.folder}")
         with self.bars if self.out.is_terminal else nullcontext():
             yield
 
